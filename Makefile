@@ -1,0 +1,31 @@
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+ENV := $(CURDIR)/.conda
+BIN := "$(ENV)/bin"
+
+.PHONY: env demo test lint bench
+
+env: .conda/.built
+
+.conda/.built: environment.yml pyproject.toml
+	@test -n "$(CONDA)" || { echo "Install conda, mamba or micromamba first." >&2; exit 1; }
+	rm -rf .conda
+	"$(CONDA)" env create --yes --prefix "$(ENV)" --file environment.yml
+	touch $@
+
+demo: env
+	$(BIN)/bihrl demo --overwrite
+
+test: env
+	$(BIN)/pytest
+
+# mypy does not follow setuptools' package-dir mapping, so it gets the installed layout as symlinks.
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf .mypy_cache/layout && mkdir -p .mypy_cache/layout/bihrl
+	cd .mypy_cache/layout/bihrl && ln -s ../../../bihrl/*.py ../../../model ../../../inference ../../../analysis .
+	cd .mypy_cache/layout && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir .. -p bihrl
+
+bench: env
+	$(BIN)/python benchmarks/logp.py
+	$(BIN)/python benchmarks/fit.py

@@ -1,0 +1,83 @@
+"""Saving and opening results."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+FORMAT_VERSION = 1
+
+
+def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a result as netCDF, which ArviZ and xarray open too. The file appears whole or not at all.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, lists, dicts) become JSON
+        text, and labels that it cannot hold (tuples) become their text.
+    path : path
+    overwrite : bool
+        Without it, an existing file raises ``FileExistsError``.
+    """
+    storable = xr.DataTree.from_dict({node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree})
+    storable.attrs["format_version"] = FORMAT_VERSION
+    write_whole(Path(path), lambda draft: storable.to_netcdf(draft, engine="h5netcdf"), overwrite=overwrite)
+
+
+def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
+    """Read a result that `save_result`, ``bihrl fit`` or ``bihrl demo`` wrote.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    xarray.DataTree
+        Held in memory, with the file closed.
+    """
+    with Path(path).open("rb") as file:
+        try:
+            idata = xr.load_datatree(file, engine="h5netcdf")
+        except (OSError, ValueError):
+            raise ValueError(f"{path} is not a netCDF result, or is damaged") from None
+    if idata.attrs.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {idata.attrs['format_version']}, which needs a newer bihrl")
+    return idata
+
+
+def write_whole(path: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:
+    """Let `write` make a draft beside `path`, and then move it into place."""
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        write(Path(folder, path.name))
+        Path(folder, path.name).replace(path)
+
+
+def _storable(dataset: xr.Dataset) -> xr.Dataset:
+    dataset = dataset.copy()
+    for name, labels in list(dataset.indexes.items()):
+        if name in dataset.dims and labels.dtype == object:
+            dataset = dataset.drop_vars(dataset.xindexes.get_all_coords(name))
+            dataset = dataset.assign_coords({name: [str(label) for label in labels]})
+    for holder in (dataset, *dataset.variables.values()):
+        holder.attrs = {key: _storable_attribute(value) for key, value in holder.attrs.items()}
+    return dataset
+
+
+def _storable_attribute(value: Any) -> Any:
+    if isinstance(value, str) or ((np.isscalar(value) or isinstance(value, np.ndarray)) and _is_plain_number(value)):
+        return value
+    return json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+
+
+def _is_plain_number(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1

@@ -1,0 +1,64 @@
+"""What the posterior says of each item, and of whole sets."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bihrl.model.labels import unknown
+
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def is_binary(draws: xr.DataArray) -> bool:
+    """Say whether a variable is made of indicators."""
+    return draws.dtype.kind in "biu" and bool(draws.isin([0, 1]).all())
+
+
+def set_variables(idata: xr.DataTree) -> list[str]:
+    """Name the variables that are a single vector of indicators."""
+    return [str(name) for name, draws in idata["posterior"].data_vars.items() if draws.ndim == 3 and is_binary(draws)]
+
+
+def marginals(idata: xr.DataTree) -> pd.DataFrame:
+    """Return `mean`, `sd` and `prior_mean` for each (variable, label). An indicator's mean is its probability."""
+    tables = {}
+    for name, draws in idata["posterior"].data_vars.items():
+        own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
+        prior_mean = np.nan
+        if "prior" in idata and name in idata["prior"]:
+            prior = idata["prior"][name]
+            prior_mean = prior.attrs.get("inclusion", prior.mean(SAMPLE_DIMS))
+        columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
+        labels = [", ".join(map(str, entry)) for entry in product(*own_axes)]
+        tables[name] = pd.DataFrame(
+            {column: np.broadcast_to(np.ravel(values), len(labels)) for column, values in columns.items()}, labels
+        )
+    return pd.concat(tables, names=["variable", "label"])
+
+
+def likeliest_sets(idata: xr.DataTree, var_name: str, *, top: int = 5) -> pd.DataFrame:
+    """Return the sets that a vector of indicators took most often.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+    var_name : str
+        A variable with the dims (chain, draw, item). Select one subject first if it has more.
+    top : int
+        How many sets to return.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With the columns ``members``, a tuple of labels, and ``probability``; the likeliest comes first.
+    """
+    if var_name not in (names := set_variables(idata)):
+        raise ValueError(unknown("vector of indicators", var_name, names))
+    draws = idata["posterior"][var_name].transpose(*SAMPLE_DIMS, ...)
+    labels = draws[draws.dims[-1]].to_numpy()
+    sets, counts = np.unique(np.concatenate(draws.to_numpy()).astype(bool), axis=0, return_counts=True)
+    order = np.argsort(-counts, stable=True)[:top]
+    members = [tuple(labels[included].tolist()) for included in sets[order]]
+    return pd.DataFrame({"members": members, "probability": counts[order] / counts.sum()})

@@ -1,0 +1,48 @@
+"""The public names, which `bihrl` loads on first use."""
+
+from bihrl import taxi
+from bihrl.analysis.diagnostics import Diagnosis, diagnose
+from bihrl.analysis.files import load_result, save_result
+from bihrl.analysis.marginals import likeliest_sets
+from bihrl.analysis.report import write_report
+from bihrl.inference.policy_walk import PolicyWalk
+from bihrl.inference.sampling import sample
+from bihrl.model.failures import ConvergenceWarning
+from bihrl.model.likelihood import log_likelihood
+from bihrl.model.mdp import MDP
+from bihrl.model.observed import HierarchicalPlanner, predicted_trajectories
+from bihrl.model.options import Option
+from bihrl.model.parameters import ConvergenceError
+from bihrl.model.planner import Plan, plan
+from bihrl.model.simulation import SimulatedTrajectory, simulate
+from bihrl.model.subset import Subset
+from bihrl.model.tasks import coords
+from bihrl.model.trajectories import Trajectory
+from bihrl.model.trajectory_files import read_trajectories
+
+__all__ = [
+    "MDP",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "Diagnosis",
+    "HierarchicalPlanner",
+    "Option",
+    "Plan",
+    "PolicyWalk",
+    "SimulatedTrajectory",
+    "Subset",
+    "Trajectory",
+    "coords",
+    "diagnose",
+    "likeliest_sets",
+    "load_result",
+    "log_likelihood",
+    "plan",
+    "predicted_trajectories",
+    "read_trajectories",
+    "sample",
+    "save_result",
+    "simulate",
+    "taxi",
+    "write_report",
+]

@@ -1,0 +1,80 @@
+"""A study file's priors, as PyMC variables or fixed values. Nothing in the file is run as code."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bihrl.model.labels import unknown
+from bihrl.model.subset import Subset
+
+_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
+    name: candidate
+    for name, candidate in vars(pm.distributions).items()
+    if name in pm.distributions.__all__
+    and inspect.isclass(candidate)
+    and issubclass(candidate, pm.Continuous | pm.Discrete)
+}
+
+
+def as_parameter(name: str, given: Any, axis: str | None = None) -> Any:
+    """Add a prior to the current model, or return a fixed value. `axis` is the dimension of a vector parameter."""
+    labels: Sequence[Any] = (pm.modelcontext(None).coords[axis] or ()) if axis else ()
+    if isinstance(given, dict):
+        return _add_distribution(name, given, axis, (len(labels),) if axis else ())
+    if _is_number(given):
+        return np.full(len(labels), given) if axis else given
+    if axis and isinstance(given, list) and all(isinstance(label, str) for label in given):
+        for label in given:
+            if label not in labels:
+                raise ValueError(unknown(axis, label, labels))
+        return [label in given for label in labels]
+    if axis and isinstance(given, list) and all(map(_is_number, given)):
+        return given
+    lists = f", a list of the {axis}s that are on, a list with a number for each {axis}" if axis else ""
+    raise ValueError(
+        f'must be a number{lists} or a table such as {{ dist = "Gamma", mu = 1, sigma = 1 }}, not {given!r}'
+    )
+
+
+def _is_number(given: Any) -> bool:
+    return type(given) in (int, float)
+
+
+def _add_distribution(name: str, table: dict[str, Any], axis: str | None, shape: tuple[int, ...]) -> Any:
+    arguments = dict(table)
+    kind = arguments.pop("dist", None)
+    if not isinstance(kind, str):
+        raise ValueError('the table needs the name of a distribution, such as dist = "Bernoulli"')
+    if kind not in _DISTRIBUTIONS:
+        raise ValueError(unknown("distribution", kind, _DISTRIBUTIONS))
+    distribution = _DISTRIBUTIONS[kind]
+    if distribution is Subset and axis is None:
+        raise ValueError(f"Subset is a prior on vectors, and {name} is one number")
+    accepted = [
+        parameter.name
+        for parameter in inspect.signature(distribution.dist).parameters.values()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) and parameter.name != "shape"
+    ]
+    for key, value in arguments.items():
+        if key not in accepted:
+            raise ValueError(unknown(f"key of {kind}", key, accepted))
+        if distribution is not Subset and not all(map(_is_number, value if isinstance(value, list) else [value])):
+            raise ValueError(f"{key} must be a number or a list of numbers, not {value!r}")
+    try:
+        _try_out(distribution.dist(**arguments, shape=shape), shape)
+        return distribution(name, **arguments, dims=axis)
+    except Exception as error:  # each distribution has its own way of refusing its arguments
+        raise ValueError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
+
+
+def _try_out(distribution: Any, shape: tuple[int, ...]) -> None:
+    """Meet a bad argument now, while its key can still be named."""
+    drawn = pm.draw(distribution, random_seed=0, mode="FAST_COMPILE")
+    if np.shape(drawn) != shape:
+        raise ValueError(f"its draws have the shape {np.shape(drawn)}, where {shape} is needed")
+    with np.errstate(all="ignore"):
+        if np.isnan(pm.logp(distribution, drawn).eval(mode="FAST_COMPILE")).any():
+            raise ValueError("its density is not a number")

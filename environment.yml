@@ -1,0 +1,34 @@
+name: bihrl
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - arviz=1.3.0
+  - arviz-base=1.3.0
+  - arviz-plots=1.3.1
+  - arviz-stats=1.3.2
+  - h5netcdf=1.8.1
+  - h5py=3.16.0
+  - jinja2=3.1.6
+  - matplotlib-base=3.11.2
+  - networkx=3.7
+  - numba=0.68.0
+  - numpy=2.5.4
+  - pandas=3.0.6
+  - pydantic=2.14.1
+  - rich=15.0.0
+  - scipy=1.18.1
+  - typer=0.27.3
+  - xarray=2026.9.0
+  # Development
+  - mypy=1.20.0
+  - pip=26.2.1
+  - pytest=9.1.1
+  - ruff=0.16.9
+  - setuptools=84.0.0
+  - pip:
+      # From PyPI: conda-forge's solver pairs ArviZ 1 with PyMC 5, which fails at import.
+      - pymc==6.5.0
+      - pytensor==3.4.1
+      - -e .

@@ -1,0 +1,149 @@
+"""The Metropolis step for sets."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.vartypes import discrete_types
+
+from bihrl.inference.moves import preferences_for, propose
+from bihrl.model.failures import failures_so_far, report_failure
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.parameters import as_count
+from bihrl.model.subset import size_probabilities
+
+FAILURES = "likelihood_failures"
+_LEAST_PROPOSALS = 20
+_MAX_REMEMBERED_BYTES = 50_000_000
+
+
+@dataclass_state
+class _State(StepMethodState):
+    tune: bool
+    times_included: list[Floats]
+    n_tuned: int
+
+
+class PolicyWalk(BlockedStep):
+    """Metropolis–Hastings on binary vectors, by adding, dropping or swapping one member.
+
+    This is the paper's Policy-Walk, with the Hastings ratio that its moves need. Swaps let a chain cross between two
+    items that explain the same data while the set is full. While tuning, it learns which items are worth proposing.
+
+    Parameters
+    ----------
+    vars : sequence of variables, optional
+        Variables that take the values 0 and 1 under any prior. The last axis of each is one set.
+    proposals : int, optional
+        Moves tried on each set for every draw. The default is the number of items, and at least 20.
+    model, rng, initial_point, compile_kwargs, blocked
+        As for PyMC's own steps.
+
+    Notes
+    -----
+    It records ``<variable>_accepted``, the share of evaluated moves that were taken, and ``likelihood_failures``, the
+    number of points in this chain so far whose likelihood could not be computed.
+    """
+
+    name = "policy_walk"
+    default_tune_steps = 200
+    _state_class = _State
+
+    def __init__(
+        self,
+        vars: Sequence[Any] | None = None,
+        *,
+        proposals: int | None = None,
+        model: pm.Model | None = None,
+        rng: Any = None,
+        initial_point: dict[str, np.ndarray] | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
+    ) -> None:
+        model = pm.modelcontext(model)
+        self.vars = model.value_vars if vars is None else get_value_vars_from_user_vars(vars, model)
+        self.var_names = [str(var.name) for var in self.vars]
+        point = model.initial_point() if initial_point is None else initial_point
+        for name, var in zip(self.var_names, self.vars, strict=True):
+            if var.dtype not in discrete_types or not np.isin(point[name], (0, 1)).all():
+                raise ValueError(f"PolicyWalk samples variables that are 0 or 1, and {name} is not one")
+        self.proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
+        self.rng = get_random_generator(rng)
+        self.stats_dtypes_shapes = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
+        self.stats_dtypes_shapes[FAILURES] = (np.int64, [])
+        self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]  # type: ignore[misc]
+
+        self._shapes = [_as_sets(point[name]).shape for name in self.var_names]
+        priors = [size_probabilities(model.values_to_rvs[var]) for var in self.vars]
+        self._max_sizes = [math.inf if prior is None else np.flatnonzero(prior)[-1] for prior in priors]
+        self._dtypes = {var.name: var.dtype for var in model.value_vars}
+        self._logp = model.compile_fn(model.logp(), inputs=model.value_vars, point_fn=False, **(compile_kwargs or {}))
+        self._logp.trust_input = True
+        self._start_afresh()
+
+    @staticmethod
+    def competence(var: Any, has_grad: bool) -> Competence:
+        """Claim every `Subset`."""
+        return Competence.INCOMPATIBLE if size_probabilities(var) is None else Competence.IDEAL
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        """Forget the last chain, which this process may also have run."""
+        super().setup_chain(rng, tune, draws)
+        self._start_afresh()
+
+    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
+        """Make one draw from `point`."""
+        point = {name: np.array(point[name], dtype) for name, dtype in self._dtypes.items()}
+        logp = self._evaluate(point)
+        stats: dict[str, Any] = {}
+        for name, max_size, times_included in zip(self.var_names, self._max_sizes, self.times_included, strict=True):
+            evaluated = accepted = 0
+            for members, counts in zip(_as_sets(point[name]), times_included, strict=True):
+                preferences = preferences_for((counts + 0.5) / (self.n_tuned + 1))
+                for _ in range(self.proposals or max(len(members), _LEAST_PROPOSALS)):
+                    if (move := propose(members, max_size, preferences, self.rng)) is None:
+                        continue
+                    members[move.flipped] ^= True
+                    proposed, evaluated = self._evaluate(point), evaluated + 1
+                    if proposed + move.log_hastings + self.rng.standard_exponential() > logp:
+                        logp, accepted = proposed, accepted + 1
+                    else:
+                        members[move.flipped] ^= True
+                counts += self.tune * members
+            stats[f"{name}_accepted"] = accepted / max(evaluated, 1)
+        self.n_tuned += self.tune
+        return point, [stats | {FAILURES: failures_so_far() - self._failures_before}]
+
+    def _start_afresh(self) -> None:
+        self.tune, self.n_tuned = True, 0
+        self.times_included = [np.zeros(shape) for shape in self._shapes]
+        self._failures_before = failures_so_far()
+        self._remembered: dict[bytes, float] = {}
+
+    def _evaluate(self, point: dict[str, np.ndarray]) -> float:
+        """Return the model's logp. A discrete chain revisits points, and planning is the dear part."""
+        key = b"".join([value.tobytes() for value in point.values()])
+        if key not in self._remembered:
+            if len(self._remembered) * (len(key) + 100) > _MAX_REMEMBERED_BYTES:
+                self._remembered.clear()
+            logp = float(self._logp(*point.values()))
+            if math.isnan(logp):
+                report_failure()
+                logp = -math.inf
+            self._remembered[key] = logp
+        return self._remembered[key]
+
+
+def _as_sets(value: np.ndarray) -> np.ndarray:
+    """Return a view [set, item]."""
+    value = np.atleast_1d(value)
+    return value.reshape(math.prod(value.shape[:-1]), value.shape[-1])
+
+
+STEP_METHODS.append(PolicyWalk)

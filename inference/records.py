@@ -1,0 +1,63 @@
+"""What a result records beside its draws: the labelled data, and how it was made."""
+
+import json
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bihrl.model.labels import coordinate
+from bihrl.model.observed import observation_of
+from bihrl.model.trajectories import Trajectory
+
+_PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
+
+
+def provenance(seed: int) -> dict[str, Any]:
+    """Return the attributes that say how to make the same draws again."""
+    versions = {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES}
+    return {"seed": seed, "versions": json.dumps(versions)}
+
+
+def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
+    """Index the log-likelihood by trajectory, and replace each planner's table of numbers by its labels."""
+    log_likelihood, observed = idata["log_likelihood"].to_dataset(), idata["observed_data"].to_dataset()
+    for rv in model.observed_RVs:
+        if (observation := observation_of(rv)) is None:
+            continue
+        prefix = f"{rv.name}_" if len(model.observed_RVs) > 1 else ""
+        data = _as_dataset(observation.trajectories)
+        data = data.rename({name: f"{prefix}{name}" for name in {*data.variables, *data.dims}})
+        observed = observed.drop_dims(observed[rv.name].dims).merge(data)
+        axis = f"{prefix}trajectory"
+        log_likelihood = log_likelihood.rename({log_likelihood[rv.name].dims[-1]: axis}).assign_coords(
+            {axis: data[axis]}
+        )
+    idata["log_likelihood"], idata["observed_data"] = log_likelihood, observed
+
+
+def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
+    """Lay trajectories end to end: `length` counts each one's rows, and a row with no action holds empty text."""
+
+    def text(labels: Any) -> np.ndarray:
+        return np.array(["" if label is None else str(label) for label in labels], dtype=object)
+
+    ids = coordinate(own.id for own in trajectories)
+    if len(set(ids)) < len(ids) or any(own.id is None for own in trajectories):
+        ids = list(range(len(trajectories)))
+    actions = [(*own.actions, None) if own.actions else (None,) * len(own.states) for own in trajectories]
+    return xr.Dataset(
+        {
+            "state": ("row", text(state for own in trajectories for state in own.states)),
+            "action": ("row", text(action for own in actions for action in own)),
+            "length": ("trajectory", np.array([len(own.states) for own in trajectories], np.int64)),
+            **{
+                field: ("trajectory", text(getattr(own, field) for own in trajectories))
+                for field in ("id", "subject", "task")
+            },
+        },
+        {"trajectory": ids},
+    )

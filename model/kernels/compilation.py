@@ -1,0 +1,37 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+SOURCE_HASH = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a function that Python calls."""
+    return _compile(function)
+
+
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a function that only kernels call. Leaving out its Python wrapper shortens the first run."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a subroutine that allocates nothing, so need not count references to every array of a table."""
+    return _compile(function, no_cpython_wrapper=True, _nrt=False)
+
+
+def _compile(function: Any, **options: bool) -> Any:
+    # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
+    # It names its files after the qualified name.
+    function.__qualname__ += f"_{SOURCE_HASH}"
+    # Fused multiply-add is the only licence given: the kernels rely on infinities and NaN.
+    return numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, **options
+    )(function)

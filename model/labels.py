@@ -1,0 +1,47 @@
+"""Names of states, actions, features and options."""
+
+import difflib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+type Labels = tuple[Hashable, ...]
+
+
+def plain(label: Hashable) -> Hashable:
+    """Turn a NumPy scalar into Python's own, which prints as the user wrote it."""
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def as_labels(given: Iterable[Hashable] | None, count: int, argument: str) -> Labels:
+    """Check that there are `count` distinct labels; the default is 0, 1, …."""
+    labels = tuple(range(count)) if given is None else tuple(map(plain, given))
+    if len(labels) != count:
+        raise ValueError(f"{argument} has {len(labels)} labels, but the arrays have {count}")
+    require_distinct(labels, argument)
+    return labels
+
+
+def require_distinct(labels: Sequence[Hashable], what: str) -> None:
+    """Raise an error that names the first repeated label."""
+    if len(set(labels)) < len(labels):
+        repeated = next(label for label, count in Counter(labels).items() if count > 1)
+        raise ValueError(f"{repeated!r} occurs more than once in {what}")
+
+
+def unknown(kind: str, label: object, known: Iterable[Hashable]) -> str:
+    """Say that `label` is no known `kind`, and suggest the nearest that is."""
+    by_text = {str(candidate).casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(str(label).casefold(), by_text, n=1):
+        return f"unknown {kind} {label!r}; did you mean {by_text[nearest[0]]!r}?"
+    if 0 < len(by_text) <= 12:
+        return f"unknown {kind} {label!r}; expected one of {', '.join(map(repr, by_text.values()))}"
+    return f"unknown {kind} {label!r}"
+
+
+def coordinate(labels: Iterable[Hashable]) -> list[int] | list[str]:
+    """Return labels as netCDF can hold them: all integers, or else all text."""
+    labels = list(labels)
+    integers = [label for label in labels if type(label) is int]
+    return integers if len(integers) == len(labels) else [str(label) for label in labels]

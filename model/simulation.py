@@ -1,0 +1,157 @@
+"""Trajectories drawn from the model, with the segmentation that made them."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bihrl.model.arrays import starts_of
+from bihrl.model.kernels.rollout import roll_out
+from bihrl.model.kernels.tables import ABSENT, ACTION, CUT, DECISION, OPTION, STATE, TRAJECTORY, Ints, Rows
+from bihrl.model.parameters import (
+    MAX_SWEEPS,
+    NOT_CONVERGED,
+    TOLERANCE,
+    Backup,
+    ConvergenceError,
+    Weights,
+    as_count,
+    as_group,
+    as_one_setting,
+    as_parameters,
+    as_solver,
+)
+from bihrl.model.tasks import Options, Tasks, Worlds
+from bihrl.model.trajectories import Trajectory, encode
+
+DEFAULT_HORIZON = 1000
+MAX_ROWS = 200_000_000  # Σ (horizon + 1), at 24 bytes each
+
+
+class Segment(NamedTuple):
+    """One decision of a simulated agent: it covers ``actions[start:stop]``.
+
+    Attributes
+    ----------
+    start, stop : int
+    option : str or None
+        The option's name, or None for a primitive action.
+    """
+
+    start: int
+    stop: int
+    option: str | None
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class SimulatedTrajectory(Trajectory):
+    """A `Trajectory` whose hidden side is known.
+
+    Attributes
+    ----------
+    segments : tuple of Segment
+        The agent's decisions, in order.
+    cut : bool
+        True if it was stopped at the horizon, short of a terminal state.
+    """
+
+    segments: tuple[Segment, ...]
+    cut: bool
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, cut at the horizon>" if self.cut else super().__repr__()
+
+
+def simulate(
+    mdp: Worlds,
+    options: Options,
+    starts: Iterable[Hashable | Trajectory],
+    *,
+    beta: ArrayLike,
+    theta: Weights = None,
+    omega: Weights = None,
+    group: ArrayLike | None = None,
+    backup: Backup = "boltzmann",
+    horizon: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    tolerance: float = TOLERANCE,
+    max_sweeps: int = MAX_SWEEPS,
+) -> list[SimulatedTrajectory]:
+    """Draw one trajectory from each start.
+
+    Parameters
+    ----------
+    mdp, options
+        As in `log_likelihood`.
+    starts : sequence of state labels or of Trajectory
+        A trajectory lends its first state, id, subject and task; that is how a start names its task.
+    beta, theta, omega, group, backup, tolerance, max_sweeps
+        As in `log_likelihood`, with no batch axes.
+    horizon : int, optional
+        The most steps that a trajectory takes. Without it the limit is 1,000, and reaching that gives a warning.
+    seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    list of SimulatedTrajectory
+        In the order of `starts`.
+    """
+    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
+    if isinstance(starts, str) or not isinstance(starts, Iterable):
+        raise ValueError(f"starts must be a sequence, with a state for each trajectory; try [{starts!r}]")
+    twins = [
+        Trajectory(start.states[:1], id=start.id, subject=start.subject, task=start.task)
+        if isinstance(start, Trajectory)
+        else Trajectory([start], id=number)
+        for number, start in enumerate(starts)
+    ]
+    encoded, groups = encode(tasks, twins), as_group(group, len(twins))
+    parameters = as_parameters(tasks, solver, theta, omega, beta, None if group is None else groups)
+    horizons = same_horizon(DEFAULT_HORIZON if horizon is None else horizon, len(twins))
+    jobs = tasks.jobs(encoded.task, groups, encoded.first_state)
+    setting, rng = as_one_setting(parameters, "simulate"), np.random.default_rng(seed)
+    rows, converged = roll_out(tasks.world, jobs, horizons, *setting, solver, rng)
+    if not converged:
+        raise ConvergenceError(NOT_CONVERGED)
+    drawn = decode(tasks, twins, rows)
+    if horizon is None and (n_cut := sum(trajectory.cut for trajectory in drawn)):
+        warnings.warn(
+            f"{n_cut} of {len(drawn)} trajectories reached no terminal state, and were cut at the horizon of "
+            f"{DEFAULT_HORIZON} steps; pass horizon= to choose another",
+            stacklevel=2,
+        )
+    return drawn
+
+
+def same_horizon(horizon: int, n_trajectories: int) -> Ints:
+    """Check a horizon, and repeat it for each trajectory."""
+    if (as_count(horizon, "horizon", least=0) + 1) * n_trajectories > MAX_ROWS:
+        raise ValueError(
+            f"{n_trajectories:,} trajectories with a horizon of {horizon:,} pass the limit of {MAX_ROWS:,} rows; "
+            "lower the horizon, or draw fewer at a time"
+        )
+    return np.full(n_trajectories, horizon, np.int64)
+
+
+def decode(tasks: Tasks, twins: Sequence[Trajectory], rows: Rows) -> list[SimulatedTrajectory]:
+    """Give simulated rows their labels, and each trajectory the id, subject and task of its twin."""
+    rows = rows[rows[:, TRAJECTORY] != ABSENT]
+    rows = rows[np.argsort(rows[:, TRAJECTORY], stable=True)]
+    bounds = starts_of(np.bincount(rows[:, TRAJECTORY], minlength=len(twins)))
+    drawn = []
+    for twin, (start, stop) in zip(twins, pairwise(bounds), strict=True):
+        mdp, own = tasks.mdps[tasks.number_of(twin.task)], rows[start:stop].tolist()
+        states, actions = [mdp.states[row[STATE]] for row in own], [mdp.actions[row[ACTION]] for row in own[:-1]]
+        decisions = [step for step, row in enumerate(own) if row[DECISION] == 1]
+        segments = tuple(
+            Segment(first, end, None if own[first][OPTION] == ABSENT else tasks.option_names[own[first][OPTION]])
+            for first, end in pairwise([*decisions, len(actions)])
+        )
+        trajectory = SimulatedTrajectory(states, actions, id=twin.id, subject=twin.subject, task=twin.task)
+        vars(trajectory).update(segments=segments, cut=own[-1][CUT] == 1)
+        drawn.append(trajectory)
+    return drawn
