@@ -114,6 +114,6 @@ def _checks(watched: xr.Dataset) -> list[Picture]:
         Picture.of(
             plots.plot_ess(watched),
             "Effective sample size",
-            f"Bulk and tail ESS should grow in step with the draws, and pass the line at {MIN_ESS}.",
+            f"Bulk (blue) and tail (orange) ESS should grow in step with the draws, and pass the line at {MIN_ESS}.",
         ),
     ]

@@ -28,7 +28,9 @@ def mappable_variables(idata: xr.DataTree) -> dict[str, str]:
     found = {}
     for name in set_variables(idata):
         labels = set(idata["posterior"][name][idata["posterior"][name].dims[-1]].to_numpy().tolist())
-        found |= {name: axis for axis, (known, *_) in _AXES.items() if labels and labels <= set(known)}
+        for axis, (known, *_) in _AXES.items():
+            if labels and labels <= set(known):
+                found[name] = axis
     return found
 
 

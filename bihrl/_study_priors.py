@@ -53,16 +53,18 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, shape:
     distribution = _DISTRIBUTIONS[kind]
     if distribution is Subset and axis is None:
         raise ValueError(f"Subset is a prior on vectors, and {name} is one number")
-    accepted = [
-        parameter.name
+    accepted = {
+        parameter.name: parameter.default is parameter.empty
         for parameter in inspect.signature(distribution.dist).parameters.values()
         if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) and parameter.name != "shape"
-    ]
+    }
     for key, value in arguments.items():
         if key not in accepted:
             raise ValueError(unknown(f"key of {kind}", key, accepted))
         if distribution is not Subset and not all(map(_is_number, value if isinstance(value, list) else [value])):
             raise ValueError(f"{key} must be a number or a list of numbers, not {value!r}")
+    if missing := [key for key, is_required in accepted.items() if is_required and key not in arguments]:
+        raise ValueError(f"{kind} needs the key {missing[0]!r}")
     try:
         _try_out(distribution.dist(**arguments, shape=shape), shape)
         return distribution(name, **arguments, dims=axis)

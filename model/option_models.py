@@ -97,7 +97,7 @@ def _sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.
     if matrix.nnz == 0 or len(columns) == 0:
         return right
     if n * len(columns) > MAX_ENTRIES:
-        # Too many columns to solve for one by one. A short option's few terms still fit: each pass doubles their number.
+        # Too many columns to solve for. The series Σ matrixᵏ right may still be sparse; each pass doubles its terms.
         while matrix.sum(axis=1).max() > np.finfo(np.float64).eps:
             right, matrix = right + _bounded_product(matrix, right), _bounded_product(matrix, matrix)
         return right

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import convert_dims, shape_from_dims
+from pymc.distributions.shape_utils import convert_dims
 from pymc.pytensorf import constant_fold
 from pytensor.graph import Apply, Variable
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
@@ -83,7 +83,7 @@ class Subset(pm.Discrete):
     ) -> Any:
         """Add the variable to the current model."""
         if dims is not None and "shape" not in kwargs:
-            kwargs["shape"] = _present_lengths(shape_from_dims(convert_dims(dims), pm.modelcontext(None)))
+            kwargs["shape"] = tuple(map(_length_of, convert_dims(dims) or ()))
         return super().__new__(cls, name, max_size=max_size, uniform_over=uniform_over, dims=dims, **kwargs)
 
     @classmethod
@@ -122,9 +122,11 @@ def size_probabilities(variable: Variable) -> Floats | None:
     return _constant(node.op.dist_params(node)[0]) if node and isinstance(node.op, SubsetRV) else None
 
 
-def _present_lengths(shape: Sequence[Any]) -> tuple[int, ...]:
-    """Return the present lengths of a model's dimensions."""
-    return tuple(int(pt.as_tensor(length).eval(mode="FAST_COMPILE")) for length in shape)
+def _length_of(dim: Any) -> int:
+    lengths = pm.modelcontext(None).dim_lengths
+    if dim not in lengths:
+        raise ValueError(f"build the model with coords=bihrl.coords(mdp, options): {unknown('dimension', dim, lengths)}")
+    return int(lengths[dim].eval(mode="FAST_COMPILE"))
 
 
 def _constant(size_probability: Variable) -> Floats:

@@ -1,0 +1,115 @@
+"""The model, written a second time: dense, slow and as literal as can be. It shares no code with bihrl."""
+
+from itertools import product
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from worlds import Chunk
+
+
+def starts(world, skill):
+    return world.available[:, skill.actions[0]] if isinstance(skill, Chunk) else skill.initiation & ~world.terminal
+
+
+def acts(world, skill, position):
+    """π_o(a|s) for the option's step at this position."""
+    if isinstance(skill, Chunk):
+        return world.available * (np.arange(world.reward.shape[1]) == skill.actions[position])
+    return skill.policy
+
+
+def ends(world, skill, position):
+    """The probability of ending on entering each state, after the step at this position."""
+    if not isinstance(skill, Chunk):
+        return np.where(world.terminal, 1, skill.termination)
+    if position + 1 == len(skill.actions):
+        return np.ones(len(world.terminal))
+    return 1.0 - world.available[:, skill.actions[position + 1]]
+
+
+def choice_models(world, skills, theta):
+    """R [state, choice] and M [state, choice, state], by adding up the options' steps one at a time."""
+    reward = world.reward + world.features @ theta
+    rewards, exits = [*reward.T], [*(world.discount * world.transitions).swapaxes(0, 1)]
+    for skill in skills:
+        running, total, ended, position = np.eye(len(reward)), 0, 0, 0
+        while running.max() > 1e-14:
+            policy, termination = acts(world, skill, position), ends(world, skill, position)
+            total = total + running @ (policy * reward).sum(1)
+            entered = world.discount * running @ np.einsum("sa,sat->st", policy, world.transitions)
+            running, ended, position = entered * (1 - termination), ended + entered * termination, position + 1
+        rewards.append(total)
+        exits.append(ended)
+    return np.stack(rewards, 1), np.stack(exits, 1)
+
+
+def solve(world, skills, *, theta, omega, beta, backup="boltzmann"):
+    """V [state], Q and π [state, choice], by steps of 0.05 from the optimal values."""
+    rewards, exits = choice_models(world, skills, theta)
+    weights = np.column_stack([world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))])
+    weights = np.where(world.terminal[:, None], 1.0, weights)
+    log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
+    backups = {
+        "max": lambda q: np.where(weights > 0, q, -np.inf).max(1),
+        "boltzmann": lambda q: (softmax(beta * q + log_weights, 1) * q).sum(1),
+        "logsumexp": lambda q: logsumexp(beta * q + log_weights, 1) / beta,
+    }
+    values = np.zeros(len(rewards))
+    for name, step in [("max", 1), (backup, 0.05 if backup == "boltzmann" else 1)]:
+        while abs(gap := backups[name](q := rewards + exits @ values) * ~world.terminal - values).max() > 1e-10:
+            values = values + step * gap
+    return values, q, softmax(beta * q + log_weights, 1) * ~world.terminal[:, None]
+
+
+def segmentations(world, skills, policy, states, actions):
+    """The paper's Procedure 1: list every segmentation, as ((start, stop, option), …), with its probability."""
+    n_actions, n_steps = world.reward.shape[1], len(actions)
+    finished, unfinished = {}, [((), 0, 1.0)]
+    while unfinished:
+        segments, start, probability = unfinished.pop()
+        if start == n_steps:
+            finished[segments] = probability
+            continue
+        step = world.transitions[states[start], actions[start], states[start + 1]]
+        primitive = probability * policy[states[start], actions[start]] * step
+        unfinished.append(((*segments, (start, start + 1, None)), start + 1, primitive))
+        for number, skill in enumerate(skills):
+            running = probability * policy[states[start], n_actions + number]
+            for position, t in enumerate(range(start, n_steps)):
+                if running == 0:
+                    break
+                running *= acts(world, skill, position)[states[t], actions[t]]
+                running *= world.transitions[states[t], actions[t], states[t + 1]]
+                stops = 1 if t + 1 == n_steps else ends(world, skill, position)[states[t + 1]]
+                if running * stops > 0:
+                    unfinished.append(((*segments, (start, t + 1, f"o{number}")), t + 1, running * stops))
+                running *= 1 - stops
+    return finished
+
+
+def probability(world, skills, policy, states, actions=None):
+    every_way = product(range(world.reward.shape[1]), repeat=len(states) - 1) if actions is None else [actions]
+    return sum(sum(segmentations(world, skills, policy, states, way).values()) for way in every_way)
+
+
+def histories(world, start, n_steps):
+    """Every possible (states, actions) that has `n_steps` steps, or ends sooner in a terminal state."""
+    if n_steps == 0 or world.terminal[start]:
+        return [((start,), ())]
+    return [
+        ((start, *states), (action, *actions))
+        for action, successor in np.argwhere(world.transitions[start]).tolist()
+        for states, actions in histories(world, successor, n_steps - 1)
+    ]
+
+
+def binary_vectors(n):
+    return np.array(list(product([0, 1], repeat=n)))
+
+
+def subset_prior(n, max_size, uniform_over):
+    """The probability of each of `binary_vectors(n)`, by counting."""
+    sizes = binary_vectors(n).sum(1)
+    weights = (sizes <= max_size) / (np.bincount(sizes)[sizes] if uniform_over == "size" else 1)
+    return weights / weights.sum()
