@@ -60,6 +60,8 @@ def plot_comparison(columns: Mapping[str, Mapping[str, pd.Series]]) -> Figure:
         column[0].set_title(title, fontsize=13, fontweight="bold")
         for panel, axis in zip(column, _AXES, strict=True):
             _draw_probabilities(panel, axis, account[axis])
+            if account[axis].empty:
+                panel.text(2, 2, "assumes none", ha="center", va="center", size=13, style="italic", color=_INK)
     for panel, symbol, (*_, meaning) in zip(panels[:, 0], "θω", _AXES.values(), strict=True):
         panel.set_ylabel(f"{symbol}: P({meaning})", fontsize=12)
     return figure

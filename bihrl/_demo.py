@@ -25,7 +25,7 @@ _RIDES, _STUDY, _FLAT_STUDY, _FLAT_POSTERIOR = "rides.csv", "study.toml", "flat.
 # The paper's driver, who has no free cell.
 _SKILLS, _BETA = ("go_x0y0", "go_x4y4"), 0.8
 # The skills end beside the stands R and B, so rides between those are where they show.
-_FARES, _N_RIDES = ("R_B", "B_R"), 12
+_FARES, _N_RIDES = ("R_B", "B_R"), 40
 _STUDY_TEXT = """\
 trajectories = "{rides}"
 
@@ -39,6 +39,7 @@ omega = {omega}
 beta = {beta}
 
 [sampler]
+draws = 500
 seed = {seed}
 """
 
@@ -92,7 +93,7 @@ def _comparison(idata: xr.DataTree, flat: xr.DataTree, finding: str) -> Picture:
     figure = plot_comparison(
         {
             "Truth": {"feature": 0 * theta, "option": pd.Series(omega.index.isin(_SKILLS), omega.index, float)},
-            "Flat BIRL": {"feature": marginals(flat).loc["theta", "mean"], "option": 0 * omega},
+            "Flat BIRL": {"feature": marginals(flat).loc["theta", "mean"], "option": omega[:0]},
             "BIHRL": {"feature": theta, "option": omega},
         }
     )

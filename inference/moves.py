@@ -1,56 +1,58 @@
 """Add, drop and swap moves on one binary vector, with their Hastings ratios."""
 
 import math
-from typing import NamedTuple
 
-import numpy as np
-
+from bihrl.model.kernels.compilation import inner_loop, kernel
 from bihrl.model.kernels.tables import Floats, Ints
 
-
-class Preferences(NamedTuple):
-    """How readily each item is picked. Any positive weights leave the posterior as it is."""
-
-    add: Floats  # [item]
-    drop: Floats  # [item]
+NO_ITEM = -1
 
 
-class Move(NamedTuple):
-    """A proposal."""
+def weights_for(inclusion: Floats) -> tuple[Floats, Floats]:
+    """Return how readily each item is added, and dropped, given an estimate of how often it is in the set.
 
-    flipped: list[int]
-    log_hastings: float  # log q(reverse) − log q(this move)
-
-
-def preferences_for(inclusion: Floats) -> Preferences:
-    """Favour adding items that tend to be in the set, and dropping those that do not.
-
-    Every item keeps a good share of the proposals, in case the estimate has missed a mode.
+    Any positive weights leave the posterior as it is. Every item keeps a good share of the proposals, in case the
+    estimate has missed a mode.
     """
-    return Preferences(inclusion + inclusion.mean() / 3, 1 - inclusion + (1 - inclusion).mean() / 10)
+    return inclusion + inclusion.mean() / 3, 1 - inclusion + (1 - inclusion).mean() / 10
 
 
-def propose(members: Ints, max_size: int, preferences: Preferences, rng: np.random.Generator) -> Move | None:
-    """Draw a move, or None if the kind that was drawn is impossible here.
+@inner_loop
+def _pick(members: Ints, status: int, weights: Floats, level: float) -> int:
+    """Return the item, among those in (1) or out (0), at which their running total of weight passes `level`."""
+    picked = NO_ITEM
+    for item in range(len(members)):
+        if members[item] == status and level >= 0:
+            picked, level = item, level - weights[item]
+    return picked
 
-    The three kinds are equally likely whatever the set, so their own probabilities cancel. Staying put when one is
-    impossible is what keeps that true, and it costs no evaluation.
+
+@kernel
+def propose(members: Ints, max_size: int, add: Floats, drop: Floats, uniforms: Floats) -> tuple[int, int, float]:
+    """Turn three uniform numbers into the item to add, the item to drop, and log q(reverse) − log q(this move).
+
+    The three kinds of move are equally likely whatever the set, so their own probabilities cancel. To keep that true,
+    a kind that is impossible here proposes nothing, which also costs no evaluation.
     """
-    kind = rng.random()
-    adds, drops = kind < 2 / 3, kind >= 1 / 3
-    inside, outside = np.flatnonzero(members), np.flatnonzero(members == 0)
-    if (drops and not len(inside)) or (adds and not len(outside)) or len(inside) + adds - drops > max_size:
-        return None
-    add_weights, drop_weights = preferences.add[outside].cumsum(), preferences.drop[inside].cumsum()
-    add_total, drop_total = add_weights[-1] if len(outside) else 0.0, drop_weights[-1] if len(inside) else 0.0
-    added = [outside[add_weights.searchsorted(rng.random() * add_total)]] if adds else []
-    dropped = [inside[drop_weights.searchsorted(rng.random() * drop_total)]] if drops else []
+    adds, drops = uniforms[0] < 2 / 3, uniforms[0] >= 1 / 3
+    size, add_total, drop_total = 0, 0.0, 0.0
+    for item in range(len(members)):
+        if members[item]:
+            size, drop_total = size + 1, drop_total + drop[item]
+        else:
+            add_total += add[item]
+    if (drops and size == 0) or (adds and size == len(members)) or (not drops and size >= max_size):
+        return NO_ITEM, NO_ITEM, 0.0
 
-    add_total_after = add_total - sum(preferences.add[i] for i in added) + sum(preferences.add[i] for i in dropped)
-    drop_total_after = drop_total + sum(preferences.drop[i] for i in added) - sum(preferences.drop[i] for i in dropped)
-    ratio = 1.0
-    for item in added:
-        ratio *= (preferences.drop[item] / drop_total_after) / (preferences.add[item] / add_total)
-    for item in dropped:
-        ratio *= (preferences.add[item] / add_total_after) / (preferences.drop[item] / drop_total)
-    return Move(added + dropped, math.log(ratio))
+    added = dropped = NO_ITEM
+    add_total_after, drop_total_after, ratio = add_total, drop_total, 1.0
+    if adds:
+        added = _pick(members, 0, add, uniforms[1] * add_total)
+        add_total_after, drop_total_after = add_total_after - add[added], drop_total_after + drop[added]
+    if drops:
+        dropped = _pick(members, 1, drop, uniforms[2] * drop_total)
+        add_total_after, drop_total_after = add_total_after + add[dropped], drop_total_after - drop[dropped]
+        ratio *= (add[dropped] / add_total_after) / (drop[dropped] / drop_total)
+    if adds:
+        ratio *= (drop[added] / drop_total_after) / (add[added] / add_total)
+    return added, dropped, math.log(ratio)

@@ -12,11 +12,13 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
 
-from bihrl.inference.moves import preferences_for, propose
+from bihrl.inference.moves import NO_ITEM, propose, weights_for
 from bihrl.model.failures import failures_so_far, report_failure
-from bihrl.model.kernels.tables import Floats
+from bihrl.model.kernels.tables import Floats, Ints
 from bihrl.model.parameters import as_count
-from bihrl.model.subset import size_probabilities
+from bihrl.model.subset import log_size_probabilities
+
+type Point = dict[str, np.ndarray]
 
 FAILURES = "likelihood_failures"
 _LEAST_PROPOSALS = 20
@@ -62,7 +64,7 @@ class PolicyWalk(BlockedStep):
         proposals: int | None = None,
         model: pm.Model | None = None,
         rng: Any = None,
-        initial_point: dict[str, np.ndarray] | None = None,
+        initial_point: Point | None = None,
         compile_kwargs: dict[str, Any] | None = None,
         blocked: bool = True,
     ) -> None:
@@ -80,45 +82,58 @@ class PolicyWalk(BlockedStep):
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]  # type: ignore[misc]
 
         self._shapes = [_as_sets(point[name]).shape for name in self.var_names]
-        priors = [size_probabilities(model.values_to_rvs[var]) for var in self.vars]
-        self._max_sizes = [math.inf if prior is None else np.flatnonzero(prior)[-1] for prior in priors]
+        priors = [log_size_probabilities(model.values_to_rvs[var]) for var in self.vars]
+        self._max_sizes = [
+            n_items if prior is None else int(np.flatnonzero(prior > -np.inf)[-1])
+            for (_, n_items), prior in zip(self._shapes, priors, strict=True)
+        ]
         self._dtypes = {var.name: var.dtype for var in model.value_vars}
         self._logp = model.compile_fn(model.logp(), inputs=model.value_vars, point_fn=False, **(compile_kwargs or {}))
         self._logp.trust_input = True
+        self._logp(*self._own_copy(point).values())  # compiles it here, once, and not in every worker
         self._start_afresh()
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         """Claim every `Subset`."""
-        return Competence.INCOMPATIBLE if size_probabilities(var) is None else Competence.IDEAL
+        return Competence.INCOMPATIBLE if log_size_probabilities(var) is None else Competence.IDEAL
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the last chain, which this process may also have run."""
         super().setup_chain(rng, tune, draws)
         self._start_afresh()
 
-    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw from `point`."""
-        point = {name: np.array(point[name], dtype) for name, dtype in self._dtypes.items()}
-        logp = self._evaluate(point)
-        stats: dict[str, Any] = {}
+        point, stats = self._own_copy(point), {}
         for name, max_size, times_included in zip(self.var_names, self._max_sizes, self.times_included, strict=True):
-            evaluated = accepted = 0
+            outcomes = []
             for members, counts in zip(_as_sets(point[name]), times_included, strict=True):
-                preferences = preferences_for((counts + 0.5) / (self.n_tuned + 1))
-                for _ in range(self.proposals or max(len(members), _LEAST_PROPOSALS)):
-                    if (move := propose(members, max_size, preferences, self.rng)) is None:
-                        continue
-                    members[move.flipped] ^= True
-                    proposed, evaluated = self._evaluate(point), evaluated + 1
-                    if proposed + move.log_hastings + self.rng.standard_exponential() > logp:
-                        logp, accepted = proposed, accepted + 1
-                    else:
-                        members[move.flipped] ^= True
+                outcomes += self._walk(point, members, max_size, (counts + 0.5) / (self.n_tuned + 1))
                 counts += self.tune * members
-            stats[f"{name}_accepted"] = accepted / max(evaluated, 1)
+            stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
         self.n_tuned += self.tune
         return point, [stats | {FAILURES: failures_so_far() - self._failures_before}]
+
+    def _walk(self, point: Point, members: Ints, max_size: int, inclusion: Floats) -> list[bool]:
+        """Move `members`, one set of `point`, in place; return whether each evaluated move was accepted."""
+        count, (add, drop) = self.proposals or max(len(members), _LEAST_PROPOSALS), weights_for(inclusion)
+        logp, outcomes = self._evaluate(point), []
+        for uniforms, slack in zip(self.rng.random((count, 3)), self.rng.standard_exponential(count), strict=True):
+            *items, log_hastings = propose(members, max_size, add, drop, uniforms)
+            if flipped := [item for item in items if item != NO_ITEM]:
+                members[flipped] ^= True
+                proposed = self._evaluate(point)
+                outcomes.append(proposed + log_hastings + slack > logp)  # slack is −log of a uniform number
+                if outcomes[-1]:
+                    logp = proposed
+                else:
+                    members[flipped] ^= True
+        return outcomes
+
+    def _own_copy(self, point: Point) -> Point:
+        """Copy `point` into the order and the types that the compiled logp takes on trust."""
+        return {name: np.array(point[name], dtype, order="C") for name, dtype in self._dtypes.items()}
 
     def _start_afresh(self) -> None:
         self.tune, self.n_tuned = True, 0
@@ -126,7 +141,7 @@ class PolicyWalk(BlockedStep):
         self._failures_before = failures_so_far()
         self._remembered: dict[bytes, float] = {}
 
-    def _evaluate(self, point: dict[str, np.ndarray]) -> float:
+    def _evaluate(self, point: Point) -> float:
         """Return the model's logp. A discrete chain revisits points, and planning is the dear part."""
         key = b"".join([value.tobytes() for value in point.values()])
         if key not in self._remembered:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from bihrl.inference.policy_walk import PolicyWalk
 from bihrl.inference.random_walk import RandomWalk
 from bihrl.inference.records import label_observations, provenance
 from bihrl.model.parameters import as_count
-from bihrl.model.subset import size_probabilities
+from bihrl.model.subset import log_size_probabilities
 
 # For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
 _UNCOMPILED = {"mode": "FAST_COMPILE"}
@@ -99,7 +100,7 @@ def sample(
 
 
 def _is_binary(rv: Any) -> bool:
-    return size_probabilities(rv) is not None or isinstance(rv.owner.op, pm.Bernoulli)
+    return log_size_probabilities(rv) is not None or isinstance(rv.owner.op, pm.Bernoulli)
 
 
 def _steps(model: pm.Model, point: dict[str, np.ndarray]) -> list[Any]:
@@ -112,13 +113,15 @@ def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
     """Draw the free variables. Where each item's inclusion probability is known exactly, note it too."""
     names = [rv.name for rv in model.free_RVs]
     try:
-        drawn = pm.sample_prior_predictive(_PRIOR_DRAWS, model, names, random_seed=rng, compile_kwargs=_UNCOMPILED)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The effect of Potentials")  # they count as likelihood here
+            drawn = pm.sample_prior_predictive(_PRIOR_DRAWS, model, names, random_seed=rng, compile_kwargs=_UNCOMPILED)
     except NotImplementedError as error:
         raise ValueError(f"chains start from the prior, so it must be a proper one: {error}") from None
     prior = drawn["prior"].to_dataset()[names]
     for rv in filter(_is_binary, model.free_RVs):
-        if (sizes := size_probabilities(rv)) is not None:
-            prior[rv.name].attrs["inclusion"] = sizes @ np.arange(len(sizes)) / max(len(sizes) - 1, 1)
+        if (sizes := log_size_probabilities(rv)) is not None:
+            prior[rv.name].attrs["inclusion"] = np.exp(sizes) @ np.arange(len(sizes)) / max(len(sizes) - 1, 1)
         elif not rvs_in_graph(p := rv.owner.op.dist_params(rv.owner)[0]):
             prior[rv.name].attrs["inclusion"] = np.broadcast_to(
                 p.eval(**_UNCOMPILED), prior[rv.name].shape[2:]

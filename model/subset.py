@@ -12,7 +12,7 @@ from pymc.pytensorf import constant_fold
 from pytensor.graph import Apply, Variable
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln, log_softmax
 
 from bihrl.model.kernels.tables import Floats, Ints
 from bihrl.model.labels import unknown
@@ -22,7 +22,7 @@ type UniformOver = Literal["set", "size"]
 
 
 class SubsetRV(RandomVariable):
-    """A binary vector of length n: its size is drawn from probabilities [n + 1], and then a set of that size."""
+    """A binary vector of length n: its size is drawn from log probabilities [n + 1], and then a set of that size."""
 
     name = "subset"
     signature = "(k)->(n)"
@@ -32,21 +32,21 @@ class SubsetRV(RandomVariable):
     def _supp_shape_from_params(self, dist_params: Sequence[Any], param_shapes: Any = None) -> tuple[Any]:
         return ((param_shapes[0] if param_shapes else dist_params[0].shape)[-1] - 1,)
 
-    def rng_fn(self, rng: np.random.Generator, size_probability: Floats, size: Any) -> Ints:  # type: ignore[override]
+    def rng_fn(self, rng: np.random.Generator, log_size_probability: Floats, size: Any) -> Ints:  # type: ignore[override]
         """Draw without compiling the graph."""
-        shape = size_probability.shape[:-1] if size is None else tuple(size)
-        rows = np.broadcast_to(size_probability, (*shape, size_probability.shape[-1]))
+        shape = log_size_probability.shape[:-1] if size is None else tuple(size)
+        rows = np.broadcast_to(log_size_probability, (*shape, log_size_probability.shape[-1]))
         drawn = [_draw_subset(rng, rows[index]) for index in np.ndindex(shape)]
         return np.reshape(drawn, (*shape, rows.shape[-1] - 1))
 
 
 @numba.extending.register_jitable
-def _draw_subset(rng: np.random.Generator, size_probability: Floats) -> Ints:
-    n = len(size_probability) - 1
+def _draw_subset(rng: np.random.Generator, log_size_probability: Floats) -> Ints:
+    n = len(log_size_probability) - 1
     wanted, uniform = 0, rng.random()
     for size in range(n + 1):
-        if size_probability[size] > 0 and uniform >= 0:
-            wanted, uniform = size, uniform - size_probability[size]
+        if log_size_probability[size] > -np.inf and uniform >= 0:
+            wanted, uniform = size, uniform - np.exp(log_size_probability[size])
     members = np.zeros(n, np.int64)
     for item in range(n):
         if rng.random() * (n - item) < wanted:
@@ -99,25 +99,23 @@ class Subset(pm.Discrete):
         sizes = np.arange(shape[-1] + 1)
         log_weight = _log_count_of_sets(shape[-1]) if uniform_over == "set" else np.zeros(len(sizes))
         allowed = sizes <= as_count(max_size, "max_size", least=0)
-        return super().dist([softmax(np.where(allowed, log_weight, -np.inf))], shape=shape, **kwargs)
+        return super().dist([log_softmax(np.where(allowed, log_weight, -np.inf))], shape=shape, **kwargs)
 
-    def support_point(rv: Any, size: Any, size_probability: Any) -> Any:
+    def support_point(rv: Any, size: Any, log_size_probability: Any) -> Any:
         """Start from a draw: chains that share a start can hide a posterior with several modes."""
         return rv
 
-    def logp(value: Any, size_probability: Any) -> Any:
+    def logp(value: Any, log_size_probability: Any) -> Any:
         """Return the log probability of each vector."""
-        probabilities = _constant(size_probability)
-        n = len(probabilities) - 1
-        with np.errstate(divide="ignore"):
-            by_size = np.log(probabilities) - _log_count_of_sets(n)
+        of_size = _constant(log_size_probability)
+        n = len(of_size) - 1
         is_binary = pt.all(pt.eq(value, 0) | pt.eq(value, 1), axis=-1)
         size = pt.clip(pt.sum(value, axis=-1), 0, n).astype("int64")
-        return pt.switch(is_binary, pt.as_tensor(by_size)[size], -np.inf)
+        return pt.switch(is_binary, pt.as_tensor(of_size - _log_count_of_sets(n))[size], -np.inf)
 
 
-def size_probabilities(variable: Variable) -> Floats | None:
-    """Return P(size) [item + 1] of a `Subset` variable, or None for any other."""
+def log_size_probabilities(variable: Variable) -> Floats | None:
+    """Return log P(size) [item + 1] of a `Subset` variable, or None for any other."""
     node = variable.owner
     return _constant(node.op.dist_params(node)[0]) if node and isinstance(node.op, SubsetRV) else None
 
@@ -125,12 +123,14 @@ def size_probabilities(variable: Variable) -> Floats | None:
 def _length_of(dim: Any) -> int:
     lengths = pm.modelcontext(None).dim_lengths
     if dim not in lengths:
-        raise ValueError(f"build the model with coords=bihrl.coords(mdp, options): {unknown('dimension', dim, lengths)}")
+        raise ValueError(
+            f"build the model with coords=bihrl.coords(mdp, options): {unknown('dimension', dim, lengths)}"
+        )
     return int(lengths[dim].eval(mode="FAST_COMPILE"))
 
 
-def _constant(size_probability: Variable) -> Floats:
-    return np.ravel(constant_fold([size_probability])[0])
+def _constant(log_size_probability: Variable) -> Floats:
+    return np.ravel(constant_fold([log_size_probability])[0])
 
 
 def _log_count_of_sets(n: int) -> Floats:

@@ -47,7 +47,9 @@ def choice_models(world, skills, theta):
 def solve(world, skills, *, theta, omega, beta, backup="boltzmann"):
     """V [state], Q and π [state, choice], by steps of 0.05 from the optimal values."""
     rewards, exits = choice_models(world, skills, theta)
-    weights = np.column_stack([world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))])
+    weights = np.column_stack(
+        [world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))]
+    )
     weights = np.where(world.terminal[:, None], 1.0, weights)
     log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
     backups = {

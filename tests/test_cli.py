@@ -78,7 +78,9 @@ def test_a_result_records_its_study_and_is_not_overwritten_unasked(folder):
 
 
 def test_every_setting_reaches_the_likelihood(folder, skills):
-    study = STUDY.replace(OMEGA, '{ dist = "Bernoulli", p = 0.2 }').replace("0.8", '{ dist = "Gamma", mu = 1, sigma = 0.3 }')
+    study = STUDY.replace(OMEGA, '{ dist = "Bernoulli", p = 0.2 }').replace(
+        "0.8", '{ dist = "Gamma", mu = 1, sigma = 0.3 }'
+    )
     study = study.replace("[priors]", 'discount = 0.9\n[planner]\nbackup = "max"\n[priors]').replace("x0y0", "x4y4")
     (folder / "study.toml").write_text("\ufeff" + study, newline="\r\n", encoding="utf-8")
     assert run("fit", "study.toml", "--seed", 0).exit_code == 0
@@ -146,7 +148,10 @@ def test_bad_input_gets_one_line_that_names_the_place(folder, old, new, message)
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["gone.toml"], "gone.toml: No such file"), (["study.toml", "--out", "rides.csv"], "cannot write into the folder")],
+    [
+        (["gone.toml"], "gone.toml: No such file"),
+        (["study.toml", "--out", "rides.csv"], "cannot write into the folder"),
+    ],
 )
 def test_bad_paths(folder, arguments, message):
     result = run("fit", *arguments)

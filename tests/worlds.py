@@ -97,4 +97,8 @@ def small_problem(seed=0, n_trajectories=6):
     world = random_world(rng, n_states=6, n_features=3, discount=0.8)
     mdp, options = world.mdp(), as_options([random_policy(rng, world) for _ in range(4)])
     truth = {"theta": [1, 0, 0], "omega": [1, 0, 1, 0], "beta": 0.6}
-    return mdp, options, bihrl.simulate(mdp, options, rng.integers(3, size=n_trajectories), **truth, horizon=5, seed=rng)
+    return (
+        mdp,
+        options,
+        bihrl.simulate(mdp, options, rng.integers(3, size=n_trajectories), **truth, horizon=5, seed=rng),
+    )

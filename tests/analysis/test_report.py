@@ -34,7 +34,14 @@ def test_labels_stay_text_in_the_model_the_saved_result_the_summary_and_the_repo
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<b>" not in page
     assert all(f"<td>{html.escape(label)}</td>" in page for label in AWKWARD)
-    pictures = ["Posterior of theta", "Posterior of omega", "Posterior of beta", "Traces", "Ranks", "Effective sample size"]
+    pictures = [
+        "Posterior of theta",
+        "Posterior of omega",
+        "Posterior of beta",
+        "Traces",
+        "Ranks",
+        "Effective sample size",
+    ]
     assert sorted(re.findall(r'alt="(.*?)"', page)) == sorted(pictures)
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="(.*?)"', page))
     assert not plt.get_fignums()

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bihrl
+from bihrl.inference.moves import NO_ITEM
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -144,11 +145,11 @@ def test_a_seed_repeats_a_fit_on_any_number_of_cores_and_is_recorded():
 
 @pytest.mark.parametrize("plain", [True, False])
 def test_chains_start_from_their_own_draws_of_the_prior(plain, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.policy_walk.propose", lambda *_: None)
+    monkeypatch.setattr("bihrl.inference.policy_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         settings = {"tune": 0, "chains": 6, "cores": 1}
-        idata = pm.sample(1, **settings, random_seed=0, **QUIET) if plain else bihrl.sample(1, **settings, seed=0)
+        idata = pm.sample(6, **settings, random_seed=0, **QUIET) if plain else bihrl.sample(6, **settings, seed=0)
     assert len(np.unique(idata["posterior"]["omega"][:, 0], axis=0)) == 6
 
 

@@ -41,7 +41,9 @@ def test_rewards_and_features_of_the_next_state_enter_as_expectations():
         "reward": np.einsum("sat,sat->sa", world.transitions, reward),
         "features": np.einsum("sat,satf->saf", world.transitions, features),
     }
-    assert_allclose(q_of(world._replace(reward=reward, features=features).mdp()), q_of(world._replace(**expectations).mdp()))
+    assert_allclose(
+        q_of(world._replace(reward=reward, features=features).mdp()), q_of(world._replace(**expectations).mdp())
+    )
 
 
 def test_what_cannot_happen_may_hold_anything():

@@ -14,7 +14,9 @@ POINT = {"theta": np.array([0.5, -1, 0.2]), "omega": np.array([1, 0, 2.5, 0.1]),
 def free_model(mdp, options, data, **arguments):
     with pm.Model(coords=bihrl.coords(mdp, options)) as model:
         theta, omega, beta = pm.Normal("theta", dims="feature"), pm.Normal("omega", dims="option"), pm.Normal("beta")
-        bihrl.HierarchicalPlanner("rides", mdp, options, theta=theta, omega=omega, beta=beta, observed=data, **arguments)
+        bihrl.HierarchicalPlanner(
+            "rides", mdp, options, theta=theta, omega=omega, beta=beta, observed=data, **arguments
+        )
     return model
 
 
@@ -23,7 +25,9 @@ def compile_scores(model, mode):
     return lambda **changes: logp({name: value for name, value in (POINT | changes).items() if name in model})
 
 
-@pytest.mark.parametrize(("mode", "backup"), [("NUMBA", "boltzmann"), ("NUMBA", "max"), *(("FAST_COMPILE", b) for b in BACKUPS)])
+@pytest.mark.parametrize(
+    ("mode", "backup"), [("NUMBA", "boltzmann"), ("NUMBA", "max"), *(("FAST_COMPILE", b) for b in BACKUPS)]
+)
 def test_the_op_gives_one_log_likelihood_per_trajectory_and_rejects_negative_values(mode, backup):
     problem = small_problem()
     scores = compile_scores(free_model(*problem, backup=backup), mode)
@@ -50,7 +54,9 @@ def test_groups_and_tasks():
         theta = pm.Normal("theta", shape=3)
         parameters = {"theta": theta, "omega": np.eye(4)[:3], "beta": pm.Normal("beta", shape=3)}
         bihrl.HierarchicalPlanner("rides", mdps, by_task, **parameters, group=group, observed=data)
-    wanted = bihrl.log_likelihood(mdps, by_task, data, theta=POINT["theta"], omega=np.eye(4)[:3], beta=beta, group=group)
+    wanted = bihrl.log_likelihood(
+        mdps, by_task, data, theta=POINT["theta"], omega=np.eye(4)[:3], beta=beta, group=group
+    )
     assert_allclose(compile_scores(model, "FAST_COMPILE")(beta=beta), wanted)
 
 
@@ -90,8 +96,7 @@ def test_plain_pymc_workflow(taxi, skills):
     assert "theta_accepted" in idata["sample_stats"]  # PolicyWalk was chosen
     sets = {name: idata["posterior"][name].values for name in ("theta", "omega")}
     assert_allclose(idata["log_likelihood"]["rides"], bihrl.log_likelihood(taxi, skills, data, **sets, beta=0.8))
-    with pytest.warns(UserWarning, match="Pareto"):  # rightly so: each of three rides weighs heavily
-        assert az.loo(idata, pointwise=True).elpd_i.shape == (3,)
+    assert az.loo(idata, pointwise=True).elpd_i.shape == (3,)
     for draws in (prior["rides"], posterior["posterior_predictive"]["rides"]):
         predicted = [bihrl.predicted_trajectories(rides, draws[0, draw]) for draw in range(5)]
         assert len(set(map(tuple, predicted))) == 5

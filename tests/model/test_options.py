@@ -13,7 +13,10 @@ LEFT, RIGHT, NEVER = np.eye(2)[[0] * 4], np.eye(2)[[1] * 4], np.zeros(4)
 
 
 def test_an_option_takes_a_step_even_where_it_would_end_and_ends_with_the_episode():
-    options = [Option.from_policy("one step", RIGHT, np.ones(4)), Option.from_policy("on and on", LEFT * 0.5 + RIGHT * 0.5, NEVER)]
+    options = [
+        Option.from_policy("one step", RIGHT, np.ones(4)),
+        Option.from_policy("on and on", LEFT * 0.5 + RIGHT * 0.5, NEVER),
+    ]
     q = bihrl.plan(CORRIDOR, options, beta=1, backup="max").q.sel(state=["a", "b", "c"])
     assert_allclose(q.sel(choice="one step"), q.sel(choice="right"))
     assert_allclose(q.sel(choice="on and on"), [-12, -10, -6])  # a random walk's expected steps

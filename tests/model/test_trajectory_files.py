@@ -48,7 +48,10 @@ def test_actions_are_optional(read):
 
 def test_labels_stay_text(read):
     mdp = grid(3, -1).mdp(states=AWKWARD, actions=AWKWARD[:4])
-    states, actions = ["NA", "NA", "null", "007", "<b>", "Åland", "1e3", "=1+1", "7", "a,b"], [0, 1, 1, 2, 3, 3, 2, 1, 1]
+    states, actions = (
+        ["NA", "NA", "null", "007", "<b>", "Åland", "1e3", "=1+1", "7", "a,b"],
+        [0, 1, 1, 2, 3, 3, 2, 1, 1],
+    )
     actions = [AWKWARD[action] for action in actions]
     frame = pd.DataFrame({"trajectory": "1e3", "state": states, "action": [*actions, None], "subject": "null"})
     wanted = [Trajectory(states, actions, id="1e3", subject="null")]
