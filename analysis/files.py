@@ -68,7 +68,8 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
         if name in dataset.dims and labels.dtype == object:
             dataset = dataset.drop_vars(dataset.xindexes.get_all_coords(name))
             dataset = dataset.assign_coords({name: [str(label) for label in labels]})
-    for holder in (dataset, *dataset.variables.values()):
+    holders: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
+    for holder in holders:
         holder.attrs = {key: _storable_attribute(value) for key, value in holder.attrs.items()}
     return dataset
 

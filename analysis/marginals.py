@@ -11,6 +11,11 @@ from bihrl.model.labels import unknown
 SAMPLE_DIMS = ("chain", "draw")
 
 
+def group(idata: xr.DataTree, name: str) -> xr.Dataset:
+    """Return one group of a result; it is empty where the result lacks it."""
+    return idata.children[name].to_dataset() if name in idata.children else xr.Dataset()
+
+
 def is_binary(draws: xr.DataArray) -> bool:
     """Say whether a variable is made of indicators."""
     return draws.dtype.kind in "biu" and bool(draws.isin([0, 1]).all())
@@ -23,13 +28,10 @@ def set_variables(idata: xr.DataTree) -> list[str]:
 
 def marginals(idata: xr.DataTree) -> pd.DataFrame:
     """Return `mean`, `sd` and `prior_mean` for each (variable, label). An indicator's mean is its probability."""
-    tables = {}
-    for name, draws in idata["posterior"].data_vars.items():
+    tables, priors = {}, group(idata, "prior")
+    for name, draws in group(idata, "posterior").data_vars.items():
         own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
-        prior_mean = np.nan
-        if "prior" in idata and name in idata["prior"]:
-            prior = idata["prior"][name]
-            prior_mean = prior.attrs.get("inclusion", prior.mean(SAMPLE_DIMS))
+        prior_mean = priors[name].attrs.get("inclusion", priors[name].mean(SAMPLE_DIMS)) if name in priors else np.nan
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
         labels = [", ".join(map(str, entry)) for entry in product(*own_axes)]
         tables[name] = pd.DataFrame(

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bihrl.analysis.diagnostics import MIN_ESS, NEVER_VARIED, RARELY_VARIED, quantity_name
-from bihrl.analysis.marginals import SAMPLE_DIMS, is_binary, marginals, set_variables
+from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals, set_variables
 
 MIN_DRAWS_TO_PLOT = 50
 _PANELS, _COLUMNS = 6, 3
@@ -17,14 +17,12 @@ _POSTERIOR, _PRIOR = "#2166ac", "#b8c2cc"
 
 def watched_quantities(idata: xr.DataTree, table: pd.DataFrame) -> xr.Dataset:
     """Choose what to plot: summaries of the whole state, and then the single quantities that mix most slowly."""
-    posterior, watched = idata["posterior"], {}
-    if "log_likelihood" in idata:
-        parts = idata["log_likelihood"].data_vars.values()
-        watched["log-likelihood"] = sum(
-            part.sum([dim for dim in part.dims if dim not in SAMPLE_DIMS]) for part in parts
-        )
+    posterior, watched = group(idata, "posterior"), {}
+    if log_likelihood := group(idata, "log_likelihood"):
+        by_variable = log_likelihood.sum([dim for dim in log_likelihood.dims if dim not in SAMPLE_DIMS])
+        watched["log-likelihood"] = by_variable.to_dataarray().sum("variable")
     for name in set_variables(idata):
-        watched[f"size of {name}"] = posterior[name].sum(posterior[name].dims[-1])
+        watched[f"size of {name}"] = posterior[name].sum(posterior[name].dims[-1:])
     judged = table[~table["status"].isin([NEVER_VARIED, RARELY_VARIED])]
     for name, label in judged.sort_values("ess").index[:_PANELS]:
         draws = posterior[name].transpose(*SAMPLE_DIMS, ...).to_numpy()
@@ -56,7 +54,7 @@ def plot_ess(watched: xr.Dataset) -> Figure:
 
 def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
     """Draw one variable's inclusion probabilities or its 90% intervals, ranked, with the prior's behind them."""
-    table, draws = marginals(idata).loc[name].reset_index(), idata["posterior"][name]
+    table, draws = marginals(idata).loc[name].reset_index(), group(idata, "posterior")[name]
     shown = table.loc[table["mean"].abs().nlargest(_MAX_ROWS).index].sort_values("mean")
     figure = Figure(figsize=(7, 1 + 0.24 * len(shown)), layout="constrained")
     panel, rows = figure.subplots(), np.arange(len(shown))
@@ -65,10 +63,10 @@ def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
         panel.plot(shown["prior_mean"], rows, "|", color="#e66101", markersize=12, markeredgewidth=2, label="prior")
         panel.set(xlim=(0, 1), xlabel="probability")
     else:
-        for group, colour, width in [("prior", _PRIOR, 8), ("posterior", _POSTERIOR, 3)]:
-            if group in idata and name in idata[group]:
-                low, high = idata[group][name].quantile([0.05, 0.95], SAMPLE_DIMS).to_numpy().reshape(2, -1)
-                panel.hlines(rows, low[shown.index], high[shown.index], colour, linewidth=width, label=group)
+        for stage, colour, width in [("prior", _PRIOR, 8), ("posterior", _POSTERIOR, 3)]:
+            if name in group(idata, stage):
+                low, high = group(idata, stage)[name].quantile([0.05, 0.95], SAMPLE_DIMS).to_numpy().reshape(2, -1)
+                panel.hlines(rows, low[shown.index], high[shown.index], colour, linewidth=width, label=stage)
         panel.plot(shown["mean"], rows, "o", color=_POSTERIOR, markerfacecolor="white")
         panel.set(xlabel="mean and 90% interval")
     panel.set_yticks(rows, shown["label"], parse_math=False)

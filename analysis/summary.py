@@ -4,14 +4,14 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.diagnostics import diagnose, quantity_name
-from bihrl.analysis.marginals import likeliest_sets, set_variables
+from bihrl.analysis.marginals import group, likeliest_sets, set_variables
 
 _TOP = 5
 
 
 def describe_fit(idata: xr.DataTree) -> str:
     """Say how much data there was, and how much sampling."""
-    sizes, observed = idata["posterior"].sizes, idata.get("observed_data", {})
+    sizes, observed = idata["posterior"].sizes, group(idata, "observed_data")
     sampling = f"{_count(sizes['chain'], 'chain')} of {_count(sizes['draw'], 'draw')}"
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"

@@ -1,6 +1,7 @@
 """Rides and inclusion probabilities, drawn on the taxi's map."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from bihrl.analysis.marginals import marginals, set_variables
+from bihrl.analysis.marginals import group, marginals, set_variables
 from bihrl.model import taxi
 
 _MAX_RIDES = 20
@@ -27,7 +28,8 @@ def mappable_variables(idata: xr.DataTree) -> dict[str, str]:
     """Return the sets whose items are the taxi's features or options, each with its axis."""
     found = {}
     for name in set_variables(idata):
-        labels = set(idata["posterior"][name][idata["posterior"][name].dims[-1]].to_numpy().tolist())
+        draws = group(idata, "posterior")[name]
+        labels = set(draws[draws.dims[-1]].to_numpy().tolist())
         for axis, (known, *_) in _AXES.items():
             if labels and labels <= set(known):
                 found[name] = axis
@@ -36,7 +38,7 @@ def mappable_variables(idata: xr.DataTree) -> dict[str, str]:
 
 def has_rides(idata: xr.DataTree) -> bool:
     """Say whether the observed states are the taxi's."""
-    observed = idata.get("observed_data", {})
+    observed = group(idata, "observed_data")
     return "state" in observed and "length" in observed and {*observed["state"].to_numpy()} <= {*taxi.STATES}
 
 
@@ -89,7 +91,7 @@ def _draw_probabilities(panel: Axes, axis: str, probability: pd.Series, prior: p
     for label, value in probability.items():
         x, y = taxi.cell_in(str(label))
         panel.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, color=colormaps[_AXES[axis][1]](0.9 * value), zorder=0))
-        style = {"ha": "center", "va": "center", "color": "white" if value > 0.6 else _INK}
+        style: dict[str, Any] = {"ha": "center", "va": "center", "color": "white" if value > 0.6 else _INK}
         panel.text(x, y + 0.02, f"{value:.2f}", size=10.5, alpha=1 if value >= 0.005 else 0.45, **style)
         if prior is not None and np.isfinite(prior[label]):
             panel.text(x, y + 0.3, f"prior {prior[label]:.2f}", size=6.5, alpha=0.8, **style)

@@ -79,6 +79,6 @@ def _plain_errors() -> Iterator[None]:
         typer.echo("Interrupted.", err=True)
         raise typer.Exit(130) from None
     except (ValueError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        typer.echo(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", err=True)
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        typer.echo(f"Error: {cause}", err=True)
         raise typer.Exit(1) from None

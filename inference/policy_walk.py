@@ -77,9 +77,9 @@ class PolicyWalk(BlockedStep):
                 raise ValueError(f"PolicyWalk samples variables that are 0 or 1, and {name} is not one")
         self.proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
         self.rng = get_random_generator(rng)
-        self.stats_dtypes_shapes = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
+        self.stats_dtypes_shapes: dict[str, Any] = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
         self.stats_dtypes_shapes[FAILURES] = (np.int64, [])
-        self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]  # type: ignore[misc]
+        self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
         self._shapes = [_as_sets(point[name]).shape for name in self.var_names]
         priors = [log_size_probabilities(model.values_to_rvs[var]) for var in self.vars]

@@ -174,7 +174,9 @@ def _with_group_axis(given: Any, argument: str, group: Ints | None, last_axis: d
 
 def _warn_if_only_product_is_identified(model: pm.Model, tasks: Tasks, theta: Variable, beta: Variable) -> None:
     def is_free_and_real(tensor: Variable) -> bool:
-        return any(rv.dtype.startswith("float") for rv in set(ancestors([tensor], model.free_RVs)) & {*model.free_RVs})
+        return any(
+            rv.type.dtype.startswith("float") for rv in set(ancestors([tensor], model.free_RVs)) & {*model.free_RVs}
+        )
 
     base_reward: Floats = tasks.world.base_reward
     if not base_reward.any() and is_free_and_real(theta) and is_free_and_real(beta):

@@ -125,11 +125,11 @@ def _draw(
 
 @register_funcify_default_op_cache_key(LogLikelihood)
 def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[..., Any], int]:
-    settings = tuple(op.solver)
+    backup, tolerance, max_sweeps = op.solver
 
     @numba_njit
     def log_likelihood(rows: Rows, theta: Floats, omega: Floats, beta: Floats, *tables: Any) -> Floats:
-        result, failed = _score_or_reject(rows, theta, omega, beta, tables, Solver(*settings))
+        result, failed = _score_or_reject(rows, theta, omega, beta, tables, Solver(backup, tolerance, max_sweeps))
         if failed:
             with numba.objmode():
                 report_failure()
@@ -140,11 +140,11 @@ def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[...,
 
 @register_funcify_default_op_cache_key(PlannerRV)
 def _planner_rv_in_numba(op: PlannerRV, **_: Any) -> tuple[Callable[..., Any], int]:
-    settings = tuple(op.solver)
+    backup, tolerance, max_sweeps = op.solver
 
     @numba_njit
     def planner_rv(rng: Any, horizon: Ints, theta: Floats, omega: Floats, beta: Floats, *tables: Any) -> Any:
         rng = numba_deepcopy(rng)
-        return rng, _draw(rng, horizon, theta, omega, beta, tables, Solver(*settings))
+        return rng, _draw(rng, horizon, theta, omega, beta, tables, Solver(backup, tolerance, max_sweeps))
 
     return planner_rv, _CACHE_KEY

@@ -32,7 +32,7 @@ class SubsetRV(RandomVariable):
     def _supp_shape_from_params(self, dist_params: Sequence[Any], param_shapes: Any = None) -> tuple[Any]:
         return ((param_shapes[0] if param_shapes else dist_params[0].shape)[-1] - 1,)
 
-    def rng_fn(self, rng: np.random.Generator, log_size_probability: Floats, size: Any) -> Ints:  # type: ignore[override]
+    def rng_fn(self, rng: np.random.Generator, log_size_probability: Floats, size: Any) -> Ints:
         """Draw without compiling the graph."""
         shape = log_size_probability.shape[:-1] if size is None else tuple(size)
         rows = np.broadcast_to(log_size_probability, (*shape, log_size_probability.shape[-1]))
@@ -87,9 +87,7 @@ class Subset(pm.Discrete):
         return super().__new__(cls, name, max_size=max_size, uniform_over=uniform_over, dims=dims, **kwargs)
 
     @classmethod
-    def dist(  # type: ignore[override]
-        cls, *, max_size: int, uniform_over: UniformOver = "set", shape: Any = None, **kwargs: Any
-    ) -> Any:
+    def dist(cls, *, max_size: int, uniform_over: UniformOver = "set", shape: Any = None, **kwargs: Any) -> Any:
         """Return the distribution outside any model; `shape` is (..., item)."""
         if shape is None:
             raise ValueError("Subset needs dims or shape, to know how many items there are")

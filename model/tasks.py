@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -93,7 +94,7 @@ class Tasks:
         ]
         exits += [(task, model.exits) for task, _, model in models]
         successors = [(task, own.transitions) for task, own in enumerate(pairs)]
-        return World(
+        tables: list[Any] = [
             starts_of(np.bincount(pair_state, minlength=n_states)),
             starts_of(np.bincount(option_state, minlength=n_states)) + len(pair_state),
             np.concatenate([mdp._block for mdp in self.mdps]),
@@ -103,7 +104,8 @@ class Tasks:
             *_arrays_of(_stack(exits, state_columns, n_states)[order]),
             *_arrays_of(_stack(successors, state_columns, n_states)),
             *self._phase_tables(models),
-        )
+        ]
+        return World(*tables)
 
     def jobs(self, task: Ints, group: Ints, first_state: Ints) -> Jobs:
         """Plan once for each distinct (group, task), over the states that its trajectories' starts can reach."""

@@ -46,7 +46,7 @@ def _exp_of_negative(x: float) -> float:
     low = (c[0] + c[1] * r) + r2 * (c[2] + c[3] * r)
     middle = (c[4] + c[5] * r) + r2 * (c[6] + c[7] * r)
     high = (c[8] + c[9] * r) + r2 * (c[10] + c[11] * r)
-    return (low + r2 * r2 * (middle + r2 * r2 * high)) * _low_bits_as_exponent(shifted)
+    return (low + r2 * r2 * (middle + r2 * r2 * high)) * _low_bits_as_exponent(shifted)  # type: ignore[call-arg]
 
 
 @inner_loop

@@ -27,11 +27,10 @@ def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, _nrt=False)
 
 
-def _compile(function: Any, **options: bool) -> Any:
+def _compile(function: Any, **options: Any) -> Any:
     # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
     # It names its files after the qualified name.
     function.__qualname__ += f"_{SOURCE_HASH}"
     # Fused multiply-add is the only licence given: the kernels rely on infinities and NaN.
-    return numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, **options
-    )(function)
+    options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", fastmath={"contract"}, **options)(function)

@@ -10,10 +10,11 @@ from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.menu import Menu, build_menu
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Floats, Ints, Jobs, Solver, World
 
-# Long steps follow the small-step path as long as the residual keeps falling. It swells where the path passes between
-# two fixed points, and there a long step can pick the wrong one.
-_LONG_STEP, _SMALL_STEP = 0.5, 0.05
-_SWELLING = 1.5
+# The steps η to try in turn, each from V*. A long one follows the small-step path while the residual keeps falling.
+# The residual swells where the step overshoots, or where the path passes between two fixed points; a shorter step then
+# takes over. The last is the definition, and runs unguarded.
+_STEPS = (0.7, 0.25, 0.05)
+_SWELLING = 1.2
 _ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
 
 
@@ -81,8 +82,9 @@ def _optimal_values(
 def _iterate(
     menu: Menu, values: Floats, beta: float, solver: Solver, tolerance: float, step: float, sweep: Sweep, drift: Floats
 ) -> Convergence:
-    """Repeat V ← V + step (B(V) − V) in place. With the long step, give up once it may have left the path."""
+    """Repeat V ← V + step (B(V) − V) in place. With a long step, give up once it may have left the path."""
     residual = least = np.inf
+    guarded = solver.backup == BOLTZMANN and step > _STEPS[-1]
     for count in range(1, solver.max_sweeps + 1):
         back_up(menu, values, beta, solver.backup, sweep)
         residual = size = energy = agreement = 0.0
@@ -97,7 +99,7 @@ def _iterate(
         if residual <= max(tolerance, _ROUNDING * size):
             return Convergence(True, residual, count)
         oscillating = agreement < -0.5 * energy and residual > 0.99 * least
-        if step == _LONG_STEP and (residual > _SWELLING * least or oscillating):
+        if guarded and (residual > _SWELLING * least or oscillating):
             return Convergence(False, residual, count)
         least = min(least, residual)
         for i in range(len(values)):
@@ -137,14 +139,14 @@ def solve(
 
     n = len(region)
     values, sweep = np.zeros(n), Sweep(np.zeros(len(menu.choice)), np.zeros(n), np.zeros(n), np.zeros(n))
-    step, sweeps = _LONG_STEP if solver.backup == BOLTZMANN else 1.0, 0  # the other backups are contractions
-    while True:
+    sweeps = 0
+    for damping in _STEPS:
         for i in range(n):
             values[i] = solution.values[menu.state[i]]
+        step = damping if solver.backup == BOLTZMANN else 1.0  # the other backups are contractions
         ending = _iterate(menu, values, beta, solver, tolerance, step, sweep, np.zeros(n))
         sweeps += ending.sweeps
-        if ending.converged or step != _LONG_STEP:
+        if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
-        step = _SMALL_STEP
     _write_solution(menu, values, beta, sweep, solution)
     return Convergence(ending.converged, ending.residual, sweeps)

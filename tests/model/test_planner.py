@@ -6,7 +6,7 @@ from scipy import sparse
 
 import bihrl
 import oracles
-from worlds import BACKUPS, as_options, deterministic, grid, random_case, random_policy, random_world
+from worlds import BACKUPS, Chunk, as_options, deterministic, grid, random_case, random_policy, random_world
 
 TWO_FIXED_POINTS = deterministic([[3, 3, 2], [1, 3, 3], [1, 2, 1]], [[5, -4, 1], [-4, 3, 5], [0, 1, 0]], 0.9)
 PLAIN_ITERATION_CYCLES = deterministic([[1, 2, 3], [2, 2, 2], [1, 0, 2]], [[-5, -5, 1], [0, 4, -1], [-3, -3, -2]], 0.9)
@@ -73,6 +73,16 @@ def test_agrees_with_small_steps_on_stochastic_worlds_with_options():
         skills, beta = [random_policy(rng, world) for _ in range(2)], rng.choice([0.3, 1, 3])
         values = bihrl.plan(world.mdp(), as_options(skills), beta=beta).values
         assert_allclose(values, values_by_steps_of(0.05, world, skills, beta), atol=1e-4)
+
+
+@pytest.mark.parametrize("weight", [1e3, 1e6, 1e12])
+def test_converges_where_long_steps_overshoot(weight):
+    # The more that a poor way of staying put is preferred, the more steeply B(V) falls as V rises.
+    world, skills = deterministic([[1, 0]], [[0, -0.5 * np.log(weight)]], 0.9), [Chunk((1,))]
+    setting = {"theta": np.zeros(0), "omega": [weight], "beta": 1}
+    plan = bihrl.plan(world.mdp(), as_options(skills), **setting)
+    assert_allclose(plan.values, oracles.solve(world, skills, **setting)[0], atol=1e-6)
+    assert plan.sweeps < 200
 
 
 def test_the_fixed_point_can_jump_as_beta_moves():

@@ -1,0 +1,93 @@
+"""The project as users get it: built, installed away from the checkout, and run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import bihrl
+
+SOURCES = ["bihrl", "model", "inference", "analysis", "pyproject.toml", "README.md", "LICENSE"]
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+LOCAL = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def run(*command, cwd, library=None):
+    # -S leaves out the environment's .pth files, and with them the editable install of the checkout.
+    search_path = {"PYTHONPATH": os.pathsep.join([str(library), *filter(lambda p: "site-packages" in p, sys.path)])}
+    env = os.environ | (search_path if library else {})
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    for name in SOURCES:
+        if (project / name).is_dir():
+            shutil.copytree(project / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copy(project / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def library(source, tmp_path_factory):
+    """A folder into which the wheel is installed."""
+    folder = tmp_path_factory.mktemp("installed")
+    run(*PIP, "wheel", *LOCAL, source, cwd=folder)
+    run(*PIP, "install", *LOCAL, "--target", "library", *folder.glob("*.whl"), cwd=folder)
+    return folder / "library"
+
+
+def files_in(folder):
+    kept = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(folder): path.read_bytes() for path in kept}
+
+
+def test_the_wheel_holds_one_package_and_a_git_url_installs_the_same(source, library, tmp_path):
+    assert sorted(path.name for path in library.iterdir()) == ["bihrl", f"bihrl-{bihrl.__version__}.dist-info", "bin"]
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    run("git", "init", cwd=source)
+    run("git", "add", *SOURCES, cwd=source)
+    run("git", "-c", "user.name=bihrl", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "Test", cwd=source)
+    run(*PIP, "install", *LOCAL, "--target", tmp_path, f"git+{source.as_uri()}", cwd=tmp_path)
+    assert files_in(tmp_path / "bihrl") == files_in(library / "bihrl")
+
+
+def test_the_installed_demo_shows_why_options_matter(library, tmp_path):
+    python = [sys.executable, "-S"]
+    assert str(library) in run(
+        *python, "-c", "import bihrl.model as m; print(m.__file__)", cwd=tmp_path, library=library
+    )
+    assert "Converged" in run(*python, library / "bin" / "bihrl", "demo", cwd=tmp_path, library=library)
+    bihrl_fit, flat_fit = (bihrl.load_result(tmp_path / "bihrl-demo" / name) for name in ("posterior.nc", "flat.nc"))
+    assert bihrl_fit["posterior"]["omega"].sel(option=["go_x0y0", "go_x4y4"]).mean(("chain", "draw")).min() > 0.9
+    detours = {"feature": ["x0y0", "x4y4"]}
+    assert (
+        bihrl_fit["posterior"]["theta"].sel(detours).mean() < 0.5 < flat_fit["posterior"]["theta"].sel(detours).mean()
+    )
+    page = (tmp_path / "bihrl-demo" / "report.html").read_text(encoding="utf-8")
+    assert re.findall(r'alt="(.*?)"', page)[:2] == ["Why options matter", "On the map"]
+
+
+def test_an_edited_kernel_is_used_on_the_next_run(library, tmp_path):
+    script = """
+import bihrl, pymc as pm
+mdp, data = bihrl.MDP.from_arrays([[[1], [1]]], [[0, 0]], discount=0.5), [bihrl.Trajectory([0, 0], [0])]
+with pm.Model() as model:
+    bihrl.HierarchicalPlanner("rides", mdp, beta=pm.Flat("beta"), observed=data)
+print(model.compile_logp()({"beta": 1.0}), bihrl.log_likelihood(mdp, (), data, beta=1)[0])
+"""
+    edited = shutil.copytree(library, tmp_path / "library")
+    before = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited)
+    # The edit is to a callee in another file than the entry point's, which Numba's own cache does not notice.
+    kernel = edited / "bihrl" / "model" / "kernels" / "backup.py"
+    kernel.write_text(kernel.read_text("utf-8").replace("partition[i] += odds", "partition[i] += 2 * odds"), "utf-8")
+    after = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited)
+    assert list(map(float, f"{before} {after}".split())) == pytest.approx([-0.693147] * 2 + [-1.386294] * 2, abs=1e-6)
