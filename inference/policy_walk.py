@@ -21,7 +21,7 @@ from bihrl.model.subset import log_size_probabilities
 type Point = dict[str, np.ndarray]
 
 FAILURES = "likelihood_failures"
-_LEAST_PROPOSALS = 20
+_LEAST_PROPOSALS = 14
 _MAX_REMEMBERED_BYTES = 50_000_000
 
 
@@ -43,7 +43,7 @@ class PolicyWalk(BlockedStep):
     vars : sequence of variables, optional
         Variables that take the values 0 and 1 under any prior. The last axis of each is one set.
     proposals : int, optional
-        Moves tried on each set for every draw. The default is the number of items, and at least 20.
+        Moves tried on each set for every draw. The default is half the number of items, and at least 14.
     model, rng, initial_point, compile_kwargs, blocked
         As for PyMC's own steps.
 
@@ -117,7 +117,7 @@ class PolicyWalk(BlockedStep):
 
     def _walk(self, point: Point, members: Ints, max_size: int, inclusion: Floats) -> list[bool]:
         """Move `members`, one set of `point`, in place; return whether each evaluated move was accepted."""
-        count, (add, drop) = self.proposals or max(len(members), _LEAST_PROPOSALS), weights_for(inclusion)
+        count, (add, drop) = self.proposals or max(len(members) // 2, _LEAST_PROPOSALS), weights_for(inclusion)
         logp, outcomes = self._evaluate(point), []
         for uniforms, slack in zip(self.rng.random((count, 3)), self.rng.standard_exponential(count), strict=True):
             *items, log_hastings = propose(members, max_size, add, drop, uniforms)
