@@ -31,4 +31,6 @@ dependencies:
       # From PyPI: conda-forge's solver pairs ArviZ 1 with PyMC 5, which fails at import.
       - pymc==6.5.0
       - pytensor==3.4.1
-      - -e .
+      - gymnasium==1.4.0
+      - pymdptoolbox==4.0b3  # a peer, for the tests
+      - -e .[gymnasium]

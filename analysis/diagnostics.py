@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.marginals import is_binary, marginals
-from bihrl.inference.policy_walk import FAILURES
+from bihrl.inference.density import FAILURES
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -27,7 +27,8 @@ class Diagnosis:
     Attributes
     ----------
     table : pandas.DataFrame
-        A row for each (variable, label), with ``mean``, ``sd``, ``prior_mean``, ``r_hat``, ``ess`` and ``status``.
+        A row for each (variable, label), with ``mean``, ``sd``, ``prior_mean``, the quantiles ``q5`` and ``q95``,
+        ``r_hat``, ``ess`` and ``status``. An indicator's mean is its probability.
     problems : tuple of str
         What is wrong; empty if nothing is.
     failures : int

@@ -27,12 +27,15 @@ def set_variables(idata: xr.DataTree) -> list[str]:
 
 
 def marginals(idata: xr.DataTree) -> pd.DataFrame:
-    """Return `mean`, `sd` and `prior_mean` for each (variable, label). An indicator's mean is its probability."""
+    """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label)."""
     tables, priors = {}, group(idata, "prior")
     for name, draws in group(idata, "posterior").data_vars.items():
         own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
         prior_mean = priors[name].attrs.get("inclusion", priors[name].mean(SAMPLE_DIMS)) if name in priors else np.nan
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
+        columns["q5"], columns["q95"] = np.quantile(
+            draws.transpose(*SAMPLE_DIMS, ...).astype(float), [0.05, 0.95], (0, 1)
+        )
         labels = [", ".join(map(str, entry)) for entry in product(*own_axes)]
         tables[name] = pd.DataFrame(
             {column: np.broadcast_to(np.ravel(values), len(labels)) for column, values in columns.items()}, labels

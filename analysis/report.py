@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis import plots, taxi_maps
+from bihrl.analysis import plots, taxi_maps, world_maps
 from bihrl.analysis.diagnostics import MAX_R_HAT, MIN_ESS, diagnose
 from bihrl.analysis.files import write_whole
 from bihrl.analysis.marginals import likeliest_sets, set_variables
@@ -89,6 +89,9 @@ def _findings(idata: xr.DataTree) -> list[Picture]:
         mapped = taxi_maps.mappable_variables(idata)
         caption = "Thick lines are walls. Each cell gives its posterior probability, with the prior's beneath."
         pictures.append(Picture.of(taxi_maps.plot_posterior_maps(idata), "On the map", caption if mapped else ""))
+    elif world_maps.worlds_in(idata):
+        caption = "The wider a line, the more often that step was taken, in either direction."
+        pictures.append(Picture.of(world_maps.plot_worlds(idata), "On the map", caption))
     for name, draws in idata["posterior"].data_vars.items():
         if name not in mapped and draws.size:
             pictures.append(Picture.of(plots.plot_against_prior(idata, str(name)), f"Posterior of {name}", ""))

@@ -9,19 +9,29 @@ from bihrl.analysis.marginals import group, likeliest_sets, set_variables
 _TOP = 5
 
 
+def describe_data(idata: xr.DataTree) -> str:
+    """Say how much data there is, and what was left out in reading it."""
+    observed = group(idata, "observed_data")
+    n_trajectories, n_steps = observed["length"].size, int((observed["length"] - 1).sum())
+    notes, left_out = [], observed.attrs
+    if unrecorded := n_steps - int((observed["action"] != "").sum()):
+        notes.append(f"{unrecorded:,} with no recorded action")
+    if left_out.get("rows_filtered"):
+        notes.append(f"the filter removed {count(left_out['rows_filtered'], 'row')}")
+    if left_out.get("steps_truncated"):
+        truncated = count(left_out["trajectories_truncated"], "trajectory", "trajectories")
+        notes.append(f"truncating {truncated} at the goal removed {count(left_out['steps_truncated'], 'step')}")
+    amount = f"{count(n_trajectories, 'trajectory', 'trajectories')} of {count(n_steps, 'step')} in all"
+    return f"{amount} ({'; '.join(notes)})" if notes else amount
+
+
 def describe_fit(idata: xr.DataTree) -> str:
     """Say how much data there was, and how much sampling."""
     sizes, observed = idata["posterior"].sizes, group(idata, "observed_data")
-    sampling = f"{_count(sizes['chain'], 'chain')} of {_count(sizes['draw'], 'draw')}"
+    sampling = f"{count(sizes['chain'], 'chain')} of {count(sizes['draw'], 'draw')}"
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"
-    if "length" not in observed or "action" not in observed:
-        return f"{sampling}."
-    n_trajectories, n_steps = observed["length"].size, int((observed["length"] - 1).sum())
-    data = f"{_count(n_trajectories, 'trajectory', 'trajectories')} of {_count(n_steps, 'step')} in all"
-    if unrecorded := n_steps - int((observed["action"] != "").sum()):
-        data += f" ({unrecorded:,} with no recorded action)"
-    return f"{data}; {sampling}."
+    return f"{describe_data(idata)}; {sampling}." if "length" in observed and "action" in observed else f"{sampling}."
 
 
 def summarise(idata: xr.DataTree) -> str:
@@ -36,7 +46,7 @@ def summarise(idata: xr.DataTree) -> str:
             lines += ["", f"{name}: likeliest set {{{', '.join(map(str, members))}}}, probability {probability:.2f}"]
             lines += _columns(leading, f"inclusion{rest}", {"mean": "posterior", "prior_mean": "prior"}, ".2f")
         else:
-            headings = {"mean": "mean", "sd": "sd", "prior_mean": "prior mean"}
+            headings = {"mean": "mean", "sd": "sd", "q5": "5%", "q95": "95%"}
             lines += ["", *_columns(leading, f"{name}{rest}", headings, ".3g")]
     return "\n".join([*lines, "", str(diagnosis)])
 
@@ -50,5 +60,6 @@ def _columns(table: pd.DataFrame, title: str, headings: dict[str, str], style: s
     return ["  " + row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
 
 
-def _count(number: int, one: str, many: str | None = None) -> str:
+def count(number: int, one: str, many: str | None = None) -> str:
+    """Write a number with its noun."""
     return f"{number:,} {one if number == 1 else many or one + 's'}"

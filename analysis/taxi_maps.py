@@ -13,14 +13,15 @@ from matplotlib.patches import Rectangle
 
 from bihrl.analysis.marginals import group, marginals, set_variables
 from bihrl.model import taxi
+from bihrl.model.worlds.grid import cell_name
 
 _MAX_RIDES = 20
 _INK, _FAINT = "#1f2933", "#dfe3e8"
 _PANEL_INCHES = 3.5
 # For each axis: the labels that a taxi model has on it, a colour map, and what an indicator means.
 _AXES = {
-    "feature": ([taxi.cell_name(cell) for cell in taxi.CELLS], "Oranges", "the cell is free to enter"),
-    "option": ([f"go_{taxi.cell_name(cell)}" for cell in taxi.OPTION_TARGETS], "Blues", "a skill leads to the cell"),
+    "feature": ([cell_name(*cell) for cell in taxi.CELLS], "Oranges", "the cell is free to enter"),
+    "option": ([f"go_{cell_name(*cell)}" for cell in taxi.OPTION_TARGETS], "Blues", "a skill leads to the cell"),
 }
 
 
@@ -51,6 +52,13 @@ def plot_posterior_maps(idata: xr.DataTree) -> Figure:
     for panel, (name, axis) in zip(panels, variables.items(), strict=True):
         _draw_probabilities(panel, axis, table.loc[name, "mean"], table.loc[name, "prior_mean"])
         panel.set_title(f"{name}: P({_AXES[axis][2]})", fontsize=11)
+    return figure
+
+
+def plot_rides(idata: xr.DataTree) -> Figure:
+    """Draw the rides alone."""
+    figure = Figure(figsize=(5, 5), layout="constrained")
+    _draw_rides(figure.subplots(), idata)
     return figure
 
 

@@ -4,22 +4,25 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bihrl._fit import POSTERIOR, REPORT, LoadedStudy, claim_folder, write_results
+from bihrl._outputs import POSTERIOR, REPORT, claim_folder, write_results
+from bihrl._study import Study
 from bihrl.analysis.diagnostics import diagnose
+from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import save_result, write_whole
 from bihrl.analysis.marginals import marginals
 from bihrl.analysis.report import Picture
 from bihrl.analysis.summary import summarise
 from bihrl.analysis.taxi_maps import plot_comparison
 from bihrl.model import taxi
-from bihrl.model.simulation import simulate
+from bihrl.model.simulation import SimulatedTrajectory, simulate
+from bihrl.model.trajectories import Trajectory
+from bihrl.model.worlds.grid import cell_name
 
 _RIDES, _STUDY, _FLAT_STUDY, _FLAT_POSTERIOR = "rides.csv", "study.toml", "flat.toml", "flat.nc"
 # The paper's driver, who has no free cell.
@@ -51,13 +54,13 @@ def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: 
     with tempfile.TemporaryDirectory() as name:
         drafts = Path(name)
         say(f"Simulating {_N_RIDES} rides of a driver who has no free cell, and the skills {' and '.join(_SKILLS)}.")
-        _simulate_rides(seed).to_csv(drafts / _RIDES, index=False)
+        write_trajectories(_simulate_rides(seed), drafts / _RIDES)
         for study, omega in [(_STUDY, '{ dist = "Subset", max_size = 3 }'), (_FLAT_STUDY, "[]")]:
             (drafts / study).write_text(_STUDY_TEXT.format(rides=_RIDES, omega=omega, beta=_BETA, seed=seed))
         say("Fitting flat BIRL, which assumes that the driver has no skills.")
-        flat = LoadedStudy(drafts / _FLAT_STUDY).fit(seed, progressbar=progressbar)
+        flat = Study(drafts / _FLAT_STUDY).fit(seed, progressbar=progressbar)
         say("Fitting BIHRL, which infers them.")
-        idata = LoadedStudy(drafts / _STUDY).fit(seed, progressbar=progressbar)
+        idata = Study(drafts / _STUDY).fit(seed, progressbar=progressbar)
         for name in inputs:
             write_whole(folder / name, partial(shutil.copyfile, drafts / name), overwrite=overwrite)
     save_result(flat, folder / _FLAT_POSTERIOR, overwrite=overwrite)
@@ -71,17 +74,12 @@ def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: 
     say(f"\n{summarise(idata)}\n\n{finding}")
 
 
-def _simulate_rides(seed: int) -> pd.DataFrame:
+def _simulate_rides(seed: int) -> list[SimulatedTrajectory]:
     mdp, rng = taxi.mdp(), np.random.default_rng(seed)
-    cells = [taxi.cell_name(taxi.CELLS[index]) for index in rng.integers(len(taxi.CELLS), size=_N_RIDES)]
+    cells = [cell_name(*taxi.CELLS[index]) for index in rng.integers(len(taxi.CELLS), size=_N_RIDES)]
     starts = [f"{cell}_{_FARES[ride % len(_FARES)]}" for ride, cell in enumerate(cells)]
-    rides = simulate(mdp, taxi.options(mdp), starts, beta=_BETA, omega=dict.fromkeys(_SKILLS, 1), seed=rng)
-    rows = [
-        (f"ride{number}", state, action)
-        for number, ride in enumerate(rides, start=1)
-        for state, action in zip_longest(ride.states, ride.actions or ())
-    ]
-    return pd.DataFrame(rows, columns=["trajectory", "state", "action"])
+    named = [Trajectory([start], id=f"ride{number}") for number, start in enumerate(starts, start=1)]
+    return simulate(mdp, taxi.options(mdp), named, beta=_BETA, omega=dict.fromkeys(_SKILLS, 1), seed=rng)
 
 
 def _p_no_free_cell(idata: xr.DataTree) -> float:

@@ -1,13 +1,15 @@
 """The public names, which `bihrl` loads on first use."""
 
-from bihrl import taxi
+from bihrl import candidates, taxi
 from bihrl.analysis.diagnostics import Diagnosis, diagnose
+from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
 from bihrl.analysis.marginals import likeliest_sets
 from bihrl.analysis.report import write_report
 from bihrl.inference.policy_walk import PolicyWalk
 from bihrl.inference.sampling import sample
 from bihrl.model.failures import ConvergenceWarning
+from bihrl.model.goals import goal_tasks
 from bihrl.model.likelihood import log_likelihood
 from bihrl.model.mdp import MDP
 from bihrl.model.observed import HierarchicalPlanner, predicted_trajectories
@@ -18,7 +20,7 @@ from bihrl.model.simulation import SimulatedTrajectory, simulate
 from bihrl.model.subset import Subset
 from bihrl.model.tasks import coords
 from bihrl.model.trajectories import Trajectory
-from bihrl.model.trajectory_files import read_trajectories
+from bihrl.model.trajectory_files import TrajectoryList, read_trajectories
 
 __all__ = [
     "MDP",
@@ -32,8 +34,11 @@ __all__ = [
     "SimulatedTrajectory",
     "Subset",
     "Trajectory",
+    "TrajectoryList",
+    "candidates",
     "coords",
     "diagnose",
+    "goal_tasks",
     "likeliest_sets",
     "load_result",
     "log_likelihood",
@@ -45,4 +50,5 @@ __all__ = [
     "simulate",
     "taxi",
     "write_report",
+    "write_trajectories",
 ]

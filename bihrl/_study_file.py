@@ -1,15 +1,23 @@
 """The study file: its keys, and clear errors for what does not fit them."""
 
+import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bihrl.model.labels import unknown
 from bihrl.model.parameters import MAX_SWEEPS, TOLERANCE, Backup
+from bihrl.model.text_files import read_text
+from bihrl.model.trajectory_files import AfterGoal
 
 type Count = Annotated[int, Field(ge=1)]
+type Text = Annotated[str, Field(min_length=1)]
+type Label = str | int
+type Labels = Annotated[list[Label], Field(min_length=1)]
 
 
 class _Section(BaseModel):
@@ -26,19 +34,83 @@ class _Section(BaseModel):
         return given
 
 
-class WorldSection(_Section):
-    """The world and its candidate options."""
+class TrajectoriesSection(_Section):
+    """The files, and the arguments of the same names in `read_trajectories`."""
 
-    builtin: Literal["taxi"]
-    discount: Annotated[float, Field(gt=0, le=1)] = 0.99
+    files: Annotated[list[Text], Field(min_length=1)]
+    columns: dict[str, str | list[str]] = {}
+    where: dict[str, str | float | bool | list[str | float | bool]] = {}
+    path_separator: Text | None = None
+    after_goal: AfterGoal = "error"
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _allow_one_file(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+
+class WorldSection(_Section):
+    """A world. Which keys apply depends on the one that gives it, and the defaults are the constructors'."""
+
+    builtin: Literal["taxi"] | None = None
+    grid: Text | None = None
+    graph: Text | None = None
+    table: Text | None = None
+    arrays: Text | None = None
+    gymnasium: Text | None = None
+
+    discount: Annotated[float, Field(gt=0, le=1)] | None = None
+    state_features: dict[str, list[Label]] | None = None
+    goal: Label | None = None
+    goal_reward: float | None = None
+
+    step_reward: float | None = None
+    slip: Annotated[float, Field(ge=0, le=1)] | None = None
+    walls: str | None = None
+    floor: str | None = None
+    goals: str | None = None
+    reward: float | str | dict[str, float] | None = None
+    features: list[str] | None = None
+    action: str | None = None
+    terminal: list[Label] | None = None
+    directed: bool | None = None
+    settings: dict[str, Any] | None = None
+
+
+class OptionSection(_Section):
+    """One option, or a set of candidates."""
+
+    name: Text | None = None
+    tasks: list[str] | None = None
+    go_to: Label | Labels | None = None
+    sequence: Labels | None = None
+    candidates: Literal["every_state", "most_visited", "bottlenecks", "frequent_sequences"] | None = None
+
+    count: Count | None = None
+    length: int | list[int] | None = None
+    beta: float | None = None
+    goal_reward: float | None = None
+    cost: Literal["steps", "reward"] | None = None
+    ties: Labels | None = None
+    initiation: Label | Labels | None = None
 
 
 class PriorsSection(_Section):
     """A distribution or a fixed value for each parameter. They are checked against the world's labels later."""
 
-    theta: Any
-    omega: Any
-    beta: Any
+    theta: Any = None
+    omega: Any = None
+    beta: Any = None
+
+
+class SimulationSection(PriorsSection):
+    """What `bihrl simulate` draws. A parameter that is left out takes its fixed value from the priors."""
+
+    count: Count = 100
+    starts: Labels | None = None
+    goals: Labels | None = None
+    horizon: Count = 1000
+    seed: Annotated[int, Field(ge=0)] | None = None
 
 
 class PlannerSection(_Section):
@@ -59,32 +131,58 @@ class SamplerSection(_Section):
     seed: Annotated[int, Field(ge=0)] | None = None
 
 
-class Study(_Section):
+class StudyFile(_Section):
     """A whole study file."""
 
-    trajectories: Annotated[str, Field(min_length=1)]
-    world: WorldSection
-    priors: PriorsSection
+    trajectories: TrajectoriesSection
+    world: WorldSection = WorldSection()
+    tasks: dict[str, WorldSection] = {}
+    options: list[OptionSection] | None = None
+    priors: PriorsSection = PriorsSection()
     planner: PlannerSection = PlannerSection()
     sampler: SamplerSection = SamplerSection()
+    simulation: SimulationSection = SimulationSection()
+
+    @field_validator("trajectories", mode="before")
+    @classmethod
+    def _allow_bare_files(cls, given: Any) -> Any:
+        return {"files": given} if isinstance(given, str | list) else given
 
 
-def read_study(path: Path) -> tuple[Study, str]:
+def read_study(path: Path) -> tuple[StudyFile, str]:
     """Return the study in a file, and its text."""
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return Study.model_validate(tomllib.loads(text)), text
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it in that encoding") from None
+        content = tomllib.loads(text)
+        return StudyFile.model_validate(content), text
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "missing":
-            cause = "this key is missing"
-        elif first["type"] == "value_error":
-            cause = str(first["ctx"]["error"])
-        else:
-            cause = f"{first['msg'].replace('Input should', 'must')}, not {first['input']!r}"
-        key = ".".join(map(str, first["loc"]))
-        raise ValueError(f"{path}: {key}: {cause}" if key else f"{path}: {cause}") from None
+        raise ValueError(f"{path}: {_explain(error, content)}") from None
+
+
+@contextmanager
+def blaming(*places: object) -> Iterator[None]:
+    """Put a file's name or a key before the message of any bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(": ".join(map(str, [*places, error]))) from None
+
+
+def _explain(error: ValidationError, content: Any) -> str:
+    first, key = error.errors()[0], ""
+    for step in first["loc"]:  # pydantic also lists the alternatives that it tried, which are no keys
+        if isinstance(step, int) and isinstance(content, list):
+            key, content = f"{key}[{step + 1}]", content[step]
+        elif isinstance(content, dict) and (step in content or first["type"] == "missing"):
+            key, content = f"{key}.{step}".lstrip("."), content.get(step)
+    if first["type"] == "missing":
+        cause = "this key is missing"
+    elif first["type"] == "value_error":
+        cause = str(first["ctx"]["error"])
+    elif key == "options":
+        cause = "must be a list; head each option with [[options]], in double brackets"
+    else:
+        cause = f"{re.sub(r'^\w+ should', 'must', first['msg'])}, not {first['input']!r}"
+    return f"{key}: {cause}" if key else cause

@@ -22,21 +22,33 @@ _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
 def as_parameter(name: str, given: Any, axis: str | None = None) -> Any:
     """Add a prior to the current model, or return a fixed value. `axis` is the dimension of a vector parameter."""
     labels: Sequence[Any] = (pm.modelcontext(None).coords[axis] or ()) if axis else ()
-    if isinstance(given, dict):
-        return _add_distribution(name, given, axis, (len(labels),) if axis else ())
+    if not isinstance(given, dict) or ("dist" not in given and given.keys() & set(map(str, labels))):
+        return as_fixed(given, axis, labels)
+    if axis and not labels:
+        raise ValueError(f"the study has no {axis}, so leave this key out")
+    return _add_distribution(name, given, axis, (len(labels),) if axis else ())
+
+
+def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
+    """Return a stated value as numbers. It may be left out only where there is no feature, or no option."""
+    if given is None:
+        if labels or axis is None:
+            raise ValueError("this key is missing")
+        return []
     if _is_number(given):
         return np.full(len(labels), given) if axis else given
     if axis and isinstance(given, list) and all(isinstance(label, str) for label in given):
-        for label in given:
-            if label not in labels:
-                raise ValueError(unknown(axis, label, labels))
-        return [label in given for label in labels]
+        given = dict.fromkeys(given, 1)
+    if axis and isinstance(given, dict) and all(map(_is_number, given.values())):
+        texts = list(map(str, labels))
+        if strays := [label for label in given if label not in texts]:
+            raise ValueError(unknown(axis, strays[0], texts))
+        return [given.get(label, 0) for label in texts]
     if axis and isinstance(given, list) and all(map(_is_number, given)):
         return given
-    lists = f", a list of the {axis}s that are on, a list with a number for each {axis}" if axis else ""
-    raise ValueError(
-        f'must be a number{lists} or a table such as {{ dist = "Gamma", mu = 1, sigma = 1 }}, not {given!r}'
-    )
+    example = '{ dist = "Gamma", mu = 1, sigma = 1 }'
+    vectors = f", a list of the {axis}s that are on, numbers by {axis}" if axis else ""
+    raise ValueError(f"must be a number{vectors} or, for a prior, a table such as {example}, not {given!r}")
 
 
 def _is_number(given: Any) -> bool:

@@ -12,17 +12,13 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
 
+from bihrl.inference.density import FAILURES, Density, Point
 from bihrl.inference.moves import NO_ITEM, propose, weights_for
-from bihrl.model.failures import failures_so_far, report_failure
 from bihrl.model.kernels.tables import Floats, Ints
 from bihrl.model.parameters import as_count
 from bihrl.model.subset import log_size_probabilities
 
-type Point = dict[str, np.ndarray]
-
-FAILURES = "likelihood_failures"
 _LEAST_PROPOSALS = 14
-_MAX_REMEMBERED_BYTES = 50_000_000
 
 
 @dataclass_state
@@ -87,10 +83,7 @@ class PolicyWalk(BlockedStep):
             n_items if prior is None else int(np.flatnonzero(prior > -np.inf)[-1])
             for (_, n_items), prior in zip(self._shapes, priors, strict=True)
         ]
-        self._dtypes = {var.name: var.dtype for var in model.value_vars}
-        self._logp = model.compile_fn(model.logp(), inputs=model.value_vars, point_fn=False, **(compile_kwargs or {}))
-        self._logp.trust_input = True
-        self._logp(*self._own_copy(point).values())  # compiles it here, once, and not in every worker
+        self.density = Density(model, point, compile_kwargs)
         self._start_afresh()
 
     @staticmethod
@@ -105,7 +98,7 @@ class PolicyWalk(BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw from `point`."""
-        point, stats = self._own_copy(point), {}
+        point, stats = self.density.own_copy(point), {}
         for name, max_size, times_included in zip(self.var_names, self._max_sizes, self.times_included, strict=True):
             outcomes = []
             for members, counts in zip(_as_sets(point[name]), times_included, strict=True):
@@ -113,17 +106,17 @@ class PolicyWalk(BlockedStep):
                 counts += self.tune * members
             stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
         self.n_tuned += self.tune
-        return point, [stats | {FAILURES: failures_so_far() - self._failures_before}]
+        return point, [stats | self.density.failures()]
 
     def _walk(self, point: Point, members: Ints, max_size: int, inclusion: Floats) -> list[bool]:
         """Move `members`, one set of `point`, in place; return whether each evaluated move was accepted."""
-        count, (add, drop) = self.proposals or max(len(members) // 2, _LEAST_PROPOSALS), weights_for(inclusion)
-        logp, outcomes = self._evaluate(point), []
+        count, (add, drop) = self.proposals or default_proposals(len(members)), weights_for(inclusion)
+        logp, outcomes = self.density(point), []
         for uniforms, slack in zip(self.rng.random((count, 3)), self.rng.standard_exponential(count), strict=True):
             *items, log_hastings = propose(members, max_size, add, drop, uniforms)
             if flipped := [item for item in items if item != NO_ITEM]:
                 members[flipped] ^= True
-                proposed = self._evaluate(point)
+                proposed = self.density(point)
                 outcomes.append(proposed + log_hastings + slack > logp)  # slack is −log of a uniform number
                 if outcomes[-1]:
                     logp = proposed
@@ -131,28 +124,15 @@ class PolicyWalk(BlockedStep):
                     members[flipped] ^= True
         return outcomes
 
-    def _own_copy(self, point: Point) -> Point:
-        """Copy `point` into the order and the types that the compiled logp takes on trust."""
-        return {name: np.array(point[name], dtype, order="C") for name, dtype in self._dtypes.items()}
-
     def _start_afresh(self) -> None:
         self.tune, self.n_tuned = True, 0
         self.times_included = [np.zeros(shape) for shape in self._shapes]
-        self._failures_before = failures_so_far()
-        self._remembered: dict[bytes, float] = {}
+        self.density.start_chain()
 
-    def _evaluate(self, point: Point) -> float:
-        """Return the model's logp. A discrete chain revisits points, and planning is the dear part."""
-        key = b"".join([value.tobytes() for value in point.values()])
-        if key not in self._remembered:
-            if len(self._remembered) * (len(key) + 100) > _MAX_REMEMBERED_BYTES:
-                self._remembered.clear()
-            logp = float(self._logp(*point.values()))
-            if math.isnan(logp):
-                report_failure()
-                logp = -math.inf
-            self._remembered[key] = logp
-        return self._remembered[key]
+
+def default_proposals(n_items: int) -> int:
+    """Return how many moves a draw tries on one set."""
+    return max(n_items // 2, _LEAST_PROPOSALS)
 
 
 def _as_sets(value: np.ndarray) -> np.ndarray:

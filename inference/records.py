@@ -9,9 +9,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bihrl.model.labels import coordinate
-from bihrl.model.observed import observation_of
-from bihrl.model.trajectories import Trajectory
+from bihrl.inference.world_records import drawable_worlds
+from bihrl.model.observed import Observation, observation_of
+from bihrl.model.trajectories import Trajectory, distinct_ids
 
 _PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
 
@@ -28,15 +28,24 @@ def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
     for rv in model.observed_RVs:
         if (observation := observation_of(rv)) is None:
             continue
-        prefix = f"{rv.name}_" if len(model.observed_RVs) > 1 else ""
-        data = _as_dataset(observation.trajectories)
+        prefix, groups = f"{rv.name}_" if len(model.observed_RVs) > 1 else "", data_groups(observation)
+        data = groups.pop("observed_data")
         data = data.rename({name: f"{prefix}{name}" for name in {*data.variables, *data.dims}})
         observed = observed.drop_dims(observed[rv.name].dims).merge(data)
+        observed.attrs |= {f"{prefix}{name}": value for name, value in data.attrs.items()}
         axis = f"{prefix}trajectory"
         log_likelihood = log_likelihood.rename({log_likelihood[rv.name].dims[-1]: axis}).assign_coords(
             {axis: data[axis]}
         )
+        for name, world in groups.items():
+            idata[f"{prefix}{name}"] = world
     idata["log_likelihood"], idata["observed_data"] = log_likelihood, observed
+
+
+def data_groups(observation: Observation) -> dict[str, xr.Dataset]:
+    """Return the groups of a result that need no sampling."""
+    worlds = {f"world_{number}": world for number, world in enumerate(drawable_worlds(observation))}
+    return {"observed_data": _as_dataset(observation.trajectories).assign_attrs(observation.left_out)} | worlds
 
 
 def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
@@ -45,19 +54,19 @@ def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
     def text(labels: Any) -> np.ndarray:
         return np.array(["" if label is None else str(label) for label in labels], dtype=object)
 
-    ids = coordinate(own.id for own in trajectories)
-    if len(set(ids)) < len(ids) or any(own.id is None for own in trajectories):
-        ids = list(range(len(trajectories)))
     actions = [(*own.actions, None) if own.actions else (None,) * len(own.states) for own in trajectories]
-    return xr.Dataset(
+    data = xr.Dataset(
         {
             "state": ("row", text(state for own in trajectories for state in own.states)),
             "action": ("row", text(action for own in actions for action in own)),
             "length": ("trajectory", np.array([len(own.states) for own in trajectories], np.int64)),
-            **{
-                field: ("trajectory", text(getattr(own, field) for own in trajectories))
-                for field in ("id", "subject", "task")
-            },
         },
-        {"trajectory": ids},
+        {"trajectory": distinct_ids(trajectories)},
     )
+    for field in ("id", "subject", "task", "goal"):
+        data[field] = ("trajectory", text(getattr(own, field) for own in trajectories))
+    by_row = {name for own in trajectories for name, value in own.extra.items() if isinstance(value, tuple)}
+    if columns := list(dict.fromkeys(name for own in trajectories for name in own.extra if name not in by_row)):
+        cells = [text(own.extra.get(name) for name in columns) for own in trajectories]
+        data["extra"] = xr.DataArray(np.array(cells), {"column": columns}, ("trajectory", "column"))
+    return data

@@ -11,23 +11,25 @@ import xarray as xr
 from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rvs_in_graph
 
+from bihrl.inference.density import Density, Point
 from bihrl.inference.policy_walk import PolicyWalk
-from bihrl.inference.random_walk import RandomWalk
+from bihrl.inference.random_walk import IntegerWalk, RandomWalk
 from bihrl.inference.records import label_observations, provenance
 from bihrl.model.parameters import as_count
 from bihrl.model.subset import log_size_probabilities
 
 # For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
-_UNCOMPILED = {"mode": "FAST_COMPILE"}
+UNCOMPILED = {"mode": "FAST_COMPILE"}
+DRAWS, CHAINS = 1000, 4
 _PRIOR_DRAWS = 2000
 _MAX_START_TRIES = 100
 
 
 def sample(
-    draws: int = 1000,
+    draws: int = DRAWS,
     *,
     tune: int | None = None,
-    chains: int = 4,
+    chains: int = CHAINS,
     cores: int | None = None,
     seed: int | None = None,
     progressbar: bool = True,
@@ -65,12 +67,12 @@ def sample(
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
     draws, chains = as_count(draws, "draws", least=1), as_count(chains, "chains", least=1)
     tune = None if tune is None else as_count(tune, "tune", least=0)
-    cores = min(chains, os.cpu_count() or 1) if cores is None else as_count(cores, "cores", least=1)
+    cores = default_cores(chains) if cores is None else as_count(cores, "cores", least=1)
     seed = secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
     prior_rng, start_rng, chain_rng = np.random.default_rng(seed).spawn(3)
 
     prior = _draw_prior(model, prior_rng)
-    starts = _starts_from_prior(model, chains, start_rng)
+    starts = starts_from_prior(model, chains, start_rng)
     try:
         idata = pm.sample(
             draws,
@@ -93,20 +95,32 @@ def sample(
         raise KeyboardInterrupt
     idata["prior"] = prior
     if model.observed_RVs:
-        pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=_UNCOMPILED)
+        pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=UNCOMPILED)
         label_observations(idata, model)
     idata.attrs.update(provenance(seed))
     return idata
 
 
-def _is_binary(rv: Any) -> bool:
+def default_cores(chains: int) -> int:
+    """Return how many chains run at once."""
+    return min(chains, os.cpu_count() or 1)
+
+
+def is_binary(rv: Any) -> bool:
+    """Say whether a free variable is a set of indicators."""
     return log_size_probabilities(rv) is not None or isinstance(rv.owner.op, pm.Bernoulli)
 
 
-def _steps(model: pm.Model, point: dict[str, np.ndarray]) -> list[Any]:
-    binary = [rv for rv in model.free_RVs if _is_binary(rv)]
+def _steps(model: pm.Model, point: Point) -> list[Any]:
+    binary = [rv for rv in model.free_RVs if is_binary(rv)]
+    real = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
     steps: list[Any] = [PolicyWalk(binary, model=model, initial_point=point)] if binary else []
-    return steps + [RandomWalk([rv], model=model, initial_point=point) for rv in model.free_RVs if not _is_binary(rv)]
+    if real:
+        density = steps[0].density if binary else Density(model, point)
+        steps.append(RandomWalk(real, density=density, point=point, model=model))
+    return steps + [
+        IntegerWalk([rv], model=model, initial_point=point) for rv in model.free_RVs if rv not in binary + real
+    ]
 
 
 def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
@@ -115,23 +129,24 @@ def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The effect of Potentials")  # they count as likelihood here
-            drawn = pm.sample_prior_predictive(_PRIOR_DRAWS, model, names, random_seed=rng, compile_kwargs=_UNCOMPILED)
+            drawn = pm.sample_prior_predictive(_PRIOR_DRAWS, model, names, random_seed=rng, compile_kwargs=UNCOMPILED)
     except NotImplementedError as error:
         raise ValueError(f"chains start from the prior, so it must be a proper one: {error}") from None
     prior = drawn["prior"].to_dataset()[names]
-    for rv in filter(_is_binary, model.free_RVs):
+    for rv in filter(is_binary, model.free_RVs):
         if (sizes := log_size_probabilities(rv)) is not None:
             prior[rv.name].attrs["inclusion"] = np.exp(sizes) @ np.arange(len(sizes)) / max(len(sizes) - 1, 1)
         elif not rvs_in_graph(p := rv.owner.op.dist_params(rv.owner)[0]):
             prior[rv.name].attrs["inclusion"] = np.broadcast_to(
-                p.eval(**_UNCOMPILED), prior[rv.name].shape[2:]
+                p.eval(**UNCOMPILED), prior[rv.name].shape[2:]
             ).flatten()
     return prior
 
 
-def _starts_from_prior(model: pm.Model, chains: int, rng: np.random.Generator) -> list[dict[str, np.ndarray]]:
+def starts_from_prior(model: pm.Model, chains: int, rng: np.random.Generator) -> list[Point]:
+    """Draw a point with a finite logp for each chain."""
     draw = make_initial_point_fn(model=model, default_strategy="prior", return_transformed=True)
-    logp = model.compile_logp(**_UNCOMPILED)
+    logp = model.compile_logp(**UNCOMPILED)
     starts = []
     for _ in range(chains):
         points = (draw(int(seed)) for seed in rng.integers(2**32, size=_MAX_START_TRIES))

@@ -45,3 +45,29 @@ def coordinate(labels: Iterable[Hashable]) -> list[int] | list[str]:
     labels = list(labels)
     integers = [label for label in labels if type(label) is int]
     return integers if len(integers) == len(labels) else [str(label) for label in labels]
+
+
+class Vocabulary:
+    """Finds a label by itself, or by the text or number that a file holds for it."""
+
+    def __init__(self, kind: str, labels: Labels) -> None:
+        self._kind, self._labels = kind, labels
+        by_text = {str(label).strip(): label for label in labels}
+        if len(by_text) < len(labels):
+            raise ValueError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")
+        # A column of integers with a gap, as the last action is, gets saved as 1.0, 2.0, ….
+        self._known: dict[Hashable, Hashable] = {f"{label}.0": label for label in labels if type(label) is int}
+        self._known |= by_text | {label: label for label in labels}
+
+    def __contains__(self, cell: Hashable) -> bool:
+        return cell in self._known
+
+    def find(self, cell: Hashable) -> Hashable:
+        """Return the label that `cell` stands for."""
+        if cell is None:
+            raise ValueError(f"the {self._kind} is missing")
+        if cell in self._known:
+            return self._known[cell]
+        if type(cell) is int and str(cell) in self._known:
+            return self._known[str(cell)]
+        raise ValueError(unknown(self._kind, cell, self._labels))

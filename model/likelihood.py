@@ -67,7 +67,7 @@ def log_likelihood(
     encoded = encode(tasks, as_trajectories(trajectories, "trajectories"))
     groups = as_group(group, len(encoded.task))
     parameters = as_parameters(tasks, solver, theta, omega, beta, None if group is None else groups)
-    jobs = tasks.jobs(encoded.task, groups, encoded.first_state)
+    jobs = encoded.jobs(tasks, groups)
     batch = parameters.beta.shape[:-1]
     result = np.empty((*batch, len(groups)))
     for index in np.ndindex(batch):

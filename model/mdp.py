@@ -1,36 +1,36 @@
 """A finite Markov decision process with labelled states, actions and reward features."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from typing import Any, Self
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bihrl.model.arrays import SUM_TOLERANCE, as_array, as_mask, as_table, row_of_each_entry
 from bihrl.model.graphs import blocks_successors_first, hops_from
 from bihrl.model.kernels.tables import Bools, Floats, Ints
-from bihrl.model.labels import Labels, as_labels
-
-
-class Pairs(NamedTuple):
-    """The available (state, action) pairs of the non-terminal states, ordered by state and then by action."""
-
-    state: Ints  # [pair]
-    action: Ints  # [pair]
-    transitions: sparse.csr_array  # [pair, state], P(s'|s,a)
-    base_reward: Floats  # [pair]
-    features: sparse.csr_array  # [pair, feature]
+from bihrl.model.labels import Labels, plain
+from bihrl.model.text_files import FilePath, read_text
+from bihrl.model.worlds.edits import with_goal_parts, with_state_feature_parts
+from bihrl.model.worlds.from_arrays import array_parts
+from bihrl.model.worlds.graph import graph_parts
+from bihrl.model.worlds.grid import grid_parts
+from bihrl.model.worlds.parts import Layout, Pairs, Parts, checked
+from bihrl.model.worlds.table import table_parts
+from bihrl.model.worlds.toy_text import toy_text_parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDP:
     """A finite world whose reward is ``r(s,a) = base(s,a) + features(s,a) · θ``.
 
-    Build one with `MDP.from_arrays`. It cannot be changed afterwards.
+    Build one with a ``from_…`` method. It cannot be changed afterwards; the ``with_…`` methods return copies.
 
     Attributes
     ----------
@@ -40,14 +40,21 @@ class MDP:
         Where episodes end. These states have the value 0.
     discount : float
         γ, in (0, 1].
+    goal : hashable
+        The state that `with_goal` made terminal, or None.
     """
 
     states: Labels
     actions: Labels
     feature_names: Labels
     terminal: Bools
-    discount: float
     _pairs: Pairs
+    _layout: Layout
+    _ending_twin: Mapping[int, int]
+    discount: float
+    goal: Hashable = None
+    _goal_reward: float = 0.0
+    _base: "MDP | None" = None  # the world without the goal, in which options are defined
 
     @classmethod
     def from_arrays(
@@ -84,25 +91,182 @@ class MDP:
         -------
         MDP
         """
-        table, n_actions = _transition_table(transitions)
-        n_states = table.shape[1]
-        states, actions = as_labels(states, n_states, "states"), as_labels(actions, n_actions, "actions")
-        ends = np.zeros(n_states, bool) if terminal is None else as_mask(terminal, "terminal", n_states)
-        ends.flags.writeable = False
+        return cls(
+            *checked(array_parts(transitions, reward, features, terminal, states, actions, feature_names)), discount
+        )
 
-        rows = np.flatnonzero((np.diff(table.indptr) > 0) & ~np.repeat(ends, n_actions))
-        table = table[rows]
-        base_reward = _per_pair(reward, "reward", (), table, rows, n_actions).toarray()[:, 0]
-        if features is None:
-            features = np.zeros((n_states, n_actions, 0))
-        feature_table = _per_pair(features, "features", ("feature",), table, rows, n_actions)
-        names = as_labels(feature_names, feature_table.shape[1], "feature_names")
-        pairs = Pairs(rows // n_actions, rows % n_actions, table, base_reward, feature_table)
-        _check_pairs(pairs, states, actions, ends)
-        table.data /= table.sum(axis=1)[row_of_each_entry(table)]
-        return cls(states, actions, names, ends, discount, pairs)
+    @classmethod
+    def from_graph(
+        cls,
+        graph: nx.Graph | FilePath,
+        *,
+        discount: float,
+        reward: float | str | Mapping[str, float] = -1.0,
+        features: Iterable[str] = (),
+        action: str | None = None,
+        terminal: Iterable[Hashable] = (),
+        directed: bool | None = None,
+    ) -> Self:
+        """Build a world whose states are a graph's nodes, and whose actions follow its edges.
 
-    def with_discount(self, discount: float) -> Self:
+        An attribute counts for an edge if the edge has it, or the node that the edge enters; where it is absent it is
+        0. If both edges and nodes have it, write ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or
+        ``pos``, place them in pictures.
+
+        Parameters
+        ----------
+        graph : networkx.Graph, or a path
+            A GraphML file, or an edge list: a table with the columns ``source`` and ``target`` (or ``from`` and
+            ``to``) and one for each attribute. A file's nodes are text. An undirected edge can be taken both ways.
+        discount : float
+        reward : float, str, or a mapping from str to float
+            The base reward of an edge: a number, an attribute, or a weighted sum such as ``{"length": -0.01}``.
+        features : sequence of str
+            The attributes that θ multiplies.
+        action : str, optional
+            The edge attribute that names actions. By default an action is named after the node that it enters, with
+            ``#2``, ``#3``, … for parallel edges.
+        terminal : sequence of nodes
+        directed : bool, optional
+            Required for an edge list; any other graph says so itself.
+
+        Returns
+        -------
+        MDP
+        """
+        parts = graph_parts(
+            graph, reward=reward, features=features, action=action, terminal=terminal, directed=directed
+        )
+        return cls(*checked(parts), discount)
+
+    @classmethod
+    def from_grid(
+        cls,
+        grid: str | Path,
+        *,
+        discount: float,
+        step_reward: float = -1.0,
+        goal_reward: float = 0.0,
+        slip: float = 0.0,
+        features: Iterable[str] | None = None,
+        walls: str = "#",
+        floor: str = ".",
+        goals: str = "G",
+    ) -> Self:
+        """Build a world from a map with one character for each cell.
+
+        The states are the open cells: ``x3y0`` is in the fourth column and the top row. The actions are ``N``, ``E``,
+        ``S`` and ``W``. A move into a wall or off the map stays put, and enters nothing.
+
+        Parameters
+        ----------
+        grid : str or pathlib.Path
+            The map itself, or its file. Any letter that is not a wall, floor or goal is a kind of terrain.
+        discount : float
+        step_reward : float
+            The base reward of every move, blocked or not.
+        goal_reward : float
+            Added to the move that enters a goal, which ends the episode.
+        slip : float
+            The probability that a move goes to one side or the other, at right angles.
+        features : sequence of str, optional
+            The characters whose cells are features, worth 1 on entering; goals can be among them. The default is every
+            kind of terrain, in alphabetical order.
+        walls, floor, goals : str
+            The characters of each kind.
+
+        Returns
+        -------
+        MDP
+        """
+        if isinstance(grid, str) and "\n" not in grid and grid.endswith(".txt"):
+            raise ValueError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
+        text = grid if isinstance(grid, str) else read_text(Path(grid))
+        symbols = {"walls": walls, "floor": floor, "goals": goals}
+        parts = grid_parts(
+            text, step_reward=step_reward, goal_reward=goal_reward, slip=slip, features=features, **symbols
+        )
+        return cls(*checked(parts), discount)
+
+    @classmethod
+    def from_table(
+        cls,
+        source: FilePath | pd.DataFrame,
+        *,
+        discount: float,
+        features: Iterable[str] | None = None,
+        terminal: Iterable[Hashable] = (),
+    ) -> Self:
+        """Build a world from a table with a row for each outcome of each action.
+
+        Parameters
+        ----------
+        source : path or pandas.DataFrame
+            With the columns ``state``, ``action`` and ``next_state``, and optionally ``probability`` (1) and ``reward``
+            (0). A file's labels are text.
+        discount : float
+        features : sequence of str, optional
+            The columns that θ multiplies. The default is all the others.
+        terminal : sequence of states
+            They need no rows of their own.
+
+        Returns
+        -------
+        MDP
+        """
+        return cls(*checked(table_parts(source, features, terminal)), discount)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any, *, discount: float) -> Self:
+        """Build a world from a toy-text environment's transition table. States and actions keep their numbers.
+
+        A state that is entered only by transitions that terminate is terminal. One that is entered both ways, as four
+        of Taxi's are, gets a terminal twin such as ``"end at 85"``; a trajectory may end with either label. The time
+        limit is no part of the world. `with_state_features` adds features.
+
+        Parameters
+        ----------
+        env : gymnasium.Env
+        discount : float
+
+        Returns
+        -------
+        MDP
+        """
+        return cls(*checked(toy_text_parts(env)), discount)
+
+    def with_goal(self, goal: Hashable, *, reward: float) -> "MDP":
+        """Return the task of reaching one state. An option that passes through it ends there.
+
+        Parameters
+        ----------
+        goal : hashable
+            The state, which becomes terminal.
+        reward : float
+            Added to each step that enters it.
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        return MDP(*with_goal_parts(base._parts, goal, reward), base.discount, plain(goal), reward, base)
+
+    def with_state_features(self, features: Mapping[Hashable, Iterable[Hashable]]) -> "MDP":
+        """Return a copy with more features, each worth 1 on entering one of its states from another state.
+
+        Parameters
+        ----------
+        features : mapping from a feature's name to its states
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount))
+
+    def with_discount(self, discount: float) -> "MDP":
         """Return a copy of this world with another γ.
 
         Parameters
@@ -114,14 +278,20 @@ class MDP:
         -------
         MDP
         """
-        return replace(self, discount=discount)
+        return self._with_base(replace(self._base or self, discount=discount))
 
     def __post_init__(self) -> None:
+        self.terminal.flags.writeable = False
         if not isinstance(self.discount, Real) or not 0 < self.discount <= 1:
             raise ValueError(f"discount must be a number in (0, 1], not {self.discount!r}")
+        if self.terminal.any():  # otherwise it may be meant only as the base of goal tasks
+            self._require_values()
+
+    def _require_values(self) -> None:
         if self.discount == 1 and len(stuck := np.flatnonzero(np.isinf(self._hops_to_end))):
+            ending = "a terminal state" if self.goal is None else f"the goal {self.goal!r}"
             raise ValueError(
-                f"state {self.states[stuck[0]]!r} cannot reach a terminal state, so it has no value at discount 1; "
+                f"state {self.states[stuck[0]]!r} cannot reach {ending}, so it has no value at discount 1; "
                 "lower the discount, or mark where episodes end"
             )
 
@@ -131,13 +301,22 @@ class MDP:
             f"{len(self.feature_names)} features, discount {self.discount}>"
         )
 
+    def _with_base(self, base: "MDP") -> "MDP":
+        return base if self._base is None else base.with_goal(self.goal, reward=self._goal_reward)
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts(
+            self.states, self.actions, self.feature_names, self.terminal, self._pairs, self._layout, self._ending_twin
+        )
+
     @cached_property
     def _state_number(self) -> dict[Hashable, int]:
-        return {label: number for number, label in enumerate(self.states)}
+        return self._base._state_number if self._base else {label: n for n, label in enumerate(self.states)}
 
     @cached_property
     def _action_number(self) -> dict[Hashable, int]:
-        return {label: number for number, label in enumerate(self.actions)}
+        return self._base._action_number if self._base else {label: n for n, label in enumerate(self.actions)}
 
     @cached_property
     def _graph(self) -> sparse.csr_array:
@@ -162,69 +341,3 @@ class MDP:
         """Return the [state, pair] matrix that sums over each state's pairs with these weights."""
         used = np.flatnonzero(weights)
         return sparse.csr_array((weights[used], (self._pairs.state[used], used)), (len(self.states), len(weights)))
-
-
-def _transition_table(transitions: Any) -> tuple[sparse.csr_array, int]:
-    array = as_array(transitions, "transitions")
-    shape = array.shape
-    if sparse.issparse(array) and len(shape) == 2 and shape[1] and shape[0] % shape[1] == 0:
-        shape = (shape[1], shape[0] // shape[1], shape[1])
-    if len(shape) != 3 or 0 in shape:
-        raise ValueError(f"transitions must have the axes [state, action, next state], not the shape {shape}")
-    if shape[0] != shape[2]:
-        advice = ""
-        if shape[0] == shape[1]:
-            advice = "; if the action is the last axis, pass transitions.transpose(0, 2, 1)"
-        elif shape[1] == shape[2]:
-            advice = "; if the action is the first axis, pass transitions.transpose(1, 0, 2)"
-        raise ValueError(
-            "transitions must have the axes [state, action, next state], "
-            f"but axis 0 has length {shape[0]} and axis 2 has length {shape[2]}{advice}"
-        )
-    return as_table(array, shape[0] * shape[1], shape[0]), shape[1]
-
-
-def _per_pair(
-    given: Any, argument: str, last_axis: tuple[str, ...], transitions: sparse.csr_array, rows: Ints, n_actions: int
-) -> sparse.csr_array:
-    """Return a [pair, column] table from an array given per (s,a), or the expectation of one given per (s,a,s')."""
-    array, n_states = as_array(given, argument), transitions.shape[1]
-    leading = array.shape[: array.ndim - len(last_axis)]
-    n_columns = array.shape[-1] if last_axis and array.ndim else 1
-    if leading == (n_states, n_actions) or (sparse.issparse(array) and leading == (n_states * n_actions,)):
-        return as_table(array, n_states * n_actions, n_columns)[rows]
-    if leading == (n_states, n_actions, n_states):
-        table = as_table(array, n_states * n_actions, n_states * n_columns)[rows].tocoo()
-        successor, column = np.divmod(table.col, n_columns)
-        chance = transitions[table.row, successor] if table.nnz else np.zeros(0)
-        possible = chance > 0
-        entries = (chance[possible] * table.data[possible], (table.row[possible], column[possible]))
-        return sparse.csr_array(entries, (len(rows), n_columns))
-    raise ValueError(
-        f"{argument} must have the axes [{', '.join(['state', 'action', *last_axis])}], with {n_states} states and "
-        f"{n_actions} actions, not the shape {array.shape}"
-    )
-
-
-def _check_pairs(pairs: Pairs, states: Labels, actions: Labels, terminal: Bools) -> None:
-    def name(pair: int) -> str:
-        return f"state {states[pairs.state[pair]]!r}, action {actions[pairs.action[pair]]!r}"
-
-    table = pairs.transitions
-    if len(bad := np.flatnonzero(~np.isfinite(table.data) | (table.data < 0))):
-        raise ValueError(
-            f"transitions for {name(row_of_each_entry(table)[bad[0]])} hold {table.data[bad[0]]}, "
-            "which is no probability"
-        )
-    total = table.sum(axis=1)
-    if len(bad := np.flatnonzero(abs(total - 1) > SUM_TOLERANCE)):
-        raise ValueError(
-            f"transitions for {name(bad[0])} sum to {total[bad[0]]:.7g} over the last axis, the next state; "
-            "they must sum to 1, or be all zero where the action is unavailable"
-        )
-    if len(bad := np.flatnonzero(~np.isfinite(pairs.base_reward))):
-        raise ValueError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
-    if len(bad := np.flatnonzero(~np.isfinite(pairs.features.data))):
-        raise ValueError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
-    if len(bad := np.flatnonzero((np.bincount(pairs.state, minlength=len(states)) == 0) & ~terminal)):
-        raise ValueError(f"state {states[bad[0]]!r} has no available action; give it one, or mark it as terminal")

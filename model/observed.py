@@ -30,6 +30,7 @@ from bihrl.model.parameters import (
 from bihrl.model.simulation import SimulatedTrajectory, decode, same_horizon
 from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Encoded, Trajectory, as_trajectories, encode
+from bihrl.model.trajectory_files import TrajectoryList
 
 
 class Observation(NamedTuple):
@@ -38,6 +39,7 @@ class Observation(NamedTuple):
     tasks: Tasks
     trajectories: tuple[Trajectory, ...]
     encoded: Encoded
+    left_out: dict[str, int]  # by the reader
 
 
 def HierarchicalPlanner(
@@ -91,10 +93,11 @@ def HierarchicalPlanner(
     horizons = _default_horizons(tasks, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
 
     # As constants, the tables would be compiled into every function that uses them.
-    tables = [*tasks.world, *tasks.jobs(encoded.task, groups, encoded.first_state)]
+    tables = [*tasks.world, *encoded.jobs(tasks, groups)]
     horizon_input, *table_inputs = (pytensor.shared(array, borrow=True) for array in [horizons, *tables])
     rv: Any = PlannerRV(solver)(pt.random.shared_rng(seed=None), horizon_input, *parameters, *table_inputs)
-    rv.tag.observation = Observation(tasks, trajectories, encoded)
+    left_out = vars(observed) if isinstance(observed, TrajectoryList) else {}
+    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out))
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
 

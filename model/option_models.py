@@ -8,12 +8,13 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from bihrl.model.arrays import SUM_TOLERANCE
+from bihrl.model.behaviour import Behaviour
 from bihrl.model.graphs import reachable_from
 from bihrl.model.kernels.tables import Floats, Ints
+from bihrl.model.limits import MAX_OPTION_ENTRIES, require_within
 from bihrl.model.mdp import MDP
-from bihrl.model.options import Behaviour, Option
+from bihrl.model.options import Option
 
-MAX_ENTRIES = 50_000_000  # in one option's model
 _DENSE_CHUNK = 4_000_000  # entries solved for at a time
 
 
@@ -27,18 +28,32 @@ class OptionModel(NamedTuple):
     exits: sparse.csr_array  # [start, state], E[γ^k 1{ends in s'}], without the terminal states
 
 
-_solved: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, OptionModel]] = WeakKeyDictionary()
+_behaviours: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, Behaviour]] = WeakKeyDictionary()
+_models: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, OptionModel]] = WeakKeyDictionary()
 
 
 def option_model(option: Option, mdp: MDP) -> OptionModel:
     """Return the model of `option` in `mdp`, which is solved once for as long as both exist."""
-    by_world = _solved.setdefault(option, WeakKeyDictionary())
+    by_world = _models.setdefault(option, WeakKeyDictionary())
     if mdp not in by_world:
         try:
-            by_world[mdp] = _solve_model(option._behaviour_in(mdp), mdp)
+            by_world[mdp] = _solve_model(_behaviour(option, mdp), mdp)
         except ValueError as error:
-            raise ValueError(f"option {option.name!r}: {error}") from None
+            raise type(error)(f"option {option.name!r}: {error}") from None
     return by_world[mdp]
+
+
+def _behaviour(option: Option, mdp: MDP) -> Behaviour:
+    """Find how the option acts. A goal does not change that, but ends it."""
+    base, by_world = mdp._base or mdp, _behaviours.setdefault(option, WeakKeyDictionary())
+    if base not in by_world:
+        by_world[base] = option._behaviour_in(base)
+    behaviour = by_world[base]
+    return behaviour._replace(
+        initiation=behaviour.initiation & ~mdp.terminal,
+        policy=behaviour.policy[:, ~mdp.terminal[base._pairs.state]],
+        termination=np.where(mdp.terminal, 1.0, behaviour.termination),
+    )
 
 
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
@@ -96,7 +111,7 @@ def _sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.
     columns, n = np.unique(right.indices), matrix.shape[0]
     if matrix.nnz == 0 or len(columns) == 0:
         return right
-    if n * len(columns) > MAX_ENTRIES:
+    if n * len(columns) > MAX_OPTION_ENTRIES:
         # Too many columns to solve for. The series Σ matrixᵏ right may still be sparse; each pass doubles its terms.
         while matrix.sum(axis=1).max() > np.finfo(np.float64).eps:
             right, matrix = right + _bounded_product(matrix, right), _bounded_product(matrix, matrix)
@@ -112,8 +127,6 @@ def _sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.
 
 def _bounded_product(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
     terms_by_row = left.astype(bool) @ np.diff(right.indptr).astype(np.int64)
-    if np.minimum(terms_by_row, right.shape[1]).sum() > MAX_ENTRIES:
-        raise ValueError(
-            f"its model would pass the limit of {MAX_ENTRIES:,} entries; let it start in fewer states, or end in fewer"
-        )
+    most = np.minimum(terms_by_row, right.shape[1]).sum()
+    require_within(most, MAX_OPTION_ENTRIES, "entries in its model", "let it start in fewer states, or end in fewer")
     return left @ right

@@ -3,31 +3,24 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from numbers import Real
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bihrl.model.arrays import as_floats, as_mask
-from bihrl.model.kernels.tables import Bools, Floats, Ints
-from bihrl.model.labels import Labels, plain, unknown
+from bihrl.model.behaviour import Behaviour, follow_policy, follow_sequence
+from bihrl.model.labels import plain, unknown
 from bihrl.model.mdp import MDP
-
-
-class Behaviour(NamedTuple):
-    """What an option does in one world. It starts in phase 0, and moves to `next_phase` after each step."""
-
-    initiation: Bools  # [state]
-    policy: Floats  # [phase, pair], π_o(a|s)
-    termination: Floats  # [phase, state], α_o(s') after a step in that phase
-    next_phase: Ints  # [phase]
+from bihrl.model.navigation import head_for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Option:
     """A skill: a way of acting that, once chosen, runs until it terminates or the episode ends.
 
-    Build one with `Option.from_policy` or `Option.sequence`. It is checked against a world when first used in it.
+    Build one with `go_to`, `sequence` or `from_policy`. It is checked against a world when first used in it.
 
     Attributes
     ----------
@@ -37,6 +30,57 @@ class Option:
 
     name: str
     _behaviour_in: Callable[[MDP], Behaviour]
+
+    @classmethod
+    def go_to(
+        cls,
+        name: str,
+        target: Any,
+        *,
+        beta: float | None = None,
+        goal_reward: float = 0.0,
+        cost: Literal["steps", "reward"] = "steps",
+        ties: Iterable[Hashable] | None = None,
+        initiation: Any = None,
+    ) -> Self:
+        """Build an option that heads for a target, and ends on entering it.
+
+        It takes no notice of θ or of any task's goal. It avoids terminal states and others from which the target cannot
+        be reached, and ends if it lands in one.
+
+        Parameters
+        ----------
+        name : str
+        target : state, cell, or list of these
+            A cell such as ``"x2y3"`` stands for all the states of a grid world that lie in it. A list is a region.
+        beta : float, optional
+            By default it takes a shortest path; where moves can slip, that of the least expected cost. With `beta` it
+            follows the option-free Boltzmann planner at that β, under the world's discount.
+        goal_reward : float
+            What arriving is worth to that planner.
+        cost : {"steps", "reward"}
+            Whether every step costs 1, or costs what the world's base reward says, which must then be negative.
+        ties : sequence of actions, optional
+            Their order of preference among equally short paths. By default these share the probability evenly.
+        initiation : state, cell, or list of these, optional
+            Where it can start. By default, that is anywhere else from which the target can be reached.
+
+        Returns
+        -------
+        Option
+        """
+        if cost not in ("steps", "reward"):
+            raise ValueError(f"option {name!r}: {unknown('cost', cost, ('steps', 'reward'))}")
+        for argument, value in [("beta", 0 if beta is None else beta), ("goal_reward", goal_reward)]:
+            if not isinstance(value, Real) or not 0 <= value < np.inf:
+                raise ValueError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
+        if (beta is None and goal_reward) or (beta is not None and ties is not None):
+            raise ValueError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
+        places = (
+            list(own) if isinstance(own, Iterable) and not isinstance(own, str | tuple) else own
+            for own in (target, initiation)
+        )
+        return cls(name, partial(head_for, *places, beta, goal_reward, cost, None if ties is None else tuple(ties)))
 
     @classmethod
     def from_policy(
@@ -64,7 +108,7 @@ class Option:
             as_floats(termination, f"option {name!r}: termination"),
             None if initiation is None else as_mask(initiation, f"option {name!r}: initiation"),
         )
-        return cls(name, partial(_follow_policy, *arrays))
+        return cls(name, partial(follow_policy, *arrays))
 
     @classmethod
     def sequence(cls, name: str, actions: Iterable[Hashable]) -> Self:
@@ -86,7 +130,7 @@ class Option:
         labels = tuple(map(plain, actions))
         if not labels:
             raise ValueError(f"option {name!r}: a sequence needs at least one action")
-        return cls(name, partial(_follow_sequence, labels))
+        return cls(name, partial(follow_sequence, labels))
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -94,34 +138,3 @@ class Option:
 
     def __repr__(self) -> str:
         return f"<Option {self.name!r}>"
-
-
-def _follow_policy(policy: Floats, termination: Floats, initiation: Bools | None, mdp: MDP) -> Behaviour:
-    n_states, n_actions = len(mdp.states), len(mdp.actions)
-    if initiation is None:
-        initiation = np.ones(n_states, bool)
-    for argument, array, axes, shape in [
-        ("policy", policy, "[state, action]", (n_states, n_actions)),
-        ("termination", termination, "[state]", (n_states,)),
-        ("initiation", initiation, "[state]", (n_states,)),
-    ]:
-        if array.shape != shape:
-            raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
-    termination = np.where(mdp.terminal, 1.0, termination)
-    if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
-        raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
-    by_pair = policy[mdp._pairs.state, mdp._pairs.action]
-    return Behaviour(initiation & ~mdp.terminal, by_pair[None], termination[None], np.zeros(1, np.int64))
-
-
-def _follow_sequence(actions: Labels, mdp: MDP) -> Behaviour:
-    for action in actions:
-        if action not in mdp._action_number:
-            raise ValueError(unknown("action", action, mdp.actions))
-    takes = np.array([mdp._pairs.action == mdp._action_number[action] for action in actions])
-    # One row more than actions: after the last, nothing is available.
-    available = np.zeros((len(actions) + 1, len(mdp.states)), bool)
-    phase, pair = np.nonzero(takes)
-    available[phase, mdp._pairs.state[pair]] = True
-    next_phase = np.minimum(np.arange(1, len(actions) + 1), len(actions) - 1)
-    return Behaviour(available[0], takes.astype(np.float64), 1.0 - available[1:], next_phase)

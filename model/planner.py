@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bihrl.model.kernels.solve import Solution, solve
 from bihrl.model.kernels.tables import Floats
+from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.mdp import MDP
 from bihrl.model.parameters import (
     MAX_SWEEPS,
@@ -73,6 +74,7 @@ class Plan:
     def _labelled(self, name: str, by_choice: Floats, elsewhere: float) -> xr.DataArray:
         world, (mdp,) = self._tasks.world, self._tasks.mdps
         labels = {"state": mdp.states, "choice": mdp.actions + self._tasks.option_names}
+        require_within(len(mdp.states) * len(labels["choice"]), MAX_TABLE_ENTRIES, f"entries of {name}", "use values")
         table = np.full((len(mdp.states), len(labels["choice"])), elsewhere)
         for start, first_column in [(world.pair_start, 0), (world.option_start, len(mdp.actions))]:
             own, state = slice(start[0], start[-1]), np.repeat(np.arange(len(mdp.states)), np.diff(start))

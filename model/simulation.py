@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from bihrl.model.arrays import starts_of
 from bihrl.model.kernels.rollout import roll_out
 from bihrl.model.kernels.tables import ABSENT, ACTION, CUT, DECISION, OPTION, STATE, TRAJECTORY, Ints, Rows
+from bihrl.model.limits import MAX_ROWS, require_within
 from bihrl.model.parameters import (
     MAX_SWEEPS,
     NOT_CONVERGED,
@@ -29,7 +30,6 @@ from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Trajectory, encode
 
 DEFAULT_HORIZON = 1000
-MAX_ROWS = 200_000_000  # Σ (horizon + 1), at 24 bytes each
 
 
 class Segment(NamedTuple):
@@ -88,7 +88,7 @@ def simulate(
     mdp, options
         As in `log_likelihood`.
     starts : sequence of state labels or of Trajectory
-        A trajectory lends its first state, id, subject and task; that is how a start names its task.
+        A trajectory lends its first state, id, subject, task, goal and extras; that is how a start names its world.
     beta, theta, omega, group, backup, tolerance, max_sweeps
         As in `log_likelihood`, with no batch axes.
     horizon : int, optional
@@ -104,7 +104,7 @@ def simulate(
     if isinstance(starts, str) or not isinstance(starts, Iterable):
         raise ValueError(f"starts must be a sequence, with a state for each trajectory; try [{starts!r}]")
     twins = [
-        Trajectory(start.states[:1], id=start.id, subject=start.subject, task=start.task)
+        Trajectory(start.states[:1], **start._names())
         if isinstance(start, Trajectory)
         else Trajectory([start], id=number)
         for number, start in enumerate(starts)
@@ -129,29 +129,26 @@ def simulate(
 
 def same_horizon(horizon: int, n_trajectories: int) -> Ints:
     """Check a horizon, and repeat it for each trajectory."""
-    if (as_count(horizon, "horizon", least=0) + 1) * n_trajectories > MAX_ROWS:
-        raise ValueError(
-            f"{n_trajectories:,} trajectories with a horizon of {horizon:,} pass the limit of {MAX_ROWS:,} rows; "
-            "lower the horizon, or draw fewer at a time"
-        )
+    n_rows = (as_count(horizon, "horizon", least=0) + 1) * n_trajectories
+    require_within(n_rows, MAX_ROWS, "possible steps", "lower the horizon, or draw fewer trajectories at a time")
     return np.full(n_trajectories, horizon, np.int64)
 
 
 def decode(tasks: Tasks, twins: Sequence[Trajectory], rows: Rows) -> list[SimulatedTrajectory]:
-    """Give simulated rows their labels, and each trajectory the id, subject and task of its twin."""
+    """Give simulated rows their labels, and each trajectory the names of its twin."""
     rows = rows[rows[:, TRAJECTORY] != ABSENT]
     rows = rows[np.argsort(rows[:, TRAJECTORY], stable=True)]
     bounds = starts_of(np.bincount(rows[:, TRAJECTORY], minlength=len(twins)))
     drawn = []
     for twin, (start, stop) in zip(twins, pairwise(bounds), strict=True):
-        mdp, own = tasks.mdps[tasks.number_of(twin.task)], rows[start:stop].tolist()
+        mdp, own = tasks.mdps[tasks.number_of(twin.task, twin.goal)], rows[start:stop].tolist()
         states, actions = [mdp.states[row[STATE]] for row in own], [mdp.actions[row[ACTION]] for row in own[:-1]]
         decisions = [step for step, row in enumerate(own) if row[DECISION] == 1]
         segments = tuple(
             Segment(first, end, None if own[first][OPTION] == ABSENT else tasks.option_names[own[first][OPTION]])
             for first, end in pairwise([*decisions, len(actions)])
         )
-        trajectory = SimulatedTrajectory(states, actions, id=twin.id, subject=twin.subject, task=twin.task)
+        trajectory = SimulatedTrajectory(states, actions, **twin._names())
         vars(trajectory).update(segments=segments, cut=own[-1][CUT] == 1)
         drawn.append(trajectory)
     return drawn

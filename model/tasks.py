@@ -11,6 +11,7 @@ from bihrl.model.arrays import starts_of
 from bihrl.model.graphs import reachable_from
 from bihrl.model.kernels.tables import Ints, Jobs, World
 from bihrl.model.labels import coordinate, require_distinct, unknown
+from bihrl.model.limits import MAX_OPTION_ENTRIES, MAX_OPTIONS, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.mdp import MDP
 from bihrl.model.option_models import OptionModel, option_model
 from bihrl.model.options import Option
@@ -50,32 +51,41 @@ class Tasks:
         if isinstance(options, Mapping):
             if not self.named:
                 raise ValueError("options can be a mapping by task only if mdp is one too")
-            for task in options:
-                self.number_of(task)
-            self.options = [_as_options(options.get(task, ())) for task in self.names]
+            # A goal task is keyed by (task, goal), and takes its task's options.
+            owners = [name[0] if name not in options and isinstance(name, tuple) else name for name in self.names]
+            if strays := [task for task in options if task not in owners]:
+                raise ValueError(f"options: {unknown('task', strays[0], owners)}")
+            self.options = [_as_options(options.get(task, ())) for task in owners]
         else:
             self.options = [_as_options(options)] * len(self.names)
         self.feature_names = tuple(dict.fromkeys(name for world in self.mdps for name in world.feature_names))
         self.option_names = tuple(dict.fromkeys(option.name for own in self.options for option in own))
         self.state_offset = starts_of([len(world.states) for world in self.mdps])
 
-    def number_of(self, task: Hashable) -> int:
-        """Return a task's place. With a single world, a trajectory's task is only a note."""
-        if not self.named:
-            return 0
-        if task not in self._number:
+    def number_of(self, task: Hashable, goal: Hashable = None) -> int:
+        """Return the place of a trajectory's world. With a single world, its task is only a note."""
+        keys = [(task, goal), (None, goal), task] if self.named else [None]
+        number = next((self._number[key] for key in keys if key in self._number), None)
+        if goal is not None and (number is None or self.mdps[number].goal != goal):
+            raise ValueError(
+                f"no world has its goal {goal!r}; pass bihrl.goal_tasks(mdp, trajectories, reward=...) as mdp"
+            )
+        if number is None:
             raise ValueError(unknown("task", task, self.names))
-        return self._number[task]
+        return number
 
     @cached_property
     def world(self) -> World:
         """The tables of all tasks, side by side."""
         option_number = {name: number for number, name in enumerate(self.option_names)}
-        models = [
-            (task, option_number[option.name], self._model(task, option))
-            for task, own in enumerate(self.options)
-            for option in own
-        ]
+        self._require_within_limits()
+        models, n_entries = [], 0
+        for task, own in enumerate(self.options):
+            self.mdps[task]._require_values()
+            for option in own:
+                models.append((task, option_number[option.name], model := self._model(task, option)))
+                n_entries += model.exits.nnz + model.features.nnz
+                require_within(n_entries, 4 * MAX_OPTION_ENTRIES, "entries in the options' models", "use fewer options")
         pairs, offset, n_states = [mdp._pairs for mdp in self.mdps], self.state_offset, self.state_offset[-1]
         pair_state = np.concatenate([own.state + offset[task] for task, own in enumerate(pairs)])
         option_state = np.concatenate([pair_state[:0], *(model.start + offset[task] for task, _, model in models)])
@@ -107,7 +117,7 @@ class Tasks:
         ]
         return World(*tables)
 
-    def jobs(self, task: Ints, group: Ints, first_state: Ints) -> Jobs:
+    def jobs(self, task: Ints, group: Ints, first_state: Ints, first_alike: Ints | None = None) -> Jobs:
         """Plan once for each distinct (group, task), over the states that its trajectories' starts can reach."""
         distinct, job = np.unique(np.column_stack([group, task]), axis=0, return_inverse=True)
         member, member_start = np.argsort(job, stable=True), starts_of(np.bincount(job))
@@ -128,8 +138,16 @@ class Tasks:
             np.concatenate([first_state[:0], *region_states]),
             member_start,
             member,
+            np.arange(len(task)) if first_alike is None else first_alike,
             first_state,
         )
+
+    def _require_within_limits(self) -> None:
+        require_within(len(self.option_names), MAX_OPTIONS, "options")
+        # Each option holds a policy by pair and a few numbers by state in every task, and the tables copy them.
+        per_option = sum(2 * len(mdp._pairs.state) + 12 * len(mdp.states) for mdp in self.mdps)
+        what = f"table entries for {len(self.option_names):,} options in {len(self.mdps):,} worlds"
+        require_within(len(self.option_names) * per_option, MAX_TABLE_ENTRIES, what, "use fewer options or tasks")
 
     def _model(self, task: int, option: Option) -> OptionModel:
         where = f"task {self.names[task]!r}: " if self.named else ""

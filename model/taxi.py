@@ -15,15 +15,16 @@ A state such as ``x2y3_R_B`` gives the taxi's cell, the passenger's place (``R``
 the destination. A ride ends in the state ``done``.
 """
 
-from functools import cache
+from dataclasses import replace
 from itertools import product
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
 from bihrl.model.mdp import MDP
 from bihrl.model.options import Option
+from bihrl.model.worlds.grid import HEADINGS, cell_name
+from bihrl.model.worlds.parts import Layout
 
 type Cell = tuple[int, int]
 
@@ -33,12 +34,11 @@ STANDS = {"R": (1, 0), "G": (4, 0), "B": (3, 4), "Y": (0, 4)}
 WALLS_EAST_OF = [(1, 0), (1, 1), (0, 3), (0, 4), (2, 3), (2, 4)]
 OPTION_TARGETS = [(x, y) for x, y in CELLS if y < 2 or (y > 2 and x in (0, 3, 4))]
 
-_HEADINGS = {"N": (0, -1), "E": (1, 0), "S": (0, 1), "W": (-1, 0)}
-_ACTIONS = (*_HEADINGS, "Pickup", "Putdown")
+_ACTIONS = (*HEADINGS, "Pickup", "Putdown")
 _TIE_ORDER = ("E", "W", "N", "S")
 _SITUATIONS = [(cell, place, goal) for goal, place, cell in product(STANDS, [*STANDS, "taxi"], CELLS)]
 DONE = "done"
-STATES = (*(f"x{x}y{y}_{place}_{goal}" for (x, y), place, goal in _SITUATIONS), DONE)
+STATES = (*(f"{cell_name(*cell)}_{place}_{goal}" for cell, place, goal in _SITUATIONS), DONE)
 
 
 def mdp(*, discount: float = 0.99) -> MDP:
@@ -62,14 +62,14 @@ def mdp(*, discount: float = 0.99) -> MDP:
     shape = (done + 1, len(_ACTIONS))
     successor, reward, features = np.full(shape, done), np.zeros(shape), np.zeros((*shape, len(CELLS)))
     for (cell, place, goal), state in number.items():
-        for action, heading in enumerate(_HEADINGS):
+        for action, heading in enumerate(HEADINGS):
             entered = _neighbour(cell, heading)
             successor[state, action], reward[state, action] = number[entered, place, goal], -1
             features[state, action, CELLS.index(entered)] = entered != cell
         can_pick_up, can_put_down = STANDS.get(place) == cell, place == "taxi" and STANDS[goal] == cell
         successor[state, -2], reward[state, -2] = (number[cell, "taxi", goal], -1) if can_pick_up else (state, -10)
         successor[state, -1], reward[state, -1] = (done, 20) if can_put_down else (state, -10)
-    return MDP.from_arrays(
+    world = MDP.from_arrays(
         sparse.eye_array(done + 1, format="csr")[successor.ravel()],
         reward,
         discount=discount,
@@ -77,8 +77,10 @@ def mdp(*, discount: float = 0.99) -> MDP:
         terminal=np.arange(done + 1) == done,
         states=STATES,
         actions=_ACTIONS,
-        feature_names=map(cell_name, CELLS),
+        feature_names=[cell_name(*cell) for cell in CELLS],
     )
+    cells = np.array([*(cell for cell, _, _ in _SITUATIONS), (np.nan, np.nan)])
+    return replace(world, _layout=Layout(cells, is_grid=True))
 
 
 def options(mdp: MDP) -> list[Option]:
@@ -97,37 +99,15 @@ def options(mdp: MDP) -> list[Option]:
     """
     if not isinstance(mdp, MDP) or mdp.states != STATES or mdp.actions != _ACTIONS:
         raise ValueError("taxi.options needs the world that taxi.mdp() returns")
-    return [_drive_to(target) for target in OPTION_TARGETS]
-
-
-def cell_name(cell: Cell) -> str:
-    """Return the name of a cell's feature."""
-    return f"x{cell[0]}y{cell[1]}"
+    return [Option.go_to(f"go_{cell_name(*cell)}", cell_name(*cell), ties=_TIE_ORDER) for cell in OPTION_TARGETS]
 
 
 def cell_in(label: str) -> Cell:
     """Return the cell that a state, a feature or an option is named after."""
-    return next(cell for cell in CELLS if cell_name(cell) in label)
-
-
-@cache
-def _streets() -> nx.Graph:
-    streets = nx.grid_2d_graph(SIZE, SIZE)
-    streets.remove_edges_from(((x, y), (x + 1, y)) for x, y in WALLS_EAST_OF)
-    return streets
+    return next(cell for cell in CELLS if cell_name(*cell) in label)
 
 
 def _neighbour(cell: Cell, heading: str) -> Cell:
-    ahead = (cell[0] + _HEADINGS[heading][0], cell[1] + _HEADINGS[heading][1])
-    return ahead if _streets().has_edge(cell, ahead) else cell
-
-
-def _drive_to(target: Cell) -> Option:
-    distance = nx.shortest_path_length(_streets(), target)
-    best = {
-        cell: _TIE_ORDER[np.argmin([distance[_neighbour(cell, heading)] for heading in _TIE_ORDER])] for cell in CELLS
-    }
-    cells = [cell for cell, _, _ in _SITUATIONS] + [target]  # the last is `done`, whose row is ignored
-    policy = np.eye(len(_ACTIONS))[[_ACTIONS.index(best[cell]) for cell in cells]]
-    arrived = np.array([cell == target for cell in cells])
-    return Option.from_policy(f"go_{cell_name(target)}", policy, arrived, ~arrived)
+    (x, y), (dx, dy) = cell, HEADINGS[heading]
+    blocked = (x + dx, y + dy) not in CELLS or (dx != 0 and (min(x, x + dx), y) in WALLS_EAST_OF)
+    return cell if blocked else (x + dx, y + dy)

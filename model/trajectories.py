@@ -1,14 +1,15 @@
 """Trajectories, and their form as the kernels' table of rows."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bihrl.model.arrays import row_of_each_entry, starts_of
-from bihrl.model.kernels.tables import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Bools, Ints, Rows
-from bihrl.model.labels import Labels, plain, unknown
+from bihrl.model.kernels.tables import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Bools, Ints, Jobs, Rows
+from bihrl.model.labels import Labels, coordinate, plain, unknown
+from bihrl.model.limits import MAX_ROWS, require_within
 from bihrl.model.mdp import MDP
 from bihrl.model.tasks import Tasks
 
@@ -29,6 +30,10 @@ class Trajectory:
         Who made it.
     task : hashable, optional
         Its world's key, where the worlds are given as a mapping.
+    goal : hashable, optional
+        The state that it was heading for; see `goal_tasks`.
+    extra : mapping, optional
+        Anything else that is known of it, such as its block or condition.
     """
 
     states: Labels
@@ -36,6 +41,8 @@ class Trajectory:
     id: Hashable
     subject: Hashable
     task: Hashable
+    goal: Hashable
+    extra: Mapping[str, Any] = field(compare=False)
 
     def __init__(
         self,
@@ -45,6 +52,8 @@ class Trajectory:
         id: Hashable = None,
         subject: Hashable = None,
         task: Hashable = None,
+        goal: Hashable = None,
+        extra: Mapping[str, Any] | None = None,
     ) -> None:
         states, actions = tuple(map(plain, states)), None if actions is None else tuple(map(plain, actions))
         name = "a trajectory" if id is None else f"trajectory {id!r}"
@@ -55,6 +64,11 @@ class Trajectory:
                 f"{name} has {len(states)} states and {len(actions)} actions; it needs one state more than actions"
             )
         vars(self).update(states=states, actions=actions, id=plain(id), subject=plain(subject), task=plain(task))
+        vars(self).update(goal=plain(goal), extra=dict(extra or {}))
+
+    def _names(self) -> dict[str, Any]:
+        """Return all but the steps, as the arguments for another trajectory."""
+        return {"id": self.id, "subject": self.subject, "task": self.task, "goal": self.goal, "extra": self.extra}
 
     def __repr__(self) -> str:
         name = "" if self.id is None else f" {self.id!r}"
@@ -81,6 +95,13 @@ class Encoded(NamedTuple):
         """Each trajectory's first state, numbered within its task."""
         return self.rows[self.row_start[:-1], STATE].astype(np.int64)
 
+    def jobs(self, tasks: Tasks, group: Ints) -> Jobs:
+        """Share out the planning, and note which trajectories must score the same."""
+        steps, first = self.rows[:, [STATE, ACTION]], dict[Hashable, int]()
+        keys = zip(self.task.tolist(), group.tolist(), self.row_start[:-1], self.row_start[1:], strict=True)
+        alike = [first.setdefault((*job, steps[start:stop].tobytes()), n) for n, (*job, start, stop) in enumerate(keys)]
+        return tasks.jobs(self.task, group, self.first_state, np.array(alike, np.int64))
+
 
 def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Trajectory, ...]:
     """Check that `given` is a collection of trajectories."""
@@ -90,7 +111,14 @@ def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Traject
     return trajectories
 
 
-def encode(tasks: Tasks, trajectories: Sequence[Trajectory]) -> Encoded:
+def distinct_ids(trajectories: Sequence[Trajectory]) -> list[int] | list[str]:
+    """Return the trajectories' ids if these tell them apart, and otherwise their positions."""
+    ids = coordinate(own.id for own in trajectories)
+    usable = len(set(ids)) == len(ids) and all(own.id is not None for own in trajectories)
+    return ids if usable else list(range(len(ids)))
+
+
+def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool = True) -> Encoded:
     """Turn labels into numbers, and check that each world allows every step."""
 
     def error(number: int, row: int, cause: str) -> StepError:
@@ -98,24 +126,27 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory]) -> Encoded:
         return StepError(f"trajectory {name!r}, row {row}: {cause}", number, row, cause)
 
     row_start = starts_of([len(trajectory.states) for trajectory in trajectories])
+    require_within(row_start[-1], MAX_ROWS, "visited states")
     rows = np.full((row_start[-1], len(FIELDS)), ABSENT, np.int32)
     task = np.zeros(len(trajectories), np.int64)
     for number, trajectory in enumerate(trajectories):
         try:
-            task[number] = tasks.number_of(trajectory.task)
+            task[number] = tasks.number_of(trajectory.task, trajectory.goal if with_goals else None)
         except ValueError as cause:
             raise error(number, 0, str(cause)) from None
         mdp, own = tasks.mdps[task[number]], rows[row_start[number] : row_start[number + 1]]
         own[:, TRAJECTORY] = number
-        for field, labels, known in [
+        for column, labels, known in [
             (STATE, trajectory.states, mdp._state_number),
             (ACTION, trajectory.actions or (), mdp._action_number),
         ]:
             numbers = [known.get(label, ABSENT) for label in labels]
             if ABSENT in numbers:
                 row = numbers.index(ABSENT)
-                raise error(number, row, unknown(FIELDS[field], labels[row], known))
-            own[: len(numbers), field] = numbers
+                raise error(number, row, unknown(FIELDS[column], labels[row], known))
+            own[: len(numbers), column] = numbers
+        if len(own) > 1 and own[-1, STATE] in mdp._ending_twin:
+            own[-1, STATE] = _state_or_its_ending_twin(mdp, own[-2, STATE], own[-2, ACTION], own[-1, STATE])
 
     steps = np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
     step_task = task[rows[steps, TRAJECTORY]]
@@ -127,6 +158,13 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory]) -> Encoded:
             cause_text = _why_impossible(mdp, state[step], action[step], successor[step])
             raise error(number, int(own_steps[step] - row_start[number]), cause_text)
     return Encoded(rows, row_start, task)
+
+
+def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int) -> int:
+    """Take a trajectory's last step to have ended the episode, if it could have."""
+    fits = (mdp._pairs.state == state) & ((mdp._pairs.action == action) | (action == ABSENT))
+    twin = mdp._ending_twin[successor]
+    return twin if twin in mdp._pairs.transitions[np.flatnonzero(fits)].indices else successor
 
 
 def _possible(mdp: MDP, state: Rows, action: Rows, successor: Rows) -> Bools:

@@ -1,162 +1,119 @@
-"""Trajectories from a table with a row for each state visited."""
+"""Trajectories from users' tables, checked against their world."""
 
-import csv
-import difflib
-import io
-import os
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import groupby
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
 
-import pandas as pd
-
-from bihrl.model.labels import Labels, unknown
+from bihrl.model.labels import Labels, Vocabulary, unknown
 from bihrl.model.tasks import Tasks, Worlds
 from bihrl.model.trajectories import StepError, Trajectory, encode
+from bihrl.model.trajectory_tables import Columns, Run, Source, kept_rows, runs_of, tables_of
 
-_REQUIRED = ("trajectory", "state")
-_SEPARATORS = ",;\t"
-_MISSING = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None")  # unless the world has an action of that name
+type AfterGoal = Literal["error", "truncate"]
 
-
-class _Row(NamedTuple):
-    where: str
-    trajectory: Hashable
-    state: Hashable
-    action: Hashable
-    subject: Hashable
-    task: Hashable
+_MISSING = (None, "NA", "N/A", "NaN", "nan", "NULL", "null", "None")  # unless the world has a label of that name
 
 
-class _Vocabulary:
-    """Finds a label by itself or by the text that a file holds for it."""
+class TrajectoryList(list[Trajectory]):
+    """The list that `read_trajectories` returns, with a count of what it left out.
 
-    def __init__(self, kind: str, labels: Labels) -> None:
-        self.kind, self.labels = kind, labels
-        # A column of integers with a gap, as the last action is, gets saved as 1.0, 2.0, ….
-        self.known: dict[Hashable, Hashable] = {f"{label}.0": label for label in labels if type(label) is int}
-        self.known |= {str(label).strip(): label for label in labels} | {label: label for label in labels}
-        if len({str(label).strip() for label in labels}) < len(labels):
-            raise ValueError(f"two {kind}s of the world read the same as text, so a table cannot tell them apart")
+    Attributes
+    ----------
+    rows_filtered : int
+        Rows that `where` removed.
+    trajectories_truncated, steps_truncated : int
+        Trajectories that went on after their goal, and the steps that were cut from them.
+    """
 
-    def find(self, cell: Hashable, where: str) -> Hashable:
-        if cell is None:
-            raise ValueError(f"{where}: the {self.kind} is missing")
-        if cell not in self.known:
-            raise ValueError(f"{where}: {unknown(self.kind, cell, self.labels)}")
-        return self.known[cell]
+    rows_filtered = trajectories_truncated = steps_truncated = 0
 
 
-def read_trajectories(source: str | os.PathLike[str] | pd.DataFrame, mdp: Worlds) -> list[Trajectory]:
+def read_trajectories(
+    source: Source,
+    mdp: Worlds,
+    *,
+    columns: Columns | None = None,
+    where: Mapping[str, Any] | None = None,
+    path_separator: str | None = None,
+    after_goal: AfterGoal = "error",
+) -> TrajectoryList:
     """Read trajectories, and check every step against the world.
+
+    A table either has a row for each state visited, with the columns ``trajectory``, ``state`` and optionally
+    ``action`` (empty in a trajectory's last row); or a row for each trajectory, with ``path`` and optionally
+    ``actions`` and ``trajectory``. Both may have ``subject``, ``task`` and ``goal``. Other columns go into each
+    trajectory's `extra`, as does ``file``, the file's name without its ending.
 
     Parameters
     ----------
-    source : path or pandas.DataFrame
-        A UTF-8 table, separated by commas, semicolons or tabs, with a row for each state visited. It has the columns
-        ``trajectory`` and ``state``, and may have ``action``, ``subject`` and ``task``; others are ignored. A
-        trajectory's rows are together and in order, and its last row has no action.
+    source : path, glob, list of these, or pandas.DataFrame
+        UTF-8 files that are separated by commas, semicolons or tabs, or JSON Lines (``.jsonl``).
     mdp : MDP, or a mapping from task to MDP
+        Without the goals; `goal_tasks` adds them afterwards.
+    columns : mapping, optional
+        Your column for each of those names, such as ``{"subject": "file", "trajectory": ["block", "trial"]}``. Several
+        columns are joined by ``/``, and ``[]`` says that there is none.
+    where : mapping, optional
+        Keep the rows in which each of these columns has this value, or one of this list's.
+    path_separator : str, optional
+        What stands between the items of ``path`` and ``actions``, unless they are lists.
+    after_goal : {"error", "truncate"}
+        What to do with a trajectory that goes on after its goal or a terminal state.
 
     Returns
     -------
-    list of Trajectory
-        In the order of the table. A file's ids and subjects stay text.
+    TrajectoryList
+        In the order of the files and their rows. A text file's ids, subjects and extras stay text.
     """
-    tasks = Tasks(mdp, ())
-    rows = _rows_of_frame(source) if isinstance(source, pd.DataFrame) else _rows_of_file(Path(source))
-    task_names = _Vocabulary("task", tasks.names)
-    vocabularies = [(_Vocabulary("state", own.states), _Vocabulary("action", own.actions)) for own in tasks.mdps]
-    runs: dict[tuple[Hashable, ...], list[_Row]] = {}
-    trajectories = []
-    for key, run in groupby(rows, lambda row: (row.trajectory, row.subject, row.task)):
-        own = list(run)
-        first = own[0]
-        if first.trajectory is None:
-            raise ValueError(f"{first.where}: the trajectory is missing; every row needs its trajectory's name")
-        if runs.setdefault(key, own) is not own:
-            raise ValueError(
-                f"{first.where}: trajectory {first.trajectory!r} comes back after other rows; "
-                "keep its rows together, or give this one another name"
-            )
-        task = task_names.find(first.task, first.where) if tasks.named else first.task
-        states, actions = vocabularies[tasks.number_of(task)]
-        visited = [states.find(row.state, row.where) for row in own]
-        trajectories.append(
-            Trajectory(visited, _actions_of(own, actions), id=first.trajectory, subject=first.subject, task=task)
-        )
+    if after_goal not in ("error", "truncate"):
+        raise ValueError(unknown("after_goal", after_goal, ("error", "truncate")))
+    tasks, tables = Tasks(mdp, ()), tables_of(source)
+    kept = kept_rows(tables, where or {})
+    runs = [run for own in zip(tables, kept, strict=True) for run in runs_of(*own, columns or {}, path_separator)]
+    task_names = Vocabulary("task", tasks.names)
+    vocabularies = [(Vocabulary("state", own.states), Vocabulary("action", own.actions)) for own in tasks.mdps]
+    endings = [{state for state, ends in zip(own.states, own.terminal, strict=True) if ends} for own in tasks.mdps]
+
+    trajectories = TrajectoryList()
+    trajectories.rows_filtered = sum(flags.count(False) for flags in kept)
+    for run in runs:
+        task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
+        (states, actions), ending = vocabularies[tasks.number_of(task)], endings[tasks.number_of(task)]
+        has_goal = run.goal not in _MISSING or run.goal in states
+        goal = _look_up([run.goal], states, run, "goal: ")[0] if has_goal else None
+        visited = _look_up(run.states, states, run)
+        end = next((at for at, state in enumerate(visited) if state == goal or state in ending), len(visited) - 1)
+        if end < len(visited) - 1:
+            if after_goal == "error":
+                raise ValueError(
+                    f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
+                    'should end; to cut it there, set after_goal = "truncate"'
+                )
+            trajectories.trajectories_truncated += 1
+            trajectories.steps_truncated += len(visited) - 1 - end
+        names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
+        trajectories.append(Trajectory(visited[: end + 1], _actions_of(run, end, actions), **names, extra=run.extra))
     try:
-        encode(tasks, trajectories)
+        encode(tasks, trajectories, with_goals=False)
     except StepError as error:
-        row = list(runs.values())[error.trajectory][error.row]
-        raise ValueError(f"{row.where} (trajectory {row.trajectory!r}): {error.cause}") from None
+        run = runs[error.trajectory]
+        raise ValueError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
     return trajectories
 
 
-def _actions_of(rows: Sequence[_Row], actions: _Vocabulary) -> list[Hashable] | None:
-    *taken, last = [None if row.action in _MISSING and row.action not in actions.known else row.action for row in rows]
-    if last is not None and last not in _MISSING:
+def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> Labels:
+    labels: list[Hashable] = []
+    try:
+        labels.extend(map(vocabulary.find, cells))
+    except ValueError as error:
+        raise ValueError(f"{run.place(len(labels))}: {prefix}{error}") from None
+    return tuple(labels)
+
+
+def _actions_of(run: Run, n_steps: int, actions: Vocabulary) -> Labels | None:
+    if n_steps == len(run.states) - 1 and run.actions[-1] not in _MISSING:
         raise ValueError(
-            f"{rows[-1].where}: trajectory {rows[-1].trajectory!r} ends with the action {last!r}; "
+            f"{run.place(-1)}: trajectory {run.id!r} ends with the action {run.actions[-1]!r}; "
             "add a row, with no action, for the state that it led to"
         )
-    if all(action is None for action in taken):
-        return None
-    return [actions.find(action, row.where) for action, row in zip(taken, rows, strict=False)]
-
-
-def _rows_of_file(path: Path) -> list[_Row]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV in the encoding UTF-8") from None
-    header_line = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text), delimiter=max(_SEPARATORS, key=header_line.count), skipinitialspace=True)
-    records, line = [], 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                records.append((f"{path}, line {line}", [cell.strip() or None for cell in cells]))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: {error}; is a quote left open?") from None
-    if not records:
-        raise ValueError(f"{path} is empty")
-    (header_place, header), *body = records
-    return _pick_columns(header, header_place, body)
-
-
-def _rows_of_frame(frame: pd.DataFrame) -> list[_Row]:
-    records = (
-        (f"the table's row {index!r}", [None if cell == "" else cell for cell in cells])
-        for index, *cells in frame.astype(object).where(frame.notna(), None).itertuples(name=None)
-    )
-    return _pick_columns(list(frame.columns), "the table", records)
-
-
-def _pick_columns(
-    header: Sequence[Hashable], header_place: str, records: Iterable[tuple[str, Sequence[Hashable]]]
-) -> list[_Row]:
-    names, wanted = [str(name or "").strip().casefold() for name in header], _Row._fields[1:]
-    for name in wanted:
-        if names.count(name) > 1:
-            raise ValueError(f"{header_place}: the column {name!r} occurs twice")
-        if name in _REQUIRED and name not in names:
-            found = ", ".join(repr(own) for own in header if own is not None)
-            raise ValueError(f"{header_place}: the header must come first and have a column {name!r}, but has {found}")
-    # A misspelt action column would otherwise pass for actions that were not recorded.
-    if "action" not in names and (near := difflib.get_close_matches("action", names, n=1, cutoff=0.85)):
-        raise ValueError(
-            f"{header_place}: rename the column {near[0]!r} to 'action' if it holds them, or else remove it"
-        )
-
-    columns, rows = [names.index(name) if name in names else None for name in wanted], []
-    for where, cells in records:
-        if any(cell is not None for cell in cells[len(names) :]):
-            raise ValueError(f"{where}: there are {len(cells)} values, but the header has {len(names)} columns")
-        if any(cell is not None for cell in cells):
-            rows.append(_Row(where, *(None if at is None or at >= len(cells) else cells[at] for at in columns)))
-    if not rows:
-        raise ValueError(f"{header_place}: there is a header, but no trajectory")
-    return rows
+    taken = [None if cell in _MISSING and cell not in actions else cell for cell in run.actions[:n_steps]]
+    return None if taken.count(None) == len(taken) else _look_up(taken, actions, run)

@@ -86,6 +86,17 @@ def _forward(
     return free
 
 
+@inner_loop
+def _same_steps(these: Rows, those: Rows) -> bool:
+    """Compare two trajectories. Those that were observed alike need not be alike in a simulated table."""
+    if len(these) != len(those):
+        return False
+    for t in range(len(these)):
+        if these[t, STATE] != those[t, STATE] or these[t, ACTION] != those[t, ACTION]:
+            return False
+    return True
+
+
 @kernel
 def score(world: World, jobs: Jobs, rows: Rows, theta: Floats, omega: Floats, beta: Floats, solver: Solver) -> Floats:
     """Return each trajectory's log-likelihood, or NaN where its planning did not converge.
@@ -108,11 +119,13 @@ def score(world: World, jobs: Jobs, rows: Rows, theta: Floats, omega: Floats, be
         ending = solve(world, jobs, job, theta[group % len(theta)], weights, beta[group % len(beta)], solver, solution)
         phases = _phases_in_use(world, weights)
         for trajectory in jobs.member[jobs.member_start[job] : jobs.member_start[job + 1]]:
-            own = rows[start[trajectory] : stop[trajectory]]
+            own, alike = rows[start[trajectory] : stop[trajectory]], jobs.first_alike[trajectory]
             if not ending.converged:
                 result[trajectory] = np.nan
             elif len(own) == 0 or own[0, STATE] != jobs.first_state[trajectory]:
                 result[trajectory] = -np.inf  # nothing was planned for another start
+            elif alike < trajectory and _same_steps(own, rows[start[alike] : stop[alike]]):
+                result[trajectory] = result[alike]
             else:
                 offset = jobs.state_offset[job]
                 result[trajectory] = _forward(world, solution.log_policy, weights, phases, own, offset, scratch)

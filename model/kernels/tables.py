@@ -59,6 +59,7 @@ class Jobs(NamedTuple):
     region_state: Ints  # the non-terminal states that can be reached, block by block, successors first
     member_start: Ints  # [job + 1]
     member: Ints  # trajectory numbers
+    first_alike: Ints  # [trajectory], the first of its job that was observed to take the same steps
     first_state: Ints  # [trajectory], numbered within its task
 
 

@@ -30,13 +30,13 @@ def test_rows_where_the_option_never_acts_are_ignored():
 
 
 def test_the_series_for_large_models_is_as_exact_as_the_direct_solve(monkeypatch):
-    monkeypatch.setattr(option_models, "MAX_ENTRIES", 5000)  # under 144 states × 144 exits
+    monkeypatch.setattr(option_models, "MAX_OPTION_ENTRIES", 5000)  # under 144 states × 144 exits
     world = grid(12, np.random.default_rng(0).normal(size=(144, 4)), discount=0.8)
     skills = [Policy(np.eye(4)[[1] * 144], np.full(144, 0.2), np.ones(144, bool))]
     _, q, _ = oracles.solve(world, skills, theta=np.zeros(0), omega=[1], beta=1, backup="max")
     assert_allclose(bihrl.plan(world.mdp(), as_options(skills), beta=1, backup="max").q, q, atol=1e-6)
     wander = Option.from_policy("wander", np.full((144, 4), 0.25), np.full(144, 0.2))
-    with pytest.raises(ValueError, match="option 'wander': its model would pass the limit"):
+    with pytest.raises(ValueError, match=r"option 'wander': .* entries in its model pass the limit"):
         bihrl.plan(world.mdp(), [wander], beta=1)
 
 

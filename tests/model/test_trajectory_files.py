@@ -76,7 +76,7 @@ def test_subjects_and_tasks_may_reuse_a_name(read):
     ("content", "message"),
     [
         ("", "rides.csv is empty"),
-        ("trajectory,state\n", "no trajectory"),
+        ("trajectory,state\n", "no row"),
         (CLEAN.replace("007", "Å").encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("My rides\n" + CLEAN, "line 1: the header must come first and have a column 'trajectory', but has 'My rides'"),

@@ -1,0 +1,40 @@
+"""Trajectories as a file."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+
+import pandas as pd
+
+from bihrl.analysis.files import write_whole
+from bihrl.model.simulation import SimulatedTrajectory
+from bihrl.model.text_files import FilePath
+from bihrl.model.trajectories import Trajectory, as_trajectories, distinct_ids
+
+_COLUMNS = ["trajectory", "state", "subject", "task", "goal", "action", "option"]
+
+
+def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, overwrite: bool = False) -> None:
+    """Write a CSV file that `read_trajectories` reads, with a row for each state visited.
+
+    Parameters
+    ----------
+    trajectories : sequence of Trajectory
+        They are numbered unless their ids are distinct. Simulated ones get a column ``option``, the skill that was
+        running. Extras are left out.
+    path : path
+        Ending in ``.csv``.
+    overwrite : bool
+        Without it, an existing file raises ``FileExistsError``.
+    """
+    if Path(path).suffix.casefold() != ".csv":
+        raise ValueError(f"trajectories are written as CSV, so {path} must end in .csv")
+    trajectories, rows = as_trajectories(trajectories, "trajectories"), []
+    for name, own in zip(distinct_ids(trajectories), trajectories, strict=True):
+        segments = own.segments if isinstance(own, SimulatedTrajectory) else ()
+        running = [segment.option for segment in segments for _ in range(segment.start, segment.stop)]
+        steps = zip_longest(own.states, own.actions or (), running)
+        rows += [(name, state, own.subject, own.task, own.goal, action, option) for state, action, option in steps]
+    table = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
+    table = table[[*_COLUMNS[:2], *table[_COLUMNS[2:]].dropna(axis="columns", how="all")]]
+    write_whole(Path(path), lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)

@@ -1,0 +1,144 @@
+"""A grid or graph world, with the trajectories and the posterior drawn on it."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+
+from bihrl.analysis.marginals import group, is_binary, marginals
+
+_INK, _WALL, _STREET, _ROUTE = "#1f2933", "#52606d", "#cbd2d9", "#7b3294"
+_SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+_MAX_LABELS, _MAX_LETTERED_WIDTH = 12, 30
+_LABEL = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
+
+
+def worlds_in(idata: xr.DataTree) -> list[xr.Dataset]:
+    """Return the worlds that a result records."""
+    return [group(idata, name) for name in idata.children if name.startswith("world_")]
+
+
+def plot_worlds(idata: xr.DataTree) -> Figure:
+    """Draw a row for each world: the trajectories, and then θ and ω or, before any fit, the candidates."""
+    worlds = worlds_in(idata)
+    rewards, skills = _posterior_mean(idata, "feature"), _posterior_mean(idata, "option")
+    has_rewards = rewards is not None and any(
+        "link_features" in own or own.get("marked", np.zeros(0)).any() for own in worlds
+    )
+    has_skills = any("target" in own for own in worlds) and (skills is not None or "posterior" not in idata)
+    columns = 1 + has_rewards + has_skills
+    width = min(11 / columns, 5.5)
+    spans = [np.nanmax(worlds[0][axis]) - np.nanmin(worlds[0][axis]) + worlds[0].is_grid for axis in "xy"]
+    height = width * np.clip(spans[1] / (spans[0] or 1), 0.3, 1.3) + 0.9
+    figure = Figure(figsize=(width * columns, height * len(worlds)), layout="constrained")
+    for world, row in zip(worlds, figure.subplots(len(worlds), columns, squeeze=False), strict=True):
+        for panel in row:
+            _draw_ground(panel, world)
+        _draw_routes(row[0], world)
+        if has_rewards and rewards is not None and "feature" in world.coords:
+            _draw_rewards(row[1], world, rewards)
+        if has_skills and "target" in world:
+            _draw_skills(row[-1], world, skills)
+    return figure
+
+
+def _posterior_mean(idata: xr.DataTree, axis: str) -> pd.Series | None:
+    """Return the means of the one variable that runs over this axis; its attrs say whether they are probabilities."""
+    found = [draws for draws in group(idata, "posterior").data_vars.values() if draws.dims[2:] == (axis,)]
+    if len(found) != 1:
+        return None
+    means = marginals(idata).loc[found[0].name, "mean"].rename(found[0].name)
+    means.attrs["is_binary"] = is_binary(found[0])
+    return means
+
+
+def _places(world: xr.Dataset) -> np.ndarray:
+    return np.column_stack([world["x"], world["y"]])
+
+
+def _segments(world: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct lines [line, end, xy], whichever way they run, and each link's line."""
+    cells, cell = np.unique(_places(world), axis=0, return_inverse=True)
+    ends, line = np.unique(np.sort([cell[world["tail"]], cell[world["head"]]], axis=0).T, axis=0, return_inverse=True)
+    return cells[ends], line
+
+
+def _marker_area(world: xr.Dataset) -> float:
+    across = max(np.ptp(world["x"].dropna("state").data), np.ptp(world["y"].dropna("state").data)) + 1
+    return float(np.clip(170 / (across if world.is_grid else 1.5 * np.sqrt(world.sizes["state"])), 5, 24) ** 2)
+
+
+def _draw_ground(panel: Axes, world: xr.Dataset) -> None:
+    places = _places(world)
+    if world.is_grid:
+        cells = np.unique(places, axis=0)
+        panel.add_collection(PolyCollection(cells[:, None] + _SQUARE, facecolors="white", edgecolors="#e4e7eb", lw=0.5))
+        (left, top), (right, bottom) = np.nanmin(cells, axis=0) - 0.5, np.nanmax(cells, axis=0) + 0.5
+        panel.set(facecolor=_WALL, xlim=(left, right), ylim=(bottom, top))
+        panel.locator_params(integer=True)
+        panel.tick_params(length=0, labelsize=7, labelcolor=_WALL)
+        if "marked" in world and right - left <= _MAX_LETTERED_WIDTH:
+            for name, marked in zip(world["feature"].data, world["marked"].data, strict=True):
+                for x, y in np.unique(places[marked], axis=0):
+                    panel.text(x - 0.28, y - 0.26, name[:1], size=6, color=_WALL, **_LABEL)
+    else:
+        panel.add_collection(LineCollection(_segments(world)[0], colors=_STREET, linewidths=0.8))
+        panel.scatter(*places.T, s=6, color=_STREET)
+        panel.set(xticks=[], yticks=[])
+        panel.margins(0.08)
+    panel.set_aspect("equal", adjustable="box" if world.is_grid else "datalim")
+
+
+def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
+    (segments, line), places, area = _segments(world), _places(world), _marker_area(world)
+    times = np.bincount(line, world["times_taken"]) * (segments[:, 0] != segments[:, 1]).any(axis=1)
+    widths = 0.3 + 0.35 * np.sqrt(area) * times[times > 0] / max(times.max(initial=0), 1)
+    panel.add_collection(
+        LineCollection(segments[times > 0], colors=_ROUTE, linewidths=widths, alpha=0.75, capstyle="round")
+    )
+    panel.scatter(*places[world["starts"] > 0].T, s=area / 14, color=_INK, zorder=4)
+    panel.scatter(*places[world["ending"]].T, s=area / 2, marker="s", facecolors="none", edgecolors=_INK, zorder=4)
+    task = f"{world.task}: " if world.task else ""
+    panel.set_title(f"{task}steps taken (• start, □ end)", fontsize=10, parse_math=False)
+
+
+def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
+    theta = means.reindex(world["feature"].data, fill_value=0).to_numpy()
+    colours = {"cmap": "RdBu", "norm": CenteredNorm()}
+    if world.is_grid:
+        marked = world["marked"].data.any(axis=0)
+        worth = (theta @ world["marked"].data)[marked]
+        drawn = PolyCollection(_places(world)[marked, None] + _SQUARE, array=worth, **colours)
+    else:
+        segments, line = _segments(world)
+        worth = np.bincount(line, world["link_features"].data @ theta) / np.bincount(line)
+        drawn = LineCollection(segments, array=worth, linewidths=3, **colours)
+    panel.add_collection(drawn)
+    panel.figure.colorbar(drawn, ax=panel, location="bottom", shrink=0.6, pad=0.02).ax.tick_params(labelsize=7)
+    what = "entering a cell" if world.is_grid else "an edge"
+    panel.set_title(f"{means.name}: mean added reward of {what}", fontsize=10, parse_math=False)
+
+
+def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> None:
+    places, names, area = _places(world), world["option"].data, _marker_area(world)
+    values = np.zeros(len(names)) if means is None else means.reindex(names, fill_value=0).to_numpy()
+    scale = Normalize(0, 1.1 * max(values.max(), 1))
+    for rank, option in reversed(list(enumerate(np.argsort(-values, stable=True)))):
+        cells = np.unique(places[world["target"].data[option]], axis=0)
+        colour = colormaps["Blues"](0.3 if means is None else scale(values[option]))
+        panel.scatter(*cells.T, s=area, color=colour, edgecolors=_INK, linewidths=0.6, zorder=5)
+        if rank < _MAX_LABELS and (means is not None or len(names) <= _MAX_LABELS):
+            text = names[option] if means is None else f"{values[option]:.2f}"
+            halo = [withStroke(linewidth=2, foreground="white")]
+            shift = {"xytext": (0, 5 + np.sqrt(area) / 2), "textcoords": "offset points"}
+            panel.annotate(text, cells[len(cells) // 2], size=8, color=_INK, path_effects=halo, **shift, **_LABEL)
+    if means is None:
+        panel.set_title("where the candidate options lead", fontsize=10)
+    else:
+        what = "P(a skill leads here)" if means.attrs["is_binary"] else "mean weight of the skill that leads here"
+        panel.set_title(f"{means.name}: {what}", fontsize=10, parse_math=False)

@@ -1,0 +1,68 @@
+"""`bihrl check`: what a study holds, its picture, and what fitting it will cost."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import xarray as xr
+
+from bihrl._study import AXES, OBSERVED, Study
+from bihrl.analysis import taxi_maps, world_maps
+from bihrl.analysis.files import write_whole
+from bihrl.analysis.summary import count, describe_data
+from bihrl.inference.cost import estimate_seconds
+from bihrl.inference.records import data_groups
+from bihrl.model.observed import observation_of
+
+_MAX_LISTED = 8
+
+
+def check_study(study: Study, picture: Path) -> Iterator[str]:
+    """Read everything, draw the world into `picture`, and give the findings line by line."""
+    model = study.model
+    observation = observation_of(model[OBSERVED])
+    assert observation is not None
+    groups = xr.DataTree.from_dict(data_groups(observation))
+    for task, mdp in study.by_task.items():
+        yield _line(
+            "World" if task is None else f"Task {task}",
+            f"{count(len(mdp.states), 'state')} ({mdp.terminal.sum():,} terminal), "
+            f"{count(len(mdp.actions), 'action')}, discount {mdp.discount}",
+        )
+    yield _line("Features", _listed(observation.tasks.feature_names))
+    yield _line("Options", _listed(observation.tasks.option_names))
+    yield _line("Files", _listed(path.name for path in study.data_files))
+    yield _line("Data", describe_data(groups))
+    for field in ("subject", "goal"):
+        if values := dict.fromkeys(value for own in study.trajectories if (value := getattr(own, field)) is not None):
+            yield _line(f"{field.title()}s", _listed(values))
+    if unused := dict.fromkeys(name for own in study.trajectories for name in own.extra if name != "file"):
+        yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
+    yield _line("Inferred", ", ".join(name for name in AXES if name in model))
+    yield _line("Picture", _draw(groups, picture))
+    evaluation, total = estimate_seconds(model, **study.file.sampler.model_dump(exclude={"seed"}, exclude_none=True))
+    yield _line("Time", f"{evaluation * 1000:.2g} ms an evaluation, so up to about {_duration(total)} of sampling")
+
+
+def _draw(groups: xr.DataTree, picture: Path) -> str:
+    if taxi_maps.has_rides(groups):
+        figure = taxi_maps.plot_rides(groups)
+    elif world_maps.worlds_in(groups):
+        figure = world_maps.plot_worlds(groups)
+    else:
+        return "none, as the world is too large or too tangled to read"
+    write_whole(picture, lambda draft: figure.savefig(draft, dpi=140), overwrite=True)
+    return str(picture)
+
+
+def _line(heading: str, text: str) -> str:
+    return f"{heading:<9} {text}"
+
+
+def _listed(labels: Iterable[object]) -> str:
+    texts = list(map(str, labels))
+    return f"{len(texts):,}: {', '.join(texts[:_MAX_LISTED])}{', …' * (len(texts) > _MAX_LISTED)}" if texts else "none"
+
+
+def _duration(seconds: float) -> str:
+    size, unit = (1, "second") if seconds < 90 else (60, "minute") if seconds < 5400 else (3600, "hour")
+    return count(max(round(seconds / size), 1), unit)

@@ -1,0 +1,134 @@
+"""A study file with its inputs, each read and checked when first needed."""
+
+import hashlib
+import json
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+
+from bihrl._study_file import blaming, read_study
+from bihrl._study_options import build_options
+from bihrl._study_priors import as_parameter
+from bihrl._study_worlds import build_world, file_of, merged
+from bihrl.inference.sampling import sample
+from bihrl.model import taxi
+from bihrl.model.goals import goal_tasks
+from bihrl.model.labels import unknown
+from bihrl.model.mdp import MDP
+from bihrl.model.observed import HierarchicalPlanner
+from bihrl.model.options import Option
+from bihrl.model.tasks import Options, Tasks, Worlds, coords
+from bihrl.model.trajectories import Trajectory
+from bihrl.model.trajectory_files import TrajectoryList, read_trajectories
+from bihrl.model.trajectory_tables import files_of
+
+AXES = {"theta": "feature", "omega": "option", "beta": None}
+OBSERVED = "trajectories"
+_FROM_DATA = ("most_visited", "frequent_sequences")
+
+
+class Study:
+    """Everything that a study file names. Errors name the file and the key."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file, self.text = read_study(path)
+        tasks = {name: merged(self.file.world, own) for name, own in self.file.tasks.items()}
+        self._sections: dict[Any, Any] = tasks or {None: self.file.world}
+
+    @cached_property
+    def by_task(self) -> dict[Hashable, MDP]:
+        """The worlds, before any trajectory's goal is added. A study without tasks has the one task None."""
+        worlds = {}
+        for task, section in self._sections.items():
+            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+                worlds[task] = build_world(section, self.path.parent)
+        return worlds
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        """The files of trajectories."""
+        with blaming(self.path, "trajectories"):
+            return files_of(self.file.trajectories.files, relative_to=self.path.parent)
+
+    @cached_property
+    def trajectories(self) -> TrajectoryList:
+        """What the filters keep. Candidates drawn from data see nothing else."""
+        settings = self.file.trajectories.model_dump(exclude={"files"})
+        return read_trajectories(self.data_files, self.by_task if self.file.tasks else self.by_task[None], **settings)
+
+    @cached_property
+    def options(self) -> dict[Hashable, list[Option]]:
+        """The candidates, by task."""
+        worlds, sections = self.by_task, self.file.options
+        if sections is None:
+            return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
+        if not self._has_data():  # as before the first simulation
+            sections = [own for own in sections if own.candidates not in _FROM_DATA]
+        elif any(own.candidates in _FROM_DATA for own in sections):
+            _ = self.trajectories  # a fault in the data is not the options'
+        with blaming(self.path):
+            if strays := [task for own in sections for task in own.tasks or () if task not in worlds]:
+                raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
+            return {task: build_options(sections, task, mdp, lambda: self.trajectories) for task, mdp in worlds.items()}
+
+    def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
+        """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
+        by_task, options = self.by_task, self.options
+        if all(own.goal is None for own in trajectories):
+            return (by_task, options) if self.file.tasks else (by_task[None], options[None])
+        worlds: dict[Hashable, MDP] = {}
+        for task, section in self._sections.items():
+            own = [trajectory for trajectory in trajectories if task is None or trajectory.task == task]
+            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+                if section.goal_reward is None and any(trajectory.goal is not None for trajectory in own):
+                    raise ValueError("the trajectories have goals, so state what reaching one earns as 'goal_reward'")
+                with_goals = goal_tasks(by_task[task], own, reward=section.goal_reward)
+            worlds |= {(task, goal): mdp for (_, goal), mdp in with_goals.items()} or {(task, None): by_task[task]}
+        return worlds, options
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The PyMC model."""
+        mdp, options = self.worlds_for(self.trajectories)
+        with blaming(self.path):
+            _ = Tasks(mdp, options).world  # a fault in the worlds or the options is not the priors'
+        with pm.Model(coords=coords(mdp, options)) as model:
+            parameters = {}
+            for name, axis in AXES.items():
+                with blaming(self.path, f"priors.{name}"):
+                    parameters[name] = as_parameter(name, getattr(self.file.priors, name), axis)
+            with blaming(self.path, "priors"):
+                planner = self.file.planner.model_dump()
+                HierarchicalPlanner(OBSERVED, mdp, options, observed=self.trajectories, **parameters, **planner)
+                if not model.free_RVs:
+                    raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
+        return model
+
+    def fit(self, seed: int | None, *, progressbar: bool) -> xr.DataTree:
+        """Sample the posterior. A seed given here wins over the file's."""
+        model, hashes = self.model, self._hashes()
+        settings = self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
+        idata = sample(**settings, progressbar=progressbar, model=model)
+        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes))
+        return idata
+
+    def _has_data(self) -> bool:
+        try:
+            return bool(self.data_files)
+        except ValueError:
+            return False
+
+    def _hashes(self) -> dict[str, str]:
+        folder = self.path.parent
+        worlds = [folder / Path(name).expanduser() for own in self._sections.values() if (name := file_of(own))]
+        return {
+            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): hashlib.sha256(
+                path.read_bytes()
+            ).hexdigest()
+            for path in [self.path, *worlds, *self.data_files]
+        }

@@ -1,0 +1,8 @@
+"""Ready-made sets of candidate options.
+
+Give those that look at data the training trajectories alone, or a held-out score will flatter them.
+"""
+
+from bihrl.model.candidates import bottlenecks, every_state, frequent_sequences, most_visited
+
+__all__ = ["bottlenecks", "every_state", "frequent_sequences", "most_visited"]

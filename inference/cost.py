@@ -1,0 +1,41 @@
+"""How long a fit will take."""
+
+import math
+import time
+
+import numpy as np
+import pymc as pm
+
+from bihrl.inference.policy_walk import PolicyWalk, default_proposals
+from bihrl.inference.random_walk import SWEEPS_PER_DRAW, TUNING_DRAWS
+from bihrl.inference.sampling import CHAINS, DRAWS, UNCOMPILED, default_cores, is_binary, starts_from_prior
+
+_TRIALS = 5
+
+
+def estimate_seconds(
+    model: pm.Model, draws: int = DRAWS, tune: int | None = None, chains: int = CHAINS, cores: int | None = None
+) -> tuple[float, float]:
+    """Return the seconds for one evaluation, and for all that `sample` would make if it met no point twice."""
+    points = starts_from_prior(model, _TRIALS, np.random.default_rng(0))
+    likelihood, times = (
+        model.compile_fn(model.observedlogp, inputs=model.value_vars, on_unused_input="ignore", **UNCOMPILED),
+        [],
+    )
+    for point in points:
+        start = time.perf_counter()
+        likelihood(point)
+        times.append(time.perf_counter() - start)
+
+    per_draw = 0
+    for rv in model.free_RVs:
+        *sets, n_items = np.atleast_1d(points[0][model.rvs_to_values[rv].name]).shape
+        per_set = default_proposals(n_items) if is_binary(rv) else SWEEPS_PER_DRAW * n_items
+        per_draw += math.prod(sets) * per_set
+    if tune is None:
+        tune = PolicyWalk.default_tune_steps if all(map(is_binary, model.free_RVs)) else TUNING_DRAWS
+    rounds = math.ceil(chains / (cores or default_cores(chains)))
+    evaluation = float(np.median(times))
+    return evaluation, evaluation * (
+        rounds * (tune + draws) * per_draw + chains * draws
+    )  # the last: the log-likelihood

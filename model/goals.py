@@ -1,0 +1,38 @@
+"""A task for each goal that trajectories head for."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.mdp import MDP
+from bihrl.model.tasks import Tasks, Worlds
+from bihrl.model.trajectories import Trajectory, as_trajectories
+
+_ENTRIES_PER_TRANSITION = 12  # what a task's tables hold for each, with no options
+
+
+def goal_tasks(mdp: Worlds, trajectories: Iterable[Trajectory], *, reward: float) -> dict[Hashable, MDP]:
+    """Return the world of each distinct goal, to pass as `mdp` where these trajectories are scored or simulated.
+
+    Parameters
+    ----------
+    mdp : MDP, or a mapping from task to MDP
+    trajectories : sequence of Trajectory
+        Each gives its `goal`. One without keeps its world as it is.
+    reward : float
+        Added to the step that enters the goal.
+
+    Returns
+    -------
+    dict
+        Results of `MDP.with_goal`, by ``(task, goal)``; the task is None if `mdp` is a single world.
+    """
+    tasks = Tasks(mdp, ())
+    wanted = {(tasks.number_of(own.task), own.goal): None for own in as_trajectories(trajectories, "trajectories")}
+    size = np.sum([tasks.mdps[task]._pairs.transitions.nnz for task, _ in wanted], dtype=int) * _ENTRIES_PER_TRANSITION
+    require_within(size, MAX_TABLE_ENTRIES, f"table entries for {len(wanted):,} goals", "fit fewer goals at a time")
+    return {
+        (tasks.names[task], goal): tasks.mdps[task] if goal is None else tasks.mdps[task].with_goal(goal, reward=reward)
+        for task, goal in wanted
+    }

@@ -1,0 +1,1 @@
+"""Each way of describing a world, turned into the parts of an `MDP`."""

@@ -1,0 +1,82 @@
+"""A world from a map in text."""
+
+import textwrap
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import sparse
+
+from bihrl.model.labels import require_distinct, unknown
+from bihrl.model.limits import MAX_STATES, require_within
+from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
+
+HEADINGS = {"N": (0, -1), "E": (1, 0), "S": (0, 1), "W": (-1, 0)}  # clockwise, so neighbours here are at right angles
+
+
+def cell_name(x: int, y: int) -> str:
+    """Name a cell by its column, and its row from the top."""
+    return f"x{x}y{y}"
+
+
+def grid_parts(
+    text: str,
+    *,
+    step_reward: float,
+    goal_reward: float,
+    slip: float,
+    walls: str,
+    floor: str,
+    goals: str,
+    features: Iterable[str] | None,
+) -> Parts:
+    """See `MDP.from_grid`."""
+    if not 0 <= slip <= 1:
+        raise ValueError(f"slip must be a probability, not {slip!r}")
+    require_distinct([*set(walls), *set(floor), *set(goals)], "walls, floor and goals")
+    symbols = _symbols_of(text, walls + floor + goals)
+    y, x = np.nonzero(~np.isin(symbols, list(walls)))
+    symbol, n = symbols[y, x], len(x)
+    require_within(n, MAX_STATES, "states")
+    number = np.full(np.add(symbols.shape, 2), -1)  # with a wall all round
+    number[y + 1, x + 1] = np.arange(n)
+    ahead = np.column_stack([number[y + 1 + dy, x + 1 + dx] for dx, dy in HEADINGS.values()])
+
+    state, action, turn = np.indices((n, len(HEADINGS), 3)).reshape(3, -1)
+    entered = ahead[state, (action + turn - 1) % len(HEADINGS)]
+    moved, terminal = entered >= 0, np.isin(symbol, list(goals))
+    successor = np.where(moved, entered, state)
+
+    present = sorted(set(symbol.tolist()))
+    names = tuple(own for own in present if own not in floor + goals) if features is None else tuple(features)
+    for name in names:
+        if name not in present:
+            raise ValueError(f"features: {unknown('symbol', name, present)}")
+    marks = sparse.csr_array(symbol[:, None] == np.array(names, str), dtype=np.float64)
+    probability = np.array([slip / 2, 1 - slip, slip / 2])[turn]
+    reward = step_reward + goal_reward * terminal[successor].astype(np.float64)
+    outcomes = Outcomes(state, action, successor, probability, reward, marks[successor].multiply(moved[:, None]))
+    layout = Layout(
+        np.column_stack([x, y]).astype(float), True, {name: np.flatnonzero(symbol == name) for name in names}
+    )
+    return Parts(tuple(map(cell_name, x, y)), tuple(HEADINGS), names, terminal, pairs_of(outcomes, terminal), layout)
+
+
+def _symbols_of(text: str, special: str) -> np.ndarray:
+    """Return the map's characters [y, x]. Blank lines around it, and spaces that mean nothing, are no part of it."""
+    if " " not in special:
+        text = textwrap.dedent("\n".join(line.rstrip() for line in text.splitlines()))
+    lines = text.splitlines()
+    drawn = [number for number, line in enumerate(lines) if line.strip()]
+    if not drawn:
+        raise ValueError("the map is empty")
+    rows = lines[drawn[0] : drawn[-1] + 1]
+    for line, row in enumerate(rows, start=drawn[0] + 1):
+        if strange := [symbol for symbol in set(row) if symbol not in special and not symbol.isalpha()]:
+            column = min(map(row.index, strange))
+            raise ValueError(
+                f"line {line}, column {column + 1}: {row[column]!r} is neither a letter nor one of {special!r}; "
+                "remove it, or list it in walls, floor or goals"
+            )
+        if len(row) != len(rows[0]):
+            raise ValueError(f"line {line} has {len(row)} cells, but the map's first row has {len(rows[0])}")
+    return np.array(rows).view("U1").reshape(len(rows), -1)

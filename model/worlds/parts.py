@@ -1,0 +1,115 @@
+"""The checked parts that every world is made of."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bihrl.model.arrays import SUM_TOLERANCE, row_of_each_entry
+from bihrl.model.kernels.tables import Bools, Floats, Ints
+from bihrl.model.labels import Labels, require_distinct, unknown
+from bihrl.model.limits import MAX_STATES, require_within
+
+
+class Pairs(NamedTuple):
+    """The available (state, action) pairs of the non-terminal states, ordered by state and then by action."""
+
+    state: Ints  # [pair]
+    action: Ints  # [pair]
+    transitions: sparse.csr_array  # [pair, state], P(s'|s,a)
+    base_reward: Floats  # [pair]
+    features: sparse.csr_array  # [pair, feature]
+
+    def where(self, kept: Bools) -> "Pairs":
+        """Return some of the pairs."""
+        rows = np.flatnonzero(kept)
+        return Pairs(*(column[rows] for column in self))
+
+
+class Layout(NamedTuple):
+    """Where the states lie, for drawing them and for naming cells."""
+
+    position: Floats | None = None  # [state, 2], x and y; NaN for a state that lies nowhere
+    is_grid: bool = False  # then positions are cells, and y runs down
+    feature_states: Mapping[Hashable, Ints] = {}  # for the features that mark a set of states
+
+
+class Parts(NamedTuple):
+    """A world, but for its discount."""
+
+    states: Labels
+    actions: Labels
+    feature_names: Labels
+    terminal: Bools  # [state]
+    pairs: Pairs
+    layout: Layout = Layout()
+    # Where one state can be entered both to end the episode and to go on: its number, and its terminal twin's.
+    ending_twin: Mapping[int, int] = {}
+
+
+class Outcomes(NamedTuple):
+    """A row for each (s, a, s'), in any order."""
+
+    state: Ints
+    action: Ints
+    successor: Ints
+    probability: Floats
+    reward: Floats
+    features: Floats | sparse.csr_array  # [outcome, feature]
+
+
+def pairs_of(outcomes: Outcomes, terminal: Bools) -> Pairs:
+    """Gather outcomes by pair, taking the expectation of rewards and features."""
+    rows = np.flatnonzero(~terminal[outcomes.state] & (outcomes.probability != 0))
+    n_actions = outcomes.action.max(initial=0) + 1
+    keys, pair = np.unique(outcomes.state[rows] * n_actions + outcomes.action[rows], return_inverse=True)
+    probability = outcomes.probability[rows]
+    expect = sparse.csr_array((probability, (pair, rows)), (len(keys), len(outcomes.state)))
+    transitions = sparse.csr_array((probability, (pair, outcomes.successor[rows])), (len(keys), len(terminal)))
+    features = expect @ sparse.csr_array(outcomes.features)
+    return Pairs(keys // n_actions, keys % n_actions, transitions, expect @ outcomes.reward, features)
+
+
+def mask_of(labels: Iterable[Hashable], states: Labels, argument: str) -> Bools:
+    """Mark the named states."""
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise ValueError(f"{argument} must be a list of states; try [{labels!r}]")
+    number, mask = {label: number for number, label in enumerate(states)}, np.zeros(len(states), bool)
+    for label in labels:
+        if label not in number:
+            raise ValueError(f"{argument}: {unknown('state', label, states)}")
+        mask[number[label]] = True
+    return mask
+
+
+def checked(parts: Parts) -> Parts:
+    """Refuse a world that makes no sense, and make each row of transitions sum to exactly 1."""
+    states, pairs, table = parts.states, parts.pairs, parts.pairs.transitions
+    require_within(len(states), MAX_STATES, "states")
+    require_distinct(parts.feature_names, "the features")
+
+    def name(pair: int) -> str:
+        return f"state {states[pairs.state[pair]]!r}, action {parts.actions[pairs.action[pair]]!r}"
+
+    if not states:
+        raise ValueError("the world has no state")
+    if len(bad := np.flatnonzero(~np.isfinite(table.data) | (table.data < 0))):
+        raise ValueError(
+            f"transitions for {name(row_of_each_entry(table)[bad[0]])} hold {table.data[bad[0]]}, "
+            "which is no probability"
+        )
+    total = table.sum(axis=1)
+    if len(bad := np.flatnonzero(abs(total - 1) > SUM_TOLERANCE)):
+        raise ValueError(
+            f"transitions for {name(bad[0])} sum to {total[bad[0]]:.7g} over the next states; "
+            "they must sum to 1, or be all zero where the action is unavailable"
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(pairs.base_reward))):
+        raise ValueError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
+    if len(bad := np.flatnonzero(~np.isfinite(pairs.features.data))):
+        raise ValueError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
+    if len(bad := np.flatnonzero((np.bincount(pairs.state, minlength=len(states)) == 0) & ~parts.terminal)):
+        raise ValueError(f"state {states[bad[0]]!r} has no available action; give it one, or mark it as terminal")
+    table.data /= total[row_of_each_entry(table)]
+    return parts

@@ -1,0 +1,40 @@
+"""A world from a table with a row for each (state, action, next state)."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from bihrl.model.text_files import FilePath, read_table
+from bihrl.model.worlds.parts import Outcomes, Parts, mask_of, pairs_of
+
+_LABELS, _DEFAULTS = ("state", "action", "next_state"), {"probability": 1.0, "reward": 0.0}
+
+
+def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None, terminal: Iterable[Hashable]) -> Parts:
+    """See `MDP.from_table`."""
+    table = read_table(source)
+    state, action, successor = map(table.labels, _LABELS)
+    for column in _DEFAULTS:
+        table.refuse_near_miss(column)
+    probability, reward = (
+        table.numbers(column) if table.name_of(column) else np.full(len(state), default)
+        for column, default in _DEFAULTS.items()
+    )
+    if len(bad := np.flatnonzero(probability < 0)):
+        raise ValueError(f"{table.place(bad[0])}: the probability is negative")
+    if features is None:
+        features = [name for name in table.columns if name.casefold() not in (*_LABELS, *_DEFAULTS)]
+    names = tuple(features)
+    states, actions = tuple(dict.fromkeys([*state, *successor])), tuple(dict.fromkeys(action))
+    state_number, action_number = ({label: n for n, label in enumerate(labels)} for labels in (states, actions))
+    outcomes = Outcomes(
+        np.array([state_number[label] for label in state]),
+        np.array([action_number[label] for label in action]),
+        np.array([state_number[label] for label in successor]),
+        probability,
+        reward,
+        np.reshape([table.numbers(name) for name in names], (len(names), len(state))).T,
+    )
+    ends = mask_of(terminal, states, "terminal")
+    return Parts(states, actions, names, ends, pairs_of(outcomes, ends))

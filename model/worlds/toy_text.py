@@ -1,0 +1,46 @@
+"""A world from the transition table of one of Gymnasium's toy-text environments."""
+
+from typing import Any
+
+import numpy as np
+
+from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
+
+
+def toy_text_parts(env: Any) -> Parts:
+    """See `MDP.from_gymnasium`."""
+    env = getattr(env, "unwrapped", env)
+    if not isinstance(getattr(env, "P", None), dict):
+        raise ValueError(f"{env} has no transition table P; FrozenLake, CliffWalking and Taxi have one")
+    if getattr(env, "fickle_passenger", False):
+        raise ValueError("the transition table leaves out a fickle passenger's change of mind; turn that off")
+    rows = np.array(
+        [(s, a, *outcome) for s, by_action in env.P.items() for a, own in by_action.items() for outcome in own]
+    )
+    rows = rows[rows[:, 2] > 0]
+    state, action, successor, ends = rows[:, [0, 1, 3, 5]].T.astype(np.int64)
+    n, n_actions = len(env.P), int(action.max()) + 1
+
+    # In Gymnasium it is a transition that ends the episode. Where only some of those into a state do, they get a
+    # terminal twin of it.
+    entered_to_end, entered_to_go_on = (np.bincount(successor[ends == flag], minlength=n) > 0 for flag in (1, 0))
+    both = np.flatnonzero(entered_to_end & entered_to_go_on)
+    twin = np.arange(n)
+    twin[both] = n + np.arange(len(both))
+    terminal = np.concatenate([entered_to_end & ~entered_to_go_on, np.ones(len(both), bool)])
+    outcomes = Outcomes(
+        state, action, np.where(ends, twin[successor], successor), rows[:, 2], rows[:, 4], np.zeros((len(rows), 0))
+    )
+    states, twins = (*range(n), *(f"end at {own}" for own in both)), {int(own): int(twin[own]) for own in both}
+    layout = _layout(env, np.concatenate([np.arange(n), both]))
+    return Parts(states, tuple(range(n_actions)), (), terminal, pairs_of(outcomes, terminal), layout, twins)
+
+
+def _layout(env: Any, numbers: np.ndarray) -> Layout:
+    if hasattr(env, "decode"):  # Taxi
+        cells = [list(env.decode(int(number)))[:2] for number in numbers]
+    elif width := getattr(env, "ncol", None) or getattr(env, "shape", (0, 0))[1]:  # FrozenLake, CliffWalking
+        cells = [list(divmod(number, width)) for number in numbers]
+    else:
+        return Layout()
+    return Layout(np.array(cells, float)[:, ::-1], is_grid=True)
