@@ -153,11 +153,10 @@ def _as_table(header_place: str, header: list[str], row_prefix: str, records: Se
         raise ValueError(f"{header_place}: the column {repeated[0]!r} occurs twice")
     row_names, rows = [], []
     for name, cells in records:
-        # A title above the header makes every row too long; that is better said of the missing columns.
-        if len(cells) > len(header) > 1 and any(cells[len(header) :]):
+        if any(cells[len(header) :]):
             raise ValueError(
                 f"{row_prefix} {name!r}: there are {len(cells)} values, but the header has {len(header)} columns; "
-                "quote any value that holds the separator, and write numbers with a decimal point"
+                "put no title above it, quote any value that holds the separator, and use a decimal point"
             )
         if cells.count(None) < len(cells):
             row_names.append(name)

@@ -99,6 +99,8 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
             states, taken = (
                 _split(cells[row], path_separator, table.place(row)) for cells in (by_role["path"], actions)
             )
+            if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
+                taken = []
             if taken and len(taken) != len(states) - 1:
                 raise ValueError(
                     f"{table.place(row)}: {len(states)} states need {len(states) - 1} actions, not {len(taken)}"
@@ -147,7 +149,7 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[An
         names.pop(role, None)
     if not by_path:
         names = {"trajectory": ["trajectory"], "state": ["state"]} | names
-    used = {table.name_of(name) for own in names.values() for name in own}
+    used = {table.name_of(own[0]) for own in names.values() if len(own) == 1}
     others = table._replace(columns={name: cells for name, cells in table.columns.items() if name not in used})
     by_role = {role: _joined([table.require(name) for name in own]) for role, own in names.items() if own}
     for role in ("actions" if by_path else "action", "goal"):

@@ -123,6 +123,15 @@ def test_only_states_that_the_trajectories_can_reach_are_solved():
         bihrl.log_likelihood(mdp, (), [Trajectory([1, 2], [1])], beta=[1])
 
 
+def test_repeated_trajectories_share_a_score_only_within_their_group():
+    mdp, options, data = small_problem()
+    unrecorded = Trajectory(data[0].states)
+    repeated, group = [data[0], data[1], data[0], unrecorded, data[0]], [0, 0, 1, 0, 0]
+    alone = [bihrl.log_likelihood(mdp, options, [own], beta=1 + g)[0] for own, g in zip(repeated, group, strict=True)]
+    assert_allclose(bihrl.log_likelihood(mdp, options, repeated, beta=[1, 2], group=group), alone, atol=1e-6)
+    assert len(set(alone)) == 4
+
+
 def test_no_trajectories(taxi):
     assert bihrl.log_likelihood(taxi, (), [], beta=[1, 2]).shape == (2, 0)
 

@@ -62,8 +62,8 @@ def test_groups_and_tasks():
 
 def test_logp_reads_the_value_that_it_is_given():
     mdp, options, data = small_problem()
-    with pm.Model():
-        rides = bihrl.HierarchicalPlanner("rides", mdp, options, **POINT, observed=data)
+    with pm.Model():  # the twins are alike, but their draws are not
+        rides = bihrl.HierarchicalPlanner("rides", mdp, options, **POINT, observed=data * 2)
     draw = pm.draw(rides, random_seed=0, mode="FAST_COMPILE")
     wanted = bihrl.log_likelihood(mdp, options, bihrl.predicted_trajectories(rides, draw), **POINT)
     assert_allclose(pm.logp(rides, draw).eval(mode="FAST_COMPILE"), wanted)

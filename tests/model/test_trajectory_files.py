@@ -1,9 +1,13 @@
+import io
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bihrl
 from bihrl import Trajectory
+from saved_forms import SAVED_FORMS
 from worlds import grid
 
 CLEAN = "trajectory,state,action\n007,x0y0_R_B,E\n007,x1y0_R_B,Pickup\n007,x1y0_taxi_B,\nNA,done,\n"
@@ -13,33 +17,90 @@ AWKWARD = ["NA", "null", "007", "1e3", "Åland", "<b>", "=1+1", "7", "a,b"]
 
 @pytest.fixture
 def read(tmp_path, taxi):
-    def read(content, mdp=taxi):
-        path = tmp_path / "rides.csv"
+    def read(content, mdp=taxi, name="rides.csv", **arguments):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return bihrl.read_trajectories(path, mdp)
+        return bihrl.read_trajectories(path, mdp, **arguments)
 
     return read
 
 
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_files_as_people_save_them(read, form):
+    assert read(SAVED_FORMS[form](CLEAN)) == WANTED
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_row_for_each_trajectory(read, form):
+    text = "trajectory,path,actions\n007,x0y0_R_B > x1y0_R_B>x1y0_taxi_B,E>Pickup\nNA,done,\n"
+    assert read(SAVED_FORMS[form](text), path_separator=">") == WANTED
+
+
+@pytest.mark.parametrize("edit", [lambda text: text, lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n")])
+def test_json_lines(read, edit):
+    by_step = pd.read_csv(io.StringIO(CLEAN), keep_default_na=False, dtype=str).to_json(orient="records", lines=True)
+    by_path = "".join(json.dumps({"trajectory": t.id, "path": t.states, "actions": t.actions}) + "\n" for t in WANTED)
+    assert read(edit(by_step), name="rides.jsonl") == read(edit(by_path), name="rides.jsonl") == WANTED
+    with pytest.raises(ValueError, match="line 2: each line must be one JSON object"):
+        read(by_path[:-3], name="rides.jsonl")
+
+
+def test_json_numbers_and_lists_find_text_and_tuple_labels(read):
+    mdp = grid(2, -1).mdp(states=["0", (0, 1), 2, 3])
+    assert read('{"path": [0, [0, 1], "3"]}', mdp, name="a.jsonl") == [Trajectory(["0", (0, 1), 3], id=1)]
+
+
+def test_a_folder_of_participants_with_their_own_columns(tmp_path):
+    for name, first in [("bo", 1), ("ann", 0)]:
+        rows = [f"{block},1,{cell},{cell + 0.5},left" for block in ("practice", "A", "B") for cell in (first, 0, 2)]
+        (tmp_path / f"{name}.tsv").write_text("\n".join(["Block,Trial,Cell,RT,Hand", *rows]).replace(",", "\t"))
+    columns = {"trajectory": ["block", "trial"], "state": "cell", "subject": "file"}
+    data = bihrl.read_trajectories(
+        tmp_path / "*.tsv", grid(2, -1).mdp(), columns=columns, where={"block": ["A", "B"], "trial": 1}
+    )
+    assert [(own.subject, own.id) for own in data] == [("ann", "A/1"), ("ann", "B/1"), ("bo", "A/1"), ("bo", "B/1")]
+    assert data[2].states == (1, 0, 2)
+    assert data[2].extra == {"Block": "A", "Trial": "1", "RT": ("1.5", "0.5", "2.5"), "Hand": "left"}
+    assert data.rows_filtered == 6
+
+
+def test_going_on_after_the_goal_is_an_error_unless_it_is_truncated(read):
+    mdp, text = grid(2, -1).mdp(), "trajectory,state,action,goal\na,0,1,1\na,1,2,1\na,3,0,1\na,1,,1\nb,2,1,3\nb,3,,3\n"
+    with pytest.raises(ValueError, match=r"line 4: trajectory 'a' goes on after reaching 1.*after_goal"):
+        read(text, mdp)
+    data = read(text, mdp, after_goal="truncate")
+    assert data == [Trajectory([0, 1], [1], id="a", goal=1), Trajectory([2, 3], [1], id="b", goal=3)]
+    assert (data.trajectories_truncated, data.steps_truncated) == (1, 2)
+
+
+def test_what_is_written_reads_back(tmp_path):
+    mdps = {"=1+1": grid(3, -1).mdp(states=[*AWKWARD[:-1], (0, 1)], actions=["NA", 1, "a,b", '"'])}
+    starts = [Trajectory([label], id=label, subject="null", task="=1+1", goal=(0, 1)) for label in AWKWARD[:-1]]
+    drawn = bihrl.simulate(bihrl.goal_tasks(mdps, starts, reward=0), (), starts, beta=1, seed=0)
+    bihrl.write_trajectories(drawn, tmp_path / "out.csv")
+    for ours, theirs in zip(bihrl.read_trajectories(tmp_path / "out.csv", mdps), drawn, strict=True):
+        assert ours == Trajectory(theirs.states, theirs.actions, id=theirs.id, subject="null", task="=1+1", goal=(0, 1))
+
+
 @pytest.mark.parametrize(
-    "text",
+    ("text", "arguments", "message"),
     [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , "),
-        CLEAN.replace("trajectory,state,action", "Trajectory,STATE,Action"),
-        "\n" + CLEAN.replace("\n", "\n,,\n\n"),
-        CLEAN.replace(",\n", "\n").rstrip(),
-        "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
-        "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()).replace('""', "NA"),
+        (CLEAN, {"columns": {"states": "state"}}, "unknown role 'states'; did you mean 'state'"),
+        (CLEAN, {"columns": {"subject": "who"}}, "have a column 'who'"),
+        (CLEAN, {"where": {"trajectory": "07"}}, "in the column 'trajectory', unknown value '07'; did you mean '007'"),
+        (CLEAN, {"where": {"trajectory": "NA", "action": "E"}}, "no row meets all the conditions"),
+        (CLEAN, {"where": {"action": "E"}}, "ends with the action 'E'"),
+        (CLEAN, {"after_goal": "cut"}, "unknown after_goal 'cut'"),
+        ("path\nx0y0_R_B;x1y0_R_B\n", {}, "line 2: set path_separator"),
+        ("path,actions\nx0y0_R_B x1y0_R_B,E E\n", {"path_separator": " "}, "line 2: 2 states need 1 actions, not 2"),
+        ("path\nx0y0_R_B,x1y0_R_B\n", {"path_separator": ","}, "line 2: there are 2 values"),
+        ("path,goal\nx0y0_R_B,home\n", {"path_separator": " "}, "line 2: goal: unknown state 'home'"),
+        ("trajectory,state,goal\na,x0y0_R_B,done\na,x1y0_R_B,x1y0_R_B\n", {}, "more than one goal"),
     ],
-    ids=["clean", "Windows", "CR", "semicolons", "tabs", "spaces", "case", "empty rows", "short rows", "index", "R"],
 )
-def test_files_as_people_save_them(read, text):
-    assert read(text) == WANTED
+def test_bad_arguments_are_named(read, text, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **arguments)
 
 
 def test_actions_are_optional(read):
@@ -79,7 +140,7 @@ def test_subjects_and_tasks_may_reuse_a_name(read):
         ("trajectory,state\n", "no row"),
         (CLEAN.replace("007", "Å").encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("My rides\n" + CLEAN, "line 1: the header must come first and have a column 'trajectory', but has 'My rides'"),
+        ("My rides\n" + CLEAN, "line 2: there are 3 values, but the header has 1 columns; put no title"),
         (CLEAN.replace("action", "actions"), "rename the column 'actions' to 'action'"),
         (CLEAN.replace("action", "state"), "the column 'state' occurs twice"),
         ("\n" + CLEAN.replace("x1y0_R_B", "x1y0_R_"), "rides.csv, line 4: unknown state 'x1y0_R_'; did you mean"),
