@@ -29,3 +29,4 @@ lint: env
 bench: env
 	$(BIN)/python benchmarks/logp.py
 	$(BIN)/python benchmarks/fit.py
+	$(BIN)/python benchmarks/limits.py

@@ -56,7 +56,7 @@ def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
     """Draw one variable's inclusion probabilities or its 90% intervals, ranked, with the prior's behind them."""
     table, draws = marginals(idata).loc[name].reset_index(), group(idata, "posterior")[name]
     shown = table.loc[table["mean"].abs().nlargest(_MAX_ROWS).index].sort_values("mean")
-    figure = Figure(figsize=(7, 1 + 0.24 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(10.5, 1.1 + 0.24 * len(shown)), layout="constrained")
     panel, rows = figure.subplots(), np.arange(len(shown))
     if is_binary(draws):
         panel.barh(rows, shown["mean"], 0.7, color=_POSTERIOR, label="posterior")

@@ -1,5 +1,7 @@
 """A grid or graph world, with the trajectories and the posterior drawn on it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -8,14 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 
 from bihrl.analysis.marginals import group, is_binary, marginals
 
 _INK, _WALL, _STREET, _ROUTE = "#1f2933", "#52606d", "#cbd2d9", "#7b3294"
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _MAX_LABELS, _MAX_LETTERED_WIDTH = 12, 30
-_LABEL = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
+_LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
 
 
 def worlds_in(idata: xr.DataTree) -> list[xr.Dataset]:
@@ -85,7 +87,7 @@ def _draw_ground(panel: Axes, world: xr.Dataset) -> None:
         if "marked" in world and right - left <= _MAX_LETTERED_WIDTH:
             for name, marked in zip(world["feature"].data, world["marked"].data, strict=True):
                 for x, y in np.unique(places[marked], axis=0):
-                    panel.text(x - 0.28, y - 0.26, name[:1], size=6, color=_WALL, **_LABEL)
+                    panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=_INK, **_LABEL)
     else:
         panel.add_collection(LineCollection(_segments(world)[0], colors=_STREET, linewidths=0.8))
         panel.scatter(*places.T, s=6, color=_STREET)
@@ -109,7 +111,7 @@ def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
 
 def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
     theta = means.reindex(world["feature"].data, fill_value=0).to_numpy()
-    colours = {"cmap": "RdBu", "norm": CenteredNorm()}
+    colours: dict[str, Any] = {"cmap": "coolwarm_r", "norm": CenteredNorm()}
     if world.is_grid:
         marked = world["marked"].data.any(axis=0)
         worth = (theta @ world["marked"].data)[marked]
@@ -119,7 +121,9 @@ def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
         worth = np.bincount(line, world["link_features"].data @ theta) / np.bincount(line)
         drawn = LineCollection(segments, array=worth, linewidths=3, **colours)
     panel.add_collection(drawn)
-    panel.figure.colorbar(drawn, ax=panel, location="bottom", shrink=0.6, pad=0.02).ax.tick_params(labelsize=7)
+    scale = panel.inset_axes((0.15, -0.15, 0.7, 0.04))
+    panel.figure.colorbar(drawn, cax=scale, orientation="horizontal", ticks=MaxNLocator(5))
+    scale.tick_params(labelsize=8)
     what = "entering a cell" if world.is_grid else "an edge"
     panel.set_title(f"{means.name}: mean added reward of {what}", fontsize=10, parse_math=False)
 
@@ -134,9 +138,9 @@ def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> Non
         panel.scatter(*cells.T, s=area, color=colour, edgecolors=_INK, linewidths=0.6, zorder=5)
         if rank < _MAX_LABELS and (means is not None or len(names) <= _MAX_LABELS):
             text = names[option] if means is None else f"{values[option]:.2f}"
-            halo = [withStroke(linewidth=2, foreground="white")]
-            shift = {"xytext": (0, 5 + np.sqrt(area) / 2), "textcoords": "offset points"}
-            panel.annotate(text, cells[len(cells) // 2], size=8, color=_INK, path_effects=halo, **shift, **_LABEL)
+            tag = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}
+            shift: dict[str, Any] = {"xytext": (0, 5 + np.sqrt(area) / 2), "textcoords": "offset points"}
+            panel.annotate(text, cells[len(cells) // 2], size=8, color=_INK, bbox=tag, **shift, **_LABEL)
     if means is None:
         panel.set_title("where the candidate options lead", fontsize=10)
     else:

@@ -32,7 +32,7 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
         if section.tasks is not None and task not in section.tasks:
             continue
         with blaming(f"options[{number}]"):
-            settings = section.model_dump(include=set(_GO_TO_KEYS), exclude_unset=True)
+            settings = section.model_dump(include={"name", *_GO_TO_KEYS}, exclude_unset=True)
             for option in _build(section, mdp._base or mdp, data):
                 if option.name in found and (section.candidates is None or found[option.name][1] != settings):
                     raise ValueError(f"there is already an option {option.name!r}; set `name` to tell them apart")

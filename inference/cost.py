@@ -2,30 +2,32 @@
 
 import math
 import time
+import timeit
+from functools import partial
 
 import numpy as np
 import pymc as pm
 
 from bihrl.inference.policy_walk import PolicyWalk, default_proposals
 from bihrl.inference.random_walk import SWEEPS_PER_DRAW, TUNING_DRAWS
-from bihrl.inference.sampling import CHAINS, DRAWS, UNCOMPILED, default_cores, is_binary, starts_from_prior
+from bihrl.inference.sampling import CHAINS, DRAWS, UNCOMPILED, default_cores, is_binary, points_from_prior
 
-_TRIALS = 5
+_SEARCH_POINTS, _SEARCH_SECONDS, _TIMED_POINTS = 100, 3, 5
 
 
 def estimate_seconds(
     model: pm.Model, draws: int = DRAWS, tune: int | None = None, chains: int = CHAINS, cores: int | None = None
 ) -> tuple[float, float]:
     """Return the seconds for one evaluation, and for all that `sample` would make if it met no point twice."""
-    points = starts_from_prior(model, _TRIALS, np.random.default_rng(0))
-    likelihood, times = (
-        model.compile_fn(model.observedlogp, inputs=model.value_vars, on_unused_input="ignore", **UNCOMPILED),
-        [],
-    )
-    for point in points:
-        start = time.perf_counter()
-        likelihood(point)
-        times.append(time.perf_counter() - start)
+    scored, deadline = [], time.perf_counter() + _SEARCH_SECONDS
+    for point_and_logp in points_from_prior(model, np.random.default_rng(0)):
+        scored.append(point_and_logp)
+        if len(scored) == _SEARCH_POINTS or time.perf_counter() > deadline:
+            break
+    # Chains spend their time at likely points, where planning is often much quicker than at the prior's wilder ones.
+    points = [point for point, _ in sorted(scored, key=lambda own: -own[1])[:_TIMED_POINTS]]
+    likelihood = model.compile_fn(model.observedlogp, inputs=model.value_vars, on_unused_input="ignore", **UNCOMPILED)
+    times = [timeit.timeit(partial(likelihood, point), number=1) for point in points]
 
     per_draw = 0
     for rv in model.free_RVs:

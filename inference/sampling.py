@@ -3,6 +3,8 @@
 import os
 import secrets
 import warnings
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -72,7 +74,7 @@ def sample(
     prior_rng, start_rng, chain_rng = np.random.default_rng(seed).spawn(3)
 
     prior = _draw_prior(model, prior_rng)
-    starts = starts_from_prior(model, chains, start_rng)
+    starts = [point for point, _ in islice(points_from_prior(model, start_rng), chains)]
     try:
         idata = pm.sample(
             draws,
@@ -143,17 +145,18 @@ def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
     return prior
 
 
-def starts_from_prior(model: pm.Model, chains: int, rng: np.random.Generator) -> list[Point]:
-    """Draw a point with a finite logp for each chain."""
+def points_from_prior(model: pm.Model, rng: np.random.Generator) -> Iterator[tuple[Point, float]]:
+    """Draw points that have a finite logp, each with that logp, for as long as they are asked for."""
     draw = make_initial_point_fn(model=model, default_strategy="prior", return_transformed=True)
-    logp = model.compile_logp(**UNCOMPILED)
-    starts = []
-    for _ in range(chains):
-        points = (draw(int(seed)) for seed in rng.integers(2**32, size=_MAX_START_TRIES))
-        if (start := next((point for point in points if np.isfinite(logp(point))), None)) is None:
-            raise ValueError(
-                f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
-                "or soft value iteration did not converge"
-            )
-        starts.append(start)
-    return starts
+    logp, misses = model.compile_logp(**UNCOMPILED), 0
+    while misses < _MAX_START_TRIES:
+        point = draw(int(rng.integers(2**32)))
+        if np.isfinite(value := logp(point)):
+            misses = 0
+            yield point, float(value)
+        else:
+            misses += 1
+    raise ValueError(
+        f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
+        "or soft value iteration did not converge"
+    )

@@ -146,7 +146,9 @@ class Tasks:
         require_within(len(self.option_names), MAX_OPTIONS, "options")
         # Each option holds a policy by pair and a few numbers by state in every task, and the tables copy them.
         per_option = sum(2 * len(mdp._pairs.state) + 12 * len(mdp.states) for mdp in self.mdps)
-        what = f"table entries for {len(self.option_names):,} options in {len(self.mdps):,} worlds"
+        what = (
+            f"table entries for {len(self.option_names):,} options over {self.state_offset[-1]:,} states in all tasks"
+        )
         require_within(len(self.option_names) * per_option, MAX_TABLE_ENTRIES, what, "use fewer options or tasks")
 
     def _model(self, task: int, option: Option) -> OptionModel:

@@ -155,7 +155,7 @@ def _as_table(header_place: str, header: list[str], row_prefix: str, records: Se
     for name, cells in records:
         if any(cells[len(header) :]):
             raise ValueError(
-                f"{row_prefix} {name!r}: there are {len(cells)} values, but the header has {len(header)} columns; "
+                f"{row_prefix} {name!r}: there are {len(cells)} values, but the header names {len(header)}; "
                 "put no title above it, quote any value that holds the separator, and use a decimal point"
             )
         if cells.count(None) < len(cells):

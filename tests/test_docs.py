@@ -4,29 +4,69 @@ import re
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import bihrl
+from bihrl import _study_file
+from bihrl._cli import app
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
-def run_python_of(page):
-    names = {}
-    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE):
-        exec(compile(block, str(page), "exec"), names)
+def run_code_of(page):
+    """Save the page's files, and run its `bihrl` commands and its Python, in order; return Python's names."""
+    names, text = {"outputs": []}, page.read_text(encoding="utf-8")
+    for language, file, block in re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if file:
+            Path(file).parent.mkdir(exist_ok=True)
+            Path(file).write_text(block, encoding="utf-8")
+        elif language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        elif language == "sh":
+            for command in re.findall(r"^bihrl (.*)", block, re.MULTILINE):
+                result = CliRunner().invoke(app, command, catch_exceptions=False)
+                assert result.exit_code == 0, result.stderr
+                names["outputs"].append(result.stdout)
     return names
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_tutorial_finds_what_it_says():
+    page = PROJECT / "docs" / "tutorial.md"
+    _, checked, fitted, flat, _ = run_code_of(page)["outputs"]
+    assert Path("maze.txt").read_text() in page.read_text(encoding="utf-8")
+    assert "80 trajectories" in checked
+    assert "likeliest set {south_door, E-E-E}" in fitted
+    assert "Converged" in fitted
+    assert "Converged" in flat
+
+
+@pytest.mark.parametrize("name", ["own-world", "own-data", "own-options", "study-file"])
+def test_a_pages_studies_and_code_run(name):
+    assert "an evaluation" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
+
+
+def test_every_key_of_the_study_file_is_in_its_reference():
+    text = (PROJECT / "docs" / "study-file.md").read_text(encoding="utf-8")
+    sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]
+    assert len(sections) == 7
+    assert [key for own in sections for key in own.model_fields if not re.search(rf"`{key}\b", text)] == []
+
+
 def test_the_readmes_example_finds_the_skills_that_it_simulated():
-    idata = run_python_of(PROJECT / "README.md")["idata"]
+    idata = run_code_of(PROJECT / "README.md")["idata"]
     assert bihrl.diagnose(idata).converged
     assert {"go_x0y0", "go_x4y4"} <= set(bihrl.likeliest_sets(idata, "omega")["members"][0])
 
 
 def test_the_python_page_runs_and_lists_every_public_name():
     page = PROJECT / "docs" / "python.md"
-    assert run_python_of(page)["draw"].ndim == 2
+    assert run_code_of(page)["draw"].ndim == 2
     assert [name for name in bihrl.__all__ if f"`{name}" not in page.read_text(encoding="utf-8")] == []
 
 

@@ -24,7 +24,7 @@ def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
 
 def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a subroutine that allocates nothing, so need not count references to every array of a table."""
-    return _compile(function, no_cpython_wrapper=True, _nrt=False)
+    return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
 def _compile(function: Any, **options: Any) -> Any:

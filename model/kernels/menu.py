@@ -18,13 +18,15 @@ class Menu(NamedTuple):
     """
 
     state: Ints  # [position]
+    n_actions: Ints  # [position]; they fill its first slots
     slot_start: Ints  # [slot + 1]
     choice: Ints  # [entry]
     log_weight: Floats  # [entry], log ω
     reward: Floats  # [entry]
     exit_position: NDArray[np.uint32]  # [entry], the first exit; unsigned, which spares the check for wrap-around
     exit_weight: Floats  # [entry]
-    extra_entry: NDArray[np.uint32]  # further exits, as coordinates
+    extra_start: Ints  # [entry + 1], the further exits
+    extra_entry: NDArray[np.uint32]
     extra_position: NDArray[np.uint32]
     extra_weight: Floats
 
@@ -39,12 +41,14 @@ def build_menu(world: World, region: Ints, theta: Floats, omega: Floats, positio
     n_entries = slot_start[-1]
     menu = Menu(
         state,
+        np.zeros(len(region), np.int64),
         slot_start,
         np.zeros(n_entries, np.int64),
         np.zeros(n_entries),
         np.zeros(n_entries),
         np.zeros(n_entries, np.uint32),
         np.zeros(n_entries),
+        np.zeros(n_entries + 1, np.int64),
         np.zeros(n_extra, np.uint32),
         np.zeros(n_extra, np.uint32),
         np.zeros(n_extra),
@@ -92,6 +96,7 @@ def _list_choices(world: World, omega: Floats, menu: Menu) -> None:
         for choice in range(world.pair_start[state], world.pair_start[state + 1]):
             menu.choice[menu.slot_start[slot] + i] = choice
             slot += 1
+        menu.n_actions[i] = slot
         for choice in range(world.option_start[state], world.option_start[state + 1]):
             weight = omega[world.label[choice]]
             if weight > 0:
@@ -117,3 +122,4 @@ def _describe_choices(world: World, theta: Floats, position: Ints, menu: Menu) -
             menu.extra_position[extra] = position[world.exit_state[k]]
             menu.extra_weight[extra] = world.exit_weight[k]
             extra += 1
+        menu.extra_start[entry + 1] = extra

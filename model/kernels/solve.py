@@ -42,34 +42,41 @@ def empty_solution(world: World) -> Solution:
 
 
 @inner_loop
+def _best_q(menu: Menu, values: Floats, position: int) -> float:
+    """Options are made of actions, so they cannot raise the optimal values, and are left out."""
+    best = -np.inf
+    for slot in range(menu.n_actions[position]):
+        entry = menu.slot_start[slot] + position
+        q = menu.reward[entry] + menu.exit_weight[entry] * values[menu.exit_position[entry]]
+        for k in range(menu.extra_start[entry], menu.extra_start[entry + 1]):
+            q += menu.extra_weight[k] * values[menu.extra_position[k]]
+        best = max(best, q)
+    return best
+
+
+@inner_loop
 def _optimal_values(
-    world: World, menu: Menu, region: Ints, discount: float, tolerance: float, max_sweeps: int, solution: Solution
+    menu: Menu, order: Ints, block: Ints, discount: float, tolerance: float, max_sweeps: int, values: Floats
 ) -> bool:
-    """Write V* by Gauss–Seidel sweeps, block by block. Options are made of actions, so they cannot raise it."""
-    values, position = solution.values, solution.position
+    """Write V* by Gauss–Seidel sweeps over the positions in `order`, one block at a time."""
     # From below, values settle as fast as shortest paths do; from above they would sink by one step's cost a sweep.
     lowest = 0.0
     if discount < 1:
-        for reward in menu.reward[: len(region)]:  # each state's first action bounds its best one
+        for reward in menu.reward[: len(order)]:  # each state's first action bounds its best one
             lowest = min(lowest, reward / (1 - discount))
     first = 0
-    while first < len(region):
+    while first < len(order):
         stop = first
-        while stop < len(region) and world.block[region[stop]] == world.block[region[first]]:
-            values[region[stop]] = lowest
+        while stop < len(order) and block[menu.state[order[stop]]] == block[menu.state[order[first]]]:
+            values[order[stop]] = lowest
             stop += 1
         for sweep in range(max_sweeps):
             change = size = 0.0
             for k in range(stop - first):
-                state = region[first + k if sweep % 2 == 0 else stop - 1 - k]
-                best = -np.inf
-                for slot in range(world.pair_start[state + 1] - world.pair_start[state]):
-                    pair, q = world.pair_start[state] + slot, menu.reward[menu.slot_start[slot] + position[state]]
-                    for exit_ in range(world.exit_start[pair], world.exit_start[pair + 1]):
-                        q += world.exit_weight[exit_] * values[world.exit_state[exit_]]
-                    best = max(best, q)
-                change, size = max(change, abs(best - values[state])), max(size, abs(best))
-                values[state] = best
+                position = order[first + k if sweep % 2 == 0 else stop - 1 - k]
+                best = _best_q(menu, values, position)
+                change, size = max(change, abs(best - values[position])), max(size, abs(best))
+                values[position] = best
             if change <= max(tolerance, _ROUNDING * size):
                 break
         else:
@@ -134,15 +141,16 @@ def solve(
         largest_reward = max(largest_reward, abs(reward))
     # The policy feels β V, so the unit is 1/β where that is finer than the rewards or, as under logsumexp, sets V.
     tolerance = solver.tolerance * (1 / beta if solver.backup == LOGSUMEXP else min(largest_reward, 1 / abs(beta)))
-    if not _optimal_values(world, menu, region, jobs.discount[job], tolerance, solver.max_sweeps, solution):
+    n = len(region)
+    order, optimal = np.zeros(n, np.int64), np.zeros(n)
+    for k in range(n):
+        order[k] = solution.position[region[k]]
+    if not _optimal_values(menu, order, world.block, jobs.discount[job], tolerance, solver.max_sweeps, optimal):
         return Convergence(False, np.inf, solver.max_sweeps)
 
-    n = len(region)
-    values, sweep = np.zeros(n), Sweep(np.zeros(len(menu.choice)), np.zeros(n), np.zeros(n), np.zeros(n))
-    sweeps = 0
+    sweep, sweeps = Sweep(np.zeros(len(menu.choice)), np.zeros(n), np.zeros(n), np.zeros(n)), 0
     for damping in _STEPS:
-        for i in range(n):
-            values[i] = solution.values[menu.state[i]]
+        values = optimal.copy()
         step = damping if solver.backup == BOLTZMANN else 1.0  # the other backups are contractions
         ending = _iterate(menu, values, beta, solver, tolerance, step, sweep, np.zeros(n))
         sweeps += ending.sweeps

@@ -46,5 +46,7 @@ def test_too_many_options_are_refused_before_any_is_solved(monkeypatch):
     with pytest.raises(ValueError, match="10,201 options pass the limit"):
         candidates.every_state(MDP.from_grid("\n".join(["." * 101] * 101), discount=0.9))
     mdp = MDP.from_grid("\n".join(["." * 90] * 90), discount=0.9)
-    with pytest.raises(ValueError, match="table entries for 8,100 options in 1 worlds pass the limit"):
+    with pytest.raises(
+        ValueError, match="table entries for 8,100 options over 8,100 states in all tasks pass the limit"
+    ):
         bihrl.plan(mdp, candidates.every_state(mdp), beta=1)

@@ -140,7 +140,7 @@ def test_subjects_and_tasks_may_reuse_a_name(read):
         ("trajectory,state\n", "no row"),
         (CLEAN.replace("007", "Å").encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("My rides\n" + CLEAN, "line 2: there are 3 values, but the header has 1 columns; put no title"),
+        ("My rides\n" + CLEAN, "line 2: there are 3 values, but the header names 1; put no title"),
         (CLEAN.replace("action", "actions"), "rename the column 'actions' to 'action'"),
         (CLEAN.replace("action", "state"), "the column 'state' occurs twice"),
         ("\n" + CLEAN.replace("x1y0_R_B", "x1y0_R_"), "rides.csv, line 4: unknown state 'x1y0_R_'; did you mean"),
@@ -151,7 +151,7 @@ def test_subjects_and_tasks_may_reuse_a_name(read):
         (CLEAN.replace("007,x1y0_taxi_B,\n", ""), "line 3: trajectory '007' ends with the action 'Pickup'"),
         (CLEAN.replace("NA,", ","), "line 5: the trajectory is missing"),
         (CLEAN + "007,done,\n", "line 6: trajectory '007' comes back"),
-        (CLEAN.replace(",E", ",E,extra"), "line 2: there are 4 values, but the header has 3"),
+        (CLEAN.replace(",E", ",E,extra"), "line 2: there are 4 values, but the header names 3"),
     ],
 )
 def test_bad_files_are_refused_with_the_line_and_the_cause(read, content, message):

@@ -322,7 +322,7 @@ class TestGoals:
     def test_a_goal_is_never_ignored(self):
         mdp = MDP.from_grid("...", discount=0.9)
         for wrong in (mdp, mdp.with_goal("x1y0", reward=1), {None: mdp}):
-            with pytest.raises(ValueError, match="no world has its goal 'x2y0'; pass bihrl.goal_tasks"):
+            with pytest.raises(ValueError, match=r"no world has its goal 'x2y0'; pass bihrl\.goal_tasks"):
                 bihrl.log_likelihood(wrong, (), [Trajectory(["x0y0"], goal="x2y0")], beta=1)
 
     def test_at_discount_1_a_world_without_an_end_serves_only_for_goals(self):

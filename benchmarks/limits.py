@@ -1,0 +1,72 @@
+"""Load and score a large sparse world, and show how time and memory grow with its states and with the steps."""
+
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+import bihrl
+
+SIZES = [(10_000, 100_000), (100_000, 100_000), (10_000, 1_000_000), (100_000, 1_000_000)]  # states, steps
+N_OPTIONS, STEPS_EACH = 10, 100
+SETTING = {"beta": 1.0, "theta": [-0.5]}
+
+
+def build(n_states: int) -> tuple[bihrl.MDP, list[bihrl.Option]]:
+    """Return a grid with scattered mud and one goal, and options that each end in one cell."""
+    rng, width = np.random.default_rng(0), {10_000: 100, 100_000: 400}[n_states]
+    cells = rng.choice(list(".m"), (n_states // width, width), p=[0.8, 0.2])
+    cells[-1, -1] = "G"
+    mdp = bihrl.MDP.from_grid("\n".join(map("".join, cells)), discount=0.95, goal_reward=10)
+    targets = rng.choice(n_states - 1, N_OPTIONS, replace=False)
+    return mdp, [bihrl.Option.go_to(f"go_{n}", mdp.states[n]) for n in targets]
+
+
+def write_data(n_states: int, n_steps: int, path: Path) -> None:
+    """Simulate distinct trajectories, so that none is scored for free."""
+    mdp, options = build(n_states)
+    # Starts are in the top row, far from the goal, so that trajectories run to the horizon.
+    starts = np.random.default_rng(1).choice(mdp.states[:50], n_steps // STEPS_EACH)
+    drawn = bihrl.simulate(mdp, options, starts, **SETTING, horizon=STEPS_EACH, seed=0)
+    bihrl.write_trajectories(drawn, path)
+
+
+def measure(n_states: int, path: Path) -> str:
+    """Run in a new process, so that its peak memory is its own."""
+    bihrl.log_likelihood(bihrl.taxi.mdp(), (), [bihrl.Trajectory(["done"])], beta=1)
+    bihrl.plan(bihrl.taxi.mdp(), beta=1)
+    idle, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, [time.perf_counter()]
+    mdp, options = build(n_states)
+    data = bihrl.read_trajectories(path, mdp)
+    times.append(time.perf_counter())
+    for betas in ([1.0], [1.0], [1.0, 1.1, 1.2]):  # the first solves the options; the others differ by two evaluations
+        bihrl.log_likelihood(mdp, options, data, beta=betas, theta=SETTING["theta"])
+        times.append(time.perf_counter())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    read, first, one, three = np.diff(times)
+    steps, sweeps = sum(len(own.states) - 1 for own in data), bihrl.plan(mdp, options, **SETTING).sweeps
+    return (
+        f"{n_states:7,} {steps:9,} {read:7.1f} {first:13.1f} {(three - one) / 2:12.2f} {sweeps:6} "
+        f"{(peak - idle) / 1e3:8.0f} {peak / 1e3:7.0f}"
+    )
+
+
+def main() -> None:
+    """Print a row for each size."""
+    print(" states     steps  read s  first score s  evaluation s sweeps added MB peak MB")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as workers,
+    ):
+        for n_states, n_steps in SIZES:
+            path = Path(folder, f"{n_states}-{n_steps}.csv")
+            workers.submit(write_data, n_states, n_steps, path).result()
+            print(workers.submit(measure, n_states, path).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Each example recovers what its data were simulated from."""
+
+import tomllib
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+from typer.testing import CliRunner
+
+import bihrl
+from bihrl._cli import app
+
+
+@pytest.mark.parametrize("name", ["four-rooms", "streets", "frozen-lake"])
+def test_example(name, project, tmp_path):
+    path = project / "examples" / name / "study.toml"
+    study = tomllib.loads(path.read_text())
+    result = CliRunner().invoke(app, ["fit", str(path), "--seed", "0", "--out", str(tmp_path)], catch_exceptions=False)
+    assert "Converged" in result.stdout
+    assert 'alt="On the map"' in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    table, truth = bihrl.diagnose(bihrl.load_result(tmp_path / "posterior.nc")).table, study["simulation"]
+    omega = table.loc["omega", "mean"]
+    assert omega[truth["omega"]].min() > 0.9
+    assert omega.drop(truth["omega"]).max() < 0.1
+    for feature, value in truth.get("theta", {}).items():
+        row, prior = table.loc["theta", feature], study["priors"]["theta"]
+        assert row["q95"] - row["q5"] < np.ptp(norm.interval(0.9, prior["mu"], prior["sigma"])) / 2
+        assert abs(row["mean"] - value) < 3 * row["sd"]
