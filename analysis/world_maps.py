@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import Collection, LineCollection, PolyCollection
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -63,6 +63,10 @@ def _places(world: xr.Dataset) -> np.ndarray:
     return np.column_stack([world["x"], world["y"]])
 
 
+def _xy(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return places[:, 0], places[:, 1]
+
+
 def _segments(world: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct lines [line, end, xy], whichever way they run, and each link's line."""
     cells, cell = np.unique(_places(world), axis=0, return_inverse=True)
@@ -89,8 +93,8 @@ def _draw_ground(panel: Axes, world: xr.Dataset) -> None:
                 for x, y in np.unique(places[marked], axis=0):
                     panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=_INK, **_LABEL)
     else:
-        panel.add_collection(LineCollection(_segments(world)[0], colors=_STREET, linewidths=0.8))
-        panel.scatter(*places.T, s=6, color=_STREET)
+        panel.add_collection(LineCollection(list(_segments(world)[0]), colors=_STREET, linewidths=0.8))
+        panel.scatter(world["x"], world["y"], s=6, color=_STREET)
         panel.set(xticks=[], yticks=[])
         panel.margins(0.08)
     panel.set_aspect("equal", adjustable="box" if world.is_grid else "datalim")
@@ -103,8 +107,8 @@ def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
     panel.add_collection(
         LineCollection(segments[times > 0], colors=_ROUTE, linewidths=widths, alpha=0.75, capstyle="round")
     )
-    panel.scatter(*places[world["starts"] > 0].T, s=area / 14, color=_INK, zorder=4)
-    panel.scatter(*places[world["ending"]].T, s=area / 2, marker="s", facecolors="none", edgecolors=_INK, zorder=4)
+    panel.scatter(*_xy(places[world["starts"] > 0]), s=area / 14, color=_INK, zorder=4)
+    panel.scatter(*_xy(places[world["ending"]]), s=area / 2, marker="s", facecolors="none", edgecolors=_INK, zorder=4)
     task = f"{world.task}: " if world.task else ""
     panel.set_title(f"{task}steps taken (• start, □ end)", fontsize=10, parse_math=False)
 
@@ -115,11 +119,11 @@ def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
     if world.is_grid:
         marked = world["marked"].data.any(axis=0)
         worth = (theta @ world["marked"].data)[marked]
-        drawn = PolyCollection(_places(world)[marked, None] + _SQUARE, array=worth, **colours)
+        drawn: Collection = PolyCollection(_places(world)[marked, None] + _SQUARE, array=worth, **colours)
     else:
         segments, line = _segments(world)
         worth = np.bincount(line, world["link_features"].data @ theta) / np.bincount(line)
-        drawn = LineCollection(segments, array=worth, linewidths=3, **colours)
+        drawn = LineCollection(list(segments), array=worth, linewidths=3, **colours)
     panel.add_collection(drawn)
     scale = panel.inset_axes((0.15, -0.15, 0.7, 0.04))
     panel.figure.colorbar(drawn, cax=scale, orientation="horizontal", ticks=MaxNLocator(5))
@@ -135,7 +139,7 @@ def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> Non
     for rank, option in reversed(list(enumerate(np.argsort(-values, stable=True)))):
         cells = np.unique(places[world["target"].data[option]], axis=0)
         colour = colormaps["Blues"](0.3 if means is None else scale(values[option]))
-        panel.scatter(*cells.T, s=area, color=colour, edgecolors=_INK, linewidths=0.6, zorder=5)
+        panel.scatter(*_xy(cells), s=area, color=colour, edgecolors=_INK, linewidths=0.6, zorder=5)
         if rank < _MAX_LABELS and (means is not None or len(names) <= _MAX_LABELS):
             text = names[option] if means is None else f"{values[option]:.2f}"
             tag = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}

@@ -35,7 +35,7 @@ class RandomWalk(BlockedStep):
 
     name = "random_walk"
     default_tune_steps = TUNING_DRAWS
-    stats_dtypes_shapes = {"accepted": (np.float64, []), FAILURES: (np.int64, [])}  # noqa: RUF012
+    stats_dtypes_shapes: dict[str, Any] = {"accepted": (np.float64, []), FAILURES: (np.int64, [])}  # noqa: RUF012
     _state_class = _State
 
     def __init__(self, vars: Sequence[Any], *, density: Density, point: Point, model: pm.Model) -> None:

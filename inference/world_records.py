@@ -1,5 +1,7 @@
 """What a result records of its worlds, so that its report can be drawn from the file alone."""
 
+from typing import Any
+
 import networkx as nx
 import numpy as np
 import xarray as xr
@@ -53,7 +55,7 @@ def _describe(observation: Observation, base: MDP, own_tasks: list[int], positio
     is_own = np.isin(task, own_tasks)
     steps = np.flatnonzero((rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY]) & is_own[rows[:-1, TRAJECTORY]])
     taken = np.searchsorted(links, rows[steps, STATE].astype(np.int64) * n + rows[steps + 1, STATE])
-    data = {
+    data: dict[str, Any] = {
         "x": ("state", position[:, 0]),
         "y": ("state", position[:, 1]),
         "ending": ("state", np.any([tasks.mdps[own].terminal for own in own_tasks], axis=0)),

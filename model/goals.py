@@ -12,7 +12,9 @@ from bihrl.model.trajectories import Trajectory, as_trajectories
 _ENTRIES_PER_TRANSITION = 12  # what a task's tables hold for each, with no options
 
 
-def goal_tasks(mdp: Worlds, trajectories: Iterable[Trajectory], *, reward: float) -> dict[Hashable, MDP]:
+def goal_tasks(
+    mdp: Worlds, trajectories: Iterable[Trajectory], *, reward: float
+) -> dict[tuple[Hashable, Hashable], MDP]:
     """Return the world of each distinct goal, to pass as `mdp` where these trajectories are scored or simulated.
 
     Parameters

@@ -1,6 +1,8 @@
 """Names of states, actions, features and options."""
 
 import difflib
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -30,6 +32,18 @@ def require_distinct(labels: Sequence[Hashable], what: str) -> None:
         raise ValueError(f"{repeated!r} occurs more than once in {what}")
 
 
+def warn_of_lookalikes(labels: Iterable[Hashable], kind: str) -> None:
+    """Point out a likely slip of the hand in a file that defines its own labels, where nothing else would catch it."""
+    first: dict[str, Hashable] = {}
+    for label in labels:
+        other = first.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), label)
+        if other != label:
+            warnings.warn(
+                f"{other!r} and {label!r} are read as two {kind}s; if they are one, spell them alike", stacklevel=4
+            )
+            return
+
+
 def unknown(kind: str, label: object, known: Iterable[Hashable]) -> str:
     """Say that `label` is no known `kind`, and suggest the nearest that is."""
     by_text = {str(candidate).casefold(): candidate for candidate in known}
@@ -52,7 +66,7 @@ class Vocabulary:
 
     def __init__(self, kind: str, labels: Labels) -> None:
         self._kind, self._labels = kind, labels
-        by_text = {str(label).strip(): label for label in labels}
+        by_text = {unicodedata.normalize("NFC", str(label).strip()): label for label in labels}
         if len(by_text) < len(labels):
             raise ValueError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")
         # A column of integers with a gap, as the last action is, gets saved as 1.0, 2.0, ….

@@ -206,7 +206,7 @@ class MDP:
             (0). A file's labels are text.
         discount : float
         features : sequence of str, optional
-            The columns that θ multiplies. The default is all the others.
+            The columns that θ multiplies. The default is all the others that hold numbers.
         terminal : sequence of states
             They need no rows of their own.
 

@@ -41,7 +41,7 @@ def head_for(
             q, chosen = _solve_errand(mdp, arrived, hops, step_reward, beta, goal_reward)
             policy[acting] = chosen if beta is not None else _best(q, acting, ties, mdp)
     starts = on_the_way if initiation is None else on_the_way & states_in(initiation, mdp)
-    return Behaviour(starts, policy[None], 1.0 - on_the_way[None], np.zeros(1, np.int64), arrived)
+    return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
 
 
 def states_in(place: Any, mdp: MDP) -> Bools:

@@ -76,11 +76,13 @@ class Option:
                 raise ValueError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
         if (beta is None and goal_reward) or (beta is not None and ties is not None):
             raise ValueError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
-        places = (
+        target, initiation = (
             list(own) if isinstance(own, Iterable) and not isinstance(own, str | tuple) else own
             for own in (target, initiation)
         )
-        return cls(name, partial(head_for, *places, beta, goal_reward, cost, None if ties is None else tuple(ties)))
+        return cls(
+            name, partial(head_for, target, initiation, beta, goal_reward, cost, None if ties is None else tuple(ties))
+        )
 
     @classmethod
     def from_policy(

@@ -1,8 +1,8 @@
 """Checks and shapes of θ, ω, β, groups and the solver's settings."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from bihrl.model.labels import Labels, unknown
 from bihrl.model.tasks import Tasks
 
 type Backup = Literal["boltzmann", "max", "logsumexp"]
-type Weights = ArrayLike | Mapping[Hashable, float] | None
+type Weights = ArrayLike | Mapping[Any, float] | None
 
 TOLERANCE = 1e-8
 MAX_SWEEPS = 100_000

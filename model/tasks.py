@@ -16,8 +16,8 @@ from bihrl.model.mdp import MDP
 from bihrl.model.option_models import OptionModel, option_model
 from bihrl.model.options import Option
 
-type Worlds = MDP | Mapping[Hashable, MDP]
-type Options = Iterable[Option] | Mapping[Hashable, Iterable[Option]]
+type Worlds = MDP | Mapping[Any, MDP]
+type Options = Iterable[Option] | Mapping[Any, Iterable[Option]]
 
 
 def coords(mdp: Worlds, options: Options = ()) -> dict[str, list[int] | list[str]]:

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,8 +37,8 @@ class Table(NamedTuple):
         return f"{self.row_prefix} {self.row_names[row]!r}"
 
     def name_of(self, column: str) -> str | None:
-        """Return the header's spelling of a column, in any letter case."""
-        return next((own for own in self.columns if own.casefold() == column.strip().casefold()), None)
+        """Return the header's spelling of a column, in any letter case and with spaces for underscores."""
+        return next((own for own in self.columns if _folded(own) == _folded(column)), None)
 
     def require(self, column: str) -> Sequence[Any]:
         """Return a column that must be there."""
@@ -50,7 +51,7 @@ class Table(NamedTuple):
 
     def refuse_near_miss(self, column: str) -> None:
         """Refuse what looks like a misspelling of an optional column, which would pass for its absence."""
-        by_folded = {own.casefold(): own for own in self.columns}
+        by_folded = {_folded(own): own for own in self.columns}
         if column not in by_folded and (near := difflib.get_close_matches(column, by_folded, n=1, cutoff=0.85)):
             raise ValueError(
                 f"{self.header_place}: rename the column {by_folded[near[0]]!r} to {column!r}, or remove it"
@@ -70,6 +71,10 @@ class Table(NamedTuple):
             advice = "; write it with a decimal point and no comma" if "," in str(cells[bad[0]]) else ""
             raise ValueError(f"{self.place(bad[0])}: {column} is {cells[bad[0]]!r}, which is no finite number{advice}")
         return numbers
+
+
+def _folded(column: str) -> str:
+    return unicodedata.normalize("NFC", column).strip().casefold().replace(" ", "_")
 
 
 def as_number(cell: Any) -> float:
@@ -96,7 +101,7 @@ def read_table(source: FilePath | pd.DataFrame) -> Table:
         records = [(index, list(map(_as_cell, cells))) for index, *cells in frame.itertuples(name=None)]
         return _as_table("the table", list(map(str, frame.columns)), "the table's row", records)
     path = Path(source)
-    if not (text := read_text(path)).strip():
+    if not (text := unicodedata.normalize("NFC", read_text(path))).strip():
         raise ValueError(f"{path} is empty")
     if path.suffix.casefold() in (".jsonl", ".ndjson", ".json"):
         return _read_json_lines(path, text)
@@ -148,7 +153,7 @@ def _read_json_lines(path: Path, text: str) -> Table:
 
 def _as_table(header_place: str, header: list[str], row_prefix: str, records: Sequence[tuple[Any, list[Any]]]) -> Table:
     named = {at: name.strip() for at, name in enumerate(header) if not _INDEX_COLUMN.fullmatch(name.strip().casefold())}
-    folded = [name.casefold() for name in named.values()]
+    folded = list(map(_folded, named.values()))
     if repeated := [name for name in folded if folded.count(name) > 1]:
         raise ValueError(f"{header_place}: the column {repeated[0]!r} occurs twice")
     row_names, rows = [], []

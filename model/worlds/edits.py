@@ -35,7 +35,7 @@ def with_state_feature_parts(parts: Parts, features: Mapping[Hashable, Iterable[
     members = {name: np.flatnonzero(mask_of(own, parts.states, f"feature {name!r}")) for name, own in features.items()}
     marks = sparse.lil_array((len(members), len(parts.states)))
     for row, states in enumerate(members.values()):
-        marks[row, [*states, *(parts.ending_twin[own] for own in states if own in parts.ending_twin)]] = 1
+        marks[row, [*states, *(parts.ending_twin[own] for own in states.tolist() if own in parts.ending_twin)]] = 1
     moves = pairs.transitions.copy()
     moves.data[moves.indices == pairs.state[row_of_each_entry(moves)]] = 0
     return parts._replace(

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 
 from bihrl.model.kernels.tables import Floats
-from bihrl.model.labels import plain, unknown
+from bihrl.model.labels import plain, unknown, warn_of_lookalikes
 from bihrl.model.limits import MAX_FILE_BYTES, MAX_STATES, require_within
 from bihrl.model.text_files import FilePath, as_number, read_table
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, mask_of, pairs_of
@@ -74,7 +74,7 @@ def _read_graph(path: Path, directed: bool | None, numeric: list[str], action: s
     columns: dict[str, Any] = {name: table.numbers(name) for name in numeric}
     if action is not None:
         columns[action] = table.labels(action)
-    graph, first_row = nx.MultiDiGraph() if directed else nx.MultiGraph(), {}
+    graph, first_row = nx.MultiDiGraph() if directed else nx.MultiGraph(), dict[Hashable, int]()
     for row, (tail, head) in enumerate(zip(tails, heads, strict=True)):
         data = {name: cells[row] for name, cells in columns.items()}
         # Read as a second road, an edge that is listed twice would double its share of the choices.
@@ -83,6 +83,7 @@ def _read_graph(path: Path, directed: bool | None, numeric: list[str], action: s
             advice = "list it once" if directed else "list it once, or set `directed` to true"
             raise ValueError(f"{table.place(row)}: this repeats the edge between {tail!r} and {head!r}; {advice}")
         graph.add_edges_from([(tail, head, data)])
+    warn_of_lookalikes(graph, "node")
     return graph
 
 

@@ -58,7 +58,14 @@ def grid_parts(
     layout = Layout(
         np.column_stack([x, y]).astype(float), True, {name: np.flatnonzero(symbol == name) for name in names}
     )
-    return Parts(tuple(map(cell_name, x, y)), tuple(HEADINGS), names, terminal, pairs_of(outcomes, terminal), layout)
+    return Parts(
+        tuple(map(cell_name, x.tolist(), y.tolist())),
+        tuple(HEADINGS),
+        names,
+        terminal,
+        pairs_of(outcomes, terminal),
+        layout,
+    )
 
 
 def _symbols_of(text: str, special: str) -> np.ndarray:

@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     def where(self, kept: Bools) -> "Pairs":
         """Return some of the pairs."""
         rows = np.flatnonzero(kept)
-        return Pairs(*(column[rows] for column in self))
+        return Pairs._make(column[rows] for column in self)
 
 
 class Layout(NamedTuple):

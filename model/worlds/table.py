@@ -1,11 +1,14 @@
 """A world from a table with a row for each (state, action, next state)."""
 
+import math
+import re
 from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 
-from bihrl.model.text_files import FilePath, read_table
+from bihrl.model.labels import warn_of_lookalikes
+from bihrl.model.text_files import FilePath, as_number, read_table
 from bihrl.model.worlds.parts import Outcomes, Parts, mask_of, pairs_of
 
 _LABELS, _DEFAULTS = ("state", "action", "next_state"), {"probability": 1.0, "reward": 0.0}
@@ -24,9 +27,12 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
     if len(bad := np.flatnonzero(probability < 0)):
         raise ValueError(f"{table.place(bad[0])}: the probability is negative")
     if features is None:
-        features = [name for name in table.columns if name.casefold() not in (*_LABELS, *_DEFAULTS)]
+        taken = {table.name_of(column) for column in (*_LABELS, *_DEFAULTS)}
+        features = [name for name, cells in table.columns.items() if name not in taken and any(map(_is_numeric, cells))]
     names = tuple(features)
     states, actions = tuple(dict.fromkeys([*state, *successor])), tuple(dict.fromkeys(action))
+    warn_of_lookalikes(states, "state")
+    warn_of_lookalikes(actions, "action")
     state_number, action_number = ({label: n for n, label in enumerate(labels)} for labels in (states, actions))
     outcomes = Outcomes(
         np.array([state_number[label] for label in state]),
@@ -38,3 +44,8 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
     )
     ends = mask_of(terminal, states, "terminal")
     return Parts(states, actions, names, ends, pairs_of(outcomes, ends))
+
+
+def _is_numeric(cell: object) -> bool:
+    """Count what only tries to be a number, such as "1,5", so that it is refused and not passed over as a note."""
+    return math.isfinite(as_number(cell)) or bool(re.match(r"\W*\d", str(cell)))

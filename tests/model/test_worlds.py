@@ -221,6 +221,12 @@ class TestTable:
         mdp = MDP.from_table(saved("world.csv", SAVED_FORMS[form](TABLE)), discount=1, terminal=["end"])
         assert rewards_of(mdp, [4]) == {("NA", "go"): 0.25 * 2.5, ("007", "go"): 2}
 
+    def test_a_typed_table_with_notes_and_a_slip_of_the_hand(self, saved):
+        text = "State,Action,Next State,Note,Wet\nhome,go,caf\u00e9,by bus,1\nHome,go,cafe\u0301,,0\n"
+        with pytest.warns(UserWarning, match="'home' and 'Home' are read as two states"):
+            mdp = MDP.from_table(saved("world.csv", text), discount=1, terminal=["café"])
+        assert (mdp.states, mdp.feature_names) == (("home", "Home", "café"), ("Wet",))
+
     @pytest.mark.parametrize(
         ("text", "message"),
         [
