@@ -1,0 +1,21 @@
+"""A study and its result from each released format. Never regenerate them: later releases must open these very files."""
+
+from pathlib import Path
+
+import pytest
+
+import bihrl
+from bihrl._study import OBSERVED, Study
+
+FIRST = Path(__file__).parent / "formats" / "1"
+
+
+def test_format_1_opens_whole_and_its_study_still_means_the_same(tmp_path):
+    idata, study = bihrl.load_result(FIRST / "posterior.nc"), Study(FIRST / "study.toml")
+    assert set(idata.children) == {"posterior", "prior", "sample_stats", "log_likelihood", "observed_data", "world_0"}
+    assert idata.attrs["study"] == study.text
+    drawn = {name: idata["posterior"][name].values for name in ("theta", "omega")}
+    scores = bihrl.log_likelihood(*study.worlds_for(study.trajectories), study.trajectories, **drawn, beta=1)
+    assert idata["log_likelihood"][OBSERVED].values == pytest.approx(scores)
+    bihrl.write_report(idata, tmp_path / "report.html")
+    assert "the filter removed 1 row" in (tmp_path / "report.html").read_text(encoding="utf-8")
