@@ -35,6 +35,10 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     for field in ("subject", "goal"):
         if values := dict.fromkeys(value for own in study.trajectories if (value := getattr(own, field)) is not None):
             yield _line(f"{field.title()}s", _listed(values))
+    if not study.file.tasks and (
+        tasks := dict.fromkeys(own.task for own in study.trajectories if own.task is not None)
+    ):
+        yield _line("Tasks", f"{_listed(tasks)}; all in the one world, as the study has no [tasks]")
     if unused := dict.fromkeys(name for own in study.trajectories for name in own.extra if name != "file"):
         yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
     yield _line("Inferred", ", ".join(name for name in AXES if name in model))

@@ -2,18 +2,20 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
 from bihrl._study_file import blaming, read_study
 from bihrl._study_options import build_options
 from bihrl._study_priors import as_parameter
-from bihrl._study_worlds import build_world, file_of, merged
+from bihrl._study_worlds import build_world, file_of, merged, reward_for
 from bihrl.inference.sampling import sample
 from bihrl.model import taxi
 from bihrl.model.goals import goal_tasks
@@ -80,15 +82,19 @@ class Study:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
         by_task, options = self.by_task, self.options
         if all(own.goal is None for own in trajectories):
+            self._refuse_idle_goal_reward()
             return (by_task, options) if self.file.tasks else (by_task[None], options[None])
         worlds: dict[Hashable, MDP] = {}
         for task, section in self._sections.items():
-            own = [trajectory for trajectory in trajectories if task is None or trajectory.task == task]
+            own, mdp = [one for one in trajectories if task is None or one.task == task], by_task[task]
             with blaming(self.path, "world" if task is None else f"tasks.{task}"):
-                if section.goal_reward is None and any(trajectory.goal is not None for trajectory in own):
-                    raise ValueError("the trajectories have goals, so state what reaching one earns as 'goal_reward'")
-                with_goals = goal_tasks(by_task[task], own, reward=section.goal_reward)
-            worlds |= {(task, goal): mdp for (_, goal), mdp in with_goals.items()} or {(task, None): by_task[task]}
+                by_reward: dict[float, list[Trajectory]] = {}
+                for one in own:
+                    by_reward.setdefault(0 if one.goal is None else reward_for(one.goal, section, mdp), []).append(one)
+                for reward, some in by_reward.items():
+                    worlds |= {(task, goal): made for (_, goal), made in goal_tasks(mdp, some, reward=reward).items()}
+            if not own:
+                worlds[task, None] = mdp
         return worlds, options
 
     @cached_property
@@ -96,7 +102,7 @@ class Study:
         """The PyMC model."""
         mdp, options = self.worlds_for(self.trajectories)
         with blaming(self.path):
-            _ = Tasks(mdp, options).world  # a fault in the worlds or the options is not the priors'
+            _warn_of_idle_parts(Tasks(mdp, options))
         with pm.Model(coords=coords(mdp, options)) as model:
             parameters = {}
             for name, axis in AXES.items():
@@ -117,6 +123,14 @@ class Study:
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes))
         return idata
 
+    def _refuse_idle_goal_reward(self) -> None:
+        stated = [(own, self.by_task[task]) for task, own in self._sections.items() if own.goal_reward]
+        if stated and not any(own.goal is not None or (own.grid and mdp.terminal.any()) for own, mdp in stated):
+            raise ValueError(
+                f"{self.path}: goal_reward is set, but nothing is a goal: give the data a column 'goal' (or map one "
+                "under `columns`), list `goals` for a simulation, or set the key 'goal'"
+            )
+
     def _has_data(self) -> bool:
         try:
             return bool(self.data_files)
@@ -132,3 +146,14 @@ class Study:
             ).hexdigest()
             for path in [self.path, *worlds, *self.data_files]
         }
+
+
+def _warn_of_idle_parts(tasks: Tasks) -> None:
+    """Name what can never affect a choice, and so would only give its prior back."""
+    world = tasks.world
+    for labels, used, fault in [
+        (tasks.feature_names, world.feature_index, "these features are 0 on every step"),
+        (tasks.option_names, world.label[world.pair_start[-1] :], "these options can start nowhere"),
+    ]:
+        if idle := [repr(labels[number]) for number in np.setdiff1d(range(len(labels)), used)]:
+            warnings.warn(f"{fault}, so the data say nothing of them: {', '.join(idle[:10])}", stacklevel=2)

@@ -66,9 +66,9 @@ class WorldSection(_Section):
 
     step_reward: float | None = None
     slip: Annotated[float, Field(ge=0, le=1)] | None = None
-    walls: str | None = None
-    floor: str | None = None
-    goals: str | None = None
+    wall_symbols: str | None = None
+    floor_symbols: str | None = None
+    goal_symbols: str | None = None
     reward: float | str | dict[str, float] | None = None
     features: list[str] | None = None
     action: str | None = None

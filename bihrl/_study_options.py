@@ -77,4 +77,4 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
 def _as_place(given: Any, states: Vocabulary) -> list[Hashable]:
     """Look up states, and pass on anything else, which may be a cell."""
     labels = given if isinstance(given, list) else [given]
-    return [states.find(label) if label in states or str(label) in states else label for label in labels]
+    return [states.find(label) if label in states else label for label in labels]

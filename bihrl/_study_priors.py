@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bihrl.model.arrays import as_floats
 from bihrl.model.labels import unknown
 from bihrl.model.subset import Subset
 
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
-    if name in pm.distributions.__all__
-    and inspect.isclass(candidate)
-    and issubclass(candidate, pm.Continuous | pm.Discrete)
+    if name in pm.distributions.__all__ and inspect.isclass(candidate) and issubclass(candidate, pm.Distribution)
 }
 
 
@@ -26,7 +25,7 @@ def as_parameter(name: str, given: Any, axis: str | None = None) -> Any:
         return as_fixed(given, axis, labels)
     if axis and not labels:
         raise ValueError(f"the study has no {axis}, so leave this key out")
-    return _add_distribution(name, given, axis, (len(labels),) if axis else ())
+    return _add_distribution(name, given, axis, labels)
 
 
 def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
@@ -55,8 +54,12 @@ def _is_number(given: Any) -> bool:
     return type(given) in (int, float)
 
 
-def _add_distribution(name: str, table: dict[str, Any], axis: str | None, shape: tuple[int, ...]) -> Any:
-    arguments = dict(table)
+def _is_numeric(given: Any) -> bool:
+    return all(map(_is_numeric, given)) if isinstance(given, list) else _is_number(given)
+
+
+def _add_distribution(name: str, table: dict[str, Any], axis: str | None, labels: Sequence[Any]) -> Any:
+    arguments, shape = dict(table), (len(labels),) if axis else ()
     kind = arguments.pop("dist", None)
     if not isinstance(kind, str):
         raise ValueError('the table needs the name of a distribution, such as dist = "Bernoulli"')
@@ -73,8 +76,14 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, shape:
     for key, value in arguments.items():
         if key not in accepted:
             raise ValueError(unknown(f"key of {kind}", key, accepted))
-        if distribution is not Subset and not all(map(_is_number, value if isinstance(value, list) else [value])):
+        if axis and isinstance(value, dict):
+            if unstated := [label for label in map(str, labels) if label not in value]:
+                raise ValueError(f"{key} has no value for the {axis} {unstated[0]!r}")
+            arguments[key] = as_fixed(value, axis, labels)
+        elif distribution is not Subset and not _is_numeric(value):
             raise ValueError(f"{key} must be a number or a list of numbers, not {value!r}")
+        elif isinstance(value, list):
+            arguments[key] = as_floats(value, key)
     if missing := [key for key, is_required in accepted.items() if is_required and key not in arguments]:
         raise ValueError(f"{kind} needs the key {missing[0]!r}")
     try:

@@ -16,7 +16,7 @@ from bihrl.model.text_files import read_text
 # For each way of giving a world, the keys that are passed on to its constructor.
 _OWN_KEYS = {
     "builtin": (),
-    "grid": ("step_reward", "goal_reward", "slip", "features", "walls", "floor", "goals"),
+    "grid": ("step_reward", "goal_reward", "slip", "features", "wall_symbols", "floor_symbols", "goal_symbols"),
     "graph": ("reward", "features", "action", "terminal", "directed"),
     "table": ("features", "terminal"),
     "arrays": (),
@@ -28,7 +28,18 @@ _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions",
 
 def merged(shared: WorldSection, own: WorldSection) -> WorldSection:
     """Return a task's keys, over those of `[world]`."""
-    return shared.model_copy(update=own.model_dump(exclude_unset=True))
+    inherited, given = shared.model_dump(exclude_unset=True), own.model_dump(exclude_unset=True)
+    for kind in given.keys() & _OWN_KEYS.keys():  # a world of its own inherits only what applies to it
+        inherited = {key: value for key, value in inherited.items() if key in (*_OWN_KEYS[kind], *_COMMON_KEYS)}
+    return WorldSection(**inherited | given)
+
+
+def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
+    """Return what to add for a goal. A grid's own goals already pay `goal_reward`, and must not pay it twice."""
+    if section.goal_reward is None:
+        raise ValueError("there is a goal, so state what reaching it earns as 'goal_reward'")
+    base = mdp._base or mdp
+    return 0.0 if section.grid and base.terminal[base._state_number[goal]] else section.goal_reward
 
 
 def file_of(section: WorldSection) -> str | None:
@@ -51,8 +62,6 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
         raise ValueError(f"{kind}: there is no file {path}")
 
     arguments = {key: given[key] for key in ("discount", *_OWN_KEYS[kind]) if key in given}
-    if "terminal" in arguments:
-        arguments["terminal"] = list(map(str, arguments["terminal"]))  # as a file's labels are
     if kind == "grid":
         text = read_text(path)
         with blaming(path):
@@ -75,10 +84,9 @@ def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
             mdp = mdp.with_state_features(features)
     if section.goal is None:
         return mdp
-    if section.goal_reward is None:
-        raise ValueError("a goal needs the key 'goal_reward'")
     with blaming("goal"):
-        return mdp.with_goal(states.find(section.goal), reward=section.goal_reward)
+        goal = states.find(section.goal)
+    return mdp.with_goal(goal, reward=reward_for(goal, section, mdp))
 
 
 def _from_npz(path: Path, discount: float) -> MDP:

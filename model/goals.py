@@ -32,6 +32,9 @@ def goal_tasks(
     """
     tasks = Tasks(mdp, ())
     wanted = {(tasks.number_of(own.task), own.goal): None for own in as_trajectories(trajectories, "trajectories")}
+    for task, goal in wanted:
+        if goal is not None and tasks.mdps[task].goal not in (None, goal):
+            raise ValueError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
     size = np.sum([tasks.mdps[task]._pairs.transitions.nnz for task, _ in wanted], dtype=int) * _ENTRIES_PER_TRANSITION
     require_within(size, MAX_TABLE_ENTRIES, f"table entries for {len(wanted):,} goals", "fit fewer goals at a time")
     return {

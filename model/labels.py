@@ -1,6 +1,7 @@
 """Names of states, actions, features and options."""
 
 import difflib
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -69,12 +70,10 @@ class Vocabulary:
         by_text = {unicodedata.normalize("NFC", str(label).strip()): label for label in labels}
         if len(by_text) < len(labels):
             raise ValueError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")
-        # A column of integers with a gap, as the last action is, gets saved as 1.0, 2.0, ….
-        self._known: dict[Hashable, Hashable] = {f"{label}.0": label for label in labels if type(label) is int}
-        self._known |= by_text | {label: label for label in labels}
+        self._known: dict[Hashable, Hashable] = {**by_text, **{label: label for label in labels}}
 
     def __contains__(self, cell: Hashable) -> bool:
-        return cell in self._known
+        return cell in self._known or _respelt(cell) in self._known
 
     def find(self, cell: Hashable) -> Hashable:
         """Return the label that `cell` stands for."""
@@ -82,6 +81,14 @@ class Vocabulary:
             raise ValueError(f"the {self._kind} is missing")
         if cell in self._known:
             return self._known[cell]
-        if type(cell) is int and str(cell) in self._known:
-            return self._known[str(cell)]
+        if cell in self:
+            return self._known[_respelt(cell)]
         raise ValueError(unknown(self._kind, cell, self._labels))
+
+
+def _respelt(cell: Hashable) -> str:
+    """Spell a whole number, which a column with a gap holds as 1.0, or a cell's coordinates, as labels do."""
+    text = "/".join(map(str, cell)) if isinstance(cell, tuple) else str(cell)
+    if place := re.fullmatch(r"(\d+)(?:\.0)?/(\d+)(?:\.0)?", text):
+        return f"x{place[1]}y{place[2]}"
+    return text.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", text) else text

@@ -1,5 +1,6 @@
 """A finite Markov decision process with labelled states, actions and reward features."""
 
+import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -98,7 +99,7 @@ class MDP:
     @classmethod
     def from_graph(
         cls,
-        graph: nx.Graph | FilePath,
+        graph: nx.Graph | FilePath | pd.DataFrame,
         *,
         discount: float,
         reward: float | str | Mapping[str, float] = -1.0,
@@ -110,12 +111,12 @@ class MDP:
         """Build a world whose states are a graph's nodes, and whose actions follow its edges.
 
         An attribute counts for an edge if the edge has it, or the node that the edge enters; where it is absent it is
-        0. If both edges and nodes have it, write ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or
-        ``pos``, place them in pictures.
+        0, except that every edge must have one that makes the base reward. If both edges and nodes have it, write
+        ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or ``pos``, place them in pictures.
 
         Parameters
         ----------
-        graph : networkx.Graph, or a path
+        graph : networkx.Graph, path or pandas.DataFrame
             A GraphML file, or an edge list: a table with the columns ``source`` and ``target`` (or ``from`` and
             ``to``) and one for each attribute. A file's nodes are text. An undirected edge can be taken both ways.
         discount : float
@@ -149,9 +150,9 @@ class MDP:
         goal_reward: float = 0.0,
         slip: float = 0.0,
         features: Iterable[str] | None = None,
-        walls: str = "#",
-        floor: str = ".",
-        goals: str = "G",
+        wall_symbols: str = "#",
+        floor_symbols: str = ".",
+        goal_symbols: str = "G",
     ) -> Self:
         """Build a world from a map with one character for each cell.
 
@@ -172,17 +173,17 @@ class MDP:
         features : sequence of str, optional
             The characters whose cells are features, worth 1 on entering; goals can be among them. The default is every
             kind of terrain, in alphabetical order.
-        walls, floor, goals : str
+        wall_symbols, floor_symbols, goal_symbols : str
             The characters of each kind.
 
         Returns
         -------
         MDP
         """
-        if isinstance(grid, str) and "\n" not in grid and grid.endswith(".txt"):
+        if isinstance(grid, str) and "\n" not in grid and (grid.endswith(".txt") or os.path.isfile(grid)):  # noqa: PTH113
             raise ValueError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
         text = grid if isinstance(grid, str) else read_text(Path(grid))
-        symbols = {"walls": walls, "floor": floor, "goals": goals}
+        symbols = {"walls": wall_symbols, "floor": floor_symbols, "goals": goal_symbols}
         parts = grid_parts(
             text, step_reward=step_reward, goal_reward=goal_reward, slip=slip, features=features, **symbols
         )
@@ -241,9 +242,9 @@ class MDP:
         Parameters
         ----------
         goal : hashable
-            The state, which becomes terminal.
+            The state, which becomes terminal. It replaces any goal that this method gave the world before.
         reward : float
-            Added to each step that enters it.
+            Added to each step that enters it, on top of what the world already pays there.
 
         Returns
         -------

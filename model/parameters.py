@@ -5,6 +5,8 @@ from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from bihrl.model.arrays import as_floats
@@ -136,6 +138,10 @@ def as_one_setting(parameters: Parameters, caller: str) -> tuple[Floats, Floats,
 def _as_weights(given: Weights, argument: str, axis: str, labels: Labels, default: float) -> Floats:
     if given is None:
         return np.full(len(labels), default)
+    if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
+        given = _in_order(xr.DataArray(given), argument, axis, labels)
+    if isinstance(given, list | tuple) and given and all(isinstance(label, str) for label in given):
+        given = dict.fromkeys(given, 1.0)
     if isinstance(given, Mapping):
         for label in given:
             if label not in labels:
@@ -146,3 +152,18 @@ def _as_weights(given: Weights, argument: str, axis: str, labels: Labels, defaul
     if len(bad := np.argwhere(~np.isfinite(weights))):
         raise ValueError(f"{argument} for {axis} {labels[bad[0, -1]]!r} is {weights[tuple(bad[0])]}; it must be finite")
     return weights
+
+
+def _in_order(given: xr.DataArray, argument: str, axis: str, labels: Labels) -> xr.DataArray:
+    """Align a labelled array by its labels, which must then be exactly the world's."""
+    given = given.transpose(..., axis) if axis in given.dims else given
+    if (
+        not given.ndim
+        or (index := given.indexes.get(given.dims[-1])) is None
+        or index.equals(pd.RangeIndex(len(index)))
+    ):
+        return given
+    place = {str(label): at for at, label in enumerate(index)}
+    if len(place) < len(index) or place.keys() != set(map(str, labels)):
+        raise ValueError(f"{argument} is labelled, so its labels must be exactly the {axis}s; for a few, pass a dict")
+    return given[..., [place[str(label)] for label in labels]]

@@ -107,6 +107,7 @@ def plan(
         Reward weights. The default is zeros, as is any feature that a mapping leaves out.
     omega : array, shape (option,), or a mapping by option, optional
         Indicators, or any weights of 0 or more. The default is ones; an option that a mapping leaves out is off.
+        Either can also be a list of the names that are 1, or a labelled array, which is aligned by its labels.
     backup : {"boltzmann", "max", "logsumexp"}
         V(s) is the policy's mean of Q, the largest Q, or (1/β) log Σ ω exp β Q.
     tolerance : float

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from bihrl.model.labels import Labels, Vocabulary, unknown
 from bihrl.model.tasks import Tasks, Worlds
 from bihrl.model.trajectories import StepError, Trajectory, encode
-from bihrl.model.trajectory_tables import Columns, Run, Source, kept_rows, runs_of, tables_of
+from bihrl.model.trajectory_tables import Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 
 type AfterGoal = Literal["error", "truncate"]
 
@@ -67,6 +67,7 @@ def read_trajectories(
     if after_goal not in ("error", "truncate"):
         raise ValueError(unknown("after_goal", after_goal, ("error", "truncate")))
     tasks, tables = Tasks(mdp, ()), tables_of(source)
+    require_same_roles(tables, columns or {})
     kept = kept_rows(tables, where or {})
     runs = [run for own in zip(tables, kept, strict=True) for run in runs_of(*own, columns or {}, path_separator)]
     task_names = Vocabulary("task", tasks.names)

@@ -18,6 +18,9 @@ ROLES = ("trajectory", "state", "action", "path", "actions", "subject", "task", 
 FILE = "file"  # a column that every file has, unless it has its own: the file's name
 
 
+_SUBJECT_COLUMNS = {"participant", "participant_id", "subject_id", "subj", "pid", "player"}
+
+
 class Run(NamedTuple):
     """One trajectory's cells, before they are looked up in a world."""
 
@@ -110,6 +113,7 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
             yield Run(table, [row] * len(states), states, taken, ids[row], subject[row], task[row], goal[row], extra)
         return
 
+    subject, task = (_filled_down(table, by_role["trajectory"], cells) for cells in (subject, task))
     keys, seen = list(zip(by_role["trajectory"], subject, task, kept, strict=True)), set()
     for key, group in groupby(range(len(kept)), keys.__getitem__):
         rows = list(group)
@@ -132,8 +136,32 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
             column: cells[own.start] if len(set(cells[own])) == 1 else tuple(cells[own])
             for column, cells in others.items()
         }
+        for column in _SUBJECT_COLUMNS & {column.casefold() for column in extra if isinstance(extra[column], tuple)}:
+            raise ValueError(
+                f"{table.place(rows[0])}: the {column} changes within trajectory {name!r}; map that column to 'subject'"
+            )
         cells = by_role["state"][own], by_role.get("action", absent)[own]
         yield Run(table, range(own.start, own.stop), *cells, *key[:3], next(iter(goals), None), extra)
+
+
+def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
+    """Refuse files that disagree on their columns: one without `goal` would pass for having no goals."""
+    present = [{role.replace("actions", "action") for role in _assign_roles(table, columns)[0]} for table in tables]
+    for table, own in zip(tables, present, strict=True):
+        if lacking := sorted(set().union(*present) & {"action", "subject", "task", "goal"} - own):
+            raise ValueError(f"{table.header_place}: the column {lacking[0]!r} is missing, though other files have it")
+
+
+def _filled_down(table: Table, names: Sequence[Any], cells: Sequence[Any]) -> list[Any]:
+    """Let a trajectory's first row speak for its later ones that are blank."""
+    filled = list(cells)
+    for row in range(1, len(filled)):
+        if names[row] == names[row - 1]:
+            if filled[row] is None:
+                filled[row] = filled[row - 1]
+            elif filled[row - 1] is None:
+                raise ValueError(f"{table.place(row - 1)}: the subject or task is blank, but the next row has one")
+    return filled
 
 
 def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[Any]], dict[str, Sequence[Any]]]:
@@ -146,7 +174,9 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[An
     names = {role: [role] for role in ROLES if table.name_of(role) not in (None, *claimed)} | names
     by_path = "path" in columns or ("path" in names and "state" not in names)
     for role in ("state", "action") if by_path else ("path", "actions"):
-        names.pop(role, None)
+        if names.pop(role, None) and role in columns:
+            layout = "each trajectory: map 'path' and 'actions'" if by_path else "each step: map 'state' and 'action'"
+            raise ValueError(f"columns: {role!r} does not apply to a table with a row for {layout}")
     if not by_path:
         names = {"trajectory": ["trajectory"], "state": ["state"]} | names
     used = {table.name_of(own[0]) for own in names.values() if len(own) == 1}

@@ -1,4 +1,4 @@
-"""A study and its result from each released format. Never regenerate them: later releases must open these very files."""
+"""A study and its result from each released format. Later releases must open these very files, so never redo them."""
 
 from pathlib import Path
 

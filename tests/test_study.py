@@ -6,6 +6,7 @@ import tomllib
 
 import networkx as nx
 import numpy as np
+import pymc as pm
 import pytest
 from typer.testing import CliRunner
 
@@ -137,6 +138,37 @@ def test_each_kind_of_file_gives_the_hand_solved_likelihood(write, world, tmp_pa
     assert scores_of(path, beta=2.0) == pytest.approx([-np.log1p(np.exp(-2))])
 
 
+def test_a_grids_goal_pays_once_however_it_is_named(write):
+    study, point = STUDY.replace("0.9", "0.9\ngoal_reward = 5"), {"omega": np.ones(3, int)}
+    wanted = scores_of(write(study), **point)
+    assert scores_of(write(study.replace("0.9", '0.9\ngoal = "x2y2"')), **point) == pytest.approx(wanted)
+    with_column = WALKS.replace("block", "goal").replace(",1\n", ",x2y2\n").replace(",2\n", ",x2y2\n")
+    assert scores_of(write(study, walks_csv=with_column), **point) == pytest.approx(wanted)
+
+
+def test_a_task_can_be_another_kind_of_world(write):
+    study = STUDY.replace("0.9", '0.9\nslip = 0.1\n[tasks.maze]\n[tasks.cab]\nbuiltin = "taxi"')
+    assert [(len(mdp.states), mdp.discount) for mdp in Study(write(study)).by_task.values()] == [(8, 0.9), (501, 0.9)]
+
+
+def test_an_option_that_can_never_start_is_pointed_out(write):
+    with pytest.warns(UserWarning, match="these options can start nowhere.*'go_x2y0'"):
+        _ = Study(write(STUDY.replace('go_to = "x2y0"', 'go_to = "x2y0"\ninitiation = "x2y0"'))).model
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean"),
+    [
+        ('dist = "Normal", mu = { m = -3, a = 2 }, sigma = 0.1', [2, -3]),
+        ('dist = "MvNormal", mu = [1, -1], cov = [[0.02, 0.01], [0.01, 0.02]]', [1, -1]),
+        ('dist = "ZeroSumNormal", sigma = 0.1', [0, 0]),
+    ],
+)
+def test_priors_by_label_and_on_whole_vectors(write, prior, mean):
+    model = Study(write(STUDY.replace("m = -1", prior), maze_txt=MAZE.replace("..G", "a.G"))).model
+    assert pm.draw(model["theta"], 200, random_seed=0, mode="FAST_COMPILE").mean(0) == pytest.approx(mean, abs=0.05)
+
+
 def test_simulate_writes_what_fit_reads_and_keeps_existing_data(write, tmp_path):
     path = write()
     assert "walks.csv exists" in run("simulate", path).stderr
@@ -167,8 +199,10 @@ def test_init_keeps_existing_files(write):
         ("discount = 0.9", "", "world: the key 'discount' is missing"),
         ("0.9", "0.9\ndirected = true", "world: the key 'directed' does not apply to a world given by 'grid'"),
         ("0.9", '0.9\ngraph = "x"', "world: give exactly one of the keys"),
-        ("0.9", '0.9\ngoal = "x0y0"', "world: a goal needs the key 'goal_reward'"),
+        ("0.9", '0.9\ngoal = "x0y0"', "world: there is a goal, so state what reaching it earns"),
         ("0.9", '0.9\nstate_features = { a = ["x7y0"] }', "world: state_features: unknown state 'x7y0'"),
+        ("0.9", '0.9\ngoal_reward = 1\ngoal_symbols = "Z"', "goal_reward is set, but nothing is a goal"),
+        ("p = 0.3", "p = { go_x2y0 = 0.3 }", "priors.omega: p has no value for the option 'E-E'"),
         ("maze.txt", "gone.txt", "world: grid: there is no file"),
         ("maze.txt", "walks.csv", "walks.csv: line 1, column 11"),
         ('grid = "maze.txt"', 'arrays = "maze.txt"', "is not a file of plain arrays"),
@@ -209,9 +243,10 @@ def tables_in(value):
     return [value] * isinstance(value, dict) + [table for child in children for table in tables_in(child)]
 
 
+@pytest.mark.filterwarnings("ignore:these (features|options)")
 def test_any_damage_to_a_study_gives_a_model_or_a_clear_error(write):
     keys = """world tasks options priors files columns where path_separator graph table arrays builtin state_features
-        goal goal_reward step_reward slip walls floor goals features terminal name sequence candidates cost ties
+        goal goal_reward step_reward slip floor_symbols goals features terminal name sequence candidates cost ties
         initiation beta theta dist mu starts horizon seed planner sampler""".split()  # noqa: SIM905
     values = [
         0,

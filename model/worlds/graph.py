@@ -10,18 +10,19 @@ from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 from bihrl.model.kernels.tables import Floats
 from bihrl.model.labels import plain, unknown, warn_of_lookalikes
 from bihrl.model.limits import MAX_FILE_BYTES, MAX_STATES, require_within
 from bihrl.model.text_files import FilePath, as_number, read_table
-from bihrl.model.worlds.parts import Layout, Outcomes, Parts, mask_of, pairs_of
+from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of, terminal_mask
 
 type Edge = tuple[Hashable, Hashable, Mapping[str, Any]]
 
 
 def graph_parts(
-    source: nx.Graph | FilePath,
+    source: nx.Graph | FilePath | pd.DataFrame,
     *,
     reward: float | str | Mapping[str, float],
     features: Iterable[str],
@@ -30,9 +31,11 @@ def graph_parts(
     directed: bool | None,
 ) -> Parts:
     """See `MDP.from_graph`."""
+    if not isinstance(reward, Real | str | Mapping):
+        raise ValueError(f"reward must be a number, an attribute's name, or weights by attribute, not {reward!r}")
     names = (features,) if isinstance(features, str) else tuple(features)
     terms = {reward: 1.0} if isinstance(reward, str) else reward if isinstance(reward, Mapping) else {}
-    graph = source if isinstance(source, nx.Graph) else _read_graph(Path(source), directed, [*terms, *names], action)
+    graph = source if isinstance(source, nx.Graph) else _read_graph(source, directed, [*terms, *names], action)
     if directed is not None and directed != graph.is_directed():
         raise ValueError(f"the graph itself is {'' if graph.is_directed() else 'not '}directed; leave out `directed`")
     require_within(len(graph), MAX_STATES, "states")
@@ -41,7 +44,7 @@ def graph_parts(
         edges += [(head, tail, data) for tail, head, data in edges if head != tail]
 
     base = np.full(len(edges), float(reward) if isinstance(reward, Real) else 0.0)
-    base += sum(weight * _attribute(graph, edges, name) for name, weight in terms.items())
+    base += sum(weight * _attribute(graph, edges, name, on_every_edge=True) for name, weight in terms.items())
     states, labels = tuple(map(plain, graph)), _action_labels(edges, action)
     number, actions = (
         {node: n for n, node in enumerate(states)},
@@ -55,40 +58,43 @@ def graph_parts(
         base,
         np.reshape([_attribute(graph, edges, name) for name in names], (len(names), len(edges))).T,
     )
-    ends = mask_of(terminal, states, "terminal")
+    ends = terminal_mask(terminal, states)
     return Parts(states, tuple(actions), names, ends, pairs_of(outcomes, ends), Layout(_positions(graph)))
 
 
-def _read_graph(path: Path, directed: bool | None, numeric: list[str], action: str | None) -> nx.Graph:
-    if path.suffix.casefold() in (".graphml", ".xml"):
+def _read_graph(
+    source: FilePath | pd.DataFrame, directed: bool | None, numeric: list[str], action: str | None
+) -> nx.Graph:
+    if not isinstance(source, pd.DataFrame) and (path := Path(source)).suffix.casefold() in (".graphml", ".xml"):
         require_within(path.stat().st_size, MAX_FILE_BYTES, f"bytes in {path}")
         try:
             return nx.read_graphml(path)
         except (ParseError, nx.NetworkXError, KeyError, ValueError) as error:
             raise ValueError(f"{path} is not valid GraphML: {error}") from None
-    table = read_table(path)
+    table = read_table(source)
     ends = ("from", "to") if table.name_of("from") and not table.name_of("source") else ("source", "target")
     tails, heads = map(table.labels, ends)
     if directed is None:
-        raise ValueError(f"{path} does not say whether its edges go one way; set `directed` to true or false")
+        raise ValueError("an edge list does not say whether its edges go one way; set `directed` to true or false")
     columns: dict[str, Any] = {name: table.numbers(name) for name in numeric}
     if action is not None:
         columns[action] = table.labels(action)
-    graph, first_row = nx.MultiDiGraph() if directed else nx.MultiGraph(), dict[Hashable, int]()
-    for row, (tail, head) in enumerate(zip(tails, heads, strict=True)):
-        data = {name: cells[row] for name, cells in columns.items()}
+    graph, listed, rows_seen = nx.MultiDiGraph() if directed else nx.MultiGraph(), set(), set()
+    for row, (tail, head, *cells) in enumerate(zip(tails, heads, *table.columns.values(), strict=True)):
+        data = {name: column[row] for name, column in columns.items()}
         # Read as a second road, an edge that is listed twice would double its share of the choices.
-        key = ((tail, head) if directed else frozenset([tail, head]), *data.values())
-        if first_row.setdefault(key, row) != row:
+        if tuple(cells) in rows_seen or (not directed and head != tail and (head, tail) in listed):
             advice = "list it once" if directed else "list it once, or set `directed` to true"
             raise ValueError(f"{table.place(row)}: this repeats the edge between {tail!r} and {head!r}; {advice}")
+        listed.add((tail, head))
+        rows_seen.add(tuple(cells))
         graph.add_edges_from([(tail, head, data)])
     warn_of_lookalikes(graph, "node")
     return graph
 
 
-def _attribute(graph: nx.Graph, edges: list[Edge], name: str) -> Floats:
-    """Return each edge's value: its own, or that of the node that it enters. Where it is absent, it is 0."""
+def _attribute(graph: nx.Graph, edges: list[Edge], name: str, *, on_every_edge: bool = False) -> Floats:
+    """Return each edge's value: its own, or that of the node that it enters."""
     holders = {"edge": [data for _, _, data in edges], "node": [graph.nodes[head] for _, head, _ in edges]}
     prefix, _, rest = name.partition(".")
     key, kinds = (rest, [prefix]) if prefix in holders and rest else (name, list(holders))
@@ -98,12 +104,14 @@ def _attribute(graph: nx.Graph, edges: list[Edge], name: str) -> Floats:
         raise ValueError(unknown("attribute", name, {key for own in holders.values() for data in own for key in data}))
     if len(kinds) > 1:
         raise ValueError(f"both edges and nodes have the attribute {name!r}; write 'edge.{name}' or 'node.{name}'")
-    given = [data.get(key, defaults[kinds[0]].get(key, 0)) for data in holders[kinds[0]]]
+    absent = None if on_every_edge and kinds == ["edge"] else 0  # a road of no length would be a free short cut
+    given = [data.get(key, defaults[kinds[0]].get(key, absent)) for data in holders[kinds[0]]]
     values = np.array([as_number(value) for value in given])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         tail, head, _ = edges[bad[0]]
         holder = f"node {head!r}" if kinds == ["node"] else f"the edge from {tail!r} to {head!r}"
-        raise ValueError(f"{name} of {holder} is {given[bad[0]]!r}, which is no finite number")
+        found = "missing" if given[bad[0]] is None else f"{given[bad[0]]!r}, which is no finite number"
+        raise ValueError(f"{name} of {holder} is {found}")
     return values
 
 

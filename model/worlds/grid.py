@@ -32,7 +32,7 @@ def grid_parts(
     """See `MDP.from_grid`."""
     if not 0 <= slip <= 1:
         raise ValueError(f"slip must be a probability, not {slip!r}")
-    require_distinct([*set(walls), *set(floor), *set(goals)], "walls, floor and goals")
+    require_distinct([*set(walls), *set(floor), *set(goals)], "the symbols of walls, floor and goals")
     symbols = _symbols_of(text, walls + floor + goals)
     y, x = np.nonzero(~np.isin(symbols, list(walls)))
     symbol, n = symbols[y, x], len(x)
@@ -82,7 +82,7 @@ def _symbols_of(text: str, special: str) -> np.ndarray:
             column = min(map(row.index, strange))
             raise ValueError(
                 f"line {line}, column {column + 1}: {row[column]!r} is neither a letter nor one of {special!r}; "
-                "remove it, or list it in walls, floor or goals"
+                "remove it, or list it in wall_symbols, floor_symbols or goal_symbols"
             )
         if len(row) != len(rows[0]):
             raise ValueError(f"line {line} has {len(row)} cells, but the map's first row has {len(rows[0])}")

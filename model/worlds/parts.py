@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bihrl.model.arrays import SUM_TOLERANCE, row_of_each_entry
 from bihrl.model.kernels.tables import Bools, Floats, Ints
-from bihrl.model.labels import Labels, require_distinct, unknown
+from bihrl.model.labels import Labels, Vocabulary, require_distinct, unknown
 from bihrl.model.limits import MAX_STATES, require_within
 
 
@@ -81,6 +81,14 @@ def mask_of(labels: Iterable[Hashable], states: Labels, argument: str) -> Bools:
             raise ValueError(f"{argument}: {unknown('state', label, states)}")
         mask[number[label]] = True
     return mask
+
+
+def terminal_mask(labels: Iterable[Hashable], states: Labels) -> Bools:
+    """Mark the terminal states, which a number may name although a file holds it as text, or the reverse."""
+    if isinstance(labels, Iterable) and not isinstance(labels, str) and (labels := list(labels)):
+        known = Vocabulary("state", states)
+        labels = [known.find(label) if label in known else label for label in labels]
+    return mask_of(labels, states, "terminal")
 
 
 def checked(parts: Parts) -> Parts:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bihrl.model.labels import warn_of_lookalikes
 from bihrl.model.text_files import FilePath, as_number, read_table
-from bihrl.model.worlds.parts import Outcomes, Parts, mask_of, pairs_of
+from bihrl.model.worlds.parts import Outcomes, Parts, pairs_of, terminal_mask
 
 _LABELS, _DEFAULTS = ("state", "action", "next_state"), {"probability": 1.0, "reward": 0.0}
 
@@ -42,7 +42,7 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
         reward,
         np.reshape([table.numbers(name) for name in names], (len(names), len(state))).T,
     )
-    ends = mask_of(terminal, states, "terminal")
+    ends = terminal_mask(terminal, states)
     return Parts(states, actions, names, ends, pairs_of(outcomes, ends))
 
 

@@ -9,6 +9,8 @@ from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
 def toy_text_parts(env: Any) -> Parts:
     """See `MDP.from_gymnasium`."""
+    if isinstance(env, str):
+        raise ValueError(f"pass the environment and not its id: gymnasium.make({env!r})")
     env = getattr(env, "unwrapped", env)
     if not isinstance(getattr(env, "P", None), dict):
         raise ValueError(f"{env} has no transition table P; FrozenLake, CliffWalking and Taxi have one")

@@ -1,5 +1,6 @@
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -152,6 +153,15 @@ def test_the_tolerance_scales_with_the_rewards(scale):
     world = grid(4, -1, terminals=[0])
     scaled = bihrl.plan(world._replace(reward=scale * world.reward).mdp(), beta=1 / scale)
     assert_allclose(scaled.values / scale, bihrl.plan(world.mdp(), beta=1).values, atol=1e-6)
+
+
+def test_labelled_parameters_are_read_by_label(taxi, skills):
+    theta = pd.Series(np.linspace(0, 1, 25), taxi.feature_names)
+    wanted = bihrl.plan(taxi, skills, beta=1, theta=theta.to_numpy(), omega=np.eye(16)[0]).values
+    for given in (theta[::-1], theta[::-1].to_xarray(), theta.to_dict()):
+        assert_array_equal(bihrl.plan(taxi, skills, beta=1, theta=given, omega=["go_x0y0"]).values, wanted)
+    with pytest.raises(ValueError, match="its labels must be exactly the features"):
+        bihrl.plan(taxi, beta=1, theta=theta.rename({"x0y0": "home"}))
 
 
 def test_a_looser_tolerance_ends_sooner(taxi):

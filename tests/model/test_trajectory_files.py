@@ -73,6 +73,22 @@ def test_going_on_after_the_goal_is_an_error_unless_it_is_truncated(read):
     assert (data.trajectories_truncated, data.steps_truncated) == (1, 2)
 
 
+def test_coordinates_name_cells_and_a_blank_subject_carries_on(read):
+    mdp, text = bihrl.MDP.from_grid("..\n..", discount=0.9), "trajectory,x,y,subject\na,0,0,ann\na,1,0,\na,1,1,\n"
+    wanted = [Trajectory(["x0y0", "x1y0", "x1y1"], id="a", subject="ann")]
+    assert read(text, mdp, columns={"state": ["x", "y"]}) == wanted
+    assert (
+        read('{"trajectory": "a", "subject": "ann", "path": [[0, 0], [1, 0], [1, 1]]}', mdp, name="a.jsonl") == wanted
+    )
+
+
+def test_files_that_disagree_on_their_columns_are_refused(tmp_path, taxi):
+    for name in ("goal", "target"):
+        (tmp_path / f"{name}.csv").write_text(f"trajectory,state,{name}\na,done,done\n")
+    with pytest.raises(ValueError, match=r"target\.csv, line 1: the column 'goal' is missing"):
+        bihrl.read_trajectories(tmp_path / "*.csv", taxi)
+
+
 def test_what_is_written_reads_back(tmp_path):
     mdps = {"=1+1": grid(3, -1).mdp(states=[*AWKWARD[:-1], (0, 1)], actions=["NA", 1, "a,b", '"'])}
     starts = [Trajectory([label], id=label, subject="null", task="=1+1", goal=(0, 1)) for label in AWKWARD[:-1]]
@@ -90,6 +106,9 @@ def test_what_is_written_reads_back(tmp_path):
         (CLEAN, {"where": {"trajectory": "07"}}, "in the column 'trajectory', unknown value '07'; did you mean '007'"),
         (CLEAN, {"where": {"trajectory": "NA", "action": "E"}}, "no row meets all the conditions"),
         (CLEAN, {"where": {"action": "E"}}, "ends with the action 'E'"),
+        (CLEAN, {"columns": {"actions": "action"}}, "'actions' does not apply to a table with a row for each step"),
+        ("trajectory,state,subject\na,x0y0_R_B,\na,x0y0_R_B,bo\n", {}, "line 2: the subject or task is blank"),
+        ("trajectory,state,Participant\n1,x0y0_R_B,ann\n1,x0y0_R_B,bo\n", {}, "the participant changes within"),
         (CLEAN, {"after_goal": "cut"}, "unknown after_goal 'cut'"),
         ("path\nx0y0_R_B;x1y0_R_B\n", {}, "line 2: set path_separator"),
         ("path,actions\nx0y0_R_B x1y0_R_B,E E\n", {"path_separator": " "}, "line 2: 2 states need 1 actions, not 2"),

@@ -65,7 +65,9 @@ class TestGrid:
         assert rewards_of(mdp, [1, 2]) == rewards_of(MDP.from_grid(MAP, discount=0.9), [1, 2])
 
     def test_spaces_can_be_floor(self):
-        assert MDP.from_grid(" X\n* \n", discount=0.9, floor=" ", walls="X", goals="*").states == (
+        assert MDP.from_grid(
+            " X\n* \n", discount=0.9, floor_symbols=" ", wall_symbols="X", goal_symbols="*"
+        ).states == (
             "x0y0",
             "x0y1",
             "x1y1",
@@ -84,7 +86,7 @@ class TestGrid:
             ("maze.txt", {}, r"pass pathlib.Path\('maze.txt'\)"),
             (MAP, {"features": "z"}, "unknown symbol 'z'"),
             (MAP, {"slip": 2}, "slip must be a probability"),
-            (MAP, {"goals": "#"}, "more than once in walls, floor and goals"),
+            (MAP, {"goal_symbols": "#"}, "more than once in the symbols of walls, floor and goals"),
         ],
     )
     def test_bad_maps_are_named(self, text, arguments, message):
@@ -172,7 +174,7 @@ class TestGraph:
             ("e.csv", EDGES.replace(",", ";").replace(".", ","), {}, "line 2: metres is '1,5'.* decimal point"),
             ("e.csv", EDGES.replace(".", ","), {}, "line 2: there are 5 values"),
             ("e.csv", EDGES.replace("2,", ","), {}, "line 3: the metres is missing"),
-            ("e.csv", EDGES + "NA,007,1.5,0\n", {}, "line 5: this repeats the edge"),
+            ("e.csv", EDGES + "NA,007,-1.5,0\n", {}, "line 5: this repeats the edge"),
             ("e.csv", EDGES, {"directed": True}, "state 'end' has no available action"),
             ("e.csv", EDGES, {"terminal": ["End"]}, "terminal: unknown state 'End'; did you mean 'end'"),
             ("e.csv", EDGES, {"action": "steep"}, "two edges that leave '007' have the action '0'"),
@@ -196,6 +198,23 @@ class TestGraph:
         graph.add_node(1, size=2, kind="shop")
         with pytest.raises(ValueError, match=message):
             MDP.from_graph(graph, discount=0.9, features=[feature])
+
+    def test_a_base_reward_is_never_silently_zero(self):
+        graph = nx.Graph([(0, 1, {"length": 1}), (1, 2, {})])
+        with pytest.raises(ValueError, match="length of the edge from 1 to 2 is missing"):
+            MDP.from_graph(graph, discount=0.9, reward="length")
+        with pytest.raises(ValueError, match="reward must be a number"):
+            MDP.from_graph(graph, discount=0.9, reward=["length"])
+
+    def test_numbers_name_nodes_whether_a_table_holds_them_as_text_or_not(self, saved):
+        edges = pd.DataFrame({"from": [1, 1, 2], "to": [2, 2, 3], "road": ["high", "low", "last"]})
+        steps = pd.DataFrame({"trajectory": "a", "state": [1, 2, 3], "action": [2, 3, None]})
+        for source in (edges, saved("edges.csv", edges.to_csv())):
+            mdp = MDP.from_graph(source, discount=1, terminal=[3], directed=True)
+            for data in (steps, saved("steps.csv", steps.to_csv())):
+                assert bihrl.log_likelihood(mdp, (), bihrl.read_trajectories(data, mdp), beta=1) == pytest.approx(
+                    -np.log(2)
+                )
 
     def test_a_large_graph_needs_no_table_of_states_by_actions(self):
         mdp = MDP.from_graph(nx.cycle_graph(50_000), discount=0.5, terminal=[0])
