@@ -70,7 +70,8 @@ class Vocabulary:
         by_text = {unicodedata.normalize("NFC", str(label).strip()): label for label in labels}
         if len(by_text) < len(labels):
             raise ValueError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")
-        self._known: dict[Hashable, Hashable] = {**by_text, **{label: label for label in labels}}
+        self._known = dict[Hashable, Hashable](by_text.items())
+        self._known |= {label: label for label in labels}
 
     def __contains__(self, cell: Hashable) -> bool:
         return cell in self._known or _respelt(cell) in self._known
