@@ -1,7 +1,6 @@
 name: bihrl
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - arviz=1.3.0

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -60,7 +61,8 @@ def write_report_with(idata: xr.DataTree, path: Path, opening: Sequence[Picture]
 
 def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
     diagnosis = diagnose(idata)
-    with plt.ioff():
+    with plt.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dataset.to_array is deprecated")  # ArviZ 1.3 calls it; xarray 2026.12 warns
         findings = _findings(idata)
         checks = _checks(plots.watched_quantities(idata, diagnosis.table))
     source = files("bihrl.analysis").joinpath("report.html.jinja").read_text(encoding="utf-8")
