@@ -19,7 +19,7 @@ def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: 
     Parameters
     ----------
     idata : xarray.DataTree
-        It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, lists, dicts) become JSON
+        It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, dicts) become JSON
         text, and labels that it cannot hold (tuples) become their text.
     path : path
     overwrite : bool
@@ -75,10 +75,12 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _storable_attribute(value: Any) -> Any:
-    if isinstance(value, str) or ((np.isscalar(value) or isinstance(value, np.ndarray)) and _is_plain_number(value)):
+    # Lists of text stay lists: ArviZ's plots read `sample_dims` back.
+    items = value if isinstance(value, list | tuple | np.ndarray) and np.iterable(value) else [value]
+    if all(isinstance(item, str) for item in items) or all(map(_is_number, items)):
         return value
     return json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
 
 
-def _is_plain_number(value: Any) -> bool:
-    return np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1
+def _is_number(value: Any) -> bool:
+    return np.isscalar(value) and np.asarray(value).dtype.kind in "iuf"

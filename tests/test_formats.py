@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import arviz as az
+import matplotlib.pyplot as plt
 import pytest
 
 import bihrl
@@ -19,3 +21,11 @@ def test_format_1_opens_whole_and_its_study_still_means_the_same(tmp_path):
     assert idata["log_likelihood"][OBSERVED].values == pytest.approx(scores)
     bihrl.write_report(idata, tmp_path / "report.html")
     assert "the filter removed 1 row" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("plot", [az.plot_forest, az.plot_trace_dist, az.plot_prior_posterior])
+def test_arviz_opens_and_plots_a_saved_result_by_itself(plot, tmp_path):
+    bihrl.save_result(bihrl.load_result(FIRST / "posterior.nc"), tmp_path / "again.nc")
+    with az.from_netcdf(tmp_path / "again.nc") as idata:
+        assert plot(idata, var_names=["theta"]).viz["figure"].item().axes
+    plt.close("all")

@@ -19,7 +19,7 @@ def idata():
     [pd.Index([(0, 0), (0, 1), "end"], tupleize_cols=False), pd.MultiIndex.from_tuples([(0, 0), (0, 1), (1, 1)])],
 )
 def test_what_netcdf_cannot_hold_is_saved_as_text(idata, labels, tmp_path):
-    settings = {"seed": None, "tuned": True, "sampler": {"draws": np.int64(4)}, "names": ["a"]}
+    settings = {"seed": None, "tuned": True, "sampler": {"draws": np.int64(4)}, "mixed": ["a", 1]}
     multiple = isinstance(labels, pd.MultiIndex)
     coords = xr.Coordinates.from_pandas_multiindex(labels, "feature") if multiple else {"feature": labels}
     idata["posterior"] = idata["posterior"].to_dataset().assign_coords(coords)
