@@ -7,6 +7,8 @@ dependencies:
   - arviz-base=1.3.0
   - arviz-plots=1.3.1
   - arviz-stats=1.3.2
+  - cloudpickle=3.1.2
+  - distributed=2026.8.0
   - h5netcdf=1.8.1
   - h5py=3.16.0
   - jinja2=3.1.6
@@ -15,6 +17,7 @@ dependencies:
   - numba=0.68.0
   - numpy=2.5.4
   - pandas=3.0.6
+  - pooch=1.9.0
   - pydantic=2.14.1
   - rich=15.0.0
   - scipy=1.18.1
@@ -24,6 +27,7 @@ dependencies:
   - mypy=1.20.0
   - pip=26.2.1
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - ruff=0.16.9
   - setuptools=84.0.0
   - pip:
@@ -32,4 +36,4 @@ dependencies:
       - pytensor==3.4.1
       - gymnasium==1.4.0
       - pymdptoolbox==4.0b3  # a peer, for the tests
-      - -e .[gymnasium]
+      - -e .[dask,gymnasium]

@@ -6,9 +6,12 @@ from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
 from bihrl.analysis.marginals import likeliest_sets
 from bihrl.analysis.report import write_report
+from bihrl.inference.goal_fit import GoalFit, fit_goals
+from bihrl.inference.goal_posterior import GoalSeeker, GoalTracker, goal_posterior
 from bihrl.inference.policy_walk import PolicyWalk
 from bihrl.inference.sampling import sample
 from bihrl.model.failures import ConvergenceWarning
+from bihrl.model.goal_plan import GoalPlan, plan_goals
 from bihrl.model.goals import goal_tasks
 from bihrl.model.likelihood import log_likelihood
 from bihrl.model.mdp import MDP
@@ -27,6 +30,10 @@ __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",
     "Diagnosis",
+    "GoalFit",
+    "GoalPlan",
+    "GoalSeeker",
+    "GoalTracker",
     "HierarchicalPlanner",
     "Option",
     "Plan",
@@ -38,11 +45,14 @@ __all__ = [
     "candidates",
     "coords",
     "diagnose",
+    "fit_goals",
+    "goal_posterior",
     "goal_tasks",
     "likeliest_sets",
     "load_result",
     "log_likelihood",
     "plan",
+    "plan_goals",
     "predicted_trajectories",
     "read_trajectories",
     "sample",

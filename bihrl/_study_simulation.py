@@ -59,8 +59,7 @@ def _stated(study: Study, name: str) -> Any:
 
 def _starts_and_goals(study: Study, mdp: MDP, rng: np.random.Generator) -> list[tuple[Hashable, Hashable]]:
     section, states = study.file.simulation, Vocabulary("state", mdp.states)
-    open_states = [state for state, ends in zip(mdp.states, mdp.terminal, strict=True) if not ends]
-    starts = open_states if section.starts is None else list(map(states.find, section.starts))
+    starts = mdp._open_states if section.starts is None else list(map(states.find, section.starts))
     goals = [None] if section.goals is None else list(map(states.find, section.goals))
     others = {goal: [state for state in starts if state != goal] for goal in goals}
     if not all(others.values()):

@@ -48,7 +48,7 @@ def _positions(mdp: MDP) -> Floats | None:
 
 
 def _describe(observation: Observation, base: MDP, own_tasks: list[int], position: Floats) -> xr.Dataset:
-    tasks, (rows, row_start, task), n = observation.tasks, observation.encoded, len(base.states)
+    tasks, (rows, row_start, task, _), n = observation.tasks, observation.encoded, len(base.states)
     pair, head = row_of_each_entry(base._pairs.transitions), base._pairs.transitions.indices
     links, first = np.unique(base._pairs.state[pair] * n + head, return_index=True)
 

@@ -35,7 +35,7 @@ def every_state(mdp: MDP, **go_to: Any) -> list[Option]:
         Named ``go_<state>``, in the order of the states.
     """
     require_within(int((~mdp.terminal).sum()), MAX_OPTIONS, "options", "choose the most visited states, or bottlenecks")
-    return _going_to([state for state, ends in zip(mdp.states, mdp.terminal, strict=True) if not ends], go_to)
+    return _going_to(mdp._open_states, go_to)
 
 
 def most_visited(mdp: MDP, trajectories: Iterable[Trajectory], count: int, **go_to: Any) -> list[Option]:
@@ -56,7 +56,7 @@ def most_visited(mdp: MDP, trajectories: Iterable[Trajectory], count: int, **go_
     list of Option
         Named ``go_<state>``, the most visited first; ties are in the order of their labels' text.
     """
-    open_states = {state for state, ends in zip(mdp.states, mdp.terminal, strict=True) if not ends}
+    open_states = set(mdp._open_states)
     visits = (state for own in as_trajectories(trajectories, "trajectories") for state in own.states)
     return _going_to(_commonest(Counter(state for state in visits if state in open_states), count), go_to)
 

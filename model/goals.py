@@ -13,7 +13,7 @@ _ENTRIES_PER_TRANSITION = 12  # what a task's tables hold for each, with no opti
 
 
 def goal_tasks(
-    mdp: Worlds, trajectories: Iterable[Trajectory], *, reward: float
+    mdp: Worlds, trajectories: Iterable[Trajectory], *, reward: float, options_see_goal: bool = True
 ) -> dict[tuple[Hashable, Hashable], MDP]:
     """Return the world of each distinct goal, to pass as `mdp` where these trajectories are scored or simulated.
 
@@ -24,6 +24,8 @@ def goal_tasks(
         Each gives its `goal`. One without keeps its world as it is.
     reward : float
         Added to the step that enters the goal.
+    options_see_goal : bool
+        As in `MDP.with_goal`.
 
     Returns
     -------
@@ -36,8 +38,15 @@ def goal_tasks(
         if goal is not None and tasks.mdps[task].goal not in (None, goal):
             raise ValueError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
     size = np.sum([tasks.mdps[task]._pairs.transitions.nnz for task, _ in wanted], dtype=int) * _ENTRIES_PER_TRANSITION
-    require_within(size, MAX_TABLE_ENTRIES, f"table entries for {len(wanted):,} goals", "fit fewer goals at a time")
+    require_within(
+        size,
+        MAX_TABLE_ENTRIES,
+        f"table entries for {len(wanted):,} goals",
+        "fit fewer goals at a time, or use plan_goals",
+    )
     return {
-        (tasks.names[task], goal): tasks.mdps[task] if goal is None else tasks.mdps[task].with_goal(goal, reward=reward)
+        (tasks.names[task], goal): tasks.mdps[task]
+        if goal is None
+        else tasks.mdps[task].with_goal(goal, reward=reward, options_see_goal=options_see_goal)
         for task, goal in wanted
     }

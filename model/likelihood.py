@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.kernels.forward import score
 from bihrl.model.kernels.tables import Floats
 from bihrl.model.parameters import (
     MAX_SWEEPS,
@@ -13,11 +12,14 @@ from bihrl.model.parameters import (
     TOLERANCE,
     Backup,
     ConvergenceError,
+    Repeats,
     Weights,
     as_group,
-    as_parameters,
+    as_settings,
     as_solver,
 )
+from bihrl.model.perseveration import require_repeatable
+from bihrl.model.scorer import Scorer
 from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Trajectory, as_trajectories, encode
 
@@ -32,6 +34,9 @@ def log_likelihood(
     omega: Weights = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
+    perseveration: ArrayLike | None = None,
+    lapse: ArrayLike | None = None,
+    repeats: Repeats = "previous",
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
 ) -> Floats:
@@ -49,8 +54,14 @@ def log_likelihood(
     omega : array, shape (..., option), or a mapping by option, optional
         As in `plan`. The leading axes of the three broadcast.
     group : array of int, shape (trajectory,), optional
-        With it, the last leading axis of `theta`, `omega` and `beta` runs over groups, and each trajectory is scored
-        under its own group alone.
+        With it, the last leading axis of each parameter runs over groups, and each trajectory is scored under its own
+        group alone.
+    perseveration : array, shape (...), optional
+        κ, added to the logit of the action that repeats an earlier one. The planner does not foresee it.
+    lapse : array, shape (...), optional
+        ε, the probability that a decision is an action drawn evenly from those available.
+    repeats : {"previous", "state"}
+        Which action κ favours: the one just taken, or the subject's last in this state, in the order of `trajectories`.
     backup, tolerance, max_sweeps
         As in `plan`.
 
@@ -63,15 +74,13 @@ def log_likelihood(
     ConvergenceError
         If planning did not converge for some setting.
     """
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
-    encoded = encode(tasks, as_trajectories(trajectories, "trajectories"))
-    groups = as_group(group, len(encoded.task))
-    parameters = as_parameters(tasks, solver, theta, omega, beta, None if group is None else groups)
-    jobs = encoded.jobs(tasks, groups)
-    batch = parameters.beta.shape[:-1]
-    result = np.empty((*batch, len(groups)))
-    for index in np.ndindex(batch):
-        result[index] = score(tasks.world, jobs, encoded.rows, *parameters.at(index), solver)
-        if np.isnan(result[index]).any():
-            raise ConvergenceError(f"at batch index {index}, {NOT_CONVERGED}" if batch else NOT_CONVERGED)
+    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
+    trajectories = as_trajectories(trajectories, "trajectories")
+    encoded, groups = encode(tasks, trajectories), as_group(group, len(trajectories))
+    require_repeatable(tasks, encoded, trajectories, solver)
+    settings = as_settings(tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups)
+    result = Scorer(tasks.world, encoded.jobs(tasks, groups), encoded.rows, solver).by_trajectory(settings)
+    if len(failed := np.argwhere(np.isnan(result))):
+        index = tuple(failed[0, :-1].tolist())
+        raise ConvergenceError(f"at batch index {index}, {NOT_CONVERGED}" if index else NOT_CONVERGED)
     return result

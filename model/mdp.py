@@ -56,6 +56,7 @@ class MDP:
     goal: Hashable = None
     _goal_reward: float = 0.0
     _base: "MDP | None" = None  # the world without the goal, in which options are defined
+    _options_see_goal: bool = True
 
     @classmethod
     def from_arrays(
@@ -236,7 +237,7 @@ class MDP:
         """
         return cls(*checked(toy_text_parts(env)), discount)
 
-    def with_goal(self, goal: Hashable, *, reward: float) -> "MDP":
+    def with_goal(self, goal: Hashable, *, reward: float, options_see_goal: bool = True) -> "MDP":
         """Return the task of reaching one state. An option that passes through it ends there.
 
         Parameters
@@ -245,13 +246,17 @@ class MDP:
             The state, which becomes terminal. It replaces any goal that this method gave the world before.
         reward : float
             Added to each step that enters it, on top of what the world already pays there.
+        options_see_goal : bool
+            Whether the planner foresees that an option which passes through the goal ends there. If not, it values
+            options as in the world without the goal, and adds the reward only where one would end on the goal anyway.
 
         Returns
         -------
         MDP
         """
         base = self._base or self
-        return MDP(*with_goal_parts(base._parts, goal, reward), base.discount, plain(goal), reward, base)
+        parts = with_goal_parts(base._parts, goal, reward)
+        return MDP(*parts, base.discount, plain(goal), reward, base, bool(options_see_goal))
 
     def with_state_features(self, features: Mapping[Hashable, Iterable[Hashable]]) -> "MDP":
         """Return a copy with more features, each worth 1 on entering one of its states from another state.
@@ -303,7 +308,18 @@ class MDP:
         )
 
     def _with_base(self, base: "MDP") -> "MDP":
-        return base if self._base is None else base.with_goal(self.goal, reward=self._goal_reward)
+        if self._base is None:
+            return base
+        return base.with_goal(self.goal, reward=self._goal_reward, options_see_goal=self._options_see_goal)
+
+    @property
+    def _open_states(self) -> list[Hashable]:
+        return [state for state, ends in zip(self.states, self.terminal, strict=True) if not ends]
+
+    @property
+    def _valued_in(self) -> "MDP":
+        """The world in which options are valued, and so whose links the planner may follow."""
+        return self._base if self._base and not self._options_see_goal else self
 
     @property
     def _parts(self) -> Parts:
@@ -330,7 +346,7 @@ class MDP:
 
     @cached_property
     def _block(self) -> Ints:
-        return blocks_successors_first(self._graph)
+        return blocks_successors_first(self._graph) if self._valued_in is self else self._valued_in._block
 
     @cached_property
     def _planning_order(self) -> Ints:

@@ -12,21 +12,26 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.kernels.tables import FIELDS, STATE, Floats, Ints, Solver
+from bihrl.model.kernels.tables import FIELDS, STATE, Floats, Ints, Jobs, Solver
 from bihrl.model.labels import coordinate
 from bihrl.model.ops import PlannerRV
 from bihrl.model.parameters import (
     MAX_SWEEPS,
     TOLERANCE,
     Backup,
+    Repeats,
     as_beta,
     as_group,
+    as_lapse,
     as_omega,
+    as_perseveration,
     as_solver,
     as_theta,
     require_groups,
     require_last_axis,
 )
+from bihrl.model.perseveration import require_repeatable
+from bihrl.model.scorer import Scorer
 from bihrl.model.simulation import SimulatedTrajectory, decode, same_horizon
 from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Encoded, Trajectory, as_trajectories, encode
@@ -34,12 +39,19 @@ from bihrl.model.trajectory_files import TrajectoryList
 
 
 class Observation(NamedTuple):
-    """What a `HierarchicalPlanner` was given, kept so that results can be labelled."""
+    """What a `HierarchicalPlanner` was given, kept so that it can be scored directly and results can be labelled."""
 
     tasks: Tasks
     trajectories: tuple[Trajectory, ...]
     encoded: Encoded
     left_out: dict[str, int]  # by the reader
+    jobs: Jobs
+    solver: Solver
+    horizons: Ints  # [trajectory]
+
+    def scorer(self) -> Scorer:
+        """Return the likelihood, outside any graph."""
+        return Scorer(self.tasks.world, self.jobs, self.encoded.rows, self.solver)
 
 
 def HierarchicalPlanner(
@@ -53,14 +65,17 @@ def HierarchicalPlanner(
     omega: Any = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
+    perseveration: Any = None,
+    lapse: Any = None,
+    repeats: Repeats = "previous",
     horizon: int | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
 ) -> pt.TensorVariable:
     """Add trajectories to the current PyMC model, as the behaviour of a planner with options.
 
-    Its log-likelihood has one entry per trajectory. Its predictive draws are tables, which `predicted_trajectories`
-    turns back into trajectories.
+    Its log-likelihood has one entry per trajectory, and an exact gradient in every real parameter. Its predictive draws
+    are tables, which `predicted_trajectories` turns back into trajectories.
 
     Parameters
     ----------
@@ -73,7 +88,10 @@ def HierarchicalPlanner(
     omega : constant or PyMC expression, shape (option,) or (group, option), optional
         The defaults are those of `plan`. A negative ω or β has probability 0.
     group : array of int, shape (trajectory,), optional
-        Each trajectory's row in those of θ, ω and β that have a group axis.
+        Each trajectory's row in those parameters that have a group axis.
+    perseveration, lapse : constant or PyMC expression, shape () or (group,), optional
+    repeats : {"previous", "state"}
+        As in `log_likelihood`.
     backup, tolerance, max_sweeps
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
@@ -85,19 +103,24 @@ def HierarchicalPlanner(
     TensorVariable
     """
     model = pm.modelcontext(None)
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
+    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
     trajectories = as_trajectories(observed, "observed")
     encoded, groups = encode(tasks, trajectories), as_group(group, len(trajectories))
-    parameters = _as_tensors(model, tasks, solver, theta, omega, beta, None if group is None else groups)
+    require_repeatable(tasks, encoded, trajectories, solver)
+    parameters = _as_tensors(
+        model, tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups
+    )
     _warn_if_only_product_is_identified(model, tasks, parameters[0], parameters[2])
     horizons = _default_horizons(tasks, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
 
     # As constants, the tables would be compiled into every function that uses them.
-    tables = [*tasks.world, *encoded.jobs(tasks, groups)]
-    horizon_input, *table_inputs = (pytensor.shared(array, borrow=True) for array in [horizons, *tables])
-    rv: Any = PlannerRV(solver)(pt.random.shared_rng(seed=None), horizon_input, *parameters, *table_inputs)
+    jobs = encoded.jobs(tasks, groups)
+    horizon_input, *table_inputs = (pytensor.shared(array, borrow=True) for array in [horizons, *tasks.world, *jobs])
+    rv: Any = PlannerRV(solver)(
+        pt.random.shared_rng(seed=None), horizon_input, _side_by_side(parameters), *table_inputs
+    )
     left_out = vars(observed) if isinstance(observed, TrajectoryList) else {}
-    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out))
+    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out), jobs, solver, horizons)
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
 
@@ -131,19 +154,55 @@ def observation_of(variable: Variable) -> Observation | None:
     return getattr(variable.tag, "observation", None)
 
 
+def planners_of(model: pm.Model) -> dict[Any, Observation]:
+    """Return a model's `HierarchicalPlanner` variables, each with what it was given."""
+    return {rv: observation for rv in model.observed_RVs if (observation := observation_of(rv)) is not None}
+
+
+def only_planner(model: pm.Model, caller: str) -> tuple[Any, Observation]:
+    """Return the planner of a model that has one, and observes nothing else."""
+    if len(planners := planners_of(model)) != 1 or len(model.observed_RVs) != 1:
+        raise ValueError(f"{caller} needs a model whose only observed variable is a HierarchicalPlanner")
+    return next(iter(planners.items()))
+
+
+def settings_of(planner: Variable) -> Variable:
+    """Return a planner's table of parameters, [group, parameter]."""
+    return planner.owner.op.dist_params(planner.owner)[0]
+
+
+def _side_by_side(parameters: list[pt.TensorVariable]) -> pt.TensorVariable:
+    n_groups, *others = sorted({own.type.shape[0] or 1 for own in parameters}, reverse=True)
+    if others and others[0] != 1:
+        raise ValueError(f"one parameter has {n_groups} groups and another {others[0]}; they must agree")
+    return pt.concatenate([pt.broadcast_to(own, (n_groups, own.type.shape[1])) for own in parameters], axis=1)
+
+
 def _as_tensors(
-    model: pm.Model, tasks: Tasks, solver: Solver, theta: Any, omega: Any, beta: Any, group: Ints | None
+    model: pm.Model,
+    tasks: Tasks,
+    solver: Solver,
+    theta: Any,
+    omega: Any,
+    beta: Any,
+    perseveration: Any,
+    lapse: Any,
+    group: Ints | None,
 ) -> list[pt.TensorVariable]:
-    """Return θ [group, feature], ω [group, option] and β [group]."""
+    """Return θ, ω, β, κ and ε, each as [group, column]; one that is shared has a single row."""
     theta = theta if _is_symbolic(theta) else as_theta(theta, tasks)
     omega = omega if _is_symbolic(omega) else as_omega(omega, tasks)
     beta = beta if _is_symbolic(beta) else as_beta(beta, solver)
+    perseveration = perseveration if _is_symbolic(perseveration) else as_perseveration(perseveration)
+    lapse = lapse if _is_symbolic(lapse) else as_lapse(lapse)
     _require_same_order(model, theta, "feature", coordinate(tasks.feature_names))
     _require_same_order(model, omega, "option", coordinate(tasks.option_names))
     return [
         _with_group_axis(theta, "theta", group, {"feature": len(tasks.feature_names)}),
         _with_group_axis(omega, "omega", group, {"option": len(tasks.option_names)}),
         _with_group_axis(beta, "beta", group, {}),
+        _with_group_axis(perseveration, "perseveration", group, {}),
+        _with_group_axis(lapse, "lapse", group, {}),
     ]
 
 
@@ -172,7 +231,9 @@ def _with_group_axis(given: Any, argument: str, group: Ints | None, last_axis: d
     if leading and group is not None:
         require_groups(leading[0], argument, group)
     # The kernels do not check bounds, so the shape is checked on every call.
-    return pt.specify_shape(tensor if leading else tensor[None], (None, *last_axis.values()))
+    tensor = pt.specify_shape(tensor, shape)
+    tensor = tensor if leading else tensor[None]
+    return tensor if last_axis else tensor[:, None]
 
 
 def _warn_if_only_product_is_identified(model: pm.Model, tasks: Tasks, theta: Variable, beta: Variable) -> None:

@@ -1,6 +1,6 @@
-"""The likelihood and the simulator as PyTensor Ops, each with a native Numba form.
+"""The likelihood, its gradient and the simulator as PyTensor Ops, each with a native Numba form.
 
-Both take θ [group, feature], ω [group, option] and β [group], and then the arrays of `World` and of `Jobs`.
+All take the table of settings [group, parameter], and then the arrays of `World` and of `Jobs`.
 """
 
 import hashlib
@@ -13,6 +13,7 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.abstract import MeasurableOp, _logprob
+from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Op, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
@@ -20,14 +21,17 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from bihrl.model.failures import report_failure
 from bihrl.model.kernels.compilation import SOURCE_HASH
-from bihrl.model.kernels.forward import score
+from bihrl.model.kernels.gradient import gradient
 from bihrl.model.kernels.rollout import roll_out
+from bihrl.model.kernels.scores import read_steps, score
 from bihrl.model.kernels.support import INSIDE, OUTSIDE, locate
-from bihrl.model.kernels.tables import FIELDS, Floats, Ints, Jobs, Rows, Solver, World
+from bihrl.model.kernels.tables import ABSENT, FIELDS, TRAJECTORY, Floats, Ints, Jobs, Rows, Solver, World
 from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError
 
 _N_WORLD = len(World._fields)
-_OUTSIDE_SUPPORT = "cannot simulate: beta and omega must be finite and not negative, so give them such priors"
+_OUTSIDE_SUPPORT = (
+    "cannot simulate: beta and omega must be finite and not negative, and lapse a probability, so give them such priors"
+)
 # PyTensor keeps compiled graphs on disk under this key, and would otherwise go on running an old kernel.
 _CACHE_KEY = int(hashlib.sha256(SOURCE_HASH.encode() + Path(__file__).read_bytes()).hexdigest()[:12], 16)
 
@@ -41,7 +45,7 @@ class LogLikelihood(Op):
         self.solver = solver
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Take the rows, then θ, ω, β and the tables."""
+        """Take the rows, then the settings and the tables."""
         return Apply(self, inputs, [pt.dvector()])
 
     def infer_shape(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
@@ -50,10 +54,41 @@ class LogLikelihood(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         """Evaluate without compiling the graph."""
-        rows, theta, omega, beta, *tables = inputs
-        output_storage[0][0], failed = _score_or_reject(rows, theta, omega, beta, tuple(tables), self.solver)
+        rows, settings, *tables = inputs
+        output_storage[0][0], failed = _score_or_reject(rows, settings, tuple(tables), self.solver)
         if failed:
             report_failure()
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """Say that only the settings have a slope."""
+        return [[number == 1] for number in range(len(node.inputs))]
+
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        """Return the slope in the settings."""
+        slope = Gradient(self.solver)(cotangents[0], *inputs)
+        return [slope if number == 1 else disconnected_type() for number in range(len(inputs))]
+
+
+class Gradient(Op):
+    """The slope, in the settings, of a weighted sum of log-likelihoods. Outside the support it is 0."""
+
+    __props__ = ("solver",)
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """Take the weights, and then the inputs of `LogLikelihood`."""
+        return Apply(self, inputs, [inputs[2].type()])
+
+    def infer_shape(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
+        """Give the shape of the settings."""
+        return [input_shapes[2]]
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        """Evaluate without compiling the graph."""
+        weights, rows, settings, *tables = inputs
+        output_storage[0][0] = _slope(weights, rows, settings, tuple(tables), self.solver)
 
 
 class PlannerRV(MeasurableOp, RNGConsumerOp, Op):
@@ -69,7 +104,7 @@ class PlannerRV(MeasurableOp, RNGConsumerOp, Op):
         self.solver = solver
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Take a generator and the horizons, then θ, ω, β and the tables."""
+        """Take a generator and the horizons, then the settings and the tables."""
         return Apply(self, inputs, [inputs[0].type(), pt.tensor(dtype="int32", shape=(None, len(FIELDS)))])
 
     def update(self, node: Apply) -> dict[Variable, Variable]:
@@ -77,14 +112,14 @@ class PlannerRV(MeasurableOp, RNGConsumerOp, Op):
         return {node.inputs[0]: node.outputs[0]}
 
     def dist_params(self, node: Apply) -> Sequence[Variable]:
-        """Return θ, ω and β."""
-        return node.inputs[2:5]
+        """Return the settings."""
+        return node.inputs[2:3]
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         """Draw without compiling the graph."""
-        rng, horizon, theta, omega, beta, *tables = inputs
+        rng, horizon, settings, *tables = inputs
         output_storage[0][0] = rng = deepcopy(rng)
-        output_storage[1][0] = _draw(rng, horizon, theta, omega, beta, tuple(tables), self.solver)
+        output_storage[1][0] = _draw(rng, horizon, settings, tuple(tables), self.solver)
 
 
 @_logprob.register(PlannerRV)
@@ -92,44 +127,63 @@ def _planner_logp(op: PlannerRV, values: Sequence[Variable], _rng: Any, _horizon
     return LogLikelihood(op.solver)(pt.specify_shape(values[0], (None, len(FIELDS))), *inputs)
 
 
-# The copies below hand the kernels one kind of array, contiguous and writable, so that each compiles once.
 @numba.extending.register_jitable
-def _score_or_reject(
-    rows: Rows, theta: Floats, omega: Floats, beta: Floats, tables: Any, solver: Solver
-) -> tuple[Floats, bool]:
-    world, jobs = World(*tables[:_N_WORLD]), Jobs(*tables[_N_WORLD:])
-    theta, omega, beta = theta.copy(), omega.copy(), beta.copy()
-    place = locate(jobs, theta, omega, beta, solver)
+def _unpack(settings: Floats, tables: Any, solver: Solver) -> tuple[World, Jobs, Floats, int]:
+    # Copies hand the kernels one kind of array, contiguous and writable, so that each compiles once.
+    world, jobs, own = World(*tables[:_N_WORLD]), Jobs(*tables[_N_WORLD:]), settings.copy()
+    return world, jobs, own, locate(own, len(world.phase_start) - 1, solver.backup)
+
+
+@numba.extending.register_jitable
+def _score_or_reject(rows: Rows, given: Floats, tables: Any, solver: Solver) -> tuple[Floats, bool]:
+    world, jobs, settings, place = _unpack(given, tables, solver)
+    result, failed = np.full(len(jobs.job), -np.inf), False
     if place != INSIDE:
-        return np.full(len(jobs.first_state), -np.inf), place != OUTSIDE
-    result, failed = score(world, jobs, rows.copy(), theta, omega, beta, solver), False
-    for trajectory in range(len(result)):
-        if np.isnan(result[trajectory]):  # some of PyMC's steps would accept a NaN
-            result[trajectory], failed = -np.inf, True
+        return result, place != OUTSIDE
+    steps = read_steps(world, jobs, rows.copy(), solver.repeats)
+    scores = score(world, jobs, steps, np.expand_dims(settings, 0), solver, np.int64(0), len(jobs.group))
+    for member, trajectory in enumerate(jobs.member):
+        if np.isnan(scores[0, member]):  # some of PyMC's steps would accept a NaN
+            failed = True
+        else:
+            result[trajectory] = scores[0, member]
     return result, failed
 
 
 @numba.extending.register_jitable
-def _draw(
-    rng: np.random.Generator, horizon: Ints, theta: Floats, omega: Floats, beta: Floats, tables: Any, solver: Solver
-) -> Rows:
-    world, jobs = World(*tables[:_N_WORLD]), Jobs(*tables[_N_WORLD:])
-    theta, omega, beta = theta.copy(), omega.copy(), beta.copy()
-    if locate(jobs, theta, omega, beta, solver) != INSIDE:
+def _slope(weights: Floats, rows: Rows, given: Floats, tables: Any, solver: Solver) -> Floats:
+    world, jobs, settings, place = _unpack(given, tables, solver)
+    if place != INSIDE:
+        return np.zeros(settings.shape)
+    return gradient(world, jobs, read_steps(world, jobs, rows.copy(), solver.repeats), settings, solver, weights.copy())
+
+
+@numba.extending.register_jitable
+def _draw(rng: np.random.Generator, horizon: Ints, given: Floats, tables: Any, solver: Solver) -> Rows:
+    world, jobs, settings, place = _unpack(given, tables, solver)
+    if place != INSIDE:
         raise ValueError(_OUTSIDE_SUPPORT)
-    rows, converged = roll_out(world, jobs, horizon, theta, omega, beta, solver, rng)
+    rows, converged = roll_out(world, jobs, horizon, settings, solver, rng)
     if not converged:
         raise ConvergenceError(NOT_CONVERGED)
     return rows
 
 
+def draw_rows(
+    world: World, jobs: Jobs, horizon: Ints, settings: Floats, solver: Solver, rng: np.random.Generator
+) -> Rows:
+    """Draw as `PlannerRV` does, outside any graph, and leave out the unused rows."""
+    rows = _draw(rng, horizon, settings, (*world, *jobs), solver)
+    return rows[rows[:, TRAJECTORY] != ABSENT]
+
+
 @register_funcify_default_op_cache_key(LogLikelihood)
 def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[..., Any], int]:
-    backup, tolerance, max_sweeps = op.solver
+    solver: Any = tuple(op.solver)
 
     @numba_njit
-    def log_likelihood(rows: Rows, theta: Floats, omega: Floats, beta: Floats, *tables: Any) -> Floats:
-        result, failed = _score_or_reject(rows, theta, omega, beta, tables, Solver(backup, tolerance, max_sweeps))
+    def log_likelihood(rows: Rows, settings: Floats, *tables: Any) -> Floats:
+        result, failed = _score_or_reject(rows, settings, tables, Solver(*solver))
         if failed:
             with numba.objmode():
                 report_failure()
@@ -138,13 +192,24 @@ def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[...,
     return log_likelihood, _CACHE_KEY
 
 
-@register_funcify_default_op_cache_key(PlannerRV)
-def _planner_rv_in_numba(op: PlannerRV, **_: Any) -> tuple[Callable[..., Any], int]:
-    backup, tolerance, max_sweeps = op.solver
+@register_funcify_default_op_cache_key(Gradient)
+def _gradient_in_numba(op: Gradient, **_: Any) -> tuple[Callable[..., Any], int]:
+    solver: Any = tuple(op.solver)
 
     @numba_njit
-    def planner_rv(rng: Any, horizon: Ints, theta: Floats, omega: Floats, beta: Floats, *tables: Any) -> Any:
+    def log_likelihood_gradient(weights: Floats, rows: Rows, settings: Floats, *tables: Any) -> Floats:
+        return _slope(weights, rows, settings, tables, Solver(*solver))
+
+    return log_likelihood_gradient, _CACHE_KEY
+
+
+@register_funcify_default_op_cache_key(PlannerRV)
+def _planner_rv_in_numba(op: PlannerRV, **_: Any) -> tuple[Callable[..., Any], int]:
+    solver: Any = tuple(op.solver)
+
+    @numba_njit
+    def planner_rv(rng: Any, horizon: Ints, settings: Floats, *tables: Any) -> Any:
         rng = numba_deepcopy(rng)
-        return rng, _draw(rng, horizon, theta, omega, beta, tables, Solver(backup, tolerance, max_sweeps))
+        return rng, _draw(rng, horizon, settings, tables, Solver(*solver))
 
     return planner_rv, _CACHE_KEY

@@ -1,5 +1,7 @@
 """An option's exact model: its expected reward R_o, and where it ends, M_o."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,6 +18,7 @@ from bihrl.model.mdp import MDP
 from bihrl.model.options import Option
 
 _DENSE_CHUNK = 4_000_000  # entries solved for at a time
+_MOST_TERMS = 60  # of a series that is summed as it stands
 
 
 class OptionModel(NamedTuple):
@@ -25,7 +28,7 @@ class OptionModel(NamedTuple):
     start: Ints  # [start], state numbers
     base_reward: Floats  # [start], E[Σ_{i<k} γ^i base_i]
     features: sparse.csr_array  # [start, feature], E[Σ_{i<k} γ^i features_i]
-    exits: sparse.csr_array  # [start, state], E[γ^k 1{ends in s'}], without the terminal states
+    exits: sparse.csr_array  # [start, state], E[γ^k 1{ends in s'}]
 
 
 _behaviours: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, Behaviour]] = WeakKeyDictionary()
@@ -37,7 +40,10 @@ def option_model(option: Option, mdp: MDP) -> OptionModel:
     by_world = _models.setdefault(option, WeakKeyDictionary())
     if mdp not in by_world:
         try:
-            by_world[mdp] = _solve_model(_behaviour(option, mdp), mdp)
+            behaviour = _behaviour(option, mdp)
+            by_world[mdp] = (
+                _solve_model(behaviour, mdp) if mdp._valued_in is mdp else _blind_model(option, behaviour, mdp)
+            )
         except ValueError as error:
             raise type(error)(f"option {option.name!r}: {error}") from None
     return by_world[mdp]
@@ -56,6 +62,16 @@ def _behaviour(option: Option, mdp: MDP) -> Behaviour:
     )
 
 
+def _blind_model(option: Option, behaviour: Behaviour, mdp: MDP) -> OptionModel:
+    """Value the option as if there were no goal, except that ending on the goal earns its reward."""
+    base, goal = option_model(option, mdp._valued_in), mdp._state_number[mdp.goal]
+    kept = np.flatnonzero(base.start != goal)
+    reward = base.base_reward + base.exits[:, [goal]].toarray()[:, 0] * mdp._goal_reward / mdp.discount
+    return OptionModel(
+        _normalised(behaviour, mdp)[0], base.start[kept], reward[kept], base.features[kept], base.exits[kept]
+    )
+
+
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
     """Solve X = step + γ · goes_on · X over the nodes (phase, state) in which the option can act."""
     pairs, n_states, n_phases = mdp._pairs, len(mdp.states), len(behaviour.next_phase)
@@ -70,7 +86,7 @@ def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
             1 - termination, offsets=next_phase * n_states, shape=(n_states, n_phases * n_states)
         )
         goes_on_blocks.append(moves @ lands)
-        exits = moves @ sparse.diags_array(mdp.discount * termination * ~mdp.terminal)
+        exits = moves @ sparse.diags_array(mdp.discount * termination)
         step_blocks.append(sparse.hstack([(acts @ pairs.base_reward)[:, None], acts @ pairs.features, exits]))
         can_end.append(moves @ termination > 0)
     goes_on, step = sparse.vstack(goes_on_blocks, "csr"), sparse.vstack(step_blocks, "csr")
@@ -116,13 +132,26 @@ def _sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.
         while matrix.sum(axis=1).max() > np.finfo(np.float64).eps:
             right, matrix = right + _bounded_product(matrix, right), _bounded_product(matrix, matrix)
         return right
-    # I − matrix is diagonally dominant. Without pivoting, what cannot be reached stays exactly zero.
-    factors = splu(
-        (sparse.eye_array(n) - matrix).tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-    )
+    solve = _series_solver(matrix) or _direct_solver(matrix)
     chunks = np.array_split(columns, min(len(columns), 1 + n * len(columns) // _DENSE_CHUNK))
-    solved = sparse.hstack([sparse.csr_array(factors.solve(right[:, chunk].toarray())) for chunk in chunks], "csr")
+    solved = sparse.hstack([sparse.csr_array(solve(right[:, chunk].toarray())) for chunk in chunks], "csr")
     return sparse.csr_array((solved.data, columns[solved.indices], solved.indptr), right.shape)
+
+
+def _series_solver(matrix: sparse.csr_array) -> Callable[[Floats], Floats] | None:
+    """Sum the series if it vanishes soon. Factors fill in where a graph is well linked, and there options are brief."""
+    still_running, n_terms = np.ones(matrix.shape[0]), 0
+    while still_running.max() > np.finfo(np.float64).eps:
+        still_running, n_terms = matrix @ still_running, n_terms + 1
+        if n_terms > _MOST_TERMS:
+            return None
+    return lambda right: reduce(lambda total, _: right + matrix @ total, range(n_terms - 1), right)
+
+
+def _direct_solver(matrix: sparse.csr_array) -> Callable[[Floats], Floats]:
+    # I − matrix is diagonally dominant. Without pivoting, what cannot be reached stays exactly zero.
+    system = (sparse.eye_array(matrix.shape[0]) - matrix).tocsc()
+    return splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
 
 
 def _bounded_product(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:

@@ -1,8 +1,8 @@
-"""Checks and shapes of θ, ω, β, groups and the solver's settings."""
+"""Checks and shapes of θ, ω, β, κ, ε, groups and the solver's settings."""
 
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bihrl.model.arrays import as_floats
-from bihrl.model.kernels.tables import BACKUPS, LOGSUMEXP, Floats, Ints, Solver
+from bihrl.model.kernels.tables import BACKUPS, LOGSUMEXP, NOTHING, REPEATS, SCALARS, Floats, Ints, Setting, Solver
 from bihrl.model.labels import Labels, unknown
 from bihrl.model.tasks import Tasks
 
 type Backup = Literal["boltzmann", "max", "logsumexp"]
+type Repeats = Literal["previous", "state"]
 type Weights = ArrayLike | Mapping[Any, float] | None
 
 TOLERANCE = 1e-8
@@ -29,25 +30,18 @@ class ConvergenceError(ValueError):
     """Soft value iteration did not reach its fixed point."""
 
 
-class Parameters(NamedTuple):
-    """θ, ω and β on common batch axes. The group axis has length 1 where a parameter is shared."""
-
-    theta: Floats  # [..., group, feature]
-    omega: Floats  # [..., group, option]
-    beta: Floats  # [..., group]
-
-    def at(self, index: tuple[int, ...]) -> tuple[Floats, Floats, Floats]:
-        """Copy out one member of the batch, as the kernels take it."""
-        return self.theta[index].copy(), self.omega[index].copy(), self.beta[index].copy()
-
-
-def as_solver(backup: str, tolerance: float, max_sweeps: int) -> Solver:
-    """Check the solver's settings."""
+def as_solver(
+    backup: str, tolerance: float, max_sweeps: int, repeats: str = REPEATS[0], perseveration: Any = None
+) -> Solver:
+    """Check the solver's settings. Nothing is remembered unless there is a perseveration."""
     if backup not in BACKUPS:
         raise ValueError(unknown("backup", backup, BACKUPS))
+    if repeats not in REPEATS:
+        raise ValueError(unknown("value of repeats", repeats, REPEATS))
     if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
         raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
-    return Solver(BACKUPS.index(backup), float(tolerance), as_count(max_sweeps, "max_sweeps", least=1))
+    remembered = NOTHING if perseveration is None else REPEATS.index(repeats)
+    return Solver(BACKUPS.index(backup), float(tolerance), as_count(max_sweeps, "max_sweeps", least=1), remembered)
 
 
 def as_count(given: object, argument: str, *, least: int) -> int:
@@ -69,12 +63,12 @@ def as_group(group: ArrayLike | None, n_trajectories: int) -> Ints:
 
 def as_theta(theta: Weights, tasks: Tasks) -> Floats:
     """Check θ [..., feature]; the default is zeros."""
-    return _as_weights(theta, "theta", "feature", tasks.feature_names, default=0.0)
+    return as_weights(theta, "theta", "feature", tasks.feature_names, default=0.0)
 
 
 def as_omega(omega: Weights, tasks: Tasks) -> Floats:
     """Check ω [..., option]; the default is ones."""
-    weights = _as_weights(omega, "omega", "option", tasks.option_names, default=1.0)
+    weights = as_weights(omega, "omega", "option", tasks.option_names, default=1.0)
     if len(bad := np.argwhere(weights < 0)):
         raise ValueError(f"omega for option {tasks.option_names[bad[0, -1]]!r} is negative; weights must be 0 or more")
     return weights
@@ -87,6 +81,22 @@ def as_beta(beta: ArrayLike, solver: Solver) -> Floats:
         raise ValueError(f"beta must be finite and not negative, not {bad[0]}")
     if solver.backup == LOGSUMEXP and (values == 0).any():
         raise ValueError('beta must be above 0 under the "logsumexp" backup, which divides by it')
+    return values
+
+
+def as_perseveration(perseveration: ArrayLike | None) -> Floats:
+    """Check κ [...]; the default is 0."""
+    values = as_floats(0 if perseveration is None else perseveration, "perseveration")
+    if len(bad := values[~np.isfinite(values)]):
+        raise ValueError(f"perseveration must be finite, not {bad[0]}")
+    return values
+
+
+def as_lapse(lapse: ArrayLike | None) -> Floats:
+    """Check ε [...]; the default is 0."""
+    values = as_floats(0 if lapse is None else lapse, "lapse")
+    if len(bad := values[~((values >= 0) & (values <= 1))]):
+        raise ValueError(f"lapse must be a probability, not {bad[0]}")
     return values
 
 
@@ -104,38 +114,46 @@ def require_groups(n_groups: int, argument: str, group: Ints) -> None:
         raise ValueError(f"group runs up to {group.max(initial=0)}, but {argument} has only {n_groups} groups")
 
 
-def as_parameters(
-    tasks: Tasks, solver: Solver, theta: Weights, omega: Weights, beta: ArrayLike, group: Ints | None
-) -> Parameters:
-    """Check θ, ω and β, and broadcast their batch axes. With `group`, their last leading axis runs over groups."""
-    arrays = {
-        "theta": as_theta(theta, tasks),
-        "omega": as_omega(omega, tasks),
-        "beta": as_beta(beta, solver)[..., None],
-    }
+def as_settings(
+    tasks: Tasks,
+    solver: Solver,
+    theta: Weights,
+    omega: Weights,
+    beta: ArrayLike,
+    perseveration: ArrayLike | None = None,
+    lapse: ArrayLike | None = None,
+    group: Ints | None = None,
+) -> Floats:
+    """Check the parameters, and join them as [..., group, parameter]; the group axis has length 1 if all is shared."""
+    arrays = {"theta": as_theta(theta, tasks), "omega": as_omega(omega, tasks)}
+    scalars = as_beta(beta, solver), as_perseveration(perseveration), as_lapse(lapse)
+    arrays |= {name: values[..., None] for name, values in zip(SCALARS, scalars, strict=True)}
     try:
-        np.broadcast_shapes(*(array.shape[:-1] for array in arrays.values()))
+        leading = np.broadcast_shapes(*(array.shape[:-1] for array in arrays.values()))
     except ValueError:
         shapes = ", ".join(f"{name} {array.shape[:-1]}" for name, array in arrays.items())
         raise ValueError(f"the leading axes do not broadcast: {shapes}") from None
     for name, array in arrays.items():
-        if group is None or array.ndim == 1:
-            arrays[name] = array[..., None, :]
-        else:
+        if group is not None and array.ndim > 1:
             require_groups(array.shape[-2], name, group)
-    batch = np.broadcast_shapes(*(array.shape[:-2] for array in arrays.values()))
-    thetas, omegas, betas = (np.broadcast_to(array, batch + array.shape[-2:]) for array in arrays.values())
-    return Parameters(thetas, omegas, betas[..., 0])
+    settings = np.concatenate([np.broadcast_to(own, (*leading, own.shape[-1])) for own in arrays.values()], axis=-1)
+    return np.ascontiguousarray(settings if group is not None and leading else settings[..., None, :])
 
 
-def as_one_setting(parameters: Parameters, caller: str) -> tuple[Floats, Floats, Floats]:
+def as_one_setting(settings: Floats, caller: str) -> Floats:
     """Refuse batch axes, for callers that take a single (θ, ω, β)."""
-    if batch := parameters.beta.shape[:-1]:
+    if batch := settings.shape[:-2]:
         raise ValueError(f"{caller} takes one setting of theta, omega and beta, not a batch of shape {batch}")
-    return parameters.at(())
+    return settings
 
 
-def _as_weights(given: Weights, argument: str, axis: str, labels: Labels, default: float) -> Floats:
+def unpacked(row: Floats, n_features: int) -> Setting:
+    """Name the parts of one row of settings."""
+    return Setting(row[:n_features], row[n_features : -len(SCALARS)], *row[-len(SCALARS) :].tolist())
+
+
+def as_weights(given: Weights, argument: str, axis: str, labels: Labels, default: float) -> Floats:
+    """Check a vector [..., label], given as numbers, by label, or as the names that are 1."""
     if given is None:
         return np.full(len(labels), default)
     if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):

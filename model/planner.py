@@ -20,8 +20,9 @@ from bihrl.model.parameters import (
     ConvergenceError,
     Weights,
     as_one_setting,
-    as_parameters,
+    as_settings,
     as_solver,
+    unpacked,
 )
 from bihrl.model.tasks import Options, Tasks
 
@@ -128,11 +129,12 @@ def plan(
     if not isinstance(mdp, MDP):
         raise ValueError("plan takes a single MDP; call it once for each task")
     tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
-    (thetas,), (omegas,), (own_beta,) = as_one_setting(as_parameters(tasks, solver, theta, omega, beta, None), "plan")
+    (row,) = as_one_setting(as_settings(tasks, solver, theta, omega, beta), "plan")
+    setting = unpacked(row, len(tasks.feature_names))
     n_states = len(mdp.states)
-    jobs = tasks.jobs(np.zeros(n_states, np.int64), np.zeros(n_states, np.int64), np.arange(n_states))
-    solution = Solution(np.zeros(n_states), np.full(len(tasks.world.label), -np.inf), np.empty(n_states, np.int64))
-    ending = solve(tasks.world, jobs, 0, thetas, omegas, own_beta, solver, solution)
+    jobs = tasks.whole_job()
+    solution = Solution(np.zeros(n_states), np.full(len(tasks.world.label), -np.inf), np.zeros(n_states, np.int64))
+    ending = solve(tasks.world, jobs, 0, setting, solver, solution)
     if not ending.converged:
         raise ConvergenceError(f"{NOT_CONVERGED} (residual {ending.residual:.3g} after {ending.sweeps} sweeps)")
-    return Plan(solution.values, ending.residual, ending.sweeps, tasks, thetas, solution.log_policy)
+    return Plan(solution.values, ending.residual, ending.sweeps, tasks, setting.theta, solution.log_policy)

@@ -19,13 +19,15 @@ from bihrl.model.parameters import (
     TOLERANCE,
     Backup,
     ConvergenceError,
+    Repeats,
     Weights,
     as_count,
     as_group,
     as_one_setting,
-    as_parameters,
+    as_settings,
     as_solver,
 )
+from bihrl.model.perseveration import require_repeatable
 from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Trajectory, encode
 
@@ -76,6 +78,9 @@ def simulate(
     omega: Weights = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
+    perseveration: ArrayLike | None = None,
+    lapse: ArrayLike | None = None,
+    repeats: Repeats = "previous",
     horizon: int | None = None,
     seed: int | np.random.Generator | None = None,
     tolerance: float = TOLERANCE,
@@ -89,7 +94,7 @@ def simulate(
         As in `log_likelihood`.
     starts : sequence of state labels or of Trajectory
         A trajectory lends its first state, id, subject, task, goal and extras; that is how a start names its world.
-    beta, theta, omega, group, backup, tolerance, max_sweeps
+    beta, theta, omega, group, backup, perseveration, lapse, repeats, tolerance, max_sweeps
         As in `log_likelihood`, with no batch axes.
     horizon : int, optional
         The most steps that a trajectory takes. Without it the limit is 1,000, and reaching that gives a warning.
@@ -100,7 +105,7 @@ def simulate(
     list of SimulatedTrajectory
         In the order of `starts`.
     """
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
+    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
     if isinstance(starts, str) or not isinstance(starts, Iterable):
         raise ValueError(f"starts must be a sequence, with a state for each trajectory; try [{starts!r}]")
     twins = [
@@ -110,11 +115,12 @@ def simulate(
         for number, start in enumerate(starts)
     ]
     encoded, groups = encode(tasks, twins), as_group(group, len(twins))
-    parameters = as_parameters(tasks, solver, theta, omega, beta, None if group is None else groups)
+    require_repeatable(tasks, encoded, twins, solver)
+    settings = as_settings(tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups)
     horizons = same_horizon(DEFAULT_HORIZON if horizon is None else horizon, len(twins))
-    jobs = tasks.jobs(encoded.task, groups, encoded.first_state)
-    setting, rng = as_one_setting(parameters, "simulate"), np.random.default_rng(seed)
-    rows, converged = roll_out(tasks.world, jobs, horizons, *setting, solver, rng)
+    jobs = tasks.jobs(encoded.task, groups, encoded.first_state, encoded.subject)
+    setting, rng = as_one_setting(settings, "simulate"), np.random.default_rng(seed)
+    rows, converged = roll_out(tasks.world, jobs, horizons, setting, solver, rng)
     if not converged:
         raise ConvergenceError(NOT_CONVERGED)
     drawn = decode(tasks, twins, rows)
@@ -134,14 +140,16 @@ def same_horizon(horizon: int, n_trajectories: int) -> Ints:
     return np.full(n_trajectories, horizon, np.int64)
 
 
-def decode(tasks: Tasks, twins: Sequence[Trajectory], rows: Rows) -> list[SimulatedTrajectory]:
+def decode(
+    tasks: Tasks, twins: Sequence[Trajectory], rows: Rows, *, with_goals: bool = True
+) -> list[SimulatedTrajectory]:
     """Give simulated rows their labels, and each trajectory the names of its twin."""
     rows = rows[rows[:, TRAJECTORY] != ABSENT]
     rows = rows[np.argsort(rows[:, TRAJECTORY], stable=True)]
     bounds = starts_of(np.bincount(rows[:, TRAJECTORY], minlength=len(twins)))
     drawn = []
     for twin, (start, stop) in zip(twins, pairwise(bounds), strict=True):
-        mdp, own = tasks.mdps[tasks.number_of(twin.task, twin.goal)], rows[start:stop].tolist()
+        mdp, own = tasks.mdps[tasks.number_of(twin.task, twin.goal if with_goals else None)], rows[start:stop].tolist()
         states, actions = [mdp.states[row[STATE]] for row in own], [mdp.actions[row[ACTION]] for row in own[:-1]]
         decisions = [step for step, row in enumerate(own) if row[DECISION] == 1]
         segments = tuple(

@@ -77,11 +77,16 @@ class Tasks:
     @cached_property
     def world(self) -> World:
         """The tables of all tasks, side by side."""
+        for mdp in self.mdps:
+            mdp._require_values()
+        return self.tables()
+
+    def tables(self) -> World:
+        """Build `world`, even where it has no values until a goal is added."""
         option_number = {name: number for number, name in enumerate(self.option_names)}
         self._require_within_limits()
         models, n_entries = [], 0
         for task, own in enumerate(self.options):
-            self.mdps[task]._require_values()
             for option in own:
                 models.append((task, option_number[option.name], model := self._model(task, option)))
                 n_entries += model.exits.nnz + model.features.nnz
@@ -98,10 +103,7 @@ class Tasks:
         base_reward = [own.base_reward for own in pairs] + [model.base_reward for *_, model in models]
         features = [(task, own.features) for task, own in enumerate(pairs)]
         features += [(task, model.features) for task, _, model in models]
-        exits = [
-            (task, mdp._pairs.transitions @ sparse.diags_array(float(mdp.discount) * ~mdp.terminal))
-            for task, mdp in enumerate(self.mdps)
-        ]
+        exits = [(task, float(mdp.discount) * mdp._pairs.transitions) for task, mdp in enumerate(self.mdps)]
         exits += [(task, model.exits) for task, _, model in models]
         successors = [(task, own.transitions) for task, own in enumerate(pairs)]
         tables: list[Any] = [
@@ -113,11 +115,19 @@ class Tasks:
             *_arrays_of(_stack(features, feature_columns, len(self.feature_names))[order]),
             *_arrays_of(_stack(exits, state_columns, n_states)[order]),
             *_arrays_of(_stack(successors, state_columns, n_states)),
+            *self._keys(),
             *self._phase_tables(models),
         ]
         return World(*tables)
 
-    def jobs(self, task: Ints, group: Ints, first_state: Ints, first_alike: Ints | None = None) -> Jobs:
+    def whole_job(self) -> Jobs:
+        """Plan for every state of the only task."""
+        zeros = np.zeros(len(self.mdps[0].states), np.int64)
+        return self.jobs(zeros, zeros, np.arange(len(zeros)))
+
+    def jobs(
+        self, task: Ints, group: Ints, first_state: Ints, subject: Ints | None = None, first_alike: Ints | None = None
+    ) -> Jobs:
         """Plan once for each distinct (group, task), over the states that its trajectories' starts can reach."""
         distinct, job = np.unique(np.column_stack([group, task]), axis=0, return_inverse=True)
         member, member_start = np.argsort(job, stable=True), starts_of(np.bincount(job))
@@ -126,20 +136,37 @@ class Tasks:
         for own_task, start, stop in zip(distinct[:, 1], member_start[:-1], member_start[1:], strict=True):
             mdp = self.mdps[own_task]
             starts = np.bincount(first_state[member[start:stop]], minlength=len(mdp.states)) > 0
-            states = mdp._planning_order[reachable_from(mdp._graph, starts)[mdp._planning_order]]
+            states = mdp._planning_order[reachable_from(mdp._valued_in._graph, starts)[mdp._planning_order]]
             region.append(regions.setdefault((states + self.state_offset[own_task]).tobytes(), len(regions)))
         region_states = [np.frombuffer(states, np.int64) for states in regions]
+        subject = np.arange(len(task)) if subject is None else subject
         return Jobs(
             distinct[:, 0].copy(),
             np.array([self.mdps[own_task].discount for own_task in distinct[:, 1]], np.float64),
+            np.array([not self.mdps[own_task]._options_see_goal for own_task in distinct[:, 1]], bool),
             self.state_offset[distinct[:, 1]],
             np.array(region, np.int64),
             starts_of([len(states) for states in region_states]),
             np.concatenate([first_state[:0], *region_states]),
             member_start,
             member,
+            job.astype(np.int64),
+            subject,
+            np.argsort(subject, stable=True),
             np.arange(len(task)) if first_alike is None else first_alike,
             first_state,
+        )
+
+    def _keys(self) -> tuple[Ints, Ints]:
+        """Give the states, and the actions of the pairs, numbers that follow their labels across tasks."""
+        state_key, action_key = dict[Hashable, int](), dict[Hashable, int]()
+        keys = {
+            base: (_numbered(base.states, state_key), _numbered(base.actions, action_key))
+            for base in dict.fromkeys(mdp._base or mdp for mdp in self.mdps)
+        }
+        return (
+            np.concatenate([keys[mdp._base or mdp][0] for mdp in self.mdps]),
+            np.concatenate([keys[mdp._base or mdp][1][mdp._pairs.action] for mdp in self.mdps]),
         )
 
     def _require_within_limits(self) -> None:
@@ -187,6 +214,10 @@ def _as_options(given: Iterable[Option]) -> tuple[Option, ...]:
         raise ValueError("options must be a sequence of Option; pass () for none")
     require_distinct([option.name for option in options], "the options' names")
     return options
+
+
+def _numbered(labels: Sequence[Hashable], number: dict[Hashable, int]) -> Ints:
+    return np.array([number.setdefault(label, len(number)) for label in labels], np.int64)
 
 
 def _stack(tables: Sequence[tuple[int, sparse.csr_array]], columns: Sequence[Ints], width: int) -> sparse.csr_array:

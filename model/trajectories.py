@@ -89,6 +89,7 @@ class Encoded(NamedTuple):
     rows: Rows  # [row, field]
     row_start: Ints  # [trajectory + 1]
     task: Ints  # [trajectory]
+    subject: Ints  # [trajectory]; one with no subject has a number to itself
 
     @property
     def first_state(self) -> Ints:
@@ -100,7 +101,7 @@ class Encoded(NamedTuple):
         steps, first = self.rows[:, [STATE, ACTION]], dict[Hashable, int]()
         keys = zip(self.task.tolist(), group.tolist(), self.row_start[:-1], self.row_start[1:], strict=True)
         alike = [first.setdefault((*job, steps[start:stop].tobytes()), n) for n, (*job, start, stop) in enumerate(keys)]
-        return tasks.jobs(self.task, group, self.first_state, np.array(alike, np.int64))
+        return tasks.jobs(self.task, group, self.first_state, self.subject, np.array(alike, np.int64))
 
 
 def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Trajectory, ...]:
@@ -157,7 +158,9 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
             step, number = bad[0], int(rows[own_steps[bad[0]], TRAJECTORY])
             cause_text = _why_impossible(mdp, state[step], action[step], successor[step])
             raise error(number, int(own_steps[step] - row_start[number]), cause_text)
-    return Encoded(rows, row_start, task)
+    first_of = dict[Hashable, int]()
+    subject = [n if own.subject is None else first_of.setdefault(own.subject, n) for n, own in enumerate(trajectories)]
+    return Encoded(rows, row_start, task, np.array(subject, np.int64))
 
 
 def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int) -> int:

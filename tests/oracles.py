@@ -44,9 +44,12 @@ def choice_models(world, skills, theta):
     return np.stack(rewards, 1), np.stack(exits, 1)
 
 
-def solve(world, skills, *, theta, omega, beta, backup="boltzmann"):
-    """V [state], Q and π [state, choice], by steps of 0.05 from the optimal values."""
+def solve(world, skills, *, theta, omega, beta, backup="boltzmann", blind_goal=None):
+    """V [state], Q and π [state, choice], by steps of 0.05 from the optimal values. A blind goal is (state, reward)."""
     rewards, exits = choice_models(world, skills, theta)
+    if blind_goal:
+        rewards = rewards + exits[..., blind_goal[0]] * blind_goal[1] / world.discount
+        world = world._replace(terminal=world.terminal | (np.arange(len(rewards)) == blind_goal[0]))
     weights = np.column_stack(
         [world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))]
     )
@@ -64,9 +67,21 @@ def solve(world, skills, *, theta, omega, beta, backup="boltzmann"):
     return values, q, softmax(beta * q + log_weights, 1) * ~world.terminal[:, None]
 
 
+def bent_policies(world, policy, states, actions, *, perseveration, lapse, repeats):
+    """π [step, state, choice], as perseveration and lapses change it along one trajectory."""
+    bent = np.repeat(policy[None], len(actions), axis=0)
+    for t, state in enumerate(states[:-1]):
+        if earlier := [actions[u] for u in range(t) if repeats == "previous" or states[u] == state]:
+            bent[t, state, earlier[-1]] *= np.exp(perseveration)
+        bent[t, state] *= (1 - lapse) / bent[t, state].sum()
+        bent[t, state, : world.reward.shape[1]] += lapse * world.available[state] / world.available[state].sum()
+    return bent
+
+
 def segmentations(world, skills, policy, states, actions):
     """The paper's Procedure 1: list every segmentation, as ((start, stop, option), …), with its probability."""
     n_actions, n_steps = world.reward.shape[1], len(actions)
+    policy = np.broadcast_to(policy, (n_steps, *policy.shape[-2:]))
     finished, unfinished = {}, [((), 0, 1.0)]
     while unfinished:
         segments, start, probability = unfinished.pop()
@@ -74,10 +89,10 @@ def segmentations(world, skills, policy, states, actions):
             finished[segments] = probability
             continue
         step = world.transitions[states[start], actions[start], states[start + 1]]
-        primitive = probability * policy[states[start], actions[start]] * step
+        primitive = probability * policy[start, states[start], actions[start]] * step
         unfinished.append(((*segments, (start, start + 1, None)), start + 1, primitive))
         for number, skill in enumerate(skills):
-            running = probability * policy[states[start], n_actions + number]
+            running = probability * policy[start, states[start], n_actions + number]
             for position, t in enumerate(range(start, n_steps)):
                 if running == 0:
                     break

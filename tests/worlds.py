@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 
 import bihrl
@@ -89,6 +90,28 @@ def grid(side, reward, discount=0.95, terminals=()):
     terminal = np.isin(np.arange(side * side), terminals)
     reward = np.broadcast_to(reward, successor.shape).astype(float)
     return Dense(np.eye(side * side)[successor], reward, np.zeros((*successor.shape, 0)), terminal, discount)
+
+
+def linked_nodes(seed, n_nodes):
+    """A ring with random short cuts, and the edge attributes a and b."""
+    rng, graph = np.random.default_rng(seed), nx.cycle_graph(n_nodes, nx.DiGraph)
+    graph.add_edges_from(rng.integers(n_nodes, size=(2 * n_nodes, 2)).tolist())
+    graph.add_edge(n_nodes - 2, 0)  # the ring stays whole without its last node
+    for *_, data in graph.edges(data=True):
+        data.update(a=rng.random(), b=rng.random())
+    return graph
+
+
+def random_graph(seed, n_options, n_nodes=12):
+    """A deterministic world whose last node is a dead end, noisy go-to options, and a setting."""
+    rng = np.random.default_rng(seed)
+    mdp = bihrl.MDP.from_graph(linked_nodes(seed, n_nodes), discount=0.9, features=["a", "b"], terminal=[n_nodes - 1])
+    options = [bihrl.Option.go_to(f"to_{n}", n_nodes - 1 - 3 * n, beta=2, goal_reward=5) for n in range(n_options)]
+    return (
+        mdp,
+        options,
+        {"theta": rng.normal(0, 0.4, 2), "omega": rng.uniform(0.3, 2, n_options), "beta": rng.uniform(0.4, 1.5)},
+    )
 
 
 def small_problem(seed=0, n_trajectories=6):

@@ -23,7 +23,7 @@ def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a subroutine that allocates nothing, so need not count references to every array of a table."""
+    """Compile a subroutine that neither allocates nor returns an array, so need not count references to its tables."""
     return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 

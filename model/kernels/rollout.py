@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.solve import empty_solution, solve
+from bihrl.model.kernels.habits import Bend, Memory, bend_at, empty_memory, log_decision, recall, remember
+from bihrl.model.kernels.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import (
     ABSENT,
     ACTION,
     CUT,
     DECISION,
     FIELDS,
+    IN_STATE,
+    NOTHING,
     OPTION,
     STATE,
     TRAJECTORY,
@@ -19,8 +22,10 @@ from bihrl.model.kernels.tables import (
     Ints,
     Jobs,
     Rows,
+    Setting,
     Solver,
     World,
+    setting_of,
 )
 
 
@@ -37,42 +42,61 @@ def _draw_index(probabilities: Floats, uniform: float) -> int:
 
 
 @inner_loop
-def _draw_choice(world: World, log_policy: Floats, omega: Floats, state: int, uniform: float) -> int:
-    drawn = world.pair_start[state]
+def _draw_choice(world: World, log_policy: Floats, omega: Floats, bend: Bend, state: int, uniform: float) -> int:
     for choice in range(world.pair_start[state], world.pair_start[state + 1]):
-        uniform -= math.exp(log_policy[choice])
+        uniform -= math.exp(log_decision(log_policy, bend, choice, True))
         if uniform < 0:
             return choice
     for choice in range(world.option_start[state], world.option_start[state + 1]):
         if omega[world.label[choice]] > 0:
-            uniform -= math.exp(log_policy[choice])
+            uniform -= math.exp(log_decision(log_policy, bend, choice, False))
             if uniform < 0:
                 return choice
-    return drawn
+    return world.pair_start[state]
+
+
+@inner_loop
+def _has_ended(world: World, state: int, goal: int) -> bool:
+    return state == goal or world.pair_start[state] == world.pair_start[state + 1]
 
 
 @subroutine
-def _walk(
-    world: World, log_policy: Floats, omega: Floats, first: int, state_offset: int, rng: np.random.Generator, rows: Rows
+def draw_walk(
+    world: World,
+    jobs: Jobs,
+    trajectory: int,
+    log_policy: Floats,
+    setting: Setting,
+    repeats: int,
+    memory: Memory,
+    goal: int,
+    rng: np.random.Generator,
+    rows: Rows,
 ) -> int:
-    """Fill `rows` until a terminal state or their end, and return how many were used."""
-    state, option, phase, t = state_offset + first, ABSENT, ABSENT, 0
+    """Fill `rows` until a terminal state, the goal or their end, and return how many were used."""
+    state_offset = jobs.state_offset[jobs.job[trajectory]]
+    state, option, phase, t = state_offset + jobs.first_state[trajectory], ABSENT, ABSENT, 0
     while True:
-        rows[t, STATE] = state - state_offset
-        first_pair, stop = world.pair_start[state], world.pair_start[state + 1]
-        if first_pair == stop or t == len(rows) - 1:
-            rows[t, CUT] = first_pair != stop
+        rows[t, TRAJECTORY], rows[t, STATE] = trajectory, state - state_offset
+        rows[t, CUT] = t == len(rows) - 1 and not _has_ended(world, state, goal)
+        if t == len(rows) - 1 or _has_ended(world, state, goal):
             return t + 1
-        rows[t, DECISION], rows[t, CUT] = option == ABSENT, 0
-        pair = first_pair
+        rows[t, DECISION] = option == ABSENT
+        pair, stop = world.pair_start[state], world.pair_start[state + 1]
         if option == ABSENT:
-            pair = _draw_choice(world, log_policy, omega, state, rng.random())
-            if pair >= stop:
-                option = world.label[pair]
+            repeated = ABSENT if repeats == NOTHING else recall(memory, world, jobs, repeats, trajectory, state)
+            bend = bend_at(world, log_policy, setting, state, repeated)
+            choice = _draw_choice(world, log_policy, setting.omega, bend, state, rng.random())
+            if choice < stop:
+                pair = choice
+            else:
+                option = world.label[choice]
                 phase = world.phase_start[option]
         if option != ABSENT:
-            pair = first_pair + _draw_index(world.phase_policy[first_pair:stop, phase], rng.random())
+            pair += _draw_index(world.phase_policy[pair:stop, phase], rng.random())
         rows[t, ACTION], rows[t, OPTION] = world.label[pair], option
+        if repeats != NOTHING:
+            remember(memory, world, jobs, repeats, trajectory, state, pair)
 
         start, stop = world.successor_start[pair], world.successor_start[pair + 1]
         state = world.successor_state[start + _draw_index(world.successor_probability[start:stop], rng.random())]
@@ -85,29 +109,20 @@ def _walk(
 
 @kernel
 def roll_out(
-    world: World,
-    jobs: Jobs,
-    horizon: Ints,
-    theta: Floats,
-    omega: Floats,
-    beta: Floats,
-    solver: Solver,
-    rng: np.random.Generator,
+    world: World, jobs: Jobs, horizon: Ints, settings: Floats, solver: Solver, rng: np.random.Generator
 ) -> tuple[Rows, bool]:
     """Draw every trajectory, for at most `horizon` [trajectory] steps, and say whether all planning converged.
 
     The table always has Σ (horizon + 1) rows. Those left over come last, and hold `ABSENT`.
     """
     rows = np.full((horizon.sum() + len(horizon), len(FIELDS)), ABSENT, np.int32)
-    solution, used = empty_solution(world), 0
-    for job, group in enumerate(jobs.group):
-        weights = omega[group % len(omega)]
-        ending = solve(world, jobs, job, theta[group % len(theta)], weights, beta[group % len(beta)], solver, solution)
-        if not ending.converged:
+    solution, memory, used, solved = empty_solution(world), empty_memory(world), 0, ABSENT
+    # A subject's memory needs their trajectories in order, even at the price of planning a task again.
+    for trajectory in jobs.by_subject if solver.repeats == IN_STATE else jobs.member:
+        job = jobs.job[trajectory]
+        setting = setting_of(world, settings, jobs.group[job])
+        if job != solved and not solve_menu(world, jobs, job, setting, solver, solution)[0].converged:
             return rows, False
-        for trajectory in jobs.member[jobs.member_start[job] : jobs.member_start[job + 1]]:
-            own, first = rows[used : used + horizon[trajectory] + 1], jobs.first_state[trajectory]
-            length = _walk(world, solution.log_policy, weights, first, jobs.state_offset[job], rng, own)
-            own[:length, TRAJECTORY] = trajectory
-            used += length
+        solved, own, policy = job, rows[used : used + horizon[trajectory] + 1], solution.log_policy
+        used += draw_walk(world, jobs, trajectory, policy, setting, solver.repeats, memory, np.int64(ABSENT), rng, own)
     return rows, True

@@ -5,17 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.backup import Sweep, back_up
+from bihrl.model.kernels.backup import Sweep, back_up, empty_sweep
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.menu import Menu, build_menu
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Floats, Ints, Jobs, Solver, World
+from bihrl.model.kernels.lanes import WIDTH, filled, if_below, lane, larger, load, log, magnitude, store
+from bihrl.model.kernels.menu import Menu, build_menu, first_entry
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Floats, Ints, Jobs, Setting, Solver, World
 
-# The steps η to try in turn, each from V*. A long one follows the small-step path while the residual keeps falling.
-# The residual swells where the step overshoots, or where the path passes between two fixed points; a shorter step then
-# takes over. The last is the definition, and runs unguarded.
-_STEPS = (0.7, 0.25, 0.05)
+# The steps η to try in turn, each from V*. A long one follows the small-step path while the drift keeps dying down.
+# It swells where the step overshoots, or where the path passes between two fixed points; a shorter step then takes
+# over. The last is the definition, and runs unguarded.
+STEPS = (0.7, 0.25, 0.05)
 _SWELLING = 1.2
-_ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
+_FADING = 0.3  # how fast the drift's envelope may fall, per unit of η: a spiral's dips are no sign of settling
+_HEADROOM = 1.5  # the first drift is largest beside the rewards, and grows as it spreads
+_CALM = 0.02  # below this share of the first drift, the path is all but straight
+ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
 
 
 class Solution(NamedTuple):
@@ -23,7 +27,7 @@ class Solution(NamedTuple):
 
     values: Floats  # [state], V(s)
     log_policy: Floats  # [choice], log π(c|s); not written where ω = 0
-    position: Ints  # [state], working space
+    position: Ints  # [state], working space; 0 for terminal states
 
 
 class Convergence(NamedTuple):
@@ -38,46 +42,61 @@ class Convergence(NamedTuple):
 def empty_solution(world: World) -> Solution:
     """Allocate space that any number of jobs can use in turn."""
     n_states = len(world.block)
-    return Solution(np.zeros(n_states), np.zeros(len(world.label)), np.zeros(n_states, np.int64))
+    return Solution(np.zeros(n_states), np.empty(len(world.label)), np.zeros(n_states, np.int64))
 
 
 @inner_loop
-def _best_q(menu: Menu, values: Floats, position: int) -> float:
-    """Options are made of actions, so they cannot raise the optimal values, and are left out."""
-    best = -np.inf
-    for slot in range(menu.n_actions[position]):
-        entry = menu.slot_start[slot] + position
+def next_step(course: Floats, stage: int, energy: float, agreement: float) -> float:
+    """Return the next η of a Boltzmann solve, or 0 if it may have left the path.
+
+    `energy` and `agreement` are the drift's products with itself and with the last. `course` starts as zeros, and keeps
+    the drift's first size, its envelope, and the least that the envelope has been.
+    """
+    size, step = math.sqrt(energy), STEPS[stage]
+    if course[0] == 0:
+        course[0] = course[1] = course[2] = _HEADROOM * size
+    if stage == len(STEPS) - 1:
+        return step
+    if size > _SWELLING * course[2] or (agreement < -0.5 * energy and size > 0.99 * course[2]):
+        return 0.0
+    course[1] = max(size, (1 - _FADING * step) * course[1])
+    course[2] = min(course[1], course[2])
+    return 1.0 if stage == 0 and size < _CALM * course[0] and agreement > energy else step
+
+
+@inner_loop
+def _best_q(menu: Menu, values: Floats, position: int, count: int) -> float:
+    best, entry = -np.inf, np.uint64(first_entry(menu, position))
+    extra, last_extra = menu.extra_start[position], menu.extra_start[position + 1]
+    for _ in range(count):
         q = menu.reward[entry] + menu.exit_weight[entry] * values[menu.exit_position[entry]]
-        for k in range(menu.extra_start[entry], menu.extra_start[entry + 1]):
-            q += menu.extra_weight[k] * values[menu.extra_position[k]]
-        best = max(best, q)
+        while extra < last_extra and menu.extra_entry[extra] == entry:
+            q += menu.extra_weight[extra] * values[menu.extra_position[extra]]
+            extra += 1
+        best = q if q > best else best
+        entry += np.uint64(WIDTH)
     return best
 
 
 @inner_loop
 def _optimal_values(
-    menu: Menu, order: Ints, block: Ints, discount: float, tolerance: float, max_sweeps: int, values: Floats
+    menu: Menu, order: Ints, block: Ints, counts: Ints, lowest: float, tolerance: float, limit: int, values: Floats
 ) -> bool:
     """Write V* by Gauss–Seidel sweeps over the positions in `order`, one block at a time."""
-    # From below, values settle as fast as shortest paths do; from above they would sink by one step's cost a sweep.
-    lowest = 0.0
-    if discount < 1:
-        for reward in menu.reward[: len(order)]:  # each state's first action bounds its best one
-            lowest = min(lowest, reward / (1 - discount))
     first = 0
     while first < len(order):
         stop = first
         while stop < len(order) and block[menu.state[order[stop]]] == block[menu.state[order[first]]]:
             values[order[stop]] = lowest
             stop += 1
-        for sweep in range(max_sweeps):
+        for sweep in range(limit):
             change = size = 0.0
             for k in range(stop - first):
                 position = order[first + k if sweep % 2 == 0 else stop - 1 - k]
-                best = _best_q(menu, values, position)
+                best = _best_q(menu, values, position, counts[position])
                 change, size = max(change, abs(best - values[position])), max(size, abs(best))
                 values[position] = best
-            if change <= max(tolerance, _ROUNDING * size):
+            if change <= max(tolerance, ROUNDING * size):
                 break
         else:
             return False
@@ -86,75 +105,105 @@ def _optimal_values(
 
 
 @inner_loop
+def _measure_drift(sweep: Sweep) -> tuple[float, float, float, float]:
+    """Update `drift`; return max |drift|, max |V|, and the drift's products with itself and with the last."""
+    residuals = sizes = energies = agreements = filled(sweep.values, 0)
+    for at in range(WIDTH, len(sweep.values), WIDTH):
+        gap = load(sweep.backed_up, at) - load(sweep.values, at)
+        residuals, sizes = larger(magnitude(gap), residuals), larger(magnitude(load(sweep.values, at)), sizes)
+        energies, agreements = energies + gap * gap, agreements + gap * load(sweep.drift, at)
+        store(sweep.drift, at, gap)
+    residual = size = energy = agreement = 0.0
+    for k in range(WIDTH):
+        residual, size = max(residual, lane(residuals, k)), max(size, lane(sizes, k))
+        energy, agreement = energy + lane(energies, k), agreement + lane(agreements, k)
+    return residual, size, energy, agreement
+
+
+@inner_loop
 def _iterate(
-    menu: Menu, values: Floats, beta: float, solver: Solver, tolerance: float, step: float, sweep: Sweep, drift: Floats
+    menu: Menu, start: Floats, beta: float, solver: Solver, tolerance: float, stage: int, course: Floats, sweep: Sweep
 ) -> Convergence:
-    """Repeat V ← V + step (B(V) − V) in place. With a long step, give up once it may have left the path."""
-    residual = least = np.inf
-    guarded = solver.backup == BOLTZMANN and step > _STEPS[-1]
+    """Repeat V ← V + η (B(V) − V). With a long step, give up once it may have left the path."""
+    for at in range(0, len(start), WIDTH):
+        store(sweep.values, at, load(start, at))
+        store(sweep.drift, at, 0)
+    residual = np.inf
     for count in range(1, solver.max_sweeps + 1):
-        back_up(menu, values, beta, solver.backup, sweep)
-        residual = size = energy = agreement = 0.0
-        for i in range(len(values)):
-            gap = sweep.backed_up[i] - values[i]
-            residual, size = max(residual, abs(gap)), max(size, abs(values[i]))
-            energy += gap * gap
-            agreement += gap * drift[i]
-            drift[i] = gap
+        back_up(menu, beta, solver.backup, sweep)
+        residual, size, energy, agreement = _measure_drift(sweep)
         if math.isnan(energy) or math.isinf(residual):
             return Convergence(False, np.nan, count)
-        if residual <= max(tolerance, _ROUNDING * size):
+        if residual <= max(tolerance, ROUNDING * size):
             return Convergence(True, residual, count)
-        oscillating = agreement < -0.5 * energy and residual > 0.99 * least
-        if guarded and (residual > _SWELLING * least or oscillating):
+        # The other backups are contractions.
+        step = next_step(course, stage, energy, agreement) if solver.backup == BOLTZMANN else 1.0
+        if step == 0:
             return Convergence(False, residual, count)
-        least = min(least, residual)
-        for i in range(len(values)):
-            values[i] += step * drift[i]
+        for at in range(0, len(start), WIDTH):
+            store(sweep.values, at, load(sweep.values, at) + step * load(sweep.drift, at))
     return Convergence(False, residual, solver.max_sweeps)
 
 
 @inner_loop
-def _write_solution(menu: Menu, values: Floats, beta: float, sweep: Sweep, solution: Solution) -> None:
-    log_partition = sweep.partition  # in place
-    for i in range(len(values)):
-        solution.values[menu.state[i]] = values[i]
-        log_partition[i] = math.log(sweep.partition[i])
-    for slot in range(len(menu.slot_start) - 1):
-        for i in range(menu.slot_start[slot + 1] - menu.slot_start[slot]):
-            entry = menu.slot_start[slot] + i
-            logit = beta * sweep.q[entry] + menu.log_weight[entry]
-            solution.log_policy[menu.choice[entry]] = min(logit - sweep.top[i], 0.0) - log_partition[i]
+def _write_solution(menu: Menu, beta: float, sweep: Sweep, solution: Solution) -> None:
+    for number in range(1, len(menu.slice_start) - 1):
+        at = number * WIDTH
+        top, log_partition = load(sweep.top, at), log(load(sweep.partition, at))
+        for slot, entry in enumerate(range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH)):
+            logit = beta * load(sweep.q, entry) + load(menu.log_weight, entry) - top
+            log_policy = if_below(logit, 0, logit, 0) - log_partition
+            for k in range(WIDTH):
+                if slot < menu.n_choices[at + k]:
+                    solution.log_policy[np.uint64(menu.choice[entry + k])] = lane(log_policy, k)
+        for k in range(at, at + WIDTH):
+            if menu.n_choices[k]:
+                solution.values[menu.state[k]] = sweep.values[k]
 
 
-@kernel
-def solve(
-    world: World, jobs: Jobs, job: int, theta: Floats, omega: Floats, beta: float, solver: Solver, solution: Solution
-) -> Convergence:
+@subroutine
+def region_of(jobs: Jobs, job: int) -> Ints:
+    """Return the states that a job plans for, in the order that values spread."""
+    return jobs.region_state[jobs.region_start[jobs.region[job]] : jobs.region_start[jobs.region[job] + 1]]
+
+
+@subroutine
+def solve_menu(
+    world: World, jobs: Jobs, job: int, setting: Setting, solver: Solver, solution: Solution
+) -> tuple[Convergence, Menu, Sweep]:
     """Plan one job from scratch, so that the answer depends on (θ, ω, β) alone."""
-    region = jobs.region_state[jobs.region_start[jobs.region[job]] : jobs.region_start[jobs.region[job] + 1]]
-    menu = build_menu(world, region, theta, omega, solution.position)
-    largest_reward = 0.0
+    region, beta = region_of(jobs, job), setting.beta
+    menu = build_menu(world, region, setting.theta, setting.omega, solution.position)
+    sweep, largest_reward = empty_sweep(menu), 0.0
     for reward in menu.reward:
         if not math.isfinite(reward):
-            return Convergence(False, np.nan, 0)
+            return Convergence(False, np.nan, 0), menu, sweep
         largest_reward = max(largest_reward, abs(reward))
     # The policy feels β V, so the unit is 1/β where that is finer than the rewards or, as under logsumexp, sets V.
     tolerance = solver.tolerance * (1 / beta if solver.backup == LOGSUMEXP else min(largest_reward, 1 / abs(beta)))
-    n = len(region)
-    order, optimal = np.zeros(n, np.int64), np.zeros(n)
-    for k in range(n):
-        order[k] = solution.position[region[k]]
-    if not _optimal_values(menu, order, world.block, jobs.discount[job], tolerance, solver.max_sweeps, optimal):
-        return Convergence(False, np.inf, solver.max_sweeps)
 
-    sweep, sweeps = Sweep(np.zeros(len(menu.choice)), np.zeros(n), np.zeros(n), np.zeros(n)), 0
-    for damping in _STEPS:
-        values = optimal.copy()
-        step = damping if solver.backup == BOLTZMANN else 1.0  # the other backups are contractions
-        ending = _iterate(menu, values, beta, solver, tolerance, step, sweep, np.zeros(n))
+    # From below, values settle as fast as shortest paths do; from above they would sink by one step's cost a sweep.
+    order, optimal, lowest = np.zeros(len(region), np.int64), np.zeros(len(menu.state)), 0.0
+    for k in range(len(region)):
+        order[k] = solution.position[region[k]]
+        if jobs.discount[job] < 1:  # each state's first action bounds its best one
+            lowest = min(lowest, menu.reward[first_entry(menu, order[k])] / (1 - jobs.discount[job]))
+    # Options are made of actions, so they cannot raise the optimal values unless they overlook the goal.
+    counts = menu.n_choices if jobs.is_goal_blind[job] else menu.n_actions
+    if not _optimal_values(menu, order, world.block, counts, lowest, tolerance, solver.max_sweeps, optimal):
+        return Convergence(False, np.inf, solver.max_sweeps), menu, sweep
+
+    sweeps = 0
+    for stage in range(len(STEPS)):
+        ending = _iterate(menu, optimal, beta, solver, tolerance, stage, np.zeros(3), sweep)
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
-    _write_solution(menu, values, beta, sweep, solution)
-    return Convergence(ending.converged, ending.residual, sweeps)
+    _write_solution(menu, beta, sweep, solution)
+    return Convergence(ending.converged, ending.residual, sweeps), menu, sweep
+
+
+@kernel
+def solve(world: World, jobs: Jobs, job: int, setting: Setting, solver: Solver, solution: Solution) -> Convergence:
+    """Plan one job into `solution`."""
+    return solve_menu(world, jobs, job, setting, solver, solution)[0]

@@ -3,27 +3,23 @@
 import math
 
 from bihrl.model.kernels.compilation import kernel
-from bihrl.model.kernels.tables import LOGSUMEXP, Floats, Jobs, Solver
+from bihrl.model.kernels.tables import BETA, LAPSE, LOGSUMEXP, Floats
 
 INSIDE, OUTSIDE, UNDEFINED = range(3)
 
 
 @kernel
-def locate(jobs: Jobs, theta: Floats, omega: Floats, beta: Floats, solver: Solver) -> int:
-    """Say whether ω and β are inside the model's support, outside it, or not numbers at all."""
-    for n_groups in (len(theta), len(omega), len(beta)):
-        for group in jobs.group:
-            if n_groups != 1 and group >= n_groups:
-                raise ValueError("theta, omega and beta must each be shared, or have an entry for every group")
+def locate(settings: Floats, n_options: int, backup: int) -> int:
+    """Say whether ω, β, κ and ε are inside the model's support, outside it, or not numbers at all."""
     place = INSIDE
-    for weight in omega.flat:
-        if weight < 0:
+    for row in settings:
+        if not 0 <= row[LAPSE] <= 1 and not math.isnan(row[LAPSE]):
             return OUTSIDE
-        if not math.isfinite(weight):
-            place = UNDEFINED
-    for value in beta:
-        if value < 0 or (value == 0 and solver.backup == LOGSUMEXP):
+        if row[BETA] == 0 and backup == LOGSUMEXP:
             return OUTSIDE
-        if not math.isfinite(value):
-            place = UNDEFINED
+        for column in range(BETA - n_options, 0):
+            if column <= BETA and row[column] < 0:
+                return OUTSIDE
+            if not math.isfinite(row[column]):
+                place = UNDEFINED
     return place

@@ -1,0 +1,1 @@
+"""The Wikispeedia experiments: a client of the planner for goals on a graph."""

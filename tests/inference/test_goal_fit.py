@@ -1,0 +1,80 @@
+"""Fitting by gradient across goals."""
+
+import numpy as np
+import pytest
+from scipy.integrate import quad
+
+import bihrl
+from bihrl.inference.goal_slopes import batches_of, slopes_by_batch
+from bihrl.inference.spike_and_slab import sample_spike_and_slab
+from bihrl.model.goal_plan import GoalWalks
+from worlds import linked_nodes, random_case, random_graph
+
+
+def walks_of(plan, count, n_nodes, rng):
+    pairs = rng.integers(n_nodes, size=(count, 2))
+    return plan.simulate([bihrl.Trajectory([start], goal=goal) for start, goal in pairs], horizon=15, seed=rng)
+
+
+@pytest.mark.parametrize("backup", ["boltzmann", "logsumexp"])
+@pytest.mark.parametrize(("tolerance", "margin"), [(1e-11, 1e-5), (1e-3, 0.1)])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_gradient_matches_central_differences(seed, tolerance, margin, backup):
+    (mdp, options, setting), rng = random_graph(seed, 3, n_nodes=20), np.random.default_rng(seed)
+    fixed = {"goal_reward": 4, "goal_features": {"near": rng.random((20, 20))}, "backup": backup}
+    at = np.array([*setting["theta"], 0.5, *setting["omega"], setting["beta"]])
+
+    def plan(at, tolerance=1e-11):
+        return bihrl.plan_goals(mdp, options, theta=at[:3], omega=at[3:6], beta=at[6], tolerance=tolerance, **fixed)
+
+    walks, planner = walks_of(plan(at), 60, 19, rng), plan(at, tolerance)._planner
+    encoded = GoalWalks.of(planner.problem, walks)
+    scores, slopes = slopes_by_batch(planner, encoded, batches_of(encoded), None)
+    assert scores.sum() == pytest.approx(plan(at).log_likelihood(walks).sum(), abs=margin)
+    ends = [[plan(at + sign * own).log_likelihood(walks).sum() for own in 1e-5 * np.eye(7)] for sign in (1, -1)]
+    assert slopes.sum(axis=0) == pytest.approx(np.subtract(*ends) / 2e-5, abs=margin, rel=margin / 10)
+
+
+def test_it_recovers_rewards_and_options():
+    rng, nodes = np.random.default_rng(0), range(0, 60, 5)
+    mdp = bihrl.MDP.from_graph(linked_nodes(0, 60), discount=0.9, features=["a", "b"])
+    options = [bihrl.Option.go_to(f"to_{node}", node, beta=3, goal_reward=10) for node in nodes]
+    fixed = {"goal_reward": 10, "goal_features": {"near": rng.normal(size=(60, 60))}}
+    truth = {"theta": {"a": -1, "b": 0.5, "near": 0.3}, "omega": {"to_10": 1.5, "to_35": 0.8}, "beta": 0.7}
+    walks = walks_of(bihrl.plan_goals(mdp, options, **truth, **fixed), 3000, 60, rng)
+    fit = bihrl.fit_goals(mdp, options, walks, **fixed, seed=0)
+    assert fit.converged
+    assert fit.overdispersion < 1.5
+    assert set(fit.table.query("inclusion > 0.5").index.get_level_values("label")) == set(truth["omega"])
+    for key, value in [*((("theta", name), own) for name, own in truth["theta"].items()), (("beta", ""), 0.7)]:
+        row = fit.table.loc[key]
+        assert abs(row["mean"] - value) < row["q95"] - row["q5"] < 0.3
+    plan = bihrl.plan_goals(mdp, options, theta=fit.theta, omega=fit.omega, beta=fit.beta, **fixed)
+    assert plan.log_likelihood(walks).sum() == pytest.approx(fit.log_likelihood, abs=1)
+    with pytest.warns(bihrl.ConvergenceWarning, match="max_steps"):
+        assert not bihrl.fit_goals(mdp, options, walks, **fixed, max_steps=1, seed=0).converged
+
+
+def test_spike_and_slab_agrees_with_quadrature():
+    precision, pull, p, mean = np.array([[9.0, 2], [2, 4]]), np.array([5.0, 1]), 0.3, 0.8
+    draws = sample_spike_and_slab(
+        precision, pull, np.array([True, False]), p, mean, np.ones(2), np.random.default_rng(0)
+    )
+
+    def likelihood(w):
+        return quad(lambda x: np.exp(pull @ [w, x] - [w, x] @ precision @ [w, x] / 2), -8, 8)[0]
+
+    slab, moment = (quad(lambda w, k=k: p * w**k * np.exp(-w / mean) / mean * likelihood(w), 0, 8)[0] for k in (0, 1))
+    total = slab + (1 - p) * likelihood(0)
+    assert (draws[:, 0] > 0).mean() == pytest.approx(slab / total, abs=0.04)
+    assert draws.mean(axis=0) == pytest.approx([moment / total, (1 - 2 * moment / total) / 4], abs=0.04)
+
+
+def test_what_it_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match="deterministic actions"):
+        bihrl.fit_goals(random_case(0)[0].mdp(), (), [bihrl.Trajectory([0], goal=1)], goal_reward=1)
+    mdp = random_graph(0, 0)[0]
+    with pytest.raises(ValueError, match="trajectory 0 has no goal"):
+        bihrl.fit_goals(mdp, (), [bihrl.Trajectory([0, 1])], goal_reward=1)
+    with pytest.raises(ValueError, match="goes on after its goal 1"):
+        bihrl.fit_goals(mdp, (), [bihrl.Trajectory([0, 1, 2], goal=1)], goal_reward=1)
