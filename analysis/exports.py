@@ -1,10 +1,11 @@
-"""Trajectories as a file."""
+"""Trajectories and their segments, as files."""
 
 from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
+import xarray as xr
 
 from bihrl.analysis.files import write_whole
 from bihrl.model.simulation import SimulatedTrajectory
@@ -38,3 +39,14 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
     table = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
     table = table[[*_COLUMNS[:2], *table[_COLUMNS[2:]].dropna(axis="columns", how="all")]]
     write_whole(Path(path), lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)
+
+
+def write_segments(segments: xr.Dataset, path: Path, *, overwrite: bool) -> None:
+    """Write what `segment` returns as CSV, with a row for each step and a column for each option."""
+    columns = ["trajectory", "time", "state", "action", "next_state", "likeliest", "decision"]
+    table = pd.DataFrame({name: segments[name].to_numpy() for name in columns} | {"p_primitive": segments["primitive"]})
+    by_option = pd.DataFrame(
+        segments["probability"].to_numpy(), columns=[f"p[{own}]" for own in segments["option"].to_numpy()]
+    )
+    table = table.join(by_option).round(4)
+    write_whole(path, lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)

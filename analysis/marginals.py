@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bihrl.inference.enumeration import ranked_sets
 from bihrl.model.labels import unknown
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -26,17 +27,22 @@ def set_variables(idata: xr.DataTree) -> list[str]:
     return [str(name) for name, draws in idata["posterior"].data_vars.items() if draws.ndim == 3 and is_binary(draws)]
 
 
+def labels_of(draws: xr.DataArray) -> list[str]:
+    """Name each entry of a variable."""
+    own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
+    return [", ".join(map(str, entry)) for entry in product(*own_axes)]
+
+
 def marginals(idata: xr.DataTree) -> pd.DataFrame:
     """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label)."""
     tables, priors = {}, group(idata, "prior")
     for name, draws in group(idata, "posterior").data_vars.items():
-        own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
         prior_mean = priors[name].attrs.get("inclusion", priors[name].mean(SAMPLE_DIMS)) if name in priors else np.nan
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
         columns["q5"], columns["q95"] = np.quantile(
             draws.transpose(*SAMPLE_DIMS, ...).astype(float), [0.05, 0.95], (0, 1)
         )
-        labels = [", ".join(map(str, entry)) for entry in product(*own_axes)]
+        labels = labels_of(draws)
         tables[name] = pd.DataFrame(
             {column: np.broadcast_to(np.ravel(values), len(labels)) for column, values in columns.items()}, labels
         )
@@ -62,8 +68,5 @@ def likeliest_sets(idata: xr.DataTree, var_name: str, *, top: int = 5) -> pd.Dat
     if var_name not in (names := set_variables(idata)):
         raise ValueError(unknown("vector of indicators", var_name, names))
     draws = idata["posterior"][var_name].transpose(*SAMPLE_DIMS, ...)
-    labels = draws[draws.dims[-1]].to_numpy()
-    sets, counts = np.unique(np.concatenate(draws.to_numpy()).astype(bool), axis=0, return_counts=True)
-    order = np.argsort(-counts, stable=True)[:top]
-    members = [tuple(labels[included].tolist()) for included in sets[order]]
-    return pd.DataFrame({"members": members, "probability": counts[order] / counts.sum()})
+    vectors = np.concatenate(draws.to_numpy())
+    return ranked_sets(vectors, np.ones(len(vectors)), draws[draws.dims[-1]].to_numpy(), top)

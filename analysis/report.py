@@ -1,43 +1,24 @@
 """One self-contained page on a fit."""
 
-import base64
-import io
 import json
 import os
 import warnings
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 import matplotlib.pyplot as plt
 import xarray as xr
-from matplotlib.figure import Figure
 
 from bihrl.analysis import plots, taxi_maps, world_maps
 from bihrl.analysis.diagnostics import MAX_R_HAT, MIN_ESS, diagnose
 from bihrl.analysis.files import write_whole
 from bihrl.analysis.marginals import likeliest_sets, set_variables
+from bihrl.analysis.sections import Picture, sections_of
 from bihrl.analysis.summary import describe_fit
 
 _MAX_TABLE_ROWS = 500
-
-
-class Picture(NamedTuple):
-    """A figure of the report."""
-
-    title: str
-    caption: str
-    png: str  # in base 64
-
-    @classmethod
-    def of(cls, figure: Figure, title: str, caption: str) -> "Picture":
-        """Render a figure, and close it."""
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=140)
-        plt.close(figure)
-        return cls(title, caption, base64.b64encode(buffer.getvalue()).decode())
 
 
 def write_report(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -46,7 +27,9 @@ def write_report(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite:
     Parameters
     ----------
     idata : xarray.DataTree
-        From `sample`, `load_result` or ``pm.sample``. What it lacks, such as the prior, is left out.
+        From `sample`, `load_result` or ``pm.sample``. What it lacks, such as the prior, is left out. The results of
+        further analyses get their sections if they are added as the groups ``segments``, ``comparison``,
+        ``prior_check``, ``posterior_check``, ``recovery`` and ``confusion``.
     path : path
     overwrite : bool
         Without it, an existing file raises ``FileExistsError``.
@@ -63,7 +46,7 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
     diagnosis = diagnose(idata)
     with plt.ioff(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Dataset.to_array is deprecated")  # ArviZ 1.3 calls it; xarray 2026.12 warns
-        findings = _findings(idata)
+        findings, sections = _findings(idata), sections_of(idata)
         checks = _checks(plots.watched_quantities(idata, diagnosis.table))
     source = files("bihrl.analysis").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -73,6 +56,7 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
         diagnosis=diagnosis,
         opening=opening,
         findings=findings,
+        sections=sections,
         sets={name: likeliest_sets(idata, name, top=8).to_dict("records") for name in set_variables(idata)},
         checks=checks,
         quantities=table.loc[table.sort_values("ess").index[:_MAX_TABLE_ROWS].sort_values()].to_dict("records"),

@@ -5,6 +5,7 @@ import xarray as xr
 
 from bihrl.analysis.diagnostics import diagnose, quantity_name
 from bihrl.analysis.marginals import group, likeliest_sets, set_variables
+from bihrl.model.wording import count
 
 _TOP = 5
 
@@ -58,8 +59,3 @@ def _columns(table: pd.DataFrame, title: str, headings: dict[str, str], style: s
     ]
     width = max(len(row[0]) for row in rows)
     return ["  " + row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
-
-
-def count(number: int, one: str, many: str | None = None) -> str:
-    """Write a number with its noun."""
-    return f"{number:,} {one if number == 1 else many or one + 's'}"

@@ -1,6 +1,6 @@
 """Rides and inclusion probabilities, drawn on the taxi's map."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def plot_posterior_maps(idata: xr.DataTree) -> Figure:
     variables, table = mappable_variables(idata), marginals(idata)
     figure = Figure(figsize=(_PANEL_INCHES * (1 + len(variables)), _PANEL_INCHES + 0.3), layout="constrained")
     rides_panel, *panels = figure.subplots(1, 1 + len(variables), squeeze=False)[0]
-    _draw_rides(rides_panel, idata)
+    _draw_rides(rides_panel, _rides_in(idata))
     for panel, (name, axis) in zip(panels, variables.items(), strict=True):
         _draw_probabilities(panel, axis, table.loc[name, "mean"], table.loc[name, "prior_mean"])
         panel.set_title(f"{name}: P({_AXES[axis][2]})", fontsize=11)
@@ -58,7 +58,19 @@ def plot_posterior_maps(idata: xr.DataTree) -> Figure:
 def plot_rides(idata: xr.DataTree) -> Figure:
     """Draw the rides alone."""
     figure = Figure(figsize=(5, 5), layout="constrained")
-    _draw_rides(figure.subplots(), idata)
+    _draw_rides(figure.subplots(), _rides_in(idata))
+    return figure
+
+
+def plot_over_candidates(rides: Sequence[Sequence[Any]]) -> Figure:
+    """Draw each ride's states in its own panel, with the cells that candidate options lead to in grey."""
+    figure = Figure(figsize=(4 * len(rides), 4.2), layout="constrained")
+    for panel, states in zip(figure.subplots(1, len(rides), squeeze=False)[0], rides, strict=True):
+        _draw_rides(panel, [states])
+        for x, y in taxi.OPTION_TARGETS:
+            panel.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, color="#eef0f3", zorder=0))
+        _, passenger, destination = states[0].split("_")
+        panel.set_title(f"From {passenger} to {destination} (● start, □ end)", fontsize=11)
     return figure
 
 
@@ -77,7 +89,8 @@ def plot_comparison(columns: Mapping[str, Mapping[str, pd.Series]]) -> Figure:
     return figure
 
 
-def _draw_streets(panel: Axes) -> None:
+def draw_streets(panel: Axes) -> None:
+    """Draw the cells, walls and stands."""
     edge = taxi.SIZE - 0.5
     panel.set(xlim=(-0.5, edge), ylim=(edge, -0.5), aspect="equal")
     panel.set_xticks(range(taxi.SIZE), [f"x{x}" for x in range(taxi.SIZE)])
@@ -95,7 +108,7 @@ def _draw_streets(panel: Axes) -> None:
 
 
 def _draw_probabilities(panel: Axes, axis: str, probability: pd.Series, prior: pd.Series | None = None) -> None:
-    _draw_streets(panel)
+    draw_streets(panel)
     for label, value in probability.items():
         x, y = taxi.cell_in(str(label))
         panel.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, color=colormaps[_AXES[axis][1]](0.9 * value), zorder=0))
@@ -105,10 +118,13 @@ def _draw_probabilities(panel: Axes, axis: str, probability: pd.Series, prior: p
             panel.text(x, y + 0.3, f"prior {prior[label]:.2f}", size=6.5, alpha=0.8, **style)
 
 
-def _draw_rides(panel: Axes, idata: xr.DataTree) -> None:
-    _draw_streets(panel)
+def _rides_in(idata: xr.DataTree) -> list[Any]:
     observed = idata["observed_data"]
-    rides = np.split(observed["state"].to_numpy(), observed["length"].to_numpy().cumsum()[:-1])
+    return np.split(observed["state"].to_numpy(), observed["length"].to_numpy().cumsum()[:-1])
+
+
+def _draw_rides(panel: Axes, rides: Sequence[Sequence[Any]]) -> None:
+    draw_streets(panel)
     shown = rides[:_MAX_RIDES]
     # Each ride keeps to its own lane, so that shared streets show them all.
     lanes = 0.5 * (np.arange(len(shown)) + 0.5) / len(shown) - 0.25

@@ -40,7 +40,7 @@ def plot_worlds(idata: xr.DataTree) -> Figure:
     figure = Figure(figsize=(width * columns, height * len(worlds)), layout="constrained")
     for world, row in zip(worlds, figure.subplots(len(worlds), columns, squeeze=False), strict=True):
         for panel in row:
-            _draw_ground(panel, world)
+            draw_ground(panel, world)
         _draw_routes(row[0], world)
         if has_rewards and rewards is not None and "feature" in world.coords:
             _draw_rewards(row[1], world, rewards)
@@ -79,7 +79,8 @@ def _marker_area(world: xr.Dataset) -> float:
     return float(np.clip(170 / (across if world.is_grid else 1.5 * np.sqrt(world.sizes["state"])), 5, 24) ** 2)
 
 
-def _draw_ground(panel: Axes, world: xr.Dataset) -> None:
+def draw_ground(panel: Axes, world: xr.Dataset) -> None:
+    """Draw a world's cells or links."""
     places = _places(world)
     if world.is_grid:
         cells = np.unique(places, axis=0)

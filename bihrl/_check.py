@@ -5,13 +5,14 @@ from pathlib import Path
 
 import xarray as xr
 
-from bihrl._study import AXES, OBSERVED, Study
+from bihrl._study import OBSERVED, Study
 from bihrl.analysis import taxi_maps, world_maps
 from bihrl.analysis.files import write_whole
-from bihrl.analysis.summary import count, describe_data
+from bihrl.analysis.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
 from bihrl.inference.records import data_groups
 from bihrl.model.observed import observation_of
+from bihrl.model.wording import count, duration
 
 _MAX_LISTED = 8
 
@@ -39,12 +40,16 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
         tasks := dict.fromkeys(own.task for own in study.trajectories if own.task is not None)
     ):
         yield _line("Tasks", f"{_listed(tasks)}; all in the one world, as the study has no [tasks]")
-    if unused := dict.fromkeys(name for own in study.trajectories for name in own.extra if name != "file"):
+    if unused := dict.fromkeys(
+        name for own in study.trajectories for name in own.extra if name not in {"file", *model.coords}
+    ):
         yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
-    yield _line("Inferred", ", ".join(name for name in AXES if name in model))
+    yield _line("Inferred", ", ".join(rv.name for rv in model.free_RVs))
+    if study.alternatives:
+        yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     yield _line("Picture", _draw(groups, picture))
-    evaluation, total = estimate_seconds(model, **study.file.sampler.model_dump(exclude={"seed"}, exclude_none=True))
-    yield _line("Time", f"{evaluation * 1000:.2g} ms an evaluation, so up to about {_duration(total)} of sampling")
+    one_draw, total = estimate_seconds(model, **study.file.sampler.model_dump(exclude={"seed"}, exclude_none=True))
+    yield _line("Time", f"{one_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
 
 
 def _draw(groups: xr.DataTree, picture: Path) -> str:
@@ -65,8 +70,3 @@ def _line(heading: str, text: str) -> str:
 def _listed(labels: Iterable[object]) -> str:
     texts = list(map(str, labels))
     return f"{len(texts):,}: {', '.join(texts[:_MAX_LISTED])}{', …' * (len(texts) > _MAX_LISTED)}" if texts else "none"
-
-
-def _duration(seconds: float) -> str:
-    size, unit = (1, "second") if seconds < 90 else (60, "minute") if seconds < 5400 else (3600, "hour")
-    return count(max(round(seconds / size), 1), unit)

@@ -1,25 +1,31 @@
 """The command line. Commands import their work when they run, so that `--help` is instant."""
 
-import logging
 import shlex
 import shutil
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import bihrl
+from bihrl import _cli_analysis, _cli_wikispeedia
+from bihrl._cli_common import (
+    Folder,
+    Overwrite,
+    ResultPath,
+    Scheduler,
+    Seed,
+    StudyPath,
+    long_work,
+    mention_compilation,
+    note,
+    plain_errors,
+    results_of,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-StudyPath = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
-Folder = Annotated[Path | None, typer.Option(help="The folder to write into.", show_default="STUDY-results")]
-Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same draws.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already there.")]
+app.add_typer(_cli_analysis.app)
+app.add_typer(_cli_wikispeedia.app, name="wikispeedia", rich_help_panel="The paper's experiments")
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +46,7 @@ def init(
     folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(), overwrite: Overwrite = False
 ) -> None:
     """Write a small working study to edit: a maze, its study file and simulated trajectories."""
-    with _plain_errors():
+    with plain_errors():
         from bihrl._outputs import claim_folder
         from bihrl._study import Study
         from bihrl._study_simulation import simulate_study
@@ -48,7 +54,7 @@ def init(
 
         names = ["study.toml", "maze.txt", "trajectories.csv"]
         claim_folder(folder, names, overwrite=overwrite)
-        _mention_compilation()
+        mention_compilation()
         starter = Path(__file__).with_name("starter")
         write_trajectories(simulate_study(Study(starter / names[0]), None), folder / names[2], overwrite=overwrite)
         for name in names[:2]:
@@ -60,11 +66,11 @@ def init(
 @app.command()
 def check(study: StudyPath, out: Folder = None) -> None:
     """Read a study without sampling: say what it holds, draw its world, and estimate the fit's time."""
-    with _plain_errors():
+    with plain_errors():
         from bihrl._check import check_study
         from bihrl._study import Study
 
-        for line in check_study(Study(study), (out or _results_of(study)) / "world.png"):
+        for line in check_study(Study(study), (out or results_of(study)) / "world.png"):
             typer.echo(line)
 
 
@@ -76,12 +82,12 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Write trajectories from the parameters in a study's simulation section, in the form that fit reads."""
-    with _plain_errors():
+    with plain_errors():
         from bihrl._outputs import claim_folder
         from bihrl._study import Study
         from bihrl._study_simulation import default_file, simulate_study
         from bihrl.analysis.exports import write_trajectories
-        from bihrl.analysis.summary import count
+        from bihrl.model.wording import count
 
         loaded = Study(study)
         path = out or default_file(loaded)
@@ -94,18 +100,19 @@ def simulate(
 
 
 @app.command()
-def fit(study: StudyPath, out: Folder = None, seed: Seed = None, overwrite: Overwrite = False) -> None:
+def fit(
+    study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, overwrite: Overwrite = False
+) -> None:
     """Fit a study, and write posterior.nc and report.html."""
-    with _plain_errors():
+    with long_work(scheduler) as executor:
         from bihrl._outputs import POSTERIOR, REPORT, claim_folder, write_results
         from bihrl._study import Study
         from bihrl.analysis.summary import summarise
 
-        loaded, folder = Study(study), out or _results_of(study)
+        loaded, folder = Study(study), out or results_of(study)
         _ = loaded.model  # bad input leaves no folder behind
         claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
-        _mention_compilation()
-        idata = loaded.fit(seed, progressbar=sys.stdout.isatty())
+        idata = loaded.fit(seed, executor, folder)
         write_results(idata, folder, overwrite=overwrite)
         typer.echo(f"{summarise(idata)}\n\nWrote {folder / POSTERIOR} and {folder / REPORT}")
 
@@ -117,35 +124,60 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate taxi rides, and compare the truth with what BIHRL and flat BIRL infer from them."""
-    with _plain_errors():
+    with plain_errors():
         from bihrl._demo import run_demo
         from bihrl._outputs import POSTERIOR, REPORT
 
-        _mention_compilation()
-        run_demo(out, seed, typer.echo, overwrite=overwrite, progressbar=sys.stdout.isatty())
+        mention_compilation()
+        run_demo(out, seed, typer.echo, overwrite=overwrite)
         typer.echo(f"\nWrote {out / POSTERIOR} and {out / REPORT}")
 
 
-def _results_of(study: Path) -> Path:
-    return Path(f"{study.stem}-results")
+@app.command()
+def report(result: ResultPath, overwrite: Overwrite = False) -> None:
+    """Build report.html again, beside a saved result and from that file alone."""
+    with plain_errors():
+        from bihrl._outputs import REPORT, claim_folder
+        from bihrl.analysis.files import load_result
+        from bihrl.analysis.report import write_report
+
+        idata = load_result(result)
+        claim_folder(result.parent, [REPORT], overwrite=overwrite)
+        write_report(idata, result.with_name(REPORT), overwrite=overwrite)
+        typer.echo(f"Wrote {result.with_name(REPORT)}")
 
 
-def _mention_compilation() -> None:
-    logging.getLogger("pymc").setLevel(logging.WARNING)
-    typer.echo("Starting. The first run after installing also compiles, which can take a minute.", err=True)
+@app.command()
+def rerun(
+    result: ResultPath,
+    inputs: Annotated[Path | None, typer.Option(help="The study's folder, if it has moved.")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Fit again from a result's own record, and say whether the draws, the inputs and the versions are the same."""
+    with long_work(scheduler) as executor:
+        from bihrl._saved import rerun_result
+
+        if not rerun_result(result, inputs, typer.echo, executor):
+            raise typer.Exit(1)
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Turn bad input and interruption into one line and an exit status, and a warning into one line."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
-            yield
-    except KeyboardInterrupt:
-        typer.echo("Interrupted.", err=True)
-        raise typer.Exit(130) from None
-    except (ValueError, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        typer.echo(f"Error: {cause}", err=True)
-        raise typer.Exit(1) from None
+@app.command(rich_help_panel="The paper's experiments")
+def paper(
+    out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("bihrl-paper"),
+    rides: Annotated[Path | None, typer.Option(help="A file of five rides.", show_default="simulated")] = None,
+    drivers: Annotated[int, typer.Option(min=2, help="How many further drivers to simulate.")] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other drivers.")] = 0,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw the paper's taxi Figures 1, 2 and 5, with its values beside ours."""
+    with long_work(scheduler) as executor:
+        from bihrl._outputs import claim_folder, write_figures
+        from bihrl.analysis import paper_taxi
+
+        given = None if rides is None else paper_taxi.read_rides(rides)
+        claim_folder(out, [*paper_taxi.FIGURES, paper_taxi.VALUES], overwrite=overwrite)
+        figures, values = paper_taxi.reproduce(given, drivers, seed, executor)
+        write_figures(figures, {paper_taxi.VALUES: values}, out, overwrite=overwrite)
+        typer.echo(values.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+        note(f"Wrote {', '.join(figures)} and {paper_taxi.VALUES} into {out}")

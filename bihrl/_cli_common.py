@@ -1,7 +1,7 @@
 """What the commands share: their arguments, and how they report bad input."""
 
 import json
-import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -32,7 +32,6 @@ def note(message: str) -> None:
 
 def mention_compilation() -> None:
     """Explain a slow start."""
-    logging.getLogger("pymc").setLevel(logging.WARNING)
     note("Starting. The first run after installing also compiles, which can take a minute or two.")
 
 
@@ -63,6 +62,7 @@ def long_work(scheduler: str | None) -> Iterator[Executor | None]:
     with plain_errors():
         from bihrl.model.parallel import cluster_at
 
-        mention_compilation()
+        if sys.stderr.isatty():
+            mention_compilation()
         with cluster_at(scheduler) as executor:
             yield executor

@@ -16,7 +16,7 @@ from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import save_result, write_whole
 from bihrl.analysis.marginals import marginals
-from bihrl.analysis.report import Picture
+from bihrl.analysis.sections import Picture
 from bihrl.analysis.summary import summarise
 from bihrl.analysis.taxi_maps import plot_comparison
 from bihrl.model import taxi
@@ -47,7 +47,7 @@ seed = {seed}
 """
 
 
-def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: bool, progressbar: bool) -> None:
+def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: bool) -> None:
     """Simulate rides, fit BIHRL and flat BIRL to them through study files, and write it all into `folder`."""
     inputs = (_RIDES, _STUDY, _FLAT_STUDY)
     claim_folder(folder, [POSTERIOR, REPORT, _FLAT_POSTERIOR, *inputs], overwrite=overwrite)
@@ -58,9 +58,9 @@ def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: 
         for study, omega in [(_STUDY, '{ dist = "Subset", max_size = 3 }'), (_FLAT_STUDY, "[]")]:
             (drafts / study).write_text(_STUDY_TEXT.format(rides=_RIDES, omega=omega, beta=_BETA, seed=seed))
         say("Fitting flat BIRL, which assumes that the driver has no skills.")
-        flat = Study(drafts / _FLAT_STUDY).fit(seed, progressbar=progressbar)
+        flat = Study(drafts / _FLAT_STUDY).fit(seed)
         say("Fitting BIHRL, which infers them.")
-        idata = Study(drafts / _STUDY).fit(seed, progressbar=progressbar)
+        idata = Study(drafts / _STUDY).fit(seed)
         for name in inputs:
             write_whole(folder / name, partial(shutil.copyfile, drafts / name), overwrite=overwrite)
     save_result(flat, folder / _FLAT_POSTERIOR, overwrite=overwrite)

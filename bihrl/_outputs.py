@@ -1,13 +1,17 @@
 """The files that commands write."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from bihrl.analysis.files import save_result
-from bihrl.analysis.report import Picture, write_report_with
+from bihrl.analysis.files import save_result, write_whole
+from bihrl.analysis.report import write_report_with
+from bihrl.analysis.sections import Picture
 
 POSTERIOR, REPORT = "posterior.nc", "report.html"
 
@@ -30,3 +34,13 @@ def write_results(idata: xr.DataTree, folder: Path, opening: Sequence[Picture] =
     if overwrite:
         (folder / REPORT).unlink(missing_ok=True)  # it describes the draws that were just replaced
     write_report_with(idata, folder / REPORT, opening, overwrite=overwrite)
+
+
+def write_figures(
+    figures: Mapping[str, Figure], tables: Mapping[str, pd.DataFrame], folder: Path, *, overwrite: bool
+) -> None:
+    """Write pictures, and the numbers behind them."""
+    for name, table in tables.items():
+        write_whole(folder / name, partial(table.to_csv, index=False, lineterminator="\n"), overwrite=overwrite)
+    for name, figure in figures.items():
+        write_whole(folder / name, partial(figure.savefig, dpi=140), overwrite=overwrite)

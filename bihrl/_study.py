@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import warnings
 from collections.abc import Hashable, Sequence
+from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bihrl._study_file import blaming, read_study
+from bihrl._study_file import blaming, parse_study
 from bihrl._study_options import build_options
-from bihrl._study_priors import as_parameter
+from bihrl._study_priors import build_priors
 from bihrl._study_worlds import build_world, file_of, merged, reward_for
 from bihrl.inference.sampling import sample
 from bihrl.model import taxi
@@ -24,11 +26,11 @@ from bihrl.model.mdp import MDP
 from bihrl.model.observed import HierarchicalPlanner
 from bihrl.model.options import Option
 from bihrl.model.tasks import Options, Tasks, Worlds, coords
+from bihrl.model.text_files import read_text
 from bihrl.model.trajectories import Trajectory
 from bihrl.model.trajectory_files import TrajectoryList, read_trajectories
 from bihrl.model.trajectory_tables import files_of
 
-AXES = {"theta": "feature", "omega": "option", "beta": None}
 OBSERVED = "trajectories"
 _FROM_DATA = ("most_visited", "frequent_sequences")
 
@@ -36,9 +38,9 @@ _FROM_DATA = ("most_visited", "frequent_sequences")
 class Study:
     """Everything that a study file names. Errors name the file and the key."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.file, self.text = read_study(path)
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path, self.text = path, read_text(path) if text is None else text
+        self.file, self._is_on_disk = parse_study(self.text, path), text is None
         tasks = {name: merged(self.file.world, own) for name, own in self.file.tasks.items()}
         self._sections: dict[Any, Any] = tasks or {None: self.file.world}
 
@@ -92,7 +94,8 @@ class Study:
                 for one in own:
                     by_reward.setdefault(0 if one.goal is None else reward_for(one.goal, section, mdp), []).append(one)
                 for reward, some in by_reward.items():
-                    worlds |= {(task, goal): made for (_, goal), made in goal_tasks(mdp, some, reward=reward).items()}
+                    made = goal_tasks(mdp, some, reward=reward, options_see_goal=section.options_see_goal)
+                    worlds |= {(task, goal): world for (_, goal), world in made.items()}
             if not own:
                 worlds[task, None] = mdp
         return worlds, options
@@ -100,28 +103,58 @@ class Study:
     @cached_property
     def model(self) -> pm.Model:
         """The PyMC model."""
+        return self._model_with(dict(self.file.priors), "priors")
+
+    @cached_property
+    def alternatives(self) -> dict[str, pm.Model]:
+        """The model under each of the other priors, which keep what they do not restate."""
+        changes = {name: own.model_dump(exclude_unset=True) for name, own in self.file.alternatives.items()}
+        return {
+            name: self._model_with(dict(self.file.priors) | own, f"alternatives.{name}")
+            for name, own in changes.items()
+        }
+
+    def sampling(self, seed: int | None = None) -> dict[str, Any]:
+        """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""
+        return self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
+
+    def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
+        """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
+        model, hashes = self.model, self.hashes()
+        idata = sample(**self.sampling(seed), model=model, executor=executor)
+        way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
+        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
+        return idata
+
+    def hashes(self) -> dict[str, str]:
+        """Return the SHA-256 of the study file, and then of each file that it reads."""
+        folder = self.path.parent
+        worlds = [folder / Path(name).expanduser() for own in self._sections.values() if (name := file_of(own))]
+        contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
+        contents |= {path: path.read_bytes() for path in [*worlds, *self.data_files]}
+        return {
+            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): hashlib.sha256(
+                own
+            ).hexdigest()
+            for path, own in contents.items()
+        }
+
+    @cached_property
+    def _worlds(self) -> tuple[Worlds, Options]:
         mdp, options = self.worlds_for(self.trajectories)
         with blaming(self.path):
             _warn_of_idle_parts(Tasks(mdp, options))
-        with pm.Model(coords=coords(mdp, options)) as model:
-            parameters = {}
-            for name, axis in AXES.items():
-                with blaming(self.path, f"priors.{name}"):
-                    parameters[name] = as_parameter(name, getattr(self.file.priors, name), axis)
-            with blaming(self.path, "priors"):
-                planner = self.file.planner.model_dump()
+        return mdp, options
+
+    def _model_with(self, priors: dict[str, Any], section: str) -> pm.Model:
+        (mdp, options), planner = self._worlds, self.file.planner.model_dump()
+        with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
+            parameters = build_priors(priors, self.trajectories, section)
+            with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=self.trajectories, **parameters, **planner)
                 if not model.free_RVs:
                     raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
         return model
-
-    def fit(self, seed: int | None, *, progressbar: bool) -> xr.DataTree:
-        """Sample the posterior. A seed given here wins over the file's."""
-        model, hashes = self.model, self._hashes()
-        settings = self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
-        idata = sample(**settings, progressbar=progressbar, model=model)
-        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes))
-        return idata
 
     def _refuse_idle_goal_reward(self) -> None:
         stated = [(own, self.by_task[task]) for task, own in self._sections.items() if own.goal_reward]
@@ -136,16 +169,6 @@ class Study:
             return bool(self.data_files)
         except ValueError:
             return False
-
-    def _hashes(self) -> dict[str, str]:
-        folder = self.path.parent
-        worlds = [folder / Path(name).expanduser() for own in self._sections.values() if (name := file_of(own))]
-        return {
-            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): hashlib.sha256(
-                path.read_bytes()
-            ).hexdigest()
-            for path in [self.path, *worlds, *self.data_files]
-        }
 
 
 def _warn_of_idle_parts(tasks: Tasks) -> None:

@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bihrl.model.labels import unknown
-from bihrl.model.parameters import MAX_SWEEPS, TOLERANCE, Backup
-from bihrl.model.text_files import read_text
+from bihrl.model.parameters import MAX_SWEEPS, TOLERANCE, Backup, Repeats
 from bihrl.model.trajectory_files import AfterGoal
 
 type Count = Annotated[int, Field(ge=1)]
@@ -63,6 +62,7 @@ class WorldSection(_Section):
     state_features: dict[str, list[Label]] | None = None
     goal: Label | None = None
     goal_reward: float | None = None
+    options_see_goal: bool = True
 
     step_reward: float | None = None
     slip: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -101,12 +101,15 @@ class PriorsSection(_Section):
     theta: Any = None
     omega: Any = None
     beta: Any = None
+    perseveration: Any = None
+    lapse: Any = None
 
 
 class SimulationSection(PriorsSection):
     """What `bihrl simulate` draws. A parameter that is left out takes its fixed value from the priors."""
 
     count: Count = 100
+    subjects: Count | None = None
     starts: Labels | None = None
     goals: Labels | None = None
     horizon: Count = 1000
@@ -117,6 +120,7 @@ class PlannerSection(_Section):
     """The arguments of the same names in `plan`."""
 
     backup: Backup = "boltzmann"
+    repeats: Repeats = "previous"
     tolerance: Annotated[float, Field(gt=0)] = TOLERANCE
     max_sweeps: Count = MAX_SWEEPS
 
@@ -139,6 +143,7 @@ class StudyFile(_Section):
     tasks: dict[str, WorldSection] = {}
     options: list[OptionSection] | None = None
     priors: PriorsSection = PriorsSection()
+    alternatives: dict[str, PriorsSection] = {}
     planner: PlannerSection = PlannerSection()
     sampler: SamplerSection = SamplerSection()
     simulation: SimulationSection = SimulationSection()
@@ -149,12 +154,11 @@ class StudyFile(_Section):
         return {"files": given} if isinstance(given, str | list) else given
 
 
-def read_study(path: Path) -> tuple[StudyFile, str]:
-    """Return the study in a file, and its text."""
-    text = read_text(path)
+def parse_study(text: str, path: Path) -> StudyFile:
+    """Return the study in a file's text."""
     try:
         content = tomllib.loads(text)
-        return StudyFile.model_validate(content), text
+        return StudyFile.model_validate(content)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:

@@ -1,16 +1,22 @@
 """A study file's priors, as PyMC variables or fixed values. Nothing in the file is run as code."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
+from bihrl._study_file import blaming
 from bihrl.model.arrays import as_floats
-from bihrl.model.labels import unknown
+from bihrl.model.kernels.tables import Ints
+from bihrl.model.labels import coordinate, unknown
+from bihrl.model.observed import PARAMETERS
 from bihrl.model.subset import Subset
+from bihrl.model.trajectories import Trajectory
 
+HABITS = ("perseveration", "lapse")  # which may be left out
+_FIELDS = ("subject", "task", "goal")
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
@@ -18,14 +24,53 @@ _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
 }
 
 
-def as_parameter(name: str, given: Any, axis: str | None = None) -> Any:
-    """Add a prior to the current model, or return a fixed value. `axis` is the dimension of a vector parameter."""
-    labels: Sequence[Any] = (pm.modelcontext(None).coords[axis] or ()) if axis else ()
+def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], section: str) -> dict[str, Any]:
+    """Add the priors to the current model, and return the planner's parameters, with `group` if one has `per`."""
+    parameters, codes = dict[str, Any](), dict[str, Ints]()
+    for name, axis in PARAMETERS.items():
+        with blaming(f"{section}.{name}"):
+            given = stated[name]
+            if given is None and name in HABITS:
+                continue
+            if isinstance(given, dict) and "dist" in given and "per" in given:
+                codes[name] = _add_column(given["per"], trajectories)
+            parameters[name] = _as_parameter(name, given, axis)
+    if codes:
+        combinations, parameters["group"] = np.unique(list(codes.values()), axis=1, return_inverse=True)
+        for name, rows in zip(codes, combinations, strict=True):
+            if not np.array_equal(rows, np.arange(len(rows))):
+                parameters[name] = parameters[name][rows]
+    return parameters
+
+
+def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
+    """Make a dimension of a column's values, and return each trajectory's place on it."""
+    known = dict.fromkeys([*_FIELDS, *(name for own in trajectories for name in own.extra)])
+    if not isinstance(column, str) or column not in known:
+        raise ValueError(f"per: {unknown('column', column, known)}")
+    if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
+        raise ValueError(f"per: a result cannot have an axis called {column!r}; rename the column")
+    values = [getattr(own, column) if column in _FIELDS else own.extra.get(column) for own in trajectories]
+    for own, value in zip(trajectories, values, strict=True):
+        if value is None or value == "" or (column not in _FIELDS and isinstance(value, tuple)):
+            raise ValueError(f"per: trajectory {own.id!r} needs one value of {column!r} for all its rows")
+    place = {value: at for at, value in enumerate(dict.fromkeys(values))}
+    pm.modelcontext(None).add_coord(column, coordinate(place))
+    return np.array([place[value] for value in values])
+
+
+def _as_parameter(name: str, given: Any, axis: str | None) -> Any:
+    """Add a prior, or return a fixed value. `axis` is the dimension of a vector parameter."""
+    labels = _labels_on(axis)
     if not isinstance(given, dict) or ("dist" not in given and given.keys() & set(map(str, labels))):
         return as_fixed(given, axis, labels)
     if axis and not labels:
         raise ValueError(f"the study has no {axis}, so leave this key out")
-    return _add_distribution(name, given, axis, labels)
+    return _add_distribution(name, {key: own for key, own in given.items() if key != "per"}, axis, given.get("per"))
+
+
+def _labels_on(axis: str | None) -> Sequence[Any]:
+    return (pm.modelcontext(None).coords[axis] or ()) if axis else ()
 
 
 def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
@@ -58,8 +103,9 @@ def _is_numeric(given: Any) -> bool:
     return all(map(_is_numeric, given)) if isinstance(given, list) else _is_number(given)
 
 
-def _add_distribution(name: str, table: dict[str, Any], axis: str | None, labels: Sequence[Any]) -> Any:
-    arguments, shape = dict(table), (len(labels),) if axis else ()
+def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: str | None = None) -> Any:
+    arguments, labels, dims = dict(table), _labels_on(axis), tuple(filter(None, (per, axis)))
+    shape = tuple(len(_labels_on(dim)) for dim in dims)
     kind = arguments.pop("dist", None)
     if not isinstance(kind, str):
         raise ValueError('the table needs the name of a distribution, such as dist = "Bernoulli"')
@@ -76,7 +122,10 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, labels
     for key, value in arguments.items():
         if key not in accepted:
             raise ValueError(unknown(f"key of {kind}", key, accepted))
-        if axis and isinstance(value, dict):
+        if isinstance(value, dict) and isinstance(value.get("dist"), str) and distribution is not Subset:
+            with blaming(key):  # groups share it item by item; without groups, the items do
+                arguments[key] = _add_distribution(f"{name}_{key}", value, axis if per else None)
+        elif axis and isinstance(value, dict):
             if unstated := [label for label in map(str, labels) if label not in value]:
                 raise ValueError(f"{key} has no value for the {axis} {unstated[0]!r}")
             arguments[key] = as_fixed(value, axis, labels)
@@ -88,7 +137,7 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, labels
         raise ValueError(f"{kind} needs the key {missing[0]!r}")
     try:
         _try_out(distribution.dist(**arguments, shape=shape), shape)
-        return distribution(name, **arguments, dims=axis)
+        return distribution(name, **arguments, dims=dims or None)
     except Exception as error:  # each distribution has its own way of refusing its arguments
         raise ValueError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
 

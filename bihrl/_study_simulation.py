@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bihrl._study import AXES, Study
+from bihrl._study import Study
 from bihrl._study_file import blaming
-from bihrl._study_priors import as_fixed
+from bihrl._study_priors import HABITS, as_fixed
 from bihrl.model.labels import Vocabulary
 from bihrl.model.limits import MAX_ROWS, require_within
 from bihrl.model.mdp import MDP
+from bihrl.model.observed import PARAMETERS
 from bihrl.model.simulation import SimulatedTrajectory, simulate
 from bihrl.model.tasks import coords
 from bihrl.model.trajectories import Trajectory
@@ -22,20 +23,30 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
     """Draw the trajectories of `[simulation]`. A seed given here wins over the file's."""
     section, by_task = study.file.simulation, study.by_task
     rng = np.random.default_rng(section.seed if seed is None else seed)
+    subjects = (
+        [None] if section.subjects is None else [f"s{k + 1}" for k in range(min(section.subjects, section.count))]
+    )
     with blaming(study.path, "simulation"):
         require_within(
             section.count * len(by_task) * (section.horizon + 1), MAX_ROWS, "possible steps", "lower count or horizon"
         )
         starts = [
-            Trajectory([state], id=number + section.count * place, task=task, goal=goal)
+            Trajectory(
+                [state],
+                id=number + section.count * place,
+                task=task,
+                goal=goal,
+                subject=subjects[(number - 1) % len(subjects)],
+            )
             for place, (task, mdp) in enumerate(by_task.items())
             for number, (state, goal) in enumerate(_starts_and_goals(study, mdp, rng), start=1)
         ]
     mdp, options = study.worlds_for(starts)
     labels, parameters = coords(mdp, options), {}
-    for name, axis in AXES.items():
+    for name, axis in PARAMETERS.items():
         with blaming(study.path, f"simulation.{name}"):
-            parameters[name] = as_fixed(_stated(study, name), axis, labels[axis] if axis else ())
+            if (stated := _stated(study, name)) is not None or name not in HABITS:
+                parameters[name] = as_fixed(stated, axis, labels[axis] if axis else ())
     with blaming(study.path, "simulation"):
         planner = study.file.planner.model_dump()
         return simulate(mdp, options, starts, **parameters, **planner, horizon=section.horizon, seed=rng)

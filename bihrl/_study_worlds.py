@@ -22,7 +22,7 @@ _OWN_KEYS = {
     "arrays": (),
     "gymnasium": ("settings",),
 }
-_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward")
+_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_see_goal")
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
@@ -86,7 +86,7 @@ def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
         return mdp
     with blaming("goal"):
         goal = states.find(section.goal)
-    return mdp.with_goal(goal, reward=reward_for(goal, section, mdp))
+    return mdp.with_goal(goal, reward=reward_for(goal, section, mdp), options_see_goal=section.options_see_goal)
 
 
 def _from_npz(path: Path, discount: float) -> MDP:

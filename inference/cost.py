@@ -2,42 +2,32 @@
 
 import math
 import time
-import timeit
-from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from bihrl.inference.policy_walk import PolicyWalk, default_proposals
-from bihrl.inference.random_walk import SWEEPS_PER_DRAW, TUNING_DRAWS
-from bihrl.inference.sampling import CHAINS, DRAWS, UNCOMPILED, default_cores, is_binary, points_from_prior
+from bihrl.inference.chains import Sampler
+from bihrl.inference.density import Density, likelihoods_of
+from bihrl.inference.sampling import CHAINS, DRAWS
+from bihrl.model.parallel import n_cores
 
-_SEARCH_POINTS, _SEARCH_SECONDS, _TIMED_POINTS = 100, 3, 5
+_WARMING_DRAWS, _TIMED_DRAWS, _MOST_SECONDS = 20, 20, 2
 
 
 def estimate_seconds(
     model: pm.Model, draws: int = DRAWS, tune: int | None = None, chains: int = CHAINS, cores: int | None = None
 ) -> tuple[float, float]:
-    """Return the seconds for one evaluation, and for all that `sample` would make if it met no point twice."""
-    scored, deadline = [], time.perf_counter() + _SEARCH_SECONDS
-    for point_and_logp in points_from_prior(model, np.random.default_rng(0)):
-        scored.append(point_and_logp)
-        if len(scored) == _SEARCH_POINTS or time.perf_counter() > deadline:
-            break
+    """Time the start of a chain; return the seconds for one draw, and for all that `sample` would make at that pace."""
+    sampler, rng = Sampler(model), np.random.default_rng(0)
+    density, tune = Density(sampler.graph, likelihoods_of(model)), sampler.default_tune if tune is None else tune
+    point = next(sampler.starts(density, rng))
+    walks = sampler.walks(point, tune)
     # Chains spend their time at likely points, where planning is often much quicker than at the prior's wilder ones.
-    points = [point for point, _ in sorted(scored, key=lambda own: -own[1])[:_TIMED_POINTS]]
-    likelihood = model.compile_fn(model.observedlogp, inputs=model.value_vars, on_unused_input="ignore", **UNCOMPILED)
-    times = [timeit.timeit(partial(likelihood, point), number=1) for point in points]
-
-    per_draw = 0
-    for rv in model.free_RVs:
-        *sets, n_items = np.atleast_1d(points[0][model.rvs_to_values[rv].name]).shape
-        per_set = default_proposals(n_items) if is_binary(rv) else SWEEPS_PER_DRAW * n_items
-        per_draw += math.prod(sets) * per_set
-    if tune is None:
-        tune = PolicyWalk.default_tune_steps if all(map(is_binary, model.free_RVs)) else TUNING_DRAWS
-    rounds = math.ceil(chains / (cores or default_cores(chains)))
-    evaluation = float(np.median(times))
-    return evaluation, evaluation * (
-        rounds * (tune + draws) * per_draw + chains * draws
-    )  # the last: the log-likelihood
+    for most in (_WARMING_DRAWS, _TIMED_DRAWS):
+        began, made = time.perf_counter(), 0
+        while made < most and time.perf_counter() < began + _MOST_SECONDS:
+            for walk in walks:
+                walk.move(point, density, rng, tune=True)
+            made += 1
+    one = (time.perf_counter() - began) / made
+    return one, one * (tune + draws) * math.ceil(chains / (cores or n_cores()))

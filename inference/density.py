@@ -1,51 +1,133 @@
-"""A model's log density, as the Metropolis steps evaluate it."""
+"""A model's log density, as the Metropolis steps evaluate it.
+
+Planning is the dear part. So the planners are scored outside the compiled graph, one group at a time: a proposal for
+one subject plans for that subject alone, and no setting is planned twice while it is remembered.
+"""
 
 import math
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.pytensorf import extract_obs_data
 
 from bihrl.model.failures import failures_so_far, report_failure
+from bihrl.model.kernels.support import INSIDE, OUTSIDE, locate
+from bihrl.model.kernels.tables import Bools, Floats
+from bihrl.model.observed import planners_of, settings_of
+from bihrl.model.scorer import Scorer
 
 type Point = dict[str, np.ndarray]
 
 FAILURES = "likelihood_failures"
+# For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
+UNCOMPILED: dict[str, Any] = {"mode": "FAST_COMPILE"}
+GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outputs in itself
 _MAX_REMEMBERED_BYTES = 50_000_000
 
 
-class Density:
-    """The compiled logp. It remembers points, since a discrete chain revisits them and planning is the dear part."""
+class Graph:
+    """The compiled rest of a model: its logp without the planners, and each planner's table of settings."""
 
-    def __init__(self, model: pm.Model, point: Point, compile_kwargs: dict[str, Any] | None = None) -> None:
+    def __init__(self, model: pm.Model, compile_kwargs: dict[str, Any] | None = None) -> None:
+        planners = planners_of(model)
+        others = [own for own in [*model.basic_RVs, *model.potentials] if own not in planners]
+        rest = model.logp(others) if others else pm.math.constant(0.0)
+        outputs = [rest, *model.replace_rvs_by_values(list(map(settings_of, planners)))]
+        settings = {"point_fn": False, "on_unused_input": "ignore"} | (compile_kwargs or {})
         self._dtypes = {var.name: var.dtype for var in model.value_vars}
-        self._logp = model.compile_fn(model.logp(), inputs=model.value_vars, point_fn=False, **(compile_kwargs or {}))
-        self._logp.trust_input = True
-        self._logp(*self.own_copy(point).values())  # compiles it here, once, and not in every worker
-        self.start_chain()
+        self._function = model.compile_fn(outputs, inputs=model.value_vars, **settings)
+        self._function.trust_input = True
 
-    def start_chain(self) -> None:
-        """Forget the last chain, which this process may also have run."""
+    def own_copy(self, point: Point) -> Point:
+        """Copy `point` into the order and the types that the compiled function takes on trust."""
+        return {name: np.array(point[name], dtype, order="C") for name, dtype in self._dtypes.items()}
+
+    def __call__(self, point: Point) -> list[Floats]:
+        """Evaluate a point from `own_copy`."""
+        with GRAPH_LOCK:
+            return self._function(*point.values())
+
+
+class Likelihood:
+    """One planner's scores, remembered by group and setting. Chains may share it.
+
+    Only the trajectories that are `included` count towards the density.
+    """
+
+    def __init__(self, scorer: Scorer, included: Bools | None = None) -> None:
+        self.scorer, self._included = scorer, np.ones(len(scorer.jobs.job), bool) if included is None else included
+        self._remembered: dict[tuple[int, bytes], tuple[float, Floats]] = {}
+
+    def of_group(self, settings: Floats, group: int) -> tuple[float, Floats]:
+        """Return a group's total, and its members' scores: −inf outside the support, and NaN where planning failed."""
+        key, scorer = (group, settings[group].tobytes()), self.scorer
+        if (found := self._remembered.get(key)) is None:
+            row, members = settings[group : group + 1].copy(), scorer.members(group, len(settings))
+            place = locate(row, len(scorer.world.phase_start) - 1, scorer.solver.backup)
+            if place == INSIDE:
+                scores = scorer.of_group(row, group, len(settings))[0]
+                found = float(scores.sum(where=self._included[members] | np.isnan(scores))), scores
+            else:
+                found = (total := -math.inf if place == OUTSIDE else math.nan), np.full(len(members), total)
+            if len(self._remembered) * (row.nbytes + found[1].nbytes + 400) > _MAX_REMEMBERED_BYTES:
+                self._remembered.clear()
+            self._remembered[key] = found
+        return found
+
+    def by_trajectory(self, settings: Floats) -> Floats:
+        """Return the score of every trajectory, included or not."""
+        scores = np.empty(len(self._included))
+        for group in range(len(settings)):
+            scores[self.scorer.members(group, len(settings))] = self.of_group(settings, group)[1]
+        return scores
+
+
+def likelihoods_of(model: pm.Model) -> list[Likelihood]:
+    """Return the likelihood of what each planner observes."""
+    return [
+        Likelihood(observation.scorer(np.array(extract_obs_data(model.rvs_to_values[rv]), np.int32)))
+        for rv, observation in planners_of(model).items()
+    ]
+
+
+class Density:
+    """One chain's logp. It depends on the point alone; what it remembers only saves time."""
+
+    def __init__(self, graph: Graph, likelihoods: Sequence[Likelihood]) -> None:
+        self.graph, self.likelihoods = graph, likelihoods
         self._remembered: dict[bytes, float] = {}
+        self._last: dict[Likelihood, tuple[Floats, Floats]] = {}  # the settings, and each group's total
         self._failures_before = failures_so_far()
 
     def failures(self) -> dict[str, int]:
         """Return, as a statistic, how many of this chain's points had no likelihood."""
         return {FAILURES: failures_so_far() - self._failures_before}
 
-    def own_copy(self, point: Point) -> Point:
-        """Copy `point` into the order and the types that the compiled logp takes on trust."""
-        return {name: np.array(point[name], dtype, order="C") for name, dtype in self._dtypes.items()}
-
     def __call__(self, point: Point) -> float:
-        """Return the logp of a point from `own_copy`. A NaN is reported, and becomes −inf."""
+        """Return the logp of a point from `Graph.own_copy`. A NaN is reported, and becomes −inf."""
         key = b"".join([value.tobytes() for value in point.values()])
-        if key not in self._remembered:
+        if (logp := self._remembered.get(key)) is None:
             if len(self._remembered) * (len(key) + 100) > _MAX_REMEMBERED_BYTES:
                 self._remembered.clear()
-            logp = float(self._logp(*point.values()))
+            rest, *tables = self.graph(point)
+            logp = float(rest)
+            for likelihood, settings in zip(self.likelihoods, tables, strict=True):
+                if logp > -math.inf:
+                    logp += self._total(likelihood, settings)
             if math.isnan(logp):
                 report_failure()
                 logp = -math.inf
             self._remembered[key] = logp
-        return self._remembered[key]
+        return logp
+
+    def _total(self, likelihood: Likelihood, settings: Floats) -> float:
+        if len(settings) == 1:
+            return likelihood.of_group(settings, 0)[0]
+        before, totals = self._last.get(likelihood) or (np.nan, np.zeros(len(settings)))
+        for group in np.flatnonzero((settings != before).any(axis=1)).tolist():
+            totals[group] = likelihood.of_group(settings, group)[0]
+        self._last[likelihood] = settings.copy(), totals
+        return float(totals.sum())

@@ -25,9 +25,10 @@ from bihrl.model.trajectories import Trajectory, as_trajectories
 _LEAST_WEIGHT = 1e-6  # an option must stay on the menu for its weight to have a slope
 _LEAST_BETA = 1e-3
 _ENOUGH_GAIN = 0.5  # in nats: the fit ends when a step promises less
+_NOISE = 2e-5  # or less than this share of the log-likelihood, which single precision cannot resolve
 _WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
-_REFRESH_EVERY, _HALVINGS = 6, 6
+_REFRESH_EVERY, _CUTS = 6, 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -207,11 +208,14 @@ def _climb(
     for _ in range(max_steps):
         if age >= _REFRESH_EVERY:
             ridge = target.prior_precision + target.is_weight / target.omega_mean**2 + 1e-9
-            curvature, age = target.information(point.at) + np.diag(ridge), 0
+            information = target.information(point.at)
+            # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
+            surplus = _scatter(point) / _overdispersion(point, information) - 4 * np.diag(information)
+            curvature, age = information + np.diag(ridge + surplus.clip(0)), 0
         root = np.triu(cho_factor(curvature)[0])
         bounds = (target.lowest - point.at, np.inf)
         step = lsq_linear(root, solve_triangular(root, point.slope, trans="T"), bounds, "bvls").x
-        if point.slope @ step - step @ curvature @ step / 2 < _ENOUGH_GAIN:
+        if point.slope @ step - step @ curvature @ step / 2 < max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood):
             return point, True
         if (better := _search_line(target, point, step)) is None:
             if age == 0:
@@ -231,9 +235,9 @@ def _climb(
 
 
 def _search_line(target: _Target, point: _Point, step: Floats) -> _Point | None:
-    for halvings in range(_HALVINGS):
+    for cuts in range(_CUTS):
         try:
-            tried = target(np.maximum(point.at + step / 2**halvings, target.lowest))
+            tried = target(np.maximum(point.at + step / 3**cuts, target.lowest))
         except ConvergenceError:
             continue
         if tried.height > point.height:
@@ -241,14 +245,20 @@ def _search_line(target: _Target, point: _Point, step: Floats) -> _Point | None:
     return None
 
 
+def _scatter(point: _Point) -> Floats:
+    return len(point.by_goal) * point.by_goal.var(axis=0)
+
+
+def _overdispersion(point: _Point, information: Floats) -> float:
+    """Players differ, and games to one goal are alike, so real gradients scatter more than the model's own."""
+    expected = np.diag(information)
+    ratios = _scatter(point)[expected > 0] / expected[expected > 0]
+    return max(float(np.median(ratios)), 1.0) if len(ratios) else 1.0
+
+
 def _describe(target: _Target, point: _Point, converged: bool, omega_p: float) -> GoalFit:
     information, slope = target.information(point.at), point.by_goal.sum(axis=0)
-    # Players differ, and games to one goal are alike, so real gradients scatter more than the model's own.
-    scatter = ((point.by_goal - slope / len(point.by_goal)) ** 2).sum(axis=0)
-    informed = np.diag(information) > 0
-    overdispersion = (
-        max(float(np.median(scatter[informed] / np.diag(information)[informed])), 1.0) if informed.any() else 1.0
-    )
+    overdispersion = _overdispersion(point, information)
     precision = information / overdispersion + np.diag(target.prior_precision + 1e-9)
     pull = (information @ point.at + slope) / overdispersion
     draws = sample_spike_and_slab(precision, pull, target.is_weight, omega_p, target.omega_mean, point.at, target.rng)

@@ -1,6 +1,5 @@
-"""The Metropolis step for sets."""
+"""The moves on sets, as a step of PyMC's own sampler."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,11 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
 
-from bihrl.inference.density import FAILURES, Density, Point
-from bihrl.inference.moves import NO_ITEM, propose, weights_for
-from bihrl.model.kernels.tables import Floats, Ints
+from bihrl.inference.density import FAILURES, Density, Graph, Point, likelihoods_of
+from bihrl.inference.set_walk import TUNING_DRAWS, SetWalk, max_size_of
+from bihrl.model.kernels.tables import Floats
 from bihrl.model.parameters import as_count
 from bihrl.model.subset import log_size_probabilities
-
-_LEAST_PROPOSALS = 14
 
 
 @dataclass_state
@@ -28,7 +25,7 @@ class _State(StepMethodState):
     n_tuned: int
 
 
-class PolicyWalk(BlockedStep):
+class PolicyWalk(SetWalk, BlockedStep):
     """Metropolis–Hastings on binary vectors, by adding, dropping or swapping one member.
 
     This is the paper's Policy-Walk, with the Hastings ratio that its moves need. Swaps let a chain cross between two
@@ -50,7 +47,7 @@ class PolicyWalk(BlockedStep):
     """
 
     name = "policy_walk"
-    default_tune_steps = 200
+    default_tune_steps = TUNING_DRAWS
     _state_class = _State
 
     def __init__(
@@ -77,13 +74,9 @@ class PolicyWalk(BlockedStep):
         self.stats_dtypes_shapes[FAILURES] = (np.int64, [])
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
-        self._shapes = [_as_sets(point[name]).shape for name in self.var_names]
-        priors = [log_size_probabilities(model.values_to_rvs[var]) for var in self.vars]
-        self._max_sizes = [
-            n_items if prior is None else int(np.flatnonzero(prior > -np.inf)[-1])
-            for (_, n_items), prior in zip(self._shapes, priors, strict=True)
-        ]
-        self.density = Density(model, point, compile_kwargs)
+        self._max_sizes = {str(var.name): max_size_of(model.values_to_rvs[var]) for var in self.vars}
+        self._graph, self._likelihoods, self._point = Graph(model, compile_kwargs), likelihoods_of(model), point
+        self._graph(self._graph.own_copy(point))  # compiles it here, once, and not in every worker
         self._start_afresh()
 
     @staticmethod
@@ -98,47 +91,13 @@ class PolicyWalk(BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw from `point`."""
-        point, stats = self.density.own_copy(point), {}
-        for name, max_size, times_included in zip(self.var_names, self._max_sizes, self.times_included, strict=True):
-            outcomes = []
-            for members, counts in zip(_as_sets(point[name]), times_included, strict=True):
-                outcomes += self._walk(point, members, max_size, (counts + 0.5) / (self.n_tuned + 1))
-                counts += self.tune * members
-            stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
-        self.n_tuned += self.tune
-        return point, [stats | self.density.failures()]
-
-    def _walk(self, point: Point, members: Ints, max_size: int, inclusion: Floats) -> list[bool]:
-        """Move `members`, one set of `point`, in place; return whether each evaluated move was accepted."""
-        count, (add, drop) = self.proposals or default_proposals(len(members)), weights_for(inclusion)
-        logp, outcomes = self.density(point), []
-        for uniforms, slack in zip(self.rng.random((count, 3)), self.rng.standard_exponential(count), strict=True):
-            *items, log_hastings = propose(members, max_size, add, drop, uniforms)
-            if flipped := [item for item in items if item != NO_ITEM]:
-                members[flipped] ^= True
-                proposed = self.density(point)
-                outcomes.append(proposed + log_hastings + slack > logp)  # slack is −log of a uniform number
-                if outcomes[-1]:
-                    logp = proposed
-                else:
-                    members[flipped] ^= True
-        return outcomes
+        point = self._graph.own_copy(point)
+        stats = self.move(point, self._density, self.rng, tune=self.tune)
+        return point, [stats | self._density.failures()]
 
     def _start_afresh(self) -> None:
-        self.tune, self.n_tuned = True, 0
-        self.times_included = [np.zeros(shape) for shape in self._shapes]
-        self.density.start_chain()
-
-
-def default_proposals(n_items: int) -> int:
-    """Return how many moves a draw tries on one set."""
-    return max(n_items // 2, _LEAST_PROPOSALS)
-
-
-def _as_sets(value: np.ndarray) -> np.ndarray:
-    """Return a view [set, item]."""
-    value = np.atleast_1d(value)
-    return value.reshape(math.prod(value.shape[:-1]), value.shape[-1])
+        SetWalk.__init__(self, self._max_sizes, self._point, self.proposals)
+        self.tune, self._density = True, Density(self._graph, self._likelihoods)
 
 
 STEP_METHODS.append(PolicyWalk)

@@ -1,104 +1,108 @@
 """The Metropolis steps for everything that is not a set."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pymc as pm
-from pymc.step_methods.compound import BlockedStep, StepMethodState
-from pymc.step_methods.state import dataclass_state
 
-from bihrl.inference.density import FAILURES, Density, Point
-from bihrl.model.failures import failures_so_far
-from bihrl.model.kernels.tables import Floats
+from bihrl.inference.density import Density, Graph, Point
+from bihrl.model.kernels.tables import Floats, Ints
 
 SWEEPS_PER_DRAW = 2
 TUNING_DRAWS = 300
-_BEST_ACCEPTANCE, _BEST_STEP = 0.44, 2.4  # for a walk on one standard normal variable (Gelman, Roberts & Gilks 1996)
+_BEST_ACCEPTANCE, _BEST_STEP = 0.44, 2.4  # for a walk on one standard normal variable
 _SHRINKAGE = 5  # draws' worth of belief that the variables are uncorrelated
 
 
-@dataclass_state
-class _State(StepMethodState):
-    tune: bool
-    directions: Floats
-    log_step: Floats
-    window: list[Floats]
-
-
-class RandomWalk(BlockedStep):
-    """Random-walk Metropolis on all real variables, along one direction at a time.
+class RandomWalk:
+    """One chain's moves on all real variables, along one direction at a time.
 
     Tuning scales each direction's step, and turns the directions to the posterior's own, so that correlated rewards mix
-    as well as independent ones. It evaluates the model once a proposal, where ``pm.Metropolis`` does so twice.
+    as well as independent ones. A direction stays within one subject's variables, so that it plans for no other.
     """
 
-    name = "random_walk"
-    default_tune_steps = TUNING_DRAWS
-    stats_dtypes_shapes: dict[str, Any] = {"accepted": (np.float64, []), FAILURES: (np.int64, [])}  # noqa: RUF012
-    _state_class = _State
+    def __init__(self, names: Sequence[str], point: Point, graph: Graph, tune: int) -> None:
+        bounds = np.cumsum([0, *(point[name].size for name in names)])
+        self._slices = {name: slice(*bounds[at : at + 2]) for at, name in enumerate(names)}
+        self._blocks = self._blocks_by_group(graph.own_copy(point), graph)
+        self._directions = [np.eye(len(own)) for own in self._blocks]
+        self._log_steps = [np.zeros(len(own)) for own in self._blocks]
+        self._window, self._window_length, self._windows_left = list[Floats](), max(tune // 4, 20), 3
 
-    def __init__(self, vars: Sequence[Any], *, density: Density, point: Point, model: pm.Model) -> None:
-        self.vars, self.density = [model.rvs_to_values[rv] for rv in vars], density
-        self.var_names = [str(var.name) for var in self.vars]
-        self._bounds = np.cumsum([0, *(point[name].size for name in self.var_names)])
-        self.setup_chain(None, 0, 0)
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """Forget the last chain, which this process may also have run."""
-        super().setup_chain(rng, tune, draws)
-        self.density.start_chain()
-        self.tune, self.window = True, list[Floats]()
-        self.directions, self.log_step = np.eye(self._bounds[-1]), np.zeros(self._bounds[-1])
-        self._window_length, self._windows_left = max(tune // 4, 20), 3
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        """Make one draw from `point`."""
-        point, outcomes = self.density.own_copy(point), []
-        position, logp = np.concatenate([point[name].ravel() for name in self.var_names]), self.density(point)
-        for axis in np.tile(np.arange(len(position)), SWEEPS_PER_DRAW):
-            proposal = position + self.rng.normal(0, np.exp(self.log_step[axis])) * self.directions[:, axis]
-            proposed = self.density(self._placed(proposal, point))
-            outcomes.append(proposed + self.rng.standard_exponential() > logp)
-            if outcomes[-1]:
-                position, logp = proposal, proposed
-            if self.tune:
-                self.log_step[axis] += (outcomes[-1] - _BEST_ACCEPTANCE) / np.sqrt(1 + len(self.window))
-        if self.tune:
+    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
+        """Move `point` in place, and return the share of moves that were taken."""
+        position, logp, outcomes = self._position(point), density(point), []
+        for block, directions, log_step in SWEEPS_PER_DRAW * [
+            *zip(self._blocks, self._directions, self._log_steps, strict=True)
+        ]:
+            for axis in range(len(block)):
+                proposal = position.copy()
+                proposal[block] += rng.normal(0, np.exp(log_step[axis])) * directions[:, axis]
+                proposed = density(self._placed(proposal, point))
+                outcomes.append(proposed + rng.standard_exponential() > logp)
+                if outcomes[-1]:
+                    position, logp = proposal, proposed
+                if tune:
+                    log_step[axis] += (outcomes[-1] - _BEST_ACCEPTANCE) / np.sqrt(1 + len(self._window))
+        if tune:
             self._learn_from(position)
-        return self._placed(position, point), [{"accepted": np.mean(outcomes)} | self.density.failures()]
+        self._placed(position, point)
+        return {"accepted": sum(outcomes) / max(len(outcomes), 1)}
+
+    def _position(self, point: Point) -> Floats:
+        return np.concatenate([point[name].ravel() for name in self._slices])
 
     def _placed(self, position: Floats, point: Point) -> Point:
-        for name, values in zip(self.var_names, np.split(position, self._bounds[1:-1]), strict=True):
-            point[name].flat = values
+        for name, own in self._slices.items():
+            point[name].flat = position[own]
         return point
 
+    def _blocks_by_group(self, point: Point, graph: Graph) -> list[Ints]:
+        """Put together the coordinates that move the same groups' settings."""
+        position, blocks = self._position(point), dict[bytes, list[int]]()
+        tables = [own.copy() for own in graph(point)[1:]]
+        for axis in range(len(position)):
+            moved = graph(self._placed(position + 0.01 * (np.arange(len(position)) == axis), point))[1:]
+            touched = [(new != old).any(axis=1) for new, old in zip(moved, tables, strict=True) if len(old) > 1]
+            blocks.setdefault(b"".join(own.tobytes() for own in touched), []).append(axis)
+        return list(map(np.array, blocks.values()))
+
     def _learn_from(self, position: Floats) -> None:
-        self.window.append(position)
-        if len(self.window) < self._window_length or not self._windows_left:
+        self._window.append(position)
+        if len(self._window) < self._window_length or not self._windows_left:
             return
-        recent = self.window[len(self.window) // 3 :]  # the chain may still have been arriving
-        covariance = np.atleast_2d(np.cov(recent, rowvar=False))
-        if np.diag(covariance).all():
-            weight = (prior_draws := _SHRINKAGE + len(position)) / (prior_draws + len(recent))
-            self.directions = np.linalg.cholesky((1 - weight) * covariance + weight * np.diag(np.diag(covariance)))
-            self.log_step = np.full(len(position), np.log(_BEST_STEP))
-        self.window, self._windows_left = [], self._windows_left - 1
+        recent = np.array(self._window[len(self._window) // 3 :])  # the chain may still have been arriving
+        for block, directions, log_step in zip(self._blocks, self._directions, self._log_steps, strict=True):
+            if np.ptp(recent[:, block], axis=0).all():
+                covariance = np.atleast_2d(np.cov(recent[:, block], rowvar=False))
+                weight = (prior_draws := _SHRINKAGE + len(block)) / (prior_draws + len(recent))
+                directions[:] = np.linalg.cholesky((1 - weight) * covariance + weight * np.diag(np.diag(covariance)))
+                log_step[:] = np.log(_BEST_STEP)
+        self._window, self._windows_left = [], self._windows_left - 1
 
 
-class IntegerWalk(pm.Metropolis):
-    """PyMC's Metropolis step for other discrete variables, which here also records the likelihood's failures."""
+class IntegerWalk:
+    """One chain's moves on other whole numbers. `n_categories` is None for those that are ordered."""
 
-    default_tune_steps = TUNING_DRAWS
-    stats_dtypes_shapes = pm.Metropolis.stats_dtypes_shapes | {FAILURES: (np.int64, [])}
+    def __init__(self, n_categories: Mapping[str, int | None], point: Point) -> None:
+        self._n_categories, self._n_tuned = n_categories, 0
+        self._log_steps = {name: np.zeros(point[name].size) for name in n_categories}
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """Count failures from here."""
-        super().setup_chain(rng, tune, draws)
-        self._failures_before = failures_so_far()
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        """Make one draw from `point`."""
-        for _ in range(SWEEPS_PER_DRAW):
-            point, (stats,) = super().step(point)
-        return point, [stats | {FAILURES: failures_so_far() - self._failures_before}]
+    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
+        """Move `point` in place, by symmetric jumps that are never 0."""
+        logp, stats = density(point), {}
+        for name, count in self._n_categories.items():
+            values, log_step, outcomes = point[name].reshape(-1), self._log_steps[name], []
+            for at in [*range(len(values))] * SWEEPS_PER_DRAW * (5 if count else 2):
+                old, jump = values[at], rng.normal(0, np.exp(log_step[at]))
+                values[at] = rng.integers(count) if count else old + np.sign(jump) * np.ceil(abs(jump))
+                proposed = density(point)
+                outcomes.append(proposed + rng.standard_exponential() > logp)
+                if outcomes[-1]:
+                    logp = proposed
+                else:
+                    values[at] = old
+                if tune and not count:
+                    log_step[at] = max(log_step[at] + (outcomes[-1] - 0.35) / np.sqrt(1 + self._n_tuned), 0)
+            stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
+        self._n_tuned += tune
+        return stats

@@ -1,30 +1,29 @@
 """A whole fit: chains from the prior, and a result that holds all that its analysis needs."""
 
-import os
 import secrets
+import time
 import warnings
-from collections.abc import Iterator
-from itertools import islice
+from concurrent.futures import Executor
 from typing import Any
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.initial_point import make_initial_point_fn
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
-from bihrl.inference.density import Density, Point
-from bihrl.inference.policy_walk import PolicyWalk
-from bihrl.inference.random_walk import IntegerWalk, RandomWalk
+from bihrl.inference.chains import Chain, Sampler, stacked
+from bihrl.inference.density import UNCOMPILED, Likelihood, likelihoods_of
 from bihrl.inference.records import label_observations, provenance
+from bihrl.inference.set_walk import is_binary
+from bihrl.model.observed import planners_of
+from bihrl.model.parallel import run_pieces
 from bihrl.model.parameters import as_count
 from bihrl.model.subset import log_size_probabilities
 
-# For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
-UNCOMPILED = {"mode": "FAST_COMPILE"}
 DRAWS, CHAINS = 1000, 4
 _PRIOR_DRAWS = 2000
-_MAX_START_TRIES = 100
 
 
 def sample(
@@ -36,12 +35,13 @@ def sample(
     seed: int | None = None,
     progressbar: bool = True,
     model: pm.Model | None = None,
+    executor: Executor | None = None,
 ) -> xr.DataTree:
     """Sample a model by Metropolis, and return a result that is ready to diagnose, compare and save.
 
-    It is ``pm.sample`` with these additions. Every chain starts from its own draw of the prior. `Subset` and Bernoulli
-    variables get `PolicyWalk`, and all others random-walk Metropolis. Points whose likelihood fails are counted. An
-    interrupted run raises ``KeyboardInterrupt``, where ``pm.sample`` would return the draws so far.
+    Every chain starts from its own draw of the prior. `Subset` and Bernoulli variables get the moves of `PolicyWalk`,
+    and all others random-walk Metropolis. A proposal for one group plans for that group alone. Points whose likelihood
+    fails are counted. An interrupted run raises ``KeyboardInterrupt``.
 
     Parameters
     ----------
@@ -57,6 +57,8 @@ def sample(
     progressbar : bool
     model : pymc.Model, optional
         The default is the current one.
+    executor : concurrent.futures.Executor, optional
+        Where the chains run, in place of `cores` threads. The draws do not depend on it either.
 
     Returns
     -------
@@ -67,74 +69,92 @@ def sample(
     model = pm.modelcontext(model)
     if not model.free_RVs:
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
-    draws, chains = as_count(draws, "draws", least=1), as_count(chains, "chains", least=1)
-    tune = None if tune is None else as_count(tune, "tune", least=0)
-    cores = default_cores(chains) if cores is None else as_count(cores, "cores", least=1)
-    seed = secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
-    prior_rng, start_rng, chain_rng = np.random.default_rng(seed).spawn(3)
-
-    prior = _draw_prior(model, prior_rng)
-    starts = [point for point, _ in islice(points_from_prior(model, start_rng), chains)]
-    try:
-        idata = pm.sample(
-            draws,
-            tune=tune,
-            chains=chains,
-            cores=cores,
-            step=_steps(model, starts[0]),
-            initvals=starts,
-            random_seed=chain_rng,
-            progressbar=progressbar,
-            quiet=not progressbar,
-            compute_convergence_checks=False,  # they divide by zero on an indicator that never varies
-            model=model,
-        )
-    except ValueError as error:
-        if "Not enough samples" in str(error):  # how PyMC ends when it is interrupted while tuning
-            raise KeyboardInterrupt from None
-        raise
-    if (idata.posterior.sizes["chain"], idata.posterior.sizes["draw"]) != (chains, draws):
-        raise KeyboardInterrupt
+    draws, tune, chains = checked_lengths(draws, tune, chains)
+    cores = None if cores is None else as_count(cores, "cores", least=1)
+    seed = as_seed(seed)
+    prior_rng, *chain_rngs = np.random.default_rng(seed).spawn(1 + chains)
+    prior, sampler, began = draw_prior(model, prior_rng), Sampler(model), time.perf_counter()
+    shared, label = (sampler, likelihoods_of(model), draws, tune), "Sampling" if progressbar else None
+    drawn = run_pieces(_run_chain, shared, chain_rngs, executor=executor, cores=cores, progress=label)
+    about = {
+        "sampling_time": time.perf_counter() - began,
+        "tuning_steps": sampler.default_tune if tune is None else tune,
+    }
+    idata = _as_result(model, drawn, about)
     idata["prior"] = prior
-    if model.observed_RVs:
-        pm.compute_log_likelihood(idata, model=model, progressbar=False, compile_kwargs=UNCOMPILED)
-        label_observations(idata, model)
     idata.attrs.update(provenance(seed))
     return idata
 
 
-def default_cores(chains: int) -> int:
-    """Return how many chains run at once."""
-    return min(chains, os.cpu_count() or 1)
+def checked_lengths(draws: int, tune: int | None, chains: int) -> tuple[int, int | None, int]:
+    """Check how much sampling is asked for."""
+    tune = None if tune is None else as_count(tune, "tune", least=0)
+    return as_count(draws, "draws", least=1), tune, as_count(chains, "chains", least=1)
 
 
-def is_binary(rv: Any) -> bool:
-    """Say whether a free variable is a set of indicators."""
-    return log_size_probabilities(rv) is not None or isinstance(rv.owner.op, pm.Bernoulli)
+def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
+    """Return the arguments that would sample as much again."""
+    posterior, tune = idata["posterior"], idata["posterior"].attrs.get("tuning_steps")
+    return {
+        "draws": posterior.sizes["draw"],
+        "tune": None if tune is None else int(tune),
+        "chains": posterior.sizes["chain"],
+    }
 
 
-def _steps(model: pm.Model, point: Point) -> list[Any]:
-    binary = [rv for rv in model.free_RVs if is_binary(rv)]
-    real = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
-    steps: list[Any] = [PolicyWalk(binary, model=model, initial_point=point)] if binary else []
-    if real:
-        density = steps[0].density if binary else Density(model, point)
-        steps.append(RandomWalk(real, density=density, point=point, model=model))
-    return steps + [
-        IntegerWalk([rv], model=model, initial_point=point) for rv in model.free_RVs if rv not in binary + real
-    ]
+def as_seed(seed: int | None) -> int:
+    """Check a seed, or draw one to record."""
+    return secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
 
 
-def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
+def labelled(model: pm.Model, values: dict[str, Any], **settings: Any) -> xr.Dataset:
+    """Give arrays the dims and coordinates of the model's variables of the same names."""
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return az.dict_to_dataset(values, coords=coords, dims=dims, inference_library=pm, **settings)
+
+
+def _run_chain(shared: tuple[Sampler, list[Likelihood], int, int | None], rng: np.random.Generator) -> Chain:
+    sampler, *settings = shared
+    return sampler.chain(*settings, rng)
+
+
+def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> xr.DataTree:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found chain dimension to be longer")  # a guess that the axes are swapped
+        groups = {
+            "posterior": labelled(model, stacked([own.values for own in chains]), attrs=about),
+            "sample_stats": labelled(model, stacked([own.stats for own in chains]), attrs=about),
+        }
+        planners = planners_of(model)
+        scores = stacked([{rv.name: own for rv, own in zip(planners, chain.scores, strict=True)} for chain in chains])
+        log_likelihood = labelled(model, scores)
+        if others := [rv.name for rv in model.observed_RVs if rv not in planners]:
+            computed = pm.compute_log_likelihood(
+                xr.DataTree.from_dict(groups),
+                var_names=others,
+                extend_inferencedata=False,
+                model=model,
+                progressbar=False,
+                compile_kwargs=UNCOMPILED,
+            )
+            log_likelihood.update(computed)
+    if constants := find_constants(model):
+        groups["constant_data"] = labelled(model, constants, sample_dims=[])
+    idata = xr.DataTree.from_dict(groups)
+    if model.observed_RVs:
+        idata["log_likelihood"] = log_likelihood
+        idata["observed_data"] = labelled(model, find_observations(model), sample_dims=[])
+        label_observations(idata, model)
+    return idata
+
+
+def draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
     """Draw the free variables. Where each item's inclusion probability is known exactly, note it too."""
-    names = [rv.name for rv in model.free_RVs]
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The effect of Potentials")  # they count as likelihood here
-            drawn = pm.sample_prior_predictive(_PRIOR_DRAWS, model, names, random_seed=rng, compile_kwargs=UNCOMPILED)
+        drawn = pm.draw(model.free_RVs, _PRIOR_DRAWS, rng, **UNCOMPILED)
     except NotImplementedError as error:
         raise ValueError(f"chains start from the prior, so it must be a proper one: {error}") from None
-    prior = drawn["prior"].to_dataset()[names]
+    prior = labelled(model, {rv.name: own[None] for rv, own in zip(model.free_RVs, drawn, strict=True)})
     for rv in filter(is_binary, model.free_RVs):
         if (sizes := log_size_probabilities(rv)) is not None:
             prior[rv.name].attrs["inclusion"] = np.exp(sizes) @ np.arange(len(sizes)) / max(len(sizes) - 1, 1)
@@ -143,20 +163,3 @@ def _draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
                 p.eval(**UNCOMPILED), prior[rv.name].shape[2:]
             ).flatten()
     return prior
-
-
-def points_from_prior(model: pm.Model, rng: np.random.Generator) -> Iterator[tuple[Point, float]]:
-    """Draw points that have a finite logp, each with that logp, for as long as they are asked for."""
-    draw = make_initial_point_fn(model=model, default_strategy="prior", return_transformed=True)
-    logp, misses = model.compile_logp(**UNCOMPILED), 0
-    while misses < _MAX_START_TRIES:
-        point = draw(int(rng.integers(2**32)))
-        if np.isfinite(value := logp(point)):
-            misses = 0
-            yield point, float(value)
-        else:
-            misses += 1
-    raise ValueError(
-        f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
-        "or soft value iteration did not converge"
-    )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.kernels.tables import FIELDS, STATE, Floats, Ints, Jobs, Solver
+from bihrl.model.kernels.tables import FIELDS, STATE, Floats, Ints, Jobs, Rows, Solver
 from bihrl.model.labels import coordinate
 from bihrl.model.ops import PlannerRV
 from bihrl.model.parameters import (
@@ -37,6 +37,9 @@ from bihrl.model.tasks import Options, Tasks, Worlds
 from bihrl.model.trajectories import Encoded, Trajectory, as_trajectories, encode
 from bihrl.model.trajectory_files import TrajectoryList
 
+# Each parameter of a planner, with its axis if it is a vector.
+PARAMETERS = {"theta": "feature", "omega": "option", "beta": None, "perseveration": None, "lapse": None}
+
 
 class Observation(NamedTuple):
     """What a `HierarchicalPlanner` was given, kept so that it can be scored directly and results can be labelled."""
@@ -48,10 +51,11 @@ class Observation(NamedTuple):
     jobs: Jobs
     solver: Solver
     horizons: Ints  # [trajectory]
+    arguments: dict[str, Any]  # all but the name, from which to build it again
 
-    def scorer(self) -> Scorer:
-        """Return the likelihood, outside any graph."""
-        return Scorer(self.tasks.world, self.jobs, self.encoded.rows, self.solver)
+    def scorer(self, rows: Rows | None = None) -> Scorer:
+        """Return the likelihood of the data, or of a draw of it, outside any graph."""
+        return Scorer(self.tasks.world, self.jobs, self.encoded.rows if rows is None else rows, self.solver)
 
 
 def HierarchicalPlanner(
@@ -120,7 +124,15 @@ def HierarchicalPlanner(
         pt.random.shared_rng(seed=None), horizon_input, _side_by_side(parameters), *table_inputs
     )
     left_out = vars(observed) if isinstance(observed, TrajectoryList) else {}
-    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out), jobs, solver, horizons)
+    arguments = {
+        "mdp": mdp,
+        "options": dict(zip(tasks.names, tasks.options, strict=True)) if tasks.named else tasks.options[0],
+        "observed": observed if isinstance(observed, TrajectoryList) else trajectories,
+        **dict(zip(PARAMETERS, (theta, omega, beta, perseveration, lapse), strict=True)),
+        **{"group": group, "backup": backup, "repeats": repeats, "horizon": horizon},
+        **{"tolerance": tolerance, "max_sweeps": max_sweeps},
+    }
+    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out), jobs, solver, horizons, arguments)
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
 

@@ -48,7 +48,7 @@ def test_the_tutorial_finds_what_it_says():
 
 @pytest.mark.parametrize("name", ["own-world", "own-data", "own-options", "study-file"])
 def test_a_pages_studies_and_code_run(name):
-    assert "an evaluation" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
+    assert "ms a draw" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
 
 
 def test_every_key_of_the_study_file_is_in_its_reference():

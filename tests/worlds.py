@@ -1,9 +1,11 @@
 """Small worlds as dense arrays, which both bihrl and the oracles can read."""
 
+from functools import partial
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
+import pymc as pm
 
 import bihrl
 
@@ -125,3 +127,14 @@ def small_problem(seed=0, n_trajectories=6):
         options,
         bihrl.simulate(mdp, options, rng.integers(3, size=n_trajectories), **truth, horizon=5, seed=rng),
     )
+
+
+def small_model(problem, **priors):
+    """A model of `small_problem`. A prior is a function of the variable's name and dims."""
+    mdp, options, data = problem
+    priors = {"omega": partial(bihrl.Subset, max_size=2), "beta": 0.6} | priors
+    with pm.Model(coords=bihrl.coords(mdp, options)) as model:
+        axes = {"theta": "feature", "omega": "option"}
+        given = {name: own(name, dims=axes.get(name)) if callable(own) else own for name, own in priors.items()}
+        bihrl.HierarchicalPlanner("rides", mdp, options, observed=data, **given)
+    return model

@@ -31,16 +31,30 @@ class Features:
         }
         closeness, dense = _log_closeness(both), links.toarray()
         by_article = {"out_degree": np.log(links.sum(axis=1)), "in_degree": np.log(links.sum(axis=0))}
+        by_article |= {f"{name}_squared": (own - own.mean()) ** 2 for name, own in by_article.items()}
+        by_article["links_returned"] = (dense * dense.T).sum(axis=1) / dense.sum(axis=1)
+        by_article["clustering"] = (likeness["topic"] * dense).sum(axis=1) / dense.sum(axis=1)
         by_link = {name: own[self._head] for name, own in by_article.items()}
         by_link |= {f"like_here_{name}": own[self._tail, self._head] for name, own in likeness.items()}
+        by_link["like_here_topic_squared"] = by_link["like_here_topic"] ** 2
+        by_link["like_here_by_degree"] = _standard(by_link["like_here_topic"]) * _standard(by_link["in_degree"])
+        by_link["degree_by_degree_here"] = _standard(by_link["in_degree"]) * _standard(
+            by_article["in_degree"][self._tail]
+        )
+        by_link["close_to_here"] = closeness[self._tail, self._head]
         by_link |= {"links_back": dense[self._head, self._tail], "self_link": self._tail == self._head}
         by_link |= {f"is_{name}": own[self._head] for name, own in _broad_kinds(data).items()}
-        self.of_links = {name: (own - own.mean()) / (own.std() or 1) for name, own in by_link.items()}
+        self.of_links = {name: _standard(own) for name, own in by_link.items()}
 
         by_goal = {f"like_goal_{name}": own for name, own in likeness.items()}
         by_goal |= {"close_to_goal": closeness, "goal_links_here": dense, "links_to_goal": dense.T}
         by_goal["clicks_to_goal"] = shortest_path(links, unweighted=True).T
+        by_goal["like_goal_topic_squared"] = likeness["topic"].clip(0) ** 2
+        by_goal["like_goal_by_degree"] = _standard(likeness["topic"]) * _standard(by_article["in_degree"])
+        by_goal["degree_by_degree_of_goal"] = np.outer(*[_standard(by_article["in_degree"])] * 2)
+        by_goal["two_click_routes"] = np.log1p((links @ dense).T)
         self.of_goals: dict[Hashable, np.ndarray] = {name: _centred(own) for name, own in by_goal.items()}
+        self.of_goals["is_goal"] = 5 * np.eye(len(dense), dtype=np.int8)  # so that the goal's reward is free too
 
     def mdp(self, discount: float) -> MDP:
         """Return the world in which a click costs 1, plus what θ makes of the links' features."""
@@ -103,4 +117,8 @@ def _centred(table: np.ndarray) -> np.ndarray:
     table = np.array(table, np.float32, order="C")
     np.fill_diagonal(table, -np.inf)
     np.fill_diagonal(table, table.max(axis=1))
-    return (table - table.mean()) / (table.std() or 1)
+    return _standard(table)
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1)

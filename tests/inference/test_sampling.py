@@ -10,6 +10,7 @@ from scipy import stats
 
 import bihrl
 from bihrl.inference.moves import NO_ITEM
+from bihrl.inference.set_walk import SetWalk
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -145,7 +146,7 @@ def test_a_seed_repeats_a_fit_on_any_number_of_cores_and_is_recorded():
 
 @pytest.mark.parametrize("plain", [True, False])
 def test_chains_start_from_their_own_draws_of_the_prior(plain, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.policy_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
+    monkeypatch.setattr("bihrl.inference.set_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         settings = {"tune": 0, "chains": 6, "cores": 1}
@@ -194,7 +195,7 @@ def test_a_failure_inside_a_chain_is_rejected_counted_warned_about_and_fails_the
     assert "could not be computed" in str(bihrl.diagnose(idata))
 
 
-def test_failures_of_a_real_variable_are_counted_in_worker_processes():
+def test_failures_of_a_real_variable_are_counted_in_each_chain():
     mdp, options, data = small_problem()
     with pm.Model(), warnings.catch_warnings(action="ignore", category=bihrl.ConvergenceWarning):
         bihrl.HierarchicalPlanner("rides", mdp, options, beta=pm.math.sqrt(pm.Normal("x", 0.5)), observed=data)
@@ -205,14 +206,14 @@ def test_failures_of_a_real_variable_are_counted_in_worker_processes():
 
 @pytest.mark.parametrize("after", [3, 30, 70], ids=["while tuning", "in the first chain", "in the last chain"])
 def test_an_interrupted_fit_raises(after, monkeypatch):
-    step, calls = bihrl.PolicyWalk.step, iter(range(1000))
+    move, calls = SetWalk.move, iter(range(1000))
 
-    def interrupted(self, point):
+    def interrupted(*arguments, **settings):
         if next(calls) == after:
             raise KeyboardInterrupt
-        return step(self, point)
+        return move(*arguments, **settings)
 
-    monkeypatch.setattr(bihrl.PolicyWalk, "step", interrupted)
+    monkeypatch.setattr(SetWalk, "move", interrupted)
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         with pytest.raises(KeyboardInterrupt):

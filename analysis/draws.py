@@ -1,0 +1,46 @@
+"""A result's draws, as the planner's settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bihrl.analysis.marginals import SAMPLE_DIMS, group
+from bihrl.inference.density import UNCOMPILED
+from bihrl.model.kernels.tables import BETA, Floats
+from bihrl.model.observed import only_planner, settings_of
+
+_ENOUGH_DRAWS = 400
+
+
+def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: int | None = None) -> list[list[Any]]:
+    """Return the free variables' values at each draw, or at `most` evenly spaced ones."""
+    draws, columns = group(idata, stage), []
+    for rv in model.free_RVs:
+        if rv.name not in draws:
+            raise ValueError(f"the result's {stage} has no {rv.name}, so it is not a fit of this model")
+        own, shape = draws[rv.name].transpose(*SAMPLE_DIMS, ...), tuple(rv.shape.eval(**UNCOMPILED))
+        labels = {dim: list(map(str, model.coords[dim])) for dim in own.dims[2:] if model.coords.get(dim) is not None}
+        if own.shape[2:] != shape or any(list(map(str, own[dim].to_numpy())) != labels[dim] for dim in labels):
+            raise ValueError(f"the result's {rv.name} has other labels than the model's, so it is not a fit of it")
+        columns.append(own.to_numpy().reshape(-1, *shape).astype(rv.dtype))
+    n = len(columns[0]) if columns else 1
+    chosen = np.arange(n) if most is None else np.arange(most) * n // most
+    return [[own[at] for own in columns] for at in chosen]
+
+
+def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
+    """Return the planner's settings, [draw, group, parameter]."""
+    table = settings_of(only_planner(model, "this")[0])
+    function = pm.compile(model.free_RVs, table, on_unused_input="ignore", **UNCOMPILED)
+    return np.array([function(*own) for own in draws])
+
+
+def likely_options(idata: xr.DataTree, model: pm.Model) -> list[str]:
+    """Name the options with the highest mean weight: as many as the posterior expects to be on, and at least one."""
+    tasks, settings = only_planner(model, "this")[1].tasks, settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS))
+    omega = np.concatenate(settings)[:, len(tasks.feature_names) : BETA]
+    size = max(round((omega > 0).sum(axis=1).mean()), 1)
+    return [tasks.option_names[at] for at in np.argsort(-omega.mean(axis=0), stable=True)[:size]]

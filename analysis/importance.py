@@ -1,0 +1,45 @@
+"""Importance weights on draws, and whether they can be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy.special import log_softmax
+
+from bihrl.model.kernels.tables import Floats
+
+MAX_PARETO_K = 0.7
+MIN_PLAIN_ESS = 100
+_LEAST_TAIL_VALUES = 20
+
+
+class Weights(NamedTuple):
+    """Normalised weights."""
+
+    log: Floats  # [draw]
+    pareto_k: float  # NaN if they are not smoothed
+
+    @property
+    def ess(self) -> float:
+        """The number of equally weighted draws that they are worth."""
+        return float(1 / np.exp(2 * self.log).sum())
+
+    @property
+    def is_reliable(self) -> bool:
+        """Judge smoothed weights by their tail, and plain ones by their ESS."""
+        return (
+            self.ess >= min(MIN_PLAIN_ESS, len(self.log) / 2)
+            if np.isnan(self.pareto_k)
+            else self.pareto_k <= MAX_PARETO_K
+        )
+
+
+def weigh(log_ratios: Floats) -> Weights:
+    """Smooth by PSIS, unless the tail holds too few distinct values to fit, as under a posterior of few sets."""
+    tail = np.sort(log_ratios)[-int(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios)))) - 1 :]
+    if np.isfinite(log_ratios).all() and len(np.unique(tail.round(9))) >= _LEAST_TAIL_VALUES:
+        with np.errstate(all="ignore"):
+            smoothed, pareto_k = array_stats.psislw(-log_ratios)  # ArviZ takes log-likelihoods, and negates them
+        if np.isfinite(pareto_k) and np.isfinite(smoothed).all():
+            return Weights(log_softmax(smoothed), float(pareto_k))
+    return Weights(log_softmax(log_ratios), np.nan)

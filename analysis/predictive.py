@@ -1,0 +1,134 @@
+"""Whether a model's own behaviour looks like the data."""
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy import sparse
+
+from bihrl.analysis.draws import pooled, settings_at
+from bihrl.inference.density import UNCOMPILED
+from bihrl.inference.refits import as_recorded
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, TRAJECTORY, Floats, Ints, Rows
+from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.observed import Observation, only_planner, settings_of
+from bihrl.model.ops import draw_rows
+from bihrl.model.parameters import as_count
+
+STATISTICS = ("mean length", "sd of length", "mean return", "state visits")
+LEAST_P = 0.01
+
+
+def predictive_check(
+    model: pm.Model,
+    idata: xr.DataTree | None = None,
+    *,
+    draws: int = 400,
+    seed: int | None = None,
+) -> xr.Dataset:
+    """Simulate the observed trajectories again under each of many draws, and compare them with the real ones.
+
+    The statistics are the mean and the sd of the number of steps, the mean undiscounted return under the draw's θ, and
+    the Hellinger distance of the shares of visits to states from those of all the simulations.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    idata : xarray.DataTree, optional
+        A fit of `model`, for a posterior check. Without it, the check is of the prior.
+    draws : int
+    seed : int, optional
+
+    Returns
+    -------
+    xarray.Dataset
+        ``observed`` and ``simulated`` (draw, statistic); ``p`` (statistic,), the share of simulations that are at least
+        as extreme, which is two-sided but for the distance; and ``passed``, where p is at least 0.01. ``visits``,
+        ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
+    """
+    (planner, observation), rng = only_planner(model, "predictive_check"), np.random.default_rng(seed)
+    as_count(draws, "draws", least=round(2 / LEAST_P))
+    if idata is None:
+        drawn = pm.draw(settings_of(planner), draws, rng, **UNCOMPILED)
+    else:
+        drawn = settings_at(model, pooled(idata, model, most=draws))
+    tally, real = _Tally(observation, drawn.shape[1]), observation.encoded.rows
+    require_within(draws * len(tally.states), MAX_TABLE_ENTRIES, "pairs of a draw and a state")
+    observed, simulated, visits = *np.zeros((2, draws, len(STATISTICS))), np.zeros((draws, len(tally.states)))
+    real_lengths, real_totals, real_visits = tally.of(real)
+    for at, settings in enumerate(drawn):
+        rows = draw_rows(
+            observation.tasks.world, observation.jobs, observation.horizons, settings, observation.solver, rng
+        )
+        lengths, totals, visits[at] = tally.of(as_recorded(rows, real))
+        weights = np.column_stack([np.ones(len(settings)), settings[:, : totals.shape[1] - 1]])
+        for table, (own_lengths, own_totals) in [
+            (observed, (real_lengths, real_totals)),
+            (simulated, (lengths, totals)),
+        ]:
+            table[at, :-1] = own_lengths.mean(), own_lengths.std(), (own_totals * weights).sum() / len(own_lengths)
+
+    # The real data join the pool, so that they are exchangeable with the simulations if the model is right.
+    roots = np.sqrt((pool := np.vstack([real_visits, visits])) / pool.sum(axis=1, keepdims=True))
+    distance = np.linalg.norm(roots - np.sqrt((roots**2).mean(axis=0)), axis=1) / np.sqrt(2)
+    observed[:, -1], simulated[:, -1] = distance[0], distance[1:]
+    above, below = ((sign * (simulated - observed) >= -1e-9).mean(axis=0) for sign in (1, -1))
+    p = np.append(np.minimum(2 * np.minimum(above, below), 1)[:-1], above[-1])
+    low, high = np.quantile(visits, [0.05, 0.95], axis=0)
+    return xr.Dataset(
+        {
+            "observed": (("draw", "statistic"), observed),
+            "simulated": (("draw", "statistic"), simulated),
+            "p": ("statistic", p),
+            "passed": ("statistic", p >= LEAST_P),
+            **{
+                name: ("state", own)
+                for name, own in [("visits", real_visits), ("visits_q5", low), ("visits_q95", high)]
+            },
+        },
+        {"statistic": list(STATISTICS), "state": tally.states},
+        {"stage": "prior" if idata is None else "posterior"},
+    )
+
+
+class _Tally:
+    """Counts what trajectories did. A step with no recorded action earns the mean of the actions that fit it."""
+
+    def __init__(self, observation: Observation, n_groups: int) -> None:
+        tasks, self._jobs, self._n_groups = observation.tasks, observation.jobs, n_groups
+        world, n_pairs = tasks.world, tasks.world.pair_start[-1]
+        self._state_key, self._n_states, self._n_actions = (
+            world.state_key,
+            len(world.block),
+            world.label[:n_pairs].max(initial=0) + 1,
+        )
+        self.states = list(map(str, dict.fromkeys(state for mdp in tasks.mdps for state in mdp.states)))
+        pair = np.repeat(np.arange(n_pairs), np.diff(world.successor_start))
+        state = np.repeat(np.arange(self._n_states), np.diff(world.pair_start))[pair]
+        keys = [
+            self._key(state, action, world.successor_state)
+            for action in (world.label[pair], np.full(len(pair), ABSENT))
+        ]
+        self._keys, place, counts = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
+        fitting = sparse.csr_array((1 / counts[place], (place, np.tile(pair, 2))), (len(self._keys), len(world.label)))
+        features = (world.feature_value, world.feature_index, world.feature_start)
+        shape = (len(world.label), len(tasks.feature_names))
+        self._earnings = fitting @ sparse.hstack([world.base_reward[:, None], sparse.csr_array(features, shape)], "csr")
+
+    def of(self, rows: Rows) -> tuple[Ints, Floats, Ints]:
+        """Return the lengths, each group's total base reward and features, and the visits to each state's label."""
+        jobs, steps = self._jobs, np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
+        job = jobs.job[rows[:, TRAJECTORY]]
+        state = rows[:, STATE] + jobs.state_offset[job]
+        kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], state[steps + 1]))
+        counts = sparse.csr_array(
+            (np.ones(len(steps)), (jobs.group[job[steps]] % self._n_groups, kind)), (self._n_groups, len(self._keys))
+        )
+        lengths = np.bincount(rows[steps, TRAJECTORY], minlength=len(jobs.job))
+        return (
+            lengths,
+            (counts @ self._earnings).toarray(),
+            np.bincount(self._state_key[state], minlength=len(self.states)),
+        )
+
+    def _key(self, state: Ints, action: Ints, successor: Ints) -> Ints:
+        return (state * (self._n_actions + 1) + action + 1) * self._n_states + successor

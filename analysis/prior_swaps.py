@@ -1,0 +1,184 @@
+"""The posterior under other priors."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.logprob import conditional_logp
+
+from bihrl.analysis.diagnostics import diagnose
+from bihrl.analysis.draws import pooled, settings_at
+from bihrl.analysis.importance import MAX_PARETO_K, weigh
+from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
+from bihrl.analysis.marginals import is_binary as is_indicator
+from bihrl.inference.density import UNCOMPILED
+from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
+from bihrl.inference.set_walk import is_binary
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.labels import unknown
+from bihrl.model.observed import PARAMETERS, only_planner
+from bihrl.model.variants import variant
+
+REWEIGHTED, REFITTED = "reweighted", "refitted"
+_LEAST_SHARE = 0.1  # of the draws, that the weights must be worth
+_PROBES = 300
+_MAGNITUDES = (0, 1e-9, 1e-3, 0.1, 0.5, 0.999, 1.001, 3, 10, 100, 1e4)
+
+
+def swap_priors(
+    idata: xr.DataTree,
+    model: pm.Model,
+    priors: Mapping[str, Mapping[str, Any] | pm.Model],
+    *,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = False,
+) -> dict[str, xr.DataTree]:
+    """Return the posterior under each of several other priors.
+
+    The draws are reweighted, and then resampled, if the old prior's support covers the new one's and the weights are
+    sound: Pareto k at most 0.7, and an ESS of a tenth of the draws. Otherwise the new model is sampled, as long as the
+    old one was.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of `model`.
+    model : pymc.Model
+    priors : mapping
+        From a name to the parameters that change, each a ``.dist()`` or a fixed value, such as
+        ``{"sparse": {"omega": pm.Bernoulli.dist(0.05)}}``; or to a whole model.
+    seed : int, optional
+    executor, progressbar
+        As in `sample`.
+
+    Returns
+    -------
+    dict of xarray.DataTree
+        Each has the attributes ``method``, ``"reweighted"`` or ``"refitted"``, and ``reason``.
+    """
+    draws, results = pooled(idata, model), {}
+    for (name, given), own_seed in zip(
+        priors.items(), np.random.SeedSequence(as_seed(seed)).generate_state(len(priors)), strict=True
+    ):
+        if not isinstance(given, pm.Model) and (strays := [key for key in given if key not in PARAMETERS]):
+            raise ValueError(f"priors[{name!r}]: {unknown('parameter', strays[0], PARAMETERS)}")
+        new, rng = given if isinstance(given, pm.Model) else variant(model, given), np.random.default_rng(own_seed)
+        log_weights, reason = _try_weights(model, new, draws, rng)
+        if log_weights is None:
+            result = sample(
+                **lengths_of(idata), seed=int(own_seed), model=new, executor=executor, progressbar=progressbar
+            )
+        else:
+            result = _resampled(idata, log_weights, rng)
+            result["prior"] = draw_prior(new, rng)
+        result.attrs.update(method=REFITTED if log_weights is None else REWEIGHTED, reason=reason)
+        results[name] = result
+    return results
+
+
+def side_by_side(results: Mapping[str, xr.DataTree]) -> xr.Dataset:
+    """Return each result's marginals, with the dims (prior, quantity), and how it was come by."""
+    table = pd.concat({name: marginals(own) for name, own in results.items()}, axis=1)
+    columns = {
+        own: (("prior", "quantity"), table.xs(own, axis=1, level=1).to_numpy().T) for own in ("mean", "q5", "q95")
+    }
+    how = [_how(own) for own in results.values()]
+    names = {
+        name: ("quantity", list(table.index.get_level_values(at))) for at, name in enumerate(("var_name", "label"))
+    }
+    indicators = {
+        name for own in results.values() for name, draws in group(own, "posterior").items() if is_indicator(draws)
+    }
+    kinds = ("quantity", table.index.get_level_values(0).isin(indicators))
+    return xr.Dataset(columns | {"how": ("prior", how), "is_indicator": kinds}, names | {"prior": list(results)})
+
+
+def _how(result: xr.DataTree) -> str:
+    method = result.attrs.get("method")
+    verdict = "" if method == REWEIGHTED else str(diagnose(result))
+    return f"{method}: {result.attrs['reason']}. {verdict}".strip() if method else f"fitted. {verdict}"
+
+
+def _try_weights(
+    old: pm.Model, new: pm.Model, draws: list[list[Any]], rng: np.random.Generator
+) -> tuple[Floats | None, str]:
+    """Return log weights if they will do, and say why or why not."""
+    kinds = [{rv.name: (rv.dtype, *rv.shape.eval(**UNCOMPILED)) for rv in own.free_RVs} for own in (old, new)]
+    if kinds[0] != kinds[1] or old.potentials or new.potentials:
+        return None, "the models have different variables"
+
+    def reordered(points: Sequence[Sequence[Any]], source: int) -> list[list[Any]]:
+        return [[own[list(kinds[source]).index(name)] for name in kinds[1 - source]] for own in points]
+
+    some = draws[:: max(len(draws) // 20, 1)]
+    if not _same_likelihood(old, new) or not np.array_equal(
+        settings_at(old, some), settings_at(new, reordered(some, 0))
+    ):
+        return None, "the models differ in more than their priors"
+    probes = _probes(new, rng)
+    if (np.isfinite(_log_prior(new, probes)) & ~np.isfinite(_log_prior(old, reordered(probes, 1)))).any():
+        return None, "the new prior allows values that the old one ruled out"
+    log_ratios = _log_prior(new, reordered(draws, 0)) - _log_prior(old, draws)
+    if not np.isfinite(log_ratios).any():
+        return None, "the new prior rules out every draw"
+    weights = weigh(log_ratios)
+    tail = "plain weights" if np.isnan(weights.pareto_k) else f"Pareto k {weights.pareto_k:.2f}"
+    verdict = f"{tail}, worth {weights.ess:,.0f} of {len(draws):,} draws"
+    if weights.pareto_k > MAX_PARETO_K or weights.ess < _LEAST_SHARE * len(draws):
+        return None, f"the weights were too uneven ({verdict})"
+    return weights.log, verdict
+
+
+def _same_likelihood(old: pm.Model, new: pm.Model) -> bool:
+    one, other = (only_planner(own, "swap_priors")[1] for own in (old, new))
+    tables = ([*own.tasks.world, *own.jobs, own.encoded.rows, own.solver] for own in (one, other))
+    return all(map(np.array_equal, *tables))
+
+
+def _log_prior(model: pm.Model, points: Sequence[Sequence[Any]]) -> Floats:
+    values = {rv: rv.type() for rv in model.free_RVs}
+    total = pt.sum([own.sum() for own in conditional_logp(values).values()])
+    function = pm.compile(list(values.values()), total, on_unused_input="ignore", **UNCOMPILED)
+    with np.errstate(all="ignore"):
+        return np.array([function(*own) for own in points])
+
+
+def _probes(model: pm.Model, rng: np.random.Generator) -> list[list[Any]]:
+    """Draw from the prior, and add the extremes that draws seldom reach: sets and numbers of every size."""
+    points = [list(own) for own in zip(*pm.draw(model.free_RVs, _PROBES, rng, **UNCOMPILED), strict=True)]
+    for place, rv in enumerate(model.free_RVs):
+        shape = np.shape(points[0][place])
+        if is_binary(rv) and shape:
+            extremes = [np.arange(shape[-1]) < size for size in range(shape[-1] + 1)]
+        else:
+            extremes = [sign * np.array(size) for size in _MAGNITUDES for sign in (1, -1)]
+        for extreme in extremes:
+            points.append(
+                [*points[0][:place], np.broadcast_to(extreme, shape).astype(rv.dtype), *points[0][place + 1 :]]
+            )
+    return points
+
+
+def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator) -> xr.DataTree:
+    """Resample systematically, which keeps the draws in order, so that ArviZ's ESS still sees their correlation."""
+    sizes, n = [idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS], len(log_weights)
+    total = np.exp(log_weights).cumsum()
+    chosen = np.searchsorted(total / total[-1], (np.arange(n) + rng.random()) / n, "right")
+    places = {
+        f"old_{dim}": xr.DataArray(own, dims=SAMPLE_DIMS)
+        for dim, own in zip(SAMPLE_DIMS, np.unravel_index(chosen.reshape(sizes), sizes), strict=True)
+    }
+    result = xr.DataTree.from_dict(
+        {name: group(idata, name) for name in idata.children if name.startswith(("observed_data", "world_"))}
+    )
+    for name in filter(idata.children.__contains__, ("posterior", "log_likelihood")):
+        old = group(idata, name)
+        moved = old.drop_vars(SAMPLE_DIMS).rename(dict(zip(SAMPLE_DIMS, places, strict=True))).isel(places)
+        result[name] = moved.assign_coords({dim: old[dim] for dim in SAMPLE_DIMS})
+    return result

@@ -1,0 +1,146 @@
+"""What a design can recover: simulate it from known parameters or models, and fit it again."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from itertools import product
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy import stats
+
+from bihrl.analysis.comparison import leave_one_out, ranked
+from bihrl.analysis.marginals import labels_of
+from bihrl.inference.refits import Lengths, Refitter, scores_of
+from bihrl.inference.sampling import as_seed, checked_lengths, labelled
+from bihrl.inference.set_walk import is_binary
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.parallel import run_pieces
+from bihrl.model.parameters import as_count
+
+LOG_LIKELIHOOD = "log-likelihood"
+_COLUMNS = ("truth", "mean", "q5", "q95", "rank")
+_DRAWS, _CHAINS = 300, 2
+
+
+def recover(
+    model: pm.Model | None = None,
+    *,
+    count: int = 50,
+    draws: int = _DRAWS,
+    tune: int | None = None,
+    chains: int = _CHAINS,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = False,
+) -> xr.Dataset:
+    """Draw parameters from the prior, simulate the model's trajectories under them, and fit those; many times over.
+
+    This shows what the design can recover. It is also simulation-based calibration: if the sampler is right, the
+    truth's rank among the draws is uniform.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        The default is the current one. Its trajectories lend their starts, tasks, subjects and horizons.
+    count : int
+        How many data sets.
+    draws, tune, chains, seed, executor, progressbar
+        As in `sample`.
+
+    Returns
+    -------
+    xarray.Dataset, dims (fit, quantity)
+        ``truth``, the posterior's ``mean``, ``q5`` and ``q95``, and the ``rank`` from 0 to 1, with ties broken at
+        random. The coordinates ``var_name`` and ``label`` name each quantity. Beside the free variables, they are the
+        size of each set and the log-likelihood, which notice faults that single indicators miss. ``uniform_p``
+        (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks.
+    """
+    model, rng = pm.modelcontext(model), np.random.default_rng(seed := as_seed(seed))
+    if not model.free_RVs:
+        raise ValueError("there is nothing to recover: give at least one of theta, omega and beta a prior")
+    refitter, lengths = Refitter(model, "recover"), Lengths(*checked_lengths(draws, tune, chains))
+    names, sets = [rv.name for rv in model.free_RVs], [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
+    pieces, label = rng.spawn(as_count(count, "count", least=2)), "Recovering" if progressbar else None
+    table = np.array(
+        run_pieces(_recover_once, (refitter, lengths, names, sets), pieces, executor=executor, progress=label)
+    )
+
+    example = labelled(model, refitter.sampler.values_at(refitter.sampler.draw_prior(rng)), sample_dims=[])
+    quantities = [(name, label) for name in names for label in (labels_of(example[name]) if model[name].ndim else [""])]
+    variable, labels = zip(*quantities, *((f"size of {name}", "") for name in sets), (LOG_LIKELIHOOD, ""), strict=True)
+    result = xr.Dataset(
+        {name: (("fit", "quantity"), table[:, at]) for at, name in enumerate(_COLUMNS)},
+        {"var_name": ("quantity", list(variable)), "label": ("quantity", list(labels))},
+        {"seed": seed},
+    )
+    return result.assign(uniform_p=("quantity", stats.kstest(table[:, -1], "uniform", axis=0).pvalue))
+
+
+def recover_models(
+    models: Mapping[str, pm.Model],
+    *,
+    truths: Mapping[str, pm.Model] | None = None,
+    count: int = 20,
+    draws: int = _DRAWS,
+    tune: int | None = None,
+    chains: int = _CHAINS,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = False,
+) -> xr.DataArray:
+    """Simulate data from each model's prior, and count which model `compare` then chooses by LOO.
+
+    Parameters
+    ----------
+    models : mapping from a name to a pymc.Model
+        As in `compare`.
+    truths : mapping from a name to a pymc.Model, optional
+        The models to simulate from, if they are others; their parameters may be fixed.
+    count : int
+        How many data sets from each.
+    draws, tune, chains, seed, executor, progressbar
+        As in `sample`.
+
+    Returns
+    -------
+    xarray.DataArray, dims (truth, chosen)
+        The confusion matrix, in counts.
+    """
+    lengths, rng = Lengths(*checked_lengths(draws, tune, chains)), np.random.default_rng(seed := as_seed(seed))
+    fitted = {name: Refitter(own, "recover_models") for name, own in models.items()}
+    sources = fitted if truths is None else {name: Refitter(own, "recover_models") for name, own in truths.items()}
+    first, *others = [*fitted.values(), *sources.values()]
+    if len(fitted) < 2 or not all(np.array_equal(own.rows, first.rows) for own in others):
+        raise ValueError("recover_models needs at least two models, which all observe the same trajectories")
+    names = [name for name, _ in product(sources, range(as_count(count, "count", least=1)))]
+    pieces, label = list(zip(names, rng.spawn(len(names)), strict=True)), "Recovering models" if progressbar else None
+    chosen = run_pieces(_choose_once, (sources, fitted, lengths), pieces, executor=executor, progress=label)
+    outcomes = list(zip(names, chosen, strict=True))
+    counts = [[outcomes.count((truth, own)) for own in fitted] for truth in sources]
+    return xr.DataArray(counts, {"truth": list(sources), "chosen": list(fitted)}, name="count", attrs={"seed": seed})
+
+
+def _recover_once(shared: tuple[Refitter, Lengths, list[str], list[str]], rng: np.random.Generator) -> Floats:
+    """Return [column, quantity]."""
+    refitter, lengths, names, sets = shared
+    point, rows = refitter.simulate(rng)
+    chains = refitter.fit(likelihood := refitter.likelihood(rows), lengths, rng)
+    truth, true_scores = refitter.sampler.values_at(point), likelihood.by_trajectory(refitter.sampler.graph(point)[1])
+    # The truth is row 0.
+    values = {name: np.concatenate([truth[name][None], *(own.values[name] for own in chains)]) for name in names}
+    flat = {name: own.reshape(len(own), -1) for name, own in values.items()}
+    totals = np.vstack([true_scores, *scores_of(chains)]).sum(axis=1).round(6)
+    true, *drawn = np.column_stack([*flat.values(), *(flat[name].sum(axis=1) for name in sets), totals])
+    below, tied = (np.array(drawn) < true).sum(axis=0), (np.array(drawn) == true).sum(axis=0)
+    rank = (below + rng.random(len(true)) * (tied + 1)) / (len(drawn) + 1)
+    return np.array([true, np.mean(drawn, axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0), rank])
+
+
+def _choose_once(
+    shared: tuple[dict[str, Refitter], dict[str, Refitter], Lengths], piece: tuple[str, np.random.Generator]
+) -> str:
+    (sources, fitted, lengths), (truth, rng) = shared, piece
+    rows = sources[truth].simulate(rng)[1]
+    fits = {name: own.fit(own.likelihood(rows), lengths, rng, 1 / len(fitted)) for name, own in fitted.items()}
+    return str(ranked({name: leave_one_out(scores_of(own)) for name, own in fits.items()}).attrs["chosen"])

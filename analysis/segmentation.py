@@ -1,0 +1,73 @@
+"""What the agent was doing at each step."""
+
+from collections import Counter
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bihrl.analysis.draws import pooled, settings_at
+from bihrl.model.kernels.scores import attribute
+from bihrl.model.kernels.tables import ABSENT, TRAJECTORY
+from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.observed import only_planner
+from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError, as_count
+from bihrl.model.trajectories import distinct_ids
+
+
+def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 200) -> xr.Dataset:
+    """Return, for each observed step, the posterior probability that it was part of each option.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of `model`.
+    model : pymc.Model, optional
+        The default is the current one.
+    draws : int
+        How many evenly spaced draws to average over.
+
+    Returns
+    -------
+    xarray.Dataset, dims (step, option)
+        ``probability`` (step, option) and ``primitive`` (step,) sum to 1. ``likeliest`` names the option that the
+        likeliest segmentation runs, or is empty text, and ``decision`` is true where one of its segments starts. Of the
+        segmentations that are likeliest under some draw, it is the one that collects most probability from those draws.
+        The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps.
+    """
+    model = pm.modelcontext(model)
+    observation = only_planner(model, "segment")[1]
+    scorer, names, (rows, row_start, *_) = observation.scorer(), observation.tasks.option_names, observation.encoded
+    require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
+    drawn = settings_at(model, pooled(idata, model, most=as_count(draws, "draws", least=1)))
+    acting, votes = np.zeros((len(rows), len(names) + 1)), [Counter[bytes]() for _ in observation.trajectories]
+    for settings, times in zip(*np.unique(drawn, axis=0, return_counts=True), strict=True):
+        found = attribute(scorer.world, scorer.jobs, scorer.steps, settings.copy(), scorer.solver)
+        if np.isnan(found.log_share).any():
+            raise ConvergenceError(NOT_CONVERGED)
+        acting += times / draws * found.acting
+        for tally, chosen, log_share in zip(
+            votes, np.split(found.chosen, row_start[1:-1]), found.log_share, strict=True
+        ):
+            tally[chosen.tobytes()] += times * np.exp(log_share)
+
+    steps = np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
+    chosen = np.frombuffer(b"".join(tally.most_common(1)[0][0] for tally in votes), np.int64)[steps]
+    running = chosen[np.maximum.accumulate(np.where(chosen != ABSENT, np.arange(len(chosen)), 0))]
+    walks, trajectory = observation.trajectories, rows[steps, TRAJECTORY]
+    described = {
+        "trajectory": np.array(distinct_ids(walks))[trajectory],
+        "time": steps - row_start[trajectory],
+        "state": [str(state) for own in walks for state in own.states[:-1]],
+        "action": [str(action) for own in walks for action in own.actions or [""] * (len(own.states) - 1)],
+        "next_state": [str(state) for own in walks for state in own.states[1:]],
+    }
+    return xr.Dataset(
+        {
+            "probability": (("step", "option"), acting[steps, :-1]),
+            "primitive": ("step", acting[steps, -1]),
+            "likeliest": ("step", np.array([*names, ""])[running]),
+            "decision": ("step", chosen != ABSENT),
+        },
+        {"option": list(names)} | {name: ("step", own) for name, own in described.items()},
+    )

@@ -1,0 +1,171 @@
+"""Click costs and landmarks learned from the training games, and what each is worth on the test games."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bihrl.analysis.wikispeedia.data import (
+    GOAL_REWARD,
+    MOST_CLICKS,
+    Split,
+    Wikispeedia,
+    target_hash,
+    title_of,
+)
+from bihrl.analysis.wikispeedia.features import Features
+from bihrl.analysis.wikispeedia.scoring import Judge, interval_of, loss_per_click, plan_articles, top_options
+from bihrl.inference.goal_fit import GoalFit, fit_goals
+from bihrl.model.goal_plan import GoalPlan
+from bihrl.model.goal_problem import GoalFeatures
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.mdp import MDP
+from bihrl.model.options import Option
+from bihrl.model.parameters import Backup
+from bihrl.model.trajectories import Trajectory
+
+# What the validation games choose among: γ, the backup, and whether features may depend on the goal.
+_SETTINGS: list[tuple[float, Backup, bool]] = [
+    (0.6, "boltzmann", False),
+    (0.6, "boltzmann", True),
+    (0.6, "logsumexp", True),
+    (0.45, "logsumexp", True),
+    (0.75, "logsumexp", True),
+]
+_N_RANDOM_SETS, _SIMULATED_SHARE = 3, 0.1
+
+
+class _Costs(NamedTuple):
+    mdp: MDP
+    goal_features: GoalFeatures
+    backup: Backup = "boltzmann"
+
+
+class Fitter:
+    """The whole procedure on one split. Nothing is chosen after a test game has been scored."""
+
+    def __init__(
+        self, data: Wikispeedia, split: Split, seed: int, executor: Executor | None, say: Callable[[str], None]
+    ) -> None:
+        self._data, self._split, self._executor, self._say = data, split, executor, say
+        (self._train, self._test), self._rng = data.split(split), np.random.default_rng(seed)
+
+    def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
+        """Return the figures of the model with costs and options, its parameters, and the ablation."""
+        judge, plain = Judge(self._data, self._test, self._executor), _Costs(self._data.mdp, None)
+        costs, start, validation = self._choose_costs()
+        candidates = top_options(self._data.mdp, self._train, n_candidates)
+        models = {
+            "flat": (plain, []),
+            "options": (plain, candidates),
+            "costs": (costs, []),
+            "both": (costs, candidates),
+        }
+        fits, ablation, losses = {"": start}, {}, {}
+        for name, first in [("flat", None), ("options", "flat"), ("costs", ""), ("both", "costs")]:
+            fits[name] = self._fit(name, *models[name], self._train, None if first is None else fits[first])
+        for name, (own_costs, options) in models.items():
+            plan, fit = self._plan(own_costs, options, fits[name]), fits[name]
+            about = {"options": int((fit.omega > 0).sum()), "beta": fit.beta, "train_nll": -fit.log_likelihood}
+            ablation[name] = about | judge.summary(plan) | {"converged": fit.converged}
+            losses[name] = -plan.log_likelihood(self._test)
+        best = fits["both"]
+        result = ablation["both"] | {
+            "split": self._split,
+            "discount": costs.mdp.discount,
+            "backup": costs.backup,
+            "theta": best.theta.to_dict(),
+            "omega": best.omega[best.omega > 0].to_dict(),
+            "validation": validation,
+            "ablation": ablation,
+            "options_gain_over_flat": self._gain(losses["flat"] - losses["options"]),
+            "options_gain_over_costs": self._gain(losses["costs"] - losses["both"]),
+            "landmarks": _landmarks(best),
+        }
+        if with_landmarks:
+            result["recovery"] = self._recover(costs, candidates, fits["costs"])
+            result["landmark_comparison"] = self._compare_sets(costs, candidates, best, losses["costs"])
+        return result
+
+    def _choose_costs(self) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
+        """Hold out the training games of a quarter of the targets."""
+        fitting, held = (
+            [own for own in self._train if (target_hash(own) // 2 % 4 == 0) == side] for side in (False, True)
+        )
+        if not fitting or not held:
+            raise ValueError("there are too few targets to set some aside for validation")
+        features, tried, fit = Features(self._data), [], None
+        for discount, backup, by_goal in _SETTINGS:
+            costs = _Costs(features.mdp(discount), features.of_goals if by_goal else None, backup)
+            fit = self._fit(f"costs for validation, {backup}, discount {discount}", costs, [], fitting, fit)
+            losses = -self._plan(costs, [], fit, held).log_likelihood(held)
+            tried.append((float(loss_per_click(losses, held)[0]), costs, fit))
+        table = [
+            {"discount": discount, "backup": backup, "goal_features": by_goal, "nats_per_click": loss}
+            for (discount, backup, by_goal), (loss, *_) in zip(_SETTINGS, tried, strict=True)
+        ]
+        return *min(tried, key=lambda own: own[0])[1:], table
+
+    def _recover(self, costs: _Costs, candidates: list[Option], fit: GoalFit) -> dict[str, Any]:
+        """Play the training missions with the fitted costs and a random set of options of weight 1, and fit that."""
+        truth = self._some(candidates, max(round(_SIMULATED_SHARE * len(candidates)), 1))
+        plan = self._plan(costs, truth, fit, self._train, omega=None)
+        games = plan.simulate(self._train, horizon=MOST_CLICKS, seed=self._rng)
+        found = {own["option"] for own in _landmarks(self._fit("simulated players", costs, candidates, games, fit))}
+        hits = len(found & {own.name for own in truth})
+        counts = {"candidates": len(candidates), "true": len(truth), "found": len(found)}
+        return counts | {"precision": hits / max(len(found), 1), "recall": hits / len(truth)}
+
+    def _compare_sets(self, costs: _Costs, candidates: list[Option], best: GoalFit, without: Floats) -> dict[str, Any]:
+        """Refit the costs and the weights of each set of the landmarks' size, and give its gain on the test games."""
+        names = {own["option"] for own in _landmarks(best)}
+        sets = {"landmarks": [own for own in candidates if own.name in names], "most visited": candidates[: len(names)]}
+        sets |= {f"random {number + 1}": self._some(candidates, len(names)) for number in range(_N_RANDOM_SETS)}
+        gains = {}
+        for name, options in sets.items():
+            plan = self._plan(costs, options, self._fit(name, costs, options, self._train, best), self._test)
+            gains[name] = self._gain(without + plan.log_likelihood(self._test))
+        return gains
+
+    def _some(self, candidates: list[Option], count: int) -> list[Option]:
+        return [candidates[at] for at in self._rng.choice(len(candidates), count, replace=False)]
+
+    def _gain(self, saved: Floats) -> dict[str, Any]:
+        resampled = loss_per_click(saved, self._test)
+        return {"nats_per_click": float(resampled[0]), "interval": interval_of(resampled)}
+
+    def _fit(
+        self, name: str, costs: _Costs, options: Sequence[Option], games: Sequence[Trajectory], start: GoalFit | None
+    ) -> GoalFit:
+        self._say(f"Fitting {name}")
+        return fit_goals(
+            costs.mdp,
+            options,
+            games,
+            goal_reward=GOAL_REWARD,
+            goal_features=costs.goal_features,
+            start=start,
+            backup=costs.backup,
+            seed=int(self._rng.integers(2**32)),
+            executor=self._executor,
+            on_step=lambda height: self._say(f"  log-likelihood {height:,.0f}"),
+        )
+
+    def _plan(
+        self, costs: _Costs, options: Sequence[Option], fit: GoalFit, games: Sequence[Trajectory] = (), **changes: Any
+    ) -> GoalPlan:
+        """Plan for these games' targets, or for every article."""
+        goals = list(dict.fromkeys(own.goal for own in games)) or None
+        setting = {"theta": fit.theta, "omega": fit.omega, "goal_features": costs.goal_features, "goals": goals}
+        return plan_articles(costs.mdp, options, fit.beta, self._executor, backup=costs.backup, **setting | changes)
+
+
+def _landmarks(fit: GoalFit) -> list[dict[str, Any]]:
+    """List the options that are more likely present than not, the heaviest first."""
+    table = fit.table.query("inclusion > 0.5").droplevel("variable").sort_values("mean", ascending=False)
+    return [
+        {"option": name, "article": title_of(str(name).removeprefix("go_")), "weight": row["mean"]}
+        | row[["q5", "q95", "inclusion"]].to_dict()
+        for name, row in table.iterrows()
+    ]

@@ -1,0 +1,119 @@
+"""A model compiled once, for any number of chains and data sets."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
+from pymc.util import get_default_varnames
+
+from bihrl.inference import random_walk, set_walk
+from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, Density, Graph, Likelihood, Point
+from bihrl.inference.random_walk import IntegerWalk, RandomWalk
+from bihrl.inference.set_walk import SetWalk, is_binary, max_size_of
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.parallel import checkpoint
+
+_MAX_START_TRIES = 100
+
+
+class Chain(NamedTuple):
+    """A chain's draws. Each array's first axis is the draw."""
+
+    values: dict[str, np.ndarray]  # of the free and the deterministic variables
+    scores: list[Floats]  # for each planner, [draw, trajectory]
+    stats: dict[str, np.ndarray]
+
+
+class Sampler:
+    """What chains need of a model. Threads may share it, and it can be sent to other machines."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.graph, self._value_names = Graph(model), [var.name for var in model.value_vars]
+        named = {rv: str(model.rvs_to_values[rv].name) for rv in model.free_RVs}
+        self.sets = {name: max_size_of(rv) for rv, name in named.items() if is_binary(rv)}
+        self.reals = [name for rv, name in named.items() if rv.dtype.startswith("float")]
+        self.integers = {name: _n_categories(rv) for rv, name in named.items() if name not in {*self.sets, *self.reals}}
+        self.has_variables = bool(named)
+        self.default_tune = random_walk.TUNING_DRAWS if self.reals or self.integers else set_walk.TUNING_DRAWS
+
+        drawn = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies={},
+            default_strategy="prior",
+            return_transformed=True,
+        )
+        self._draw = pm.compile([], replace_rng_nodes(drawn), **UNCOMPILED)
+        self._rngs = find_rng_nodes(self._draw.get_shared())
+        shown = get_default_varnames(model.unobserved_value_vars, include_transformed=False)
+        self.names = [str(var.name) for var in shown]
+        self._show = pm.compile(model.value_vars, shown, on_unused_input="ignore", **UNCOMPILED)
+
+    def draw_prior(self, rng: np.random.Generator) -> Point:
+        """Draw a point."""
+        with GRAPH_LOCK:
+            reseed_rngs(self._rngs, int(rng.integers(2**63)))
+            return self.graph.own_copy(dict(zip(self._value_names, self._draw(), strict=True)))
+
+    def values_at(self, point: Point) -> dict[str, np.ndarray]:
+        """Return the variables that a result holds, on their own scales."""
+        with GRAPH_LOCK:
+            return dict(zip(self.names, map(np.array, self._show(*point.values())), strict=True))
+
+    def starts(self, density: Density, rng: np.random.Generator) -> Iterator[Point]:
+        """Draw points from the prior that have a finite logp, for as long as they are asked for."""
+        misses = 0
+        while misses < _MAX_START_TRIES:
+            if np.isfinite(density(point := self.draw_prior(rng))):
+                misses = 0
+                yield point
+            else:
+                misses += 1
+        raise ValueError(
+            f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
+            "or soft value iteration did not converge"
+        )
+
+    def walks(self, point: Point, tune: int) -> list[Any]:
+        """Return a fresh step for each kind of variable that the model has."""
+        return [
+            *([SetWalk(self.sets, point)] if self.sets else []),
+            *([RandomWalk(self.reals, point, self.graph, tune)] if self.reals else []),
+            *([IntegerWalk(self.integers, point)] if self.integers else []),
+        ]
+
+    def chain(
+        self,
+        likelihoods: Sequence[Likelihood],
+        draws: int,
+        tune: int | None,
+        rng: np.random.Generator,
+        share: float = 1,
+    ) -> Chain:
+        """Run one chain from its own draw of the prior. It is this `share` of the current piece of work."""
+        density, tune = Density(self.graph, likelihoods), self.default_tune if tune is None else tune
+        point = next(self.starts(density, rng))
+        walks, values, scores, stats = self.walks(point, tune), [], [], []
+        for number in range(-tune, draws):
+            own = {
+                key: value for walk in walks for key, value in walk.move(point, density, rng, tune=number < 0).items()
+            }
+            if number >= 0:
+                values.append(self.values_at(point))
+                scores.append(list(map(Likelihood.by_trajectory, likelihoods, self.graph(point)[1:])))
+                stats.append(own | density.failures())
+            checkpoint(share / (tune + draws))
+        return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
+
+
+def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """Join dictionaries with the same keys along a new first axis."""
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _n_categories(rv: Any) -> int | None:
+    is_categorical = isinstance(rv.owner.op, pm.Categorical)
+    return int(rv.owner.op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)) if is_categorical else None

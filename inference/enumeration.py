@@ -1,0 +1,223 @@
+"""The exact posterior of a finite prior."""
+
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.special import logsumexp, softmax
+
+from bihrl.inference.density import UNCOMPILED, Graph, Likelihood, likelihoods_of
+from bihrl.inference.sampling import labelled
+from bihrl.inference.set_walk import is_binary, max_size_of
+from bihrl.model.kernels.tables import Floats
+from bihrl.model.labels import unknown
+from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.observed import only_planner, settings_of
+from bihrl.model.parallel import checkpoint, n_cores, run_pieces
+from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError, as_count
+from bihrl.model.wording import duration
+
+MAX_POINTS = 1_000_000
+_POINTS_PER_PIECE, _TIMED_POINTS = 1000, 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactPosterior:
+    """Every point of a prior with its posterior probability, as `exact` returns them.
+
+    Attributes
+    ----------
+    points : xarray.Dataset
+        Each free variable, with ``point`` as its first dim.
+    probability : xarray.DataArray, dims (point,)
+    log_evidence : float
+        The log probability of the trajectories, given their first states.
+    history : xarray.DataArray, dims (seen, point), or None
+        The posterior after the first 0, 1, 2, … trajectories, if it was asked for.
+    mean : xarray.Dataset
+        Each variable's posterior mean; an indicator's is its probability.
+    """
+
+    points: xr.Dataset
+    probability: xr.DataArray
+    log_evidence: float
+    history: xr.DataArray | None
+
+    @cached_property
+    def mean(self) -> xr.Dataset:
+        """The posterior means."""
+        return self.points.map(lambda values: xr.dot(values, self.probability, dim="point"))
+
+    def likeliest_sets(self, var_name: str, *, top: int = 5) -> pd.DataFrame:
+        """Return a vector of indicators' likeliest values, as `bihrl.likeliest_sets` does for draws.
+
+        Parameters
+        ----------
+        var_name : str
+        top : int
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        if var_name not in (names := self._set_variables()):
+            raise ValueError(unknown("vector of indicators", var_name, names))
+        values = self.points[var_name]
+        return ranked_sets(values.to_numpy(), self.probability.to_numpy(), values[values.dims[-1]].to_numpy(), top)
+
+    def _set_variables(self) -> list[str]:
+        return [str(name) for name, own in self.points.items() if own.ndim == 2 and own.isin([0, 1]).all()]
+
+    def __repr__(self) -> str:
+        return f"<ExactPosterior: {self.probability.size:,} points, log evidence {self.log_evidence:.4f}>"
+
+
+def exact(
+    model: pm.Model | None = None,
+    *,
+    history: bool = False,
+    max_points: int = MAX_POINTS,
+    executor: Executor | None = None,
+    progressbar: bool = False,
+) -> ExactPosterior:
+    """Enumerate a finite prior, and return its posterior with no sampling error.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        The default is the current one. It observes one `HierarchicalPlanner`, and its free variables are `Subset`,
+        Bernoulli, Categorical, DiscreteUniform or Binomial.
+    history : bool
+        Whether to keep the posterior after each further trajectory too.
+    max_points : int
+        A larger prior is refused at once, with its size and an estimate of the time.
+    executor : concurrent.futures.Executor, optional
+        The default is a thread for each processor.
+    progressbar : bool
+
+    Returns
+    -------
+    ExactPosterior
+    """
+    points, terms = score_prior(pm.modelcontext(model), history, max_points, executor, progressbar)
+    log_joint = terms.cumsum(axis=1).T
+    if not np.isfinite(log_joint[-1]).any():
+        raise ValueError("no point of the prior has a likelihood")
+    probability = xr.DataArray(softmax(log_joint, axis=1), {"seen": np.arange(len(log_joint))}, ("seen", "point"))
+    last, log_evidence = probability.isel(seen=-1, drop=True), float(logsumexp(log_joint[-1]))
+    return ExactPosterior(points, last, log_evidence, probability if history else None)
+
+
+def score_prior(
+    model: pm.Model, history: bool, max_points: int, executor: Executor | None, progressbar: bool
+) -> tuple[xr.Dataset, Floats]:
+    """Return the prior's points, and [point, term]: the log prior, then the log-likelihood, whole or by trajectory."""
+    observation, supports = only_planner(model, "exact")[1], {rv.name: _support_of(rv) for rv in model.free_RVs}
+    if not supports:
+        raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
+    n_points, (likelihood,) = math.prod(own.n_points for own in supports.values()), likelihoods_of(model)
+    if n_points > as_count(max_points, "max_points", least=1):
+        size = f"{n_points:,}" if n_points < 10**15 else f"about 1e{math.log10(n_points):.0f}"
+        raise ValueError(
+            f"the prior has {size} combinations, past the limit of {max_points:,}; they would take about "
+            f"{duration(min(n_points, 10**30) * _seconds_a_point(model, likelihood) / n_cores())} here. "
+            "Sample it, fix a parameter, or raise max_points (--max-points)"
+        )
+    width = sum(math.prod(own.shape) for own in supports.values()) + history * len(observation.trajectories)
+    require_within(n_points * width, MAX_TABLE_ENTRIES, "table entries")
+
+    places = np.unravel_index(np.arange(n_points), [own.n_points for own in supports.values()])
+    points = {name: own.listed()[place] for (name, own), place in zip(supports.items(), places, strict=True)}
+    pieces = [
+        {name: own[at : at + _POINTS_PER_PIECE] for name, own in points.items()}
+        for at in range(0, n_points, _POINTS_PER_PIECE)
+    ]
+    shared, label = (Graph(model), likelihood, history), "Enumerating" if progressbar else None
+    terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
+    if np.isnan(terms).any():
+        raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
+    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs(), terms
+
+
+def ranked_sets(vectors: np.ndarray, weights: Floats, labels: np.ndarray, top: int) -> pd.DataFrame:
+    """Add up the weights of equal vectors [row, item], and name the members of the heaviest."""
+    sets, place = np.unique(np.packbits(vectors.astype(bool), axis=1), axis=0, return_inverse=True)
+    probability = np.bincount(place, weights) / weights.sum()
+    order = np.argsort(-probability, stable=True)[:top]
+    members = [tuple(labels[own.astype(bool)].tolist()) for own in np.unpackbits(sets[order], 1, len(labels))]
+    return pd.DataFrame({"members": members, "probability": probability[order]})
+
+
+class _Support(NamedTuple):
+    """A variable's values: each of its parts is a set of at most `max_size` items, or one of `levels`."""
+
+    shape: tuple[int, ...]
+    max_size: int | None
+    levels: Sequence[int]
+
+    @property
+    def n_points(self) -> int:
+        if self.max_size is None:
+            return len(self.levels) ** math.prod(self.shape)
+        return sum(math.comb(self.shape[-1], size) for size in range(self.max_size + 1)) ** math.prod(self.shape[:-1])
+
+    def listed(self) -> np.ndarray:
+        """Return [point, ...], in the smallest type that holds them."""
+        if self.max_size is None:
+            parts = np.array(self.levels, np.int8 if max(map(abs, self.levels)) < 128 else np.int64)
+        else:
+            sets = [own for size in range(self.max_size + 1) for own in combinations(range(self.shape[-1]), size)]
+            parts = np.zeros((len(sets), self.shape[-1]), np.int8)
+            parts[np.repeat(np.arange(len(sets)), list(map(len, sets))), [item for own in sets for item in own]] = 1
+        n_parts = math.prod(self.shape[: len(self.shape) - (parts.ndim - 1)])
+        digits = np.arange(self.n_points)[:, None] // len(parts) ** np.arange(n_parts) % len(parts)
+        return parts[digits].reshape(self.n_points, *self.shape)
+
+
+def _support_of(rv: Any) -> _Support:
+    shape, op = tuple(rv.shape.eval(**UNCOMPILED).tolist()), rv.owner.op
+    if is_binary(rv):
+        return _Support(shape, max_size_of(rv), (0, 1))
+    if isinstance(op, pm.Categorical):
+        return _Support(shape, None, range(op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)))
+    if isinstance(op, pm.DiscreteUniform | pm.Binomial):
+        bounds = op.dist_params(rv.owner)[: 1 if isinstance(op, pm.Binomial) else 2]
+        if not pm.pytensorf.rvs_in_graph(bounds):
+            *lowest, highest = (own.eval(**UNCOMPILED) for own in bounds)
+            return _Support(shape, None, range(int(np.min(lowest or 0)), int(np.max(highest)) + 1))
+    raise ValueError(
+        f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
+    )
+
+
+def _score_points(shared: tuple[Graph, Likelihood, bool], points: dict[str, np.ndarray]) -> Floats:
+    (graph, likelihood, history), rows = shared, list(zip(*points.values(), strict=True))
+    terms = np.zeros((len(rows), 1 + (len(likelihood.scorer.jobs.job) if history else 1)))
+    for own, values in zip(terms, rows, strict=True):
+        own[0], settings = graph(graph.own_copy(dict(zip(points, values, strict=True))))
+        if own[0] > -np.inf:
+            scores = likelihood.by_trajectory(settings)
+            own[1:] = scores if history else scores.sum()
+        checkpoint(1 / len(rows))
+    return terms
+
+
+def _seconds_a_point(model: pm.Model, likelihood: Likelihood) -> float:
+    from_prior = pm.draw(settings_of(only_planner(model, "exact")[0]), _TIMED_POINTS, 0, **UNCOMPILED)
+    times = []
+    for settings in from_prior:
+        began = time.perf_counter()
+        likelihood.by_trajectory(settings)
+        times.append(time.perf_counter() - began)
+        if sum(times[1:]) > 1:  # the first may have loaded the kernels
+            break
+    return float(np.median(times[1:]))

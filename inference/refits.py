@@ -1,0 +1,66 @@
+"""Fits that are only a means: of part of the data, or of simulated data."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from bihrl.inference.chains import Chain, Sampler
+from bihrl.inference.density import FAILURES, Likelihood, Point
+from bihrl.model.kernels.tables import ABSENT, ACTION, TRAJECTORY, Bools, Floats, Rows
+from bihrl.model.observed import only_planner
+from bihrl.model.ops import draw_rows
+from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError
+from bihrl.model.scorer import Scorer
+
+
+class Lengths(NamedTuple):
+    """How much to sample."""
+
+    draws: int
+    tune: int | None
+    chains: int
+
+
+class Refitter:
+    """A model of one planner, without its labels."""
+
+    def __init__(self, model: pm.Model, caller: str) -> None:
+        observation = only_planner(model, caller)[1]
+        self.sampler, self.horizons = Sampler(model), observation.horizons
+        self.world, self.jobs, self.solver = observation.tasks.world, observation.jobs, observation.solver
+        self.rows = observation.encoded.rows
+
+    def likelihood(self, rows: Rows, included: Bools | None = None) -> Likelihood:
+        """Return the likelihood of a data set with the same starts."""
+        return Likelihood(Scorer(self.world, self.jobs, rows, self.solver), included)
+
+    def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
+        """Draw a point from the prior, and data from it. Actions are recorded where the real ones were."""
+        point = self.sampler.draw_prior(rng)
+        drawn = draw_rows(self.world, self.jobs, self.horizons, self.sampler.graph(point)[1], self.solver, rng)
+        return point, as_recorded(drawn, self.rows)
+
+    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> list[Chain]:
+        """Run the chains one after another."""
+        draws, tune = (lengths.draws, lengths.tune) if self.sampler.has_variables else (1, 0)
+        chains = [
+            self.sampler.chain([likelihood], draws, tune, own, share / lengths.chains)
+            for own in rng.spawn(lengths.chains)
+        ]
+        if any(own.stats[FAILURES][-1] for own in chains):
+            raise ConvergenceError(f"inside a chain, {NOT_CONVERGED}")
+        return chains
+
+
+def as_recorded(drawn: Rows, observed: Rows) -> Rows:
+    """Forget, in place, the actions of those simulated trajectories whose twins have steps but no actions."""
+    trajectory = observed[:, TRAJECTORY]
+    is_blind = (np.bincount(trajectory) > 1) & (np.bincount(trajectory, observed[:, ACTION] != ABSENT) == 0)
+    drawn[is_blind[drawn[:, TRAJECTORY]], ACTION] = ABSENT
+    return drawn
+
+
+def scores_of(chains: list[Chain]) -> Floats:
+    """Return the log-likelihoods, [chain, draw, trajectory]."""
+    return np.array([own.scores[0] for own in chains])

@@ -1,0 +1,14 @@
+"""Numbers in messages."""
+
+_UNITS = {"year": 31_557_600, "day": 86_400, "hour": 3600, "minute": 60}
+
+
+def count(number: int, one: str, many: str | None = None) -> str:
+    """Write a number with its noun."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def duration(seconds: float) -> str:
+    """Write a time in the largest unit of which it is at least one and a half."""
+    unit, size = next(((unit, size) for unit, size in _UNITS.items() if seconds >= 1.5 * size), ("second", 1))
+    return count(max(round(seconds / size), 1), unit)

@@ -1,0 +1,86 @@
+"""Model comparison, against exact leave-one-out and against known agents."""
+
+from functools import partial
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+
+import bihrl
+from bihrl.model.observed import observation_of
+from oracles import binary_vectors, subset_prior
+from worlds import small_model, small_problem
+
+SHORT = {"draws": 200, "tune": 100, "chains": 2, "seed": 0}
+
+
+@pytest.mark.parametrize(("by", "units"), [("loo", 7), ("trajectory", 7), ("subject", 4)])
+def test_each_way_equals_exact_cross_validation(by, units):
+    mdp, options, data = small_problem()
+    data = [bihrl.Trajectory(own.states, own.actions, subject=k // 2) for k, own in enumerate(data)]
+    data.append(bihrl.Trajectory([0], subject=3))  # with no step, on which PSIS raises
+    models = {"flat": small_model((mdp, options, data), omega=[0] * 4), "options": small_model((mdp, options, data))}
+    found = bihrl.compare(models, by=by, folds=7, seed=0)
+    scores = bihrl.log_likelihood(mdp, options, data, omega=binary_vectors(4), beta=0.6)
+    scores = np.add.reduceat(scores, np.arange(0, 7, 1 if units == 7 else 2), axis=1)
+    joint = subset_prior(4, 2, "set") * np.exp(scores.sum(1))
+    wanted = np.log(joint.sum() / (joint @ np.exp(-scores)))
+    assert_allclose(found["elpd_i"].sel(model="options"), wanted, atol=0.08)
+    assert_allclose(found["elpd_i"].sel(model="flat"), scores[0])
+    assert ("plain weights" in str(found["note"].sel(model="options").item())) == (by == "loo")
+
+
+def test_loo_of_fits_equals_arviz():
+    problem, normal = small_problem(n_trajectories=30), partial(pm.Normal, sigma=0.5)
+    fits = {
+        name: bihrl.sample(400, seed=0, progressbar=False, model=small_model(problem, theta=normal, omega=omega))
+        for name, omega in {"flat": [0] * 4, "true": [1, 0, 1, 0]}.items()
+    }
+    found, wanted = bihrl.compare(fits), az.compare(fits, round_to="none")
+    assert list(found["model"]) == list(wanted.index)
+    for column in ("elpd", "se", "dse"):
+        assert_allclose(found[column], wanted[column].astype(float), atol=0.05)
+    with pytest.raises(ValueError, match="needs the models"):
+        bihrl.compare(fits, by="trajectory")
+    with pytest.raises(ValueError, match="same trajectories"):
+        bihrl.compare(fits | {"other": small_model(small_problem(1, 30))})
+
+
+@pytest.mark.parametrize(
+    ("agent", "wanted"),
+    [({"omega": [0, 0, 0], "perseveration": 2.0}, "flat + habits"), ({"omega": [0, 1, 0]}, "options")],
+)
+def test_it_tells_skills_from_habits(agent, wanted):
+    mdp = bihrl.MDP.from_grid("......\n" * 5 + ".....G", discount=0.95, goal_symbols="G", goal_reward=10)
+    options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in ("x0y5", "x5y1", "x2y2")]
+    data = bihrl.simulate(mdp, options, ["x0y0", "x2y0", "x0y2"] * 20, beta=1, **agent, seed=0)
+    model = small_model((mdp, options, data), omega=partial(pm.Bernoulli, p=0.5), beta=1)
+    field = bihrl.rivals(model)
+    assert [[rv.name for rv in own.free_RVs] for own in field.values()] == [
+        [],
+        ["perseveration", "lapse"],
+        ["omega"],
+        ["omega", "perseveration", "lapse"],
+    ]
+    assert bihrl.compare(field, **SHORT).attrs["chosen"] == wanted
+    if wanted == "options":
+        found = bihrl.compare({"real": model} | bihrl.placebos(model, ["go_x5y1"], count=5, seed=0), **SHORT)
+        assert found["model"][0] == "real"
+
+
+def test_placebos_are_of_the_same_size_and_kind(taxi, skills):
+    options = [*skills, bihrl.Option.sequence("north", "NNN")]
+    model = small_model((taxi, options, [bihrl.Trajectory(["x0y0_R_B"])]))
+    targets = set()
+    for placebo in bihrl.placebos(model, ["go_x0y0", "north"], count=6, seed=0).values():
+        go_to, chunk = (own._behaviour_in(taxi) for own in observation_of(placebo["rides"]).tasks.options[0])
+        assert len(chunk.next_phase) == 3
+        (cell,) = {state[:4] for state in np.array(taxi.states)[go_to.target]}
+        assert go_to.target.sum() == 20
+        targets.add(cell)
+    assert len(targets) > 2
+    assert "x0y0" not in targets
+    with pytest.raises(ValueError, match="only a go-to option or a sequence"):
+        bihrl.placebos(small_model(small_problem()), ["o0"])
