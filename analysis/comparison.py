@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
-from bihrl.inference.refits import Lengths, Refitter, scores_of
+from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import CHAINS, DRAWS, as_seed, checked_lengths
 from bihrl.model.kernels.tables import Floats, Ints
 from bihrl.model.labels import unknown
@@ -37,6 +37,7 @@ class Pointwise(NamedTuple):
     n_unreliable: int
     n_plain: int
     r_hat: float
+    n_failures: int = 0
 
 
 def compare(
@@ -95,7 +96,9 @@ def compare(
             scored[name] = leave_one_out(_scores_in(given, name))
         else:
             scored[name] = own[0]._replace(
-                elpd=np.sum([part.elpd for part in own], axis=0), r_hat=max(part.r_hat for part in own)
+                elpd=np.sum([part.elpd for part in own], axis=0),
+                r_hat=max(part.r_hat for part in own),
+                n_failures=sum(part.n_failures for part in own),
             )
     return ranked(scored).assign_attrs(by=by, seed=seed)
 
@@ -141,6 +144,7 @@ def _note(own: Pointwise) -> str:
         f"{own.n_unreliable} unreliable (Pareto k over {MAX_PARETO_K}, or a low ESS): hold out folds": own.n_unreliable,
         f"plain weights for {own.n_plain}": own.n_plain,
         f"chains disagree (R-hat {own.r_hat:.2f}): take more draws": own.r_hat > MAX_R_HAT,
+        f"{own.n_failures} points rejected, as planning failed": own.n_failures,
     }
     return "; ".join(text for text, applies in notes.items() if applies)
 
@@ -174,12 +178,13 @@ def _predict_fold(
     """Fit one model without one fold. The elpd is 0 for the units of other folds."""
     (refitters, lengths, unit, fold), (name, left_out, rng) = shared, piece
     refitter, included = refitters[name], None if unit is None else fold[unit] != left_out
-    scores = scores_of(refitter.fit(refitter.likelihood(refitter.rows, included), lengths, rng))
+    scores = scores_of(chains := refitter.fit(refitter.likelihood(refitter.rows, included), lengths, rng))
     if unit is None:
-        return leave_one_out(scores)
+        return leave_one_out(scores)._replace(n_failures=failures_in(chains))
     by_unit = np.array([np.bincount(unit, own) for own in np.concatenate(scores)])
     elpd = np.where(fold == left_out, logsumexp(by_unit, axis=0) - np.log(len(by_unit)), 0)
-    return Pointwise(elpd, np.full(len(elpd), np.nan), 0, 0, _r_hat(scores[..., included].sum(axis=-1)))
+    r_hat = _r_hat(scores[..., included].sum(axis=-1))
+    return Pointwise(elpd, np.full(len(elpd), np.nan), 0, 0, r_hat, failures_in(chains))
 
 
 def _scores_in(idata: xr.DataTree, name: str) -> Floats:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from bihrl.analysis.comparison import leave_one_out, ranked
 from bihrl.analysis.marginals import labels_of
-from bihrl.inference.refits import Lengths, Refitter, scores_of
+from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import as_seed, checked_lengths, labelled
 from bihrl.inference.set_walk import is_binary
 from bihrl.model.kernels.tables import Floats
@@ -54,7 +54,8 @@ def recover(
         ``truth``, the posterior's ``mean``, ``q5`` and ``q95``, and the ``rank`` from 0 to 1, with ties broken at
         random. The coordinates ``var_name`` and ``label`` name each quantity. Beside the free variables, they are the
         size of each set and the log-likelihood, which notice faults that single indicators miss. ``uniform_p``
-        (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks.
+        (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks. ``failures`` (fit,) counts the points that
+        were rejected because planning did not converge.
     """
     model, rng = pm.modelcontext(model), np.random.default_rng(seed := as_seed(seed))
     if not model.free_RVs:
@@ -62,9 +63,8 @@ def recover(
     refitter, lengths = Refitter(model, "recover"), Lengths(*checked_lengths(draws, tune, chains))
     names, sets = [rv.name for rv in model.free_RVs], [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
     pieces, label = rng.spawn(as_count(count, "count", least=2)), "Recovering" if progressbar else None
-    table = np.array(
-        run_pieces(_recover_once, (refitter, lengths, names, sets), pieces, executor=executor, progress=label)
-    )
+    fits = run_pieces(_recover_once, (refitter, lengths, names, sets), pieces, executor=executor, progress=label)
+    table, failures = map(np.array, zip(*fits, strict=True))
 
     example = labelled(model, refitter.sampler.values_at(refitter.sampler.draw_prior(rng)), sample_dims=[])
     quantities = [(name, label) for name in names for label in (labels_of(example[name]) if model[name].ndim else [""])]
@@ -74,7 +74,8 @@ def recover(
         {"var_name": ("quantity", list(variable)), "label": ("quantity", list(labels))},
         {"seed": seed},
     )
-    return result.assign(uniform_p=("quantity", stats.kstest(table[:, -1], "uniform", axis=0).pvalue))
+    uniform_p = stats.kstest(table[:, -1], "uniform", axis=0).pvalue
+    return result.assign(uniform_p=("quantity", uniform_p), failures=("fit", failures))
 
 
 def recover_models(
@@ -121,8 +122,10 @@ def recover_models(
     return xr.DataArray(counts, {"truth": list(sources), "chosen": list(fitted)}, name="count", attrs={"seed": seed})
 
 
-def _recover_once(shared: tuple[Refitter, Lengths, list[str], list[str]], rng: np.random.Generator) -> Floats:
-    """Return [column, quantity]."""
+def _recover_once(
+    shared: tuple[Refitter, Lengths, list[str], list[str]], rng: np.random.Generator
+) -> tuple[Floats, int]:
+    """Return the table [column, quantity], and the number of failures."""
     refitter, lengths, names, sets = shared
     point, rows = refitter.simulate(rng)
     chains = refitter.fit(likelihood := refitter.likelihood(rows), lengths, rng)
@@ -134,7 +137,8 @@ def _recover_once(shared: tuple[Refitter, Lengths, list[str], list[str]], rng: n
     true, *drawn = np.column_stack([*flat.values(), *(flat[name].sum(axis=1) for name in sets), totals])
     below, tied = (np.array(drawn) < true).sum(axis=0), (np.array(drawn) == true).sum(axis=0)
     rank = (below + rng.random(len(true)) * (tied + 1)) / (len(drawn) + 1)
-    return np.array([true, np.mean(drawn, axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0), rank])
+    table = np.array([true, np.mean(drawn, axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0), rank])
+    return table, failures_in(chains)
 
 
 def _choose_once(

@@ -127,6 +127,8 @@ def _recovery(recovery: xr.Dataset) -> Section:
     is_uniform = recovery["uniform_p"].min() * recovery.sizes["quantity"] >= LEAST_P
     ranks = "uniform, as they should be" if is_uniform else "not uniform, so the chains are too short or wrong"
     verdict = f"Over {recovery.sizes['fit']} data sets from the prior, the truth's ranks are {ranks}."
+    if n_failed := np.count_nonzero(recovery["failures"]):
+        verdict += f" In {n_failed} of the fits, points were rejected because planning did not converge."
     return Section(
         "Parameter recovery", verdict, [["variable", "variance explained", "in the 90% interval", "p of ranks"], *rows]
     )

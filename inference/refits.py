@@ -6,11 +6,10 @@ import numpy as np
 import pymc as pm
 
 from bihrl.inference.chains import Chain, Sampler
-from bihrl.inference.density import FAILURES, Likelihood, Point
+from bihrl.inference.density import FAILURES, Density, Likelihood, Point
 from bihrl.model.kernels.tables import ABSENT, ACTION, TRAJECTORY, Bools, Floats, Rows
 from bihrl.model.observed import only_planner
 from bihrl.model.ops import draw_rows
-from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError
 from bihrl.model.scorer import Scorer
 
 
@@ -36,21 +35,21 @@ class Refitter:
         return Likelihood(Scorer(self.world, self.jobs, rows, self.solver), included)
 
     def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
-        """Draw a point from the prior, and data from it. Actions are recorded where the real ones were."""
-        point = self.sampler.draw_prior(rng)
+        """Draw a point from the prior, and data from it. Actions are recorded where the real ones were.
+
+        As in a chain, a point that has no plan is passed over.
+        """
+        point = next(self.sampler.starts(Density(self.sampler.graph, [self.likelihood(self.rows)]), rng))
         drawn = draw_rows(self.world, self.jobs, self.horizons, self.sampler.graph(point)[1], self.solver, rng)
         return point, as_recorded(drawn, self.rows)
 
     def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> list[Chain]:
         """Run the chains one after another."""
         draws, tune = (lengths.draws, lengths.tune) if self.sampler.has_variables else (1, 0)
-        chains = [
+        return [
             self.sampler.chain([likelihood], draws, tune, own, share / lengths.chains)
             for own in rng.spawn(lengths.chains)
         ]
-        if any(own.stats[FAILURES][-1] for own in chains):
-            raise ConvergenceError(f"inside a chain, {NOT_CONVERGED}")
-        return chains
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:
@@ -59,6 +58,11 @@ def as_recorded(drawn: Rows, observed: Rows) -> Rows:
     is_blind = (np.bincount(trajectory) > 1) & (np.bincount(trajectory, observed[:, ACTION] != ABSENT) == 0)
     drawn[is_blind[drawn[:, TRAJECTORY]], ACTION] = ABSENT
     return drawn
+
+
+def failures_in(chains: list[Chain]) -> int:
+    """Return how many points were rejected for having no likelihood."""
+    return sum(int(own.stats[FAILURES][-1]) for own in chains)
 
 
 def scores_of(chains: list[Chain]) -> Floats:
