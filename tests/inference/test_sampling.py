@@ -11,6 +11,7 @@ from scipy import stats
 import bihrl
 from bihrl.inference.moves import NO_ITEM
 from bihrl.inference.set_walk import SetWalk
+from bihrl.model.scorer import Scorer
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -239,3 +240,15 @@ def test_a_model_that_cannot_start_is_refused(beta, message):
 def test_policy_walk_refuses_a_variable_that_is_not_binary():
     with pm.Model(), pytest.raises(ValueError, match="count is not one"):
         bihrl.PolicyWalk([pm.Poisson("count", 5, shape=2)])
+
+
+def test_a_proposal_for_one_subject_plans_for_that_subject_alone(monkeypatch):
+    planned, of_group = [], Scorer.of_group
+    monkeypatch.setattr(Scorer, "of_group", lambda *given: planned.append(given[2]) or of_group(*given))
+    mdp, options, data = small_problem(n_trajectories=12)
+    with pm.Model():
+        beta = pm.Gamma("beta", mu=1, sigma=0.3, shape=12)
+        bihrl.HierarchicalPlanner("rides", mdp, options, beta=beta, group=range(12), observed=data)
+        bihrl.sample(50, tune=150, chains=1, seed=0, progressbar=False)
+    per_draw = np.bincount(planned) / 200
+    assert 1 <= per_draw.min() <= per_draw.max() < 4

@@ -1,0 +1,156 @@
+"""The commands that follow a fit, on one small study."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import bihrl
+from bihrl._cli import app
+from bihrl._study import Study
+from oracles import binary_vectors
+
+STUDY = """\
+trajectories = "walks.csv"
+[world]
+grid = "maze.txt"
+goal_reward = 5
+discount = 0.9
+[[options]]
+name = "=1+1"
+go_to = "x3y0"
+[[options]]
+sequence = ["S", "S"]
+[priors]
+omega = { dist = "Bernoulli", p = 0.5 }
+beta = 1
+[sampler]
+draws = 100
+tune = 20
+chains = 2
+[simulation]
+omega = ["=1+1"]
+count = 6
+subjects = 3
+starts = ["x0y0"]
+seed = 0
+"""
+RESULT = Path("study-results/posterior.nc")
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def edit(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+@pytest.fixture(autouse=True)
+def in_the_studys_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("maze.txt").write_text("....\n....\n...G\n")
+    Path("study.toml").write_text(STUDY)
+    run("simulate study.toml")
+
+
+def test_exact_prints_the_sum_over_every_set():
+    study, sets = Study(Path("study.toml")), binary_vectors(2)
+    scores = bihrl.log_likelihood(*study.worlds_for(study.trajectories), study.trajectories, omega=sets, beta=1)
+    joint = np.exp(scores.cumsum(axis=1)) / 4
+    found = json.loads(run("exact study.toml --json --history").stdout)
+    assert_allclose(list(found["omega_mean"].values()), joint[:, -1] @ sets / joint[:, -1].sum())
+    assert_allclose(found["log_evidence"], np.log(joint[:, -1].sum()))
+    assert_allclose([own["omega_p_empty"] for own in found["history"]], [0.25, *joint[0] / joint.sum(axis=0)])
+    assert "P(omega is empty)" in run("exact study.toml --history").stdout
+    assert "4 combinations" in run("exact study.toml --max-points 3", 1).stderr
+
+
+def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
+    assert "[alternatives." in run("priors study.toml", 1).stderr
+    Path("study.toml").write_text(STUDY + '[alternatives."<b>"]\nomega = { dist = "Bernoulli", p = 0.4 }\n')
+    assert "<b> was reweighted" in run("priors study.toml --seed 0").stdout
+    for command in ["segment", "predictive", "compare --by subject --placebos 1", "recover --count 2"]:
+        assert "fitted first" not in run(f"{command} study.toml").stderr
+    run("recover study.toml --models --count 2")
+    groups = {"other_priors", "segments", "prior_check", "posterior_check", "comparison", "recovery", "confusion"}
+    assert groups < set(bihrl.load_result(RESULT).children)
+
+    table = pd.read_csv("study-results/segments.csv")
+    assert_allclose(table[["p_primitive", "p[=1+1]", "p[S-S]"]].sum(axis=1), 1, atol=1e-3)
+    assert "=1+1" in set(table["likeliest"])
+
+    page = (path := RESULT.with_name("report.html")).read_text(encoding="utf-8")
+    assert "<b>" not in page
+    assert "&lt;b&gt;" in page
+    assert "exists" in run(f"report {RESULT}", 1).stderr
+    path.unlink()
+    run(f"report {RESULT}")
+    assert path.read_text(encoding="utf-8") == page
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [("study.toml", "beta = 1", "beta = 2", "[priors] has changed"), ("maze.txt", "G\n", "G\n....\n", "maze.txt has")],
+)
+def test_a_result_of_another_model_is_not_analysed(name, old, new, cause):
+    run("fit study.toml")
+    saved = RESULT.read_bytes()
+    edit(name, old, new)
+    assert f"is out of date: {cause}" in run("segment study.toml", 1).stderr
+    assert RESULT.read_bytes() == saved
+
+
+def test_a_rerun_gives_the_same_draws_and_says_what_has_changed():
+    run("fit study.toml")
+    Path("study.toml").unlink()  # the result's own record is enough
+    assert run(f"rerun {RESULT}").stdout == "Inputs: the same.\nVersions: the same.\nDraws: the same.\n"
+
+    idata = bihrl.load_result(RESULT)
+    idata.attrs["versions"] = json.dumps(json.loads(idata.attrs["versions"]) | {"pymc": "0.1"})
+    bihrl.save_result(idata, RESULT, overwrite=True)
+    Path("moved").mkdir()
+    shutil.move("maze.txt", "moved")
+    Path("moved/walks.csv").write_text("trajectory,state,action\n1,x0y0,S\n1,x0y1,\n")
+    assert "--inputs" in run(f"rerun {RESULT}", 1).stderr
+    inputs, versions, draws = run(f"rerun {RESULT} --inputs moved", 1).stdout.splitlines()
+    assert (inputs, draws) == ("Inputs: walks.csv has changed.", "Draws: different.")
+    assert versions.startswith("Versions: pymc was 0.1")
+
+
+def test_subjects_with_a_shared_rate_agree_with_quadrature():
+    edit("study.toml", "p = 0.5", 'p = { dist = "Beta", alpha = 1, beta = 2 }, per = "subject"')
+    edit("study.toml", "draws = 100\ntune = 20", "draws = 2000")
+    run("fit study.toml --seed 0")
+    study, sets = Study(Path("study.toml")), binary_vectors(2)
+    scores = bihrl.log_likelihood(*study.worlds_for(study.trajectories), study.trajectories, omega=sets, beta=1)
+    likelihood = np.exp(scores.reshape(4, 2, 3).sum(axis=1)).T  # [subject, set]; the subjects take turns
+    rates = np.stack(np.meshgrid(*[(np.arange(50) + 0.5) / 50] * 2), -1).reshape(-1, 1, 2)
+    joint = np.where(sets, rates, 1 - rates).prod(-1)[:, None] * likelihood  # [rates, subject, set]
+    weight = (1 - rates[:, 0]).prod(-1) * joint.sum(-1).prod(-1)
+    wanted = np.average(joint @ sets / joint.sum(-1, keepdims=True), 0, weight)
+    posterior = bihrl.load_result(RESULT)["posterior"].mean(("chain", "draw"))
+    assert posterior["omega"]["subject"].values.tolist() == ["s1", "s2", "s3"]
+    assert_allclose(posterior["omega"], wanted, atol=0.04)
+    assert_allclose(posterior["omega_p"], np.average(rates[:, 0], 0, weight), atol=0.04)
+
+
+def test_each_parameter_may_follow_its_own_column():
+    pd.read_csv("walks.csv").eval("late = trajectory > 2").to_csv("walks.csv", index=False)
+    edit("study.toml", "p = 0.5", 'p = 0.5, per = "subject"')
+    edit("study.toml", "beta = 1", 'beta = { dist = "Gamma", mu = 1, sigma = 0.3, per = "late" }')
+    run("fit study.toml --seed 0")
+    study, last = Study(Path("study.toml")), bihrl.load_result(RESULT).isel(chain=0, draw=-1)
+    for own, found in zip(study.trajectories, last["log_likelihood"]["trajectories"], strict=True):
+        setting = last["posterior"].to_dataset().sel(subject=own.subject, late=own.extra["late"])
+        given = {name: setting[name].values for name in ("omega", "beta")}
+        assert_allclose(found, bihrl.log_likelihood(*study.worlds_for([own]), [own], **given)[0])
+    edit("study.toml", '"late"', '"lat"')
+    assert "priors.beta: per: " in run("check study.toml", 1).stderr

@@ -1,0 +1,86 @@
+"""Work on other executors gives what it gives on threads. The Dask cluster is a real one, on the loopback interface."""
+
+import os
+import signal
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import pymc as pm
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+import bihrl
+from bihrl._cli import app
+from bihrl.model.parallel import run_pieces
+from worlds import random_graph, small_model, small_problem
+
+distributed = pytest.importorskip("distributed")
+SHORT = {"draws": 30, "tune": 20, "chains": 2, "seed": 0}
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+def every_kind_of_work(executor):
+    model, real = small_model(problem := small_problem()), small_model(problem, theta=pm.Normal)
+    mdp, options, setting = random_graph(0, 2, n_nodes=150)
+    return [
+        bihrl.sample(**SHORT, model=real, executor=executor, progressbar=False)["posterior"].to_dataset(),
+        bihrl.exact(model, executor=executor).probability,
+        bihrl.recover(model, count=3, **SHORT, executor=executor),
+        bihrl.compare({"real": real, "fixed": model}, by="trajectory", folds=2, **SHORT, executor=executor),
+        bihrl.plan_goals(mdp, options, goal_reward=5, **setting, executor=executor).values,
+    ]
+
+
+def test_the_result_is_the_same_on_any_executor(client):
+    wanted = every_kind_of_work(None)
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        for executor in (process, client.get_executor()):
+            for found, own in zip(every_kind_of_work(executor), wanted, strict=True):
+                xr.testing.assert_equal(found, own)
+
+
+def test_a_command_takes_a_scheduler(client, project, tmp_path):
+    study = project / "tests" / "formats" / "1" / "study.toml"
+    with distributed.get_task_stream(client) as stream:
+        for out, more in [("here", []), ("there", ["--scheduler", client.scheduler.address])]:
+            arguments = ["fit", study, "--seed", 0, "--out", tmp_path / out, *more]
+            assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
+    here, there = (bihrl.load_result(tmp_path / out / "posterior.nc")["posterior"] for out in ("here", "there"))
+    xr.testing.assert_equal(here, there)
+    assert len(stream.data) == here.sizes["chain"]
+
+
+def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path):
+    def arrive():
+        with (tmp_path / "arrivals").open("a") as file:
+            print(os.getpid(), file=file)
+
+    class World:
+        def __reduce__(self):
+            return arrive, ()
+
+    assert run_pieces(lambda _, piece: piece, World(), range(40), executor=client.get_executor()) == list(range(40))
+    arrivals = (tmp_path / "arrivals").read_text().split()
+    assert len(arrivals) == len(set(arrivals)) <= 2
+
+
+def test_a_worker_that_is_killed_in_the_middle_changes_nothing(client):
+    settings = SHORT | {"count": 16, "draws": 300}
+    wanted = bihrl.recover(model := small_model(small_problem(), theta=pm.Normal), **settings)
+    pids = client.run(os.getpid)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(bihrl.recover, model, **settings, executor=client.get_executor())
+        while not (busy := [worker for worker, tasks in client.processing().items() if len(tasks) > 1]):
+            assert not running.done()
+            time.sleep(0.01)
+        os.kill(pids[busy[0]], signal.SIGKILL)
+        xr.testing.assert_equal(running.result(), wanted)
+    assert pids[busy[0]] not in client.run(os.getpid, on_error="ignore").values()
