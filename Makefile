@@ -2,7 +2,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 ENV := $(CURDIR)/.conda
 BIN := "$(ENV)/bin"
 
-.PHONY: env demo test lint bench
+.PHONY: env demo test calibrate lint bench
 
 env: .conda/.built
 
@@ -16,7 +16,10 @@ demo: env
 	$(BIN)/bihrl demo --overwrite
 
 test: env
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+calibrate: env
+	$(BIN)/pytest tests/calibration --numprocesses 2 --dist worksteal -rP
 
 # mypy does not follow setuptools' package-dir mapping, so it gets the installed layout as symlinks.
 lint: env
@@ -26,7 +29,11 @@ lint: env
 	cd .mypy_cache/layout/bihrl && ln -s ../../../bihrl/*.py ../../../model ../../../inference ../../../analysis .
 	cd .mypy_cache/layout && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir .. -p bihrl
 
-bench: env
-	$(BIN)/python benchmarks/logp.py
-	$(BIN)/python benchmarks/fit.py
-	$(BIN)/python benchmarks/limits.py
+# The peers get an environment of their own, on top of the project's.
+.conda/peers/.built: benchmarks/peers.txt .conda/.built
+	$(BIN)/python -m venv --system-site-packages .conda/peers
+	.conda/peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: .conda/peers/.built
+	.conda/peers/bin/python benchmarks/run.py $(ONLY)

@@ -35,5 +35,5 @@ dependencies:
       - pymc==6.5.0
       - pytensor==3.4.1
       - gymnasium==1.4.0
-      - pymdptoolbox==4.0b3  # a peer, for the tests
+      - pymdptoolbox==4.0b3  # a peer, for the tests and the benchmarks
       - -e .[dask,gymnasium]

@@ -1,0 +1,123 @@
+"""Flat planning with the "max" backup, on one core, against pymdptoolbox and memo. Set-up and compilation are apart."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import mdptoolbox.mdp
+import numpy as np
+from memo import memo
+from scipy import sparse
+
+import bihrl
+from measures import duration, in_turn, print_row, seconds_of
+
+DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4
+PATIENCE = 10  # seconds; a solve that would take longer is timed for one sweep
+STATES, MOVES = np.arange(0), np.arange(N_MOVES)  # memo reads a model's domains from the module
+
+
+def moves_on(side: int) -> np.ndarray:
+    """Return the next cell, [cell, move], on an open grid whose last cell absorbs."""
+    y, x = np.divmod(np.arange(side * side), side)
+    steps = [(0, -1), (1, 0), (0, 1), (-1, 0)]
+    ahead = np.stack([np.clip(y + dy, 0, side - 1) * side + np.clip(x + dx, 0, side - 1) for dx, dy in steps], 1)
+    ahead[-1] = len(ahead) - 1
+    return ahead
+
+
+def matrices_of(ahead: np.ndarray) -> list[Any]:
+    """Return a sparse transition matrix for each move."""
+    cells = np.arange(len(ahead))
+    return [sparse.csr_matrix((np.ones(len(cells)), (cells, own)), (len(cells),) * 2) for own in ahead.T]
+
+
+def with_bihrl(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int], np.ndarray]:
+    """Return a function that solves one round's world. It is the whole of `plan`, with its checks and its policy."""
+    ends = np.arange(len(ahead)) == len(ahead) - 1
+    worlds = [bihrl.MDP.from_arrays(matrices_of(ahead), own, discount=DISCOUNT, terminal=ends) for own in rewards]
+    for own in worlds:
+        bihrl.plan(own, beta=1, backup="max", tolerance=0.5)
+    return lambda number: bihrl.plan(worlds[number], beta=1, backup="max", tolerance=RESIDUAL).values
+
+
+def with_toolbox(ahead: np.ndarray, rewards: np.ndarray) -> tuple[Callable[[int], np.ndarray], int]:
+    """Return the same for pymdptoolbox's value iteration on sparse matrices, and how many sweeps it takes."""
+    with warnings.catch_warnings(action="ignore"):
+        prepared = mdptoolbox.mdp.ValueIteration(matrices_of(ahead), rewards[0], DISCOUNT)
+    prepared.thresh, prepared.max_iter = RESIDUAL, 10_000
+
+    def run(number: int) -> Any:
+        solver = copy.copy(prepared)
+        solver.R = tuple(np.ascontiguousarray(rewards[number].T))
+        solver.run()
+        return solver
+
+    return lambda number: np.array(run(number).V), run(0).iter
+
+
+@jax.jit
+def leads_to(ahead: Any, cell: Any, move: Any, other: Any) -> Any:
+    """Return a transition's probability."""
+    return 1.0 * (ahead[cell, move] == other)
+
+
+@jax.jit
+def value_at(values: Any, cell: Any) -> Any:
+    """Look up a value, for memo."""
+    return values[cell]
+
+
+def with_memo(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int, int], np.ndarray]:
+    """Return the same for memo, with a limit on the sweeps. memo takes the expectation, inside a compiled loop."""
+    global STATES
+    STATES = np.arange(len(ahead))
+
+    # memo parses this function's source in its own language.
+    @memo
+    def expected[cell: STATES, move: MOVES](ahead: ..., values: ...):  # noqa: ANN202
+        world: knows(cell, move)  # noqa: F821
+        world: chooses(other in STATES, wpp=leads_to(ahead, cell, move, other))  # noqa: F821
+        return E[value_at(values, world.other)]  # noqa: F821
+
+    @jax.jit
+    def solve(ahead: Any, reward: Any, limit: int) -> Any:
+        def sweep(state: Any) -> Any:
+            values = (reward + DISCOUNT * expected(ahead, state[0])).max(axis=1)
+            return values, abs(values - state[0]).max(), state[2] + 1
+
+        start = jax.numpy.zeros(len(ahead)), np.inf, 0
+        return jax.lax.while_loop(lambda state: (state[1] > RESIDUAL) & (state[2] < limit), sweep, start)[0]
+
+    return lambda number, limit=10_000: np.array(solve(ahead, rewards[number], limit))
+
+
+def compare_on(side: int) -> None:
+    """Each round has its own costs. All must give the same values."""
+    ahead, rng = moves_on(side), np.random.default_rng(0)
+    rewards = -rng.uniform(0.5, 1, (ROUNDS, len(ahead)))[:, ahead]
+    rewards[:, -1] = 0
+    ours, (toolbox, sweeps), by_memo = (own(ahead, rewards) for own in (with_bihrl, with_toolbox, with_memo))
+    by_memo(0, 1)
+    peers, memo_sweep = {"pymdptoolbox": toolbox}, seconds_of(by_memo, 0, 1)
+    if memo_sweep * sweeps < PATIENCE:
+        peers["memo"] = by_memo
+    for solve in peers.values():
+        np.testing.assert_allclose(solve(0), ours(0), atol=2 * RESIDUAL / (1 - DISCOUNT))
+    own, *theirs = in_turn([ours, *peers.values()], range(ROUNDS))
+    others = [f"{name}: {duration(times)}" for name, times in zip(peers, theirs, strict=True)]
+    if "memo" not in peers:
+        others.append(f"memo: {duration(memo_sweep)} for one of {sweeps} sweeps")
+    ratio = f"{np.median(np.min(theirs, axis=0) / own):.3g} × as fast"
+    print_row(f'flat `"max"` planning, {len(ahead):,} states', duration(own), "; ".join(others), ratio, "≥ 10")
+
+
+if __name__ == "__main__":
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    jax.config.update("jax_enable_x64", True)
+    compare_on(20)
+    compare_on(100)
