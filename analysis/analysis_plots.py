@@ -75,7 +75,7 @@ def plot_check(check: xr.Dataset) -> Figure:
         panel.set(yticks=[])
         panel.tick_params(labelsize=8)
         _title(panel, f"{name}: p = {float(own['p']):.3f}")
-    busiest = check.isel(state=np.argsort(-np.maximum(check["visits"], check["visits_q95"]).to_numpy())[:_MAX_STATES])
+    busiest = check.isel(state=np.argsort(-check["visits"].clip(check["visits_q95"]).to_numpy())[:_MAX_STATES])
     places, panel = np.arange(busiest.sizes["state"]), panels["visits"]
     panel.vlines(places, busiest["visits_q5"], busiest["visits_q95"], _GREY, linewidth=6)
     panel.plot(places, busiest["visits"], "o", color=_BLUE, markersize=4)
@@ -100,7 +100,7 @@ def plot_recovery(recovery: xr.Dataset) -> Figure:
             above.plot(truth, mean, ".", color=_BLUE, alpha=0.5)
             above.set(xlabel="truth", ylabel="posterior mean")
         above.axline((truth.mean(),) * 2, slope=1, color=_GREY, zorder=0)
-        below.hist(rank, 10, (0, 1), density=True, color=_BLUE)
+        below.hist(rank, 10, range=(0, 1), density=True, color=_BLUE)
         below.axhline(1, color=_GREY)
         below.set(xlabel="rank of the truth", yticks=[])
         _title(above, quantity_name(name, ""))

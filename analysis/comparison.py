@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import arviz as az
 import numpy as np
@@ -132,8 +132,8 @@ def ranked(scored: Mapping[str, Pointwise]) -> xr.Dataset:
 
 def _for_arviz(own: Pointwise) -> ELPDData:
     n, pointwise = len(own.elpd), {"elpd_i": own.elpd, "pareto_k": np.nan_to_num(own.pareto_k)}
-    sizes = {"p": np.nan, "n_samples": 1, "n_data_points": n, "good_k": MAX_PARETO_K}
-    arrays = {name: xr.DataArray(values, dims="unit") for name, values in pointwise.items()}
+    sizes: dict[str, Any] = {"p": np.nan, "n_samples": 1, "n_data_points": n, "good_k": MAX_PARETO_K}
+    arrays: dict[str, Any] = {name: xr.DataArray(values, dims="unit") for name, values in pointwise.items()}
     return ELPDData(
         "loo", own.elpd.sum(), np.sqrt(n * own.elpd.var(ddof=1)), scale="log", warning=False, **sizes, **arrays
     )

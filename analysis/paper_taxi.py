@@ -34,7 +34,7 @@ BETAS = (0.1, 0.3, 0.5, 0.8, 1.2, 1.6, 2.0)
 _DRAWS_OF_FIRST, _DRAWS_OF_OTHERS = 4000, 400
 _COLOURS = {"BIHRL": "#2166ac", "BIRL": "#e66101"}
 # Figure 2's are those of the authors' plotting code. For Figure 5 the text gives 0.55, and under 0.03 for BIRL.
-_PAPER = {
+_PAPER: dict[tuple[int, str], dict[Any, float]] = {
     (2, "BIHRL"): dict(enumerate([0.10892, 0.08872, 0.187, 0.2136, 0.2189], start=1)),
     (2, "BIRL"): dict(enumerate([0.0679, 0.032, 0.0354, 0.045, 0.0169], start=1)),
     (5, "BIHRL"): {BETA: 0.55},
@@ -76,7 +76,7 @@ def reproduce(
 
 
 def _drive(fares: Any, rng: np.random.Generator) -> Sequence[Trajectory]:
-    mdp, starts = taxi.mdp(), [f"{cell_name(*rng.choice(taxi.CELLS))}_{fare}" for fare in fares]
+    mdp, starts = taxi.mdp(), [f"{cell_name(*taxi.CELLS[rng.choice(len(taxi.CELLS))])}_{fare}" for fare in fares]
     return simulate(mdp, taxi.options(mdp), starts, beta=BETA, omega=SKILLS, seed=rng)
 
 

@@ -53,7 +53,8 @@ def predictive_check(
         drawn = settings_at(model, pooled(idata, model, most=draws))
     tally, real = _Tally(observation, drawn.shape[1]), observation.encoded.rows
     require_within(draws * len(tally.states), MAX_TABLE_ENTRIES, "pairs of a draw and a state")
-    observed, simulated, visits = *np.zeros((2, draws, len(STATISTICS))), np.zeros((draws, len(tally.states)))
+    observed, simulated = np.zeros((2, draws, len(STATISTICS)))
+    visits = np.zeros((draws, len(tally.states)))
     real_lengths, real_totals, real_visits = tally.of(real)
     for at, settings in enumerate(drawn):
         rows = draw_rows(

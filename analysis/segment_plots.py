@@ -20,7 +20,7 @@ def plot_segments(segments: xr.Dataset, idata: xr.DataTree) -> Figure:
     """Draw the first trajectories: on the map by their likeliest segmentation, and in time by probability."""
     ids = list(dict.fromkeys(segments["trajectory"].to_numpy()))[:_MAX_TRAJECTORIES]
     walks = [segments.isel(step=np.flatnonzero(segments["trajectory"] == own)[:_MAX_STEPS]) for own in ids]
-    use = sum(own["probability"].to_numpy().sum(axis=0) for own in walks)
+    use = np.sum([own["probability"].to_numpy().sum(axis=0) for own in walks], axis=0)
     named = [segments["option"].to_numpy()[at] for at in np.argsort(-use, stable=True)[:_MAX_COLOURS] if use[at] > 0.1]
     colours: dict[str, Any] = {name: colormaps["tab10"](number) for number, name in enumerate(named)}
     worlds = world_maps.worlds_in(idata)

@@ -150,10 +150,10 @@ def recover(
     with _analysing(_open(study), out, seed, scheduler) as work:
         import bihrl
 
-        model, settings = work.study.model, {"count": count} | work.running
+        model, settings = work.study.model, work.running
         if models:
-            work.found["confusion"] = bihrl.recover_models(bihrl.rivals(model), **settings).to_dataset(
+            work.found["confusion"] = bihrl.recover_models(bihrl.rivals(model), count=count, **settings).to_dataset(
                 promote_attrs=True
             )
         else:
-            work.found["recovery"] = bihrl.recover(model, **settings)
+            work.found["recovery"] = bihrl.recover(model, count=count, **settings)

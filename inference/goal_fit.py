@@ -225,7 +225,7 @@ def _climb(
         moved, turned = better.at - point.at, point.slope - better.slope
         expected = curvature @ moved
         # Powell's damping keeps the curvature positive.
-        trust = min(1, 0.8 * (moved @ expected) / max(moved @ (expected - turned), 1e-300))
+        trust = min(1.0, 0.8 * float(moved @ expected) / max(float(moved @ (expected - turned)), 1e-300))
         turned = trust * turned + (1 - trust) * expected
         curvature += np.outer(turned, turned) / (moved @ turned) - np.outer(expected, expected) / (moved @ expected)
         point, age = better, age + 1

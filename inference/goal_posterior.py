@@ -1,5 +1,6 @@
 """Where a walker is heading, given its first steps."""
 
+import copy
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -96,7 +97,7 @@ class GoalTracker:
             rows = _rows_of(self._plan, Trajectory([self.state, state], None if action is None else [action]))
         except StepError as error:
             raise ValueError(error.cause) from None
-        belief = self._belief._make(own.copy() for own in self._belief)
+        belief = copy.deepcopy(self._belief)
         self._arrive(state, self._plan._advance(rows, belief)[0])
         self._belief = belief
         return self.posterior

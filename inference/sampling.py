@@ -114,8 +114,8 @@ def labelled(model: pm.Model, values: dict[str, Any], **settings: Any) -> xr.Dat
 
 
 def _run_chain(shared: tuple[Sampler, list[Likelihood], int, int | None], rng: np.random.Generator) -> Chain:
-    sampler, *settings = shared
-    return sampler.chain(*settings, rng)
+    sampler, likelihoods, draws, tune = shared
+    return sampler.chain(likelihoods, draws, tune, rng)
 
 
 def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> xr.DataTree:

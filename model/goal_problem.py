@@ -14,8 +14,8 @@ from bihrl.model.graphs import reachable_from
 from bihrl.model.kernels.goal_solve import CONVERGED, OUT_OF_RANGE, UNAVAILABLE, Block, Graph, solve_blocks, start_block
 from bihrl.model.kernels.lanes import BYTES, EXP_LIMIT
 from bihrl.model.kernels.solve import ROUNDING, Solution, solve
-from bihrl.model.kernels.tables import ABSENT, LOGSUMEXP, Bools, Floats, Ints, Setting, Solver
-from bihrl.model.labels import require_distinct, unknown
+from bihrl.model.kernels.tables import ABSENT, LOGSUMEXP, Bools, Floats, Ints, Setting, Solver, World
+from bihrl.model.labels import Labels, require_distinct, unknown
 from bihrl.model.mdp import MDP
 from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError
 from bihrl.model.tasks import Options, Tasks
@@ -36,15 +36,22 @@ class GoalProblem:
             raise ValueError("mdp must be a single MDP that has no goal yet")
         if not isinstance(goal_reward, Real) or not math.isfinite(goal_reward):
             raise ValueError(f"goal_reward must be a finite number, not {goal_reward!r}")
-        self.mdp, self.tasks, self.goal_reward = mdp, Tasks(mdp, options), float(goal_reward)
-        self.goal_features = [_as_goal_feature(name, own, mdp) for name, own in (goal_features or {}).items()]
-        self.feature_names = (*mdp.feature_names, *(goal_features or ()))
+        self.mdp: MDP = mdp
+        self.tasks: Tasks = Tasks(mdp, options)
+        self.goal_reward: float = float(goal_reward)
+        self.goal_features: list[Any] = [
+            _as_goal_feature(name, own, mdp) for name, own in (goal_features or {}).items()
+        ]
+        self.feature_names: Labels = (*mdp.feature_names, *(goal_features or ()))
         require_distinct(self.feature_names, "the features")
-        self.world = world = self.tasks.tables()
+        world = self.tasks.tables()
+        self.world: World = world
         n_choices, n_states = len(world.label), len(mdp.states)
         features = (world.feature_value, world.feature_index, world.feature_start)
-        self.features = sparse.csr_array(features, (n_choices, len(mdp.feature_names)))
-        self.exits = sparse.csr_array((world.exit_weight, world.exit_state, world.exit_start), (n_choices, n_states))
+        self.features: sparse.csr_array = sparse.csr_array(features, (n_choices, len(mdp.feature_names)))
+        self.exits: sparse.csr_array = sparse.csr_array(
+            (world.exit_weight, world.exit_state, world.exit_start), (n_choices, n_states)
+        )
 
     def numbers_of(self, goals: Sequence[Hashable]) -> Ints:
         """Look up goals, and check that each gives every state a value."""
@@ -115,7 +122,7 @@ class GoalPlanner:
                     else self.in_lanes(block.goal[[lane]].astype(np.int64), np.dtype(np.float64))
                 )
                 if again is block or again.status[0] == OUT_OF_RANGE:
-                    self._solve_alone(block, lane)
+                    self._solve_alone(block, int(lane))
                 else:
                     for own, better in zip(block, again, strict=True):
                         own[..., lane] = better[..., 0]

@@ -74,7 +74,8 @@ def rivals(model: pm.Model | None = None) -> dict[str, pm.Model]:
         habits["perseveration"] = pm.Normal.dist(0, 2)
         if not any(map(can_repeat_at_once, tasks.mdps)):
             habits["repeats"] = "state"
-    flat, none = {"options": (), "omega": None}, {"perseveration": None, "lapse": None}
+    flat: dict[str, Any] = {"options": (), "omega": None}
+    none: dict[str, Any] = {"perseveration": None, "lapse": None}
     field = {FLAT: flat | none, FLAT_WITH_HABITS: flat | habits, OPTIONS: none, OPTIONS_WITH_HABITS: habits}
     return {name: variant(model, changes) for name, changes in field.items()}
 
@@ -136,7 +137,8 @@ def _add_prior(name: str, distribution: Any, old: pm.Model, observation: Observa
     """Give a distribution the name, the dims and the shape of the variable that it replaces."""
     before, axis = observation.arguments[name], PARAMETERS[name]
     if isinstance(before, Variable) and before.name in old.named_vars:
-        name, dims, shape = before.name, old.named_vars_to_dims.get(before.name), before.shape.eval(mode="FAST_COMPILE")
+        name = str(before.name)
+        dims, shape = old.named_vars_to_dims.get(name), old[name].shape.eval(mode="FAST_COMPILE")
     else:
         labels = {"feature": observation.tasks.feature_names, "option": observation.tasks.option_names}
         dims, shape = (axis,) if axis in old.coords else None, [len(labels[axis])] if axis else []
@@ -153,7 +155,7 @@ def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:
     if recipe.func is not head_for:
         raise ValueError(f"option {option.name!r}: a placebo can imitate only a go-to option or a sequence")
     # In a grid, a place is a cell with all its states.
-    where = mdp._layout.position if mdp._layout.is_grid else np.arange(len(mdp.states))[:, None]
+    where: Any = mdp._layout.position if mdp._layout.is_grid else np.arange(len(mdp.states))[:, None]
     place, target = (
         np.unique(np.nan_to_num(where, nan=-1), axis=0, return_inverse=True)[1],
         states_in(recipe.args[0], mdp),

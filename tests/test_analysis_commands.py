@@ -98,7 +98,7 @@ def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
-    [("study.toml", "beta = 1", "beta = 2", "[priors] has changed"), ("maze.txt", "G\n", "G\n....\n", "maze.txt has")],
+    [("study.toml", "beta = 1", "beta = 2", "[priors] has changed"), ("maze.txt", "G\n", "G\n####\n", "maze.txt has")],
 )
 def test_a_result_of_another_model_is_not_analysed(name, old, new, cause):
     run("fit study.toml")

@@ -82,7 +82,7 @@ def _broad_kinds(data: Wikispeedia) -> dict[str, np.ndarray]:
     kinds: dict[str, set[str]] = {}
     for article, category in data.categories():
         kinds.setdefault(category.split(".")[:2][-1].lower(), set()).add(article)
-    return {kind: np.isin(data.mdp.states, list(kinds[kind])) for kind in sorted(kinds)}
+    return {kind: np.isin(np.array(data.mdp.states), list(kinds[kind])) for kind in sorted(kinds)}
 
 
 def _weighted_rows(table: sparse.sparray) -> sparse.csr_array:

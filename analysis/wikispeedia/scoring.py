@@ -44,7 +44,7 @@ class Judge:
     def __init__(self, data: Wikispeedia, games: Sequence[Trajectory], executor: Executor | None) -> None:
         self.games, self._executor, mdp = games, executor, data.mdp
         self._distance = shortest_path(mdp._graph, unweighted=True).astype(np.int16)
-        self._is_target = np.isin(mdp.states, [str(own.goal) for own in data.games])
+        self._is_target = np.isin(np.array(mdp.states), [str(own.goal) for own in data.games])
         encoded = encode(Tasks(mdp, ()), [own for own in games if len(own.states) in LENGTHS], with_goals=False)
         self._rows = np.split(encoded.rows, encoded.row_start[1:-1]) if len(encoded.rows) else []
         if {len(own) for own in self._rows} != set(LENGTHS):

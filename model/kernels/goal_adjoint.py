@@ -17,7 +17,7 @@ from bihrl.model.kernels.goal_solve import (
     unless_goal,
 )
 from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, lane, load, magnitude, store
-from bihrl.model.kernels.tables import ABSENT, BOLTZMANN, World
+from bihrl.model.kernels.tables import ABSENT, BOLTZMANN, Index, World
 
 _NEGLIGIBLE = 1e-12  # passing on less would reach the slow subnormals of single precision
 
@@ -46,6 +46,7 @@ def _pass_on(
     graph: Graph, block: Block, outlook: Outlook, shift: Lanes, amounts: Reals, owed: Reals, sums: Outlook
 ) -> None:
     """Add Jᵀ `amounts` to `owed`. `sums` is working space, zero before and after."""
+    at: Index
     width = len(block.goal)
     for state in range(len(block.values)):
         if graph.link_start[state] == graph.link_start[state + 1]:
@@ -87,7 +88,7 @@ def _take(graph: Graph, block: Block, step: Lanes, owed: Reals, amounts: Reals, 
 
 
 @inner_loop
-def _credit(world: World, choice: int, by_q: Lanes, by_theta: Reals) -> None:
+def _credit(world: World, choice: Index, by_q: Lanes, by_theta: Reals) -> None:
     for k in range(np.uint64(world.feature_start[choice]), np.uint64(world.feature_start[choice + 1])):
         at = world.feature_index[k] * by_theta.shape[1]
         store(by_theta, at, load(by_theta, at) + world.feature_value[k] * by_q)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, lane, larger, load, log, magnitude, store
 from bihrl.model.kernels.solve import STEPS, next_step
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Ints
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Index, Ints
 
 type Reals = NDArray[Any]  # all in single precision, or all in double
 
@@ -105,7 +105,7 @@ def option_odds(graph: Graph, outlook: Outlook, state: int, option: int) -> tupl
 
 
 @inner_loop
-def _optimal_values(graph: Graph, block: Block, ahead: Reals, n_options: int) -> None:
+def _optimal_values(graph: Graph, block: Block, ahead: Reals, n_options: Index) -> None:
     """Raise the values to V* by Gauss–Seidel sweeps. A lane stops by itself, so that no other affects it."""
     width, n_states, moving = len(block.goal), len(block.values), filled(block.values, 1)
     for sweep in range(graph.max_sweeps):

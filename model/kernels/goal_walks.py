@@ -11,7 +11,20 @@ from bihrl.model.kernels.habits import empty_memory
 from bihrl.model.kernels.rollout import draw_walk
 from bihrl.model.kernels.scores import Steps, most_steps, walk_of
 from bihrl.model.kernels.segmentations import empty_lattice
-from bihrl.model.kernels.tables import ABSENT, BETA, FIELDS, NOTHING, STATE, Floats, Ints, Jobs, Rows, Setting, World
+from bihrl.model.kernels.tables import (
+    ABSENT,
+    BETA,
+    FIELDS,
+    NOTHING,
+    STATE,
+    Floats,
+    Index,
+    Ints,
+    Jobs,
+    Rows,
+    Setting,
+    World,
+)
 
 
 class Goal(NamedTuple):
@@ -44,7 +57,7 @@ def _q(world: World, goal: Goal, choice: int) -> float:
 
 
 @inner_loop
-def _write_policy(world: World, goal: Goal, beta: float, log_omega: Floats, state: int, log_policy: Floats) -> None:
+def _write_policy(world: World, goal: Goal, beta: float, log_omega: Floats, state: Index, log_policy: Floats) -> None:
     for choice in range(world.pair_start[state], world.pair_start[state + 1]):
         log_policy[choice] = beta * _q(world, goal, choice) - goal.log_partition[state]
     for choice in range(world.option_start[state], world.option_start[state + 1]):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
-from bihrl.model.kernels.tables import ABSENT, PREVIOUS, Floats, Ints, Jobs, Setting, World
+from bihrl.model.kernels.tables import ABSENT, PREVIOUS, Floats, Index, Ints, Jobs, Setting, World
 
 
 class Memory(NamedTuple):
@@ -40,12 +40,12 @@ def empty_memory(world: World) -> Memory:
 
 
 @inner_loop
-def _cue_and_owner(world: World, jobs: Jobs, repeats: int, trajectory: int, state: int) -> tuple[int, int]:
+def _cue_and_owner(world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int) -> tuple[int, int]:
     return (0, trajectory) if repeats == PREVIOUS else (world.state_key[state], jobs.subject[trajectory])
 
 
 @inner_loop
-def recall(memory: Memory, world: World, jobs: Jobs, repeats: int, trajectory: int, state: int) -> int:
+def recall(memory: Memory, world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int) -> int:
     """Return the pair that would repeat the remembered action here, or ABSENT."""
     cue, owner = _cue_and_owner(world, jobs, repeats, trajectory, state)
     if memory.owner[cue] == owner:
@@ -56,7 +56,7 @@ def recall(memory: Memory, world: World, jobs: Jobs, repeats: int, trajectory: i
 
 
 @inner_loop
-def remember(memory: Memory, world: World, jobs: Jobs, repeats: int, trajectory: int, state: int, pair: int) -> None:
+def remember(memory: Memory, world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int, pair: int) -> None:
     """Note the action that was just taken."""
     cue, owner = _cue_and_owner(world, jobs, repeats, trajectory, state)
     memory.action_key[cue], memory.owner[cue] = world.action_key[pair], owner

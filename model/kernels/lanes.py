@@ -99,7 +99,8 @@ def _lanewise(formula: Callable[..., _Code]) -> Any:
         4: lambda a, b, c, d: result_type(a, b, c, d),
     }
     arity = formula.__code__.co_argcount if hasattr(formula, "__code__") else 2
-    type_callable(formula)(lambda _context: typers[arity])
+    typer: Any = typers[arity]
+    type_callable(formula)(lambda _context: typer)
     for kinds in np.ndindex((2,) * arity):
         if any(kinds):
             lower_builtin(formula, *(_LanesType if own else types.Number for own in kinds))(generate)
@@ -147,7 +148,9 @@ def exp(x: _Code) -> _Code:
     shifted = x * math.log2(math.e) + rounder
     r = x - (shifted - rounder) * math.log(2)
     fit = np.polynomial.Chebyshev.interpolate(
-        lambda at: sum(at**k / math.factorial(k + 1) for k in range(20)), _EXP_DEGREE[x.bits] - 1, (-half_ln2, half_ln2)
+        lambda at: np.sum([at**k / math.factorial(k + 1) for k in range(20)], axis=0),
+        _EXP_DEGREE[x.bits] - 1,
+        (-half_ln2, half_ln2),
     )
     bits = shifted.as_integers()
     power_of_two = bits.emit("shl", bits, _MANTISSA_BITS[x.bits]).cast("bitcast", x.value.type)

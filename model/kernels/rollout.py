@@ -19,6 +19,7 @@ from bihrl.model.kernels.tables import (
     STATE,
     TRAJECTORY,
     Floats,
+    Index,
     Ints,
     Jobs,
     Rows,
@@ -56,7 +57,7 @@ def _draw_choice(world: World, log_policy: Floats, omega: Floats, bend: Bend, st
 
 
 @inner_loop
-def _has_ended(world: World, state: int, goal: int) -> bool:
+def _has_ended(world: World, state: int, goal: Index) -> bool:
     return state == goal or world.pair_start[state] == world.pair_start[state + 1]
 
 
@@ -67,9 +68,9 @@ def draw_walk(
     trajectory: int,
     log_policy: Floats,
     setting: Setting,
-    repeats: int,
+    repeats: Index,
     memory: Memory,
-    goal: int,
+    goal: Index,
     rng: np.random.Generator,
     rows: Rows,
 ) -> int:

@@ -15,6 +15,7 @@ from bihrl.model.kernels.tables import (
     STATE,
     TRAJECTORY,
     Floats,
+    Index,
     Ints,
     Jobs,
     Rows,
@@ -102,7 +103,7 @@ def read_steps(world: World, jobs: Jobs, rows: Rows, repeats: int) -> Steps:
 
 @kernel
 def score(
-    world: World, jobs: Jobs, steps: Steps, settings: Floats, solver: Solver, first_job: int, stop_job: int
+    world: World, jobs: Jobs, steps: Steps, settings: Floats, solver: Solver, first_job: Index, stop_job: int
 ) -> Floats:
     """Return the log-likelihoods [batch, member] of some jobs' trajectories; NaN where planning did not converge.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.habits import bend_at, log_add, log_decision
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Ints, Rows, Setting, World
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Index, Ints, Rows, Setting, World
 
 
 class Walk(NamedTuple):
@@ -48,7 +48,7 @@ def empty_lattice(world: World, omega: Floats, n_steps: int) -> Lattice:
 
 
 @inner_loop
-def fit_of(world: World, pair: int, action: int, successor: int) -> float:
+def fit_of(world: World, pair: int, action: int, successor: Index) -> float:
     """Return P(s'|s,a) if the pair has the recorded action, or if none was recorded."""
     if action != ABSENT and action != world.label[pair]:
         return 0.0

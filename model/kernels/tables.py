@@ -17,6 +17,7 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
 type Rows = NDArray[np.int32]
+type Index = int | np.integer  # callers widen a literal with np.int64, so that Numba compiles its callee once
 
 BACKUPS = ("boltzmann", "max", "logsumexp")
 BOLTZMANN, MAX, LOGSUMEXP = range(len(BACKUPS))

@@ -67,7 +67,7 @@ def test_reference_scores(row, real, reference):
     arguments = ["--options", wanted["options"], "--beta", wanted["beta"], "--data", real, "--json"]
     found = json.loads(run("score", *arguments).stdout)
     for key in ("train_nll", "test_nll"):
-        assert_allclose(found[key], wanted[key], rtol=1e-3)
+        assert_allclose(found[key], wanted[key], rtol=2e-4)
     for key in ("accuracy", "accuracy_by_k_and_n"):
         assert_allclose(found[key], wanted[key], atol=0.002)
 

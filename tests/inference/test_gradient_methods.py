@@ -39,11 +39,10 @@ def test_nuts_and_policy_walk_in_one_model_agree_with_quadrature():
 def test_find_map_reaches_the_mode_that_a_search_without_gradients_finds():
     problem, fixed = small_problem(n_trajectories=20), {"omega": [1, 0, 1, 0], "beta": 0.6, "backup": "logsumexp"}
     with small_model(problem, theta=pm.Normal, **fixed):
-        found, record = pm.find_MAP(progressbar=False, return_raw=True)
-    assert record.njev > 0
+        found = pm.find_MAP(use_grad=True, jitter=False, return_inferencedata=True, progressbar=False)
 
     def loss(theta):
         return theta @ theta / 2 - bihrl.log_likelihood(*problem, theta=theta, **fixed).sum()
 
     wanted = optimize.minimize(loss, np.zeros(3), method="Nelder-Mead", options={"xatol": 1e-6})
-    assert_allclose(found["theta"], wanted.x, atol=1e-3)
+    assert_allclose(found["posterior"]["theta"].squeeze(), wanted.x, atol=1e-3)
