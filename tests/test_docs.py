@@ -51,6 +51,39 @@ def test_a_pages_studies_and_code_run(name):
     assert "ms a draw" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
 
 
+def test_the_page_on_priors_reweights_one_and_refits_one():
+    _, swapped, exact = run_code_of(PROJECT / "docs" / "priors.md")["outputs"]
+    assert "sparse was reweighted" in swapped
+    assert "real_rewards was refitted" in swapped
+    assert "8 combinations" in exact
+
+
+def test_the_page_on_comparison_finds_the_options():
+    names = run_code_of(PROJECT / "docs" / "comparison.md")
+    assert "of the best is 'options'" in names["outputs"][1]
+    assert names["comparison"].attrs["chosen"] == "options"
+
+
+def test_the_page_on_subjects_finds_their_skill():
+    names = run_code_of(PROJECT / "docs" / "subjects.md")
+    assert set(bihrl.load_result("yard-results/posterior.nc")["posterior"]) == {"omega", "omega_p", "beta", "beta_mu"}
+    gate, chunk = names["idata"]["posterior"]["rate"].mean(("chain", "draw"))
+    assert gate > 0.5 > chunk
+
+
+def test_the_page_on_continuous_rewards_recovers_them():
+    names = run_code_of(PROJECT / "docs" / "continuous-rewards.md")
+    theta, table = names["idata"]["posterior"]["theta"], names["fit"].table
+    assert (abs(theta.mean(("chain", "draw")) - [-1.5, 0.3]) < 3 * theta.std(("chain", "draw"))).all()
+    assert list(table.query("inclusion > 0.5").index) == [("omega", "go_1_5")]
+
+
+def test_the_page_on_goals_follows_the_walker():
+    x, y = run_code_of(PROJECT / "docs" / "goals.md")["posterior"][-1].to_series().idxmax()
+    assert x >= 4
+    assert y >= 3
+
+
 def test_every_key_of_the_study_file_is_in_its_reference():
     text = (PROJECT / "docs" / "study-file.md").read_text(encoding="utf-8")
     sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]

@@ -1,5 +1,6 @@
 """Each example recovers what its data were simulated from."""
 
+import runpy
 import tomllib
 
 import numpy as np
@@ -27,3 +28,8 @@ def test_example(name, project, tmp_path):
         row, prior = table.loc["theta", feature], study["priors"]["theta"]
         assert row["q95"] - row["q5"] < np.ptp(norm.interval(0.9, prior["mu"], prior["sigma"])) / 2
         assert abs(row["mean"] - value) < 3 * row["sd"]
+
+
+def test_an_observer_who_knows_the_options_predicts_goals_better(project):
+    losses = runpy.run_path(str(project / "examples" / "goals" / "karate.py"))["losses"]
+    assert losses["with the leaders"] < losses["step by step"]
