@@ -26,7 +26,7 @@ from bihrl.model.parameters import as_count
 type By = Literal["loo", "trajectory", "subject"]
 
 _MARGIN = 2  # standard errors by which a more complex model must win
-MAX_R_HAT = 1.05  # of the total log-likelihood
+_MAX_R_HAT_OF_TOTAL = 1.05  # of the log-likelihood
 
 
 class Pointwise(NamedTuple):
@@ -143,7 +143,7 @@ def _note(own: Pointwise) -> str:
     notes = {
         f"{own.n_unreliable} unreliable (Pareto k over {MAX_PARETO_K}, or a low ESS): hold out folds": own.n_unreliable,
         f"plain weights for {own.n_plain}": own.n_plain,
-        f"chains disagree (R-hat {own.r_hat:.2f}): take more draws": own.r_hat > MAX_R_HAT,
+        f"chains disagree (R-hat {own.r_hat:.2f}): take more draws": own.r_hat > _MAX_R_HAT_OF_TOTAL,
         f"{own.n_failures} points rejected, as planning failed": own.n_failures,
     }
     return "; ".join(text for text, applies in notes.items() if applies)

@@ -70,6 +70,8 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     -------
     Diagnosis
     """
+    if "posterior" not in idata.children:
+        raise ValueError("the result has no group 'posterior', so it is not a fit")
     posterior, table = idata["posterior"].to_dataset(), marginals(idata)
     judgements = [_judge(posterior[name].transpose("chain", "draw", ...)) for name in posterior.data_vars]
     table[["r_hat", "ess", "status"]] = pd.concat(judgements).set_axis(table.index)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -38,9 +39,9 @@ def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     return np.array([function(*own) for own in draws])
 
 
-def likely_options(idata: xr.DataTree, model: pm.Model) -> list[str]:
-    """Name the options with the highest mean weight: as many as the posterior expects to be on, and at least one."""
+def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:
+    """Return the heaviest options, each with its mean weight when on: as many as are expected, and at least one."""
     tasks, settings = only_planner(model, "this")[1].tasks, settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS))
-    omega = np.concatenate(settings)[:, len(tasks.feature_names) : BETA]
-    size = max(round((omega > 0).sum(axis=1).mean()), 1)
-    return [tasks.option_names[at] for at in np.argsort(-omega.mean(axis=0), stable=True)[:size]]
+    omega = pd.DataFrame(np.concatenate(settings)[:, len(tasks.feature_names) : BETA], columns=tasks.option_names)
+    heaviest = omega.mean().nlargest(max(round((omega > 0).sum(axis=1).mean()), 1)).index
+    return omega[omega > 0].mean().fillna(1)[heaviest].to_dict()

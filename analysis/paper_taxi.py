@@ -126,8 +126,9 @@ def _plot(values: pd.DataFrame, axis: str, n_drivers: int) -> Figure:
     one, many = figure.subplots(1, 2, sharey=True)
     for name, colour in _COLOURS.items():
         own = values[values["model"] == name]
+        bound = ": less than this" if (own["figure"].iloc[0], name) == (5, "BIRL") else ""
         one.plot(own["x"], own["ours"], "o-", color=colour, label=name)
-        one.plot(own["x"], own["paper"], "x:", color=colour, markersize=8, label=f"{name} in the paper")
+        one.plot(own["x"], own["paper"], "x:", color=colour, markersize=8, label=f"{name} in the paper{bound}")
         many.plot(own["x"], own["drivers_mean"], "o-", color=colour)
         many.fill_between(own["x"], own["drivers_q10"], own["drivers_q90"], color=colour, alpha=0.15, linewidth=0)
     one.set(title="One driver's five rides", ylabel="P(the true reward)", ylim=(0, None))

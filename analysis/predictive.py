@@ -1,16 +1,17 @@
 """Whether a model's own behaviour looks like the data."""
 
+from itertools import islice
+
 import numpy as np
 import pymc as pm
 import xarray as xr
 from scipy import sparse
 
 from bihrl.analysis.draws import pooled, settings_at
-from bihrl.inference.density import UNCOMPILED
-from bihrl.inference.refits import as_recorded
+from bihrl.inference.refits import Refitter, as_recorded
 from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, TRAJECTORY, Floats, Ints, Rows
 from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.observed import Observation, only_planner, settings_of
+from bihrl.model.observed import Observation, only_planner
 from bihrl.model.ops import draw_rows
 from bihrl.model.parameters import as_count
 
@@ -19,8 +20,8 @@ LEAST_P = 0.01
 
 
 def predictive_check(
+    idata: xr.DataTree | None,
     model: pm.Model,
-    idata: xr.DataTree | None = None,
     *,
     draws: int = 400,
     seed: int | None = None,
@@ -32,9 +33,10 @@ def predictive_check(
 
     Parameters
     ----------
+    idata : xarray.DataTree or None
+        A fit of `model`, for a posterior check. With None, the check is of the prior, less any points that a chain
+        would reject, such as a negative β.
     model : pymc.Model
-    idata : xarray.DataTree, optional
-        A fit of `model`, for a posterior check. Without it, the check is of the prior.
     draws : int
     seed : int, optional
 
@@ -45,10 +47,11 @@ def predictive_check(
         as extreme, which is two-sided but for the distance; and ``passed``, where p is at least 0.01. ``visits``,
         ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
     """
-    (planner, observation), rng = only_planner(model, "predictive_check"), np.random.default_rng(seed)
+    observation, rng = only_planner(model, "predictive_check")[1], np.random.default_rng(seed)
     as_count(draws, "draws", least=round(2 / LEAST_P))
     if idata is None:
-        drawn = pm.draw(settings_of(planner), draws, rng, **UNCOMPILED)
+        refitter = Refitter(model, "predictive_check")
+        drawn = np.array([refitter.sampler.graph(own)[1] for own in islice(refitter.prior_points(rng), draws)])
     else:
         drawn = settings_at(model, pooled(idata, model, most=draws))
     tally, real = _Tally(observation, drawn.shape[1]), observation.encoded.rows

@@ -16,7 +16,7 @@ from bihrl.analysis.draws import pooled, settings_at
 from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
-from bihrl.inference.density import UNCOMPILED
+from bihrl.inference.density import FAILURES, UNCOMPILED
 from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
 from bihrl.inference.set_walk import is_binary
 from bihrl.model.kernels.tables import Floats
@@ -83,7 +83,19 @@ def swap_priors(
 
 
 def side_by_side(results: Mapping[str, xr.DataTree]) -> xr.Dataset:
-    """Return each result's marginals, with the dims (prior, quantity), and how it was come by."""
+    """Put the marginals of several results into one table.
+
+    Parameters
+    ----------
+    results : mapping from a name to an xarray.DataTree
+        Such as ``{"fitted": idata} | swap_priors(idata, model, priors)``.
+
+    Returns
+    -------
+    xarray.Dataset, dims (prior, quantity)
+        ``mean``, ``q5`` and ``q95``; ``how`` (prior,) each was come by; and ``is_indicator`` (quantity,). The
+        coordinates ``var_name`` and ``label`` name each quantity.
+    """
     table = pd.concat({name: marginals(own) for name, own in results.items()}, axis=1)
     columns = {
         own: (("prior", "quantity"), table.xs(own, axis=1, level=1).to_numpy().T) for own in ("mean", "q5", "q95")
@@ -177,6 +189,10 @@ def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator
     result = xr.DataTree.from_dict(
         {name: group(idata, name) for name in idata.children if name.startswith(("observed_data", "world_"))}
     )
+    # The first fit's failures and scattered starts bear on the verdict of these draws too.
+    if FAILURES in group(idata, "sample_stats"):
+        result["sample_stats"] = group(idata, "sample_stats")[[FAILURES]]
+    result.attrs = {key: own for key, own in idata.attrs.items() if key == "seed"}
     for name in filter(idata.children.__contains__, ("posterior", "log_likelihood")):
         old = group(idata, name)
         moved = old.drop_vars(SAMPLE_DIMS).rename(dict(zip(SAMPLE_DIMS, places, strict=True))).isel(places)

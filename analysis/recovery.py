@@ -26,7 +26,7 @@ _DRAWS, _CHAINS = 300, 2
 def recover(
     model: pm.Model | None = None,
     *,
-    count: int = 50,
+    count: int = 20,
     draws: int = _DRAWS,
     tune: int | None = None,
     chains: int = _CHAINS,

@@ -42,14 +42,14 @@ def _analysing(
     with long_work(scheduler) as executor:
         from bihrl._saved import add_analyses, saved_fit
 
-        idata = saved_fit(study, folder := out or results_of(study.path), note, executor)
+        idata = saved_fit(study, folder := out or results_of(study.path), seed, note, executor)
         running = {
             "seed": int(idata.attrs["seed"]) if seed is None else seed,
             "executor": executor,
             "progressbar": True,
         }
         yield (work := _Work(study, idata, running, {}))
-        typer.echo(add_analyses(idata, work.found, folder))
+        add_analyses(idata, work.found, folder, typer.echo)
 
 
 def _open(path: Path) -> "Study":
@@ -109,10 +109,15 @@ def compare(
         from bihrl.analysis.draws import likely_options
         from bihrl.inference.sampling import lengths_of
 
-        field = bihrl.rivals(model := work.study.model)
+        field, lengths = bihrl.rivals(model := work.study.model), lengths_of(work.idata) | work.study.lengths
+        if work.study.has_candidates_from_data:
+            note(
+                "Warning: some candidates were picked from the same trajectories that score them, which favours "
+                "options. For a fair test, pick them on other data and list them in the study."
+            )
         if placebos:
             field |= bihrl.placebos(model, likely_options(work.idata, model), count=placebos, seed=work.running["seed"])
-        work.found["comparison"] = bihrl.compare(field, by=by, folds=folds, **lengths_of(work.idata), **work.running)
+        work.found["comparison"] = bihrl.compare(field, by=by, folds=folds, **lengths, **work.running)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -134,7 +139,7 @@ def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
         import bihrl
 
         for name, idata in [("prior_check", None), ("posterior_check", work.idata)]:
-            work.found[name] = bihrl.predictive_check(work.study.model, idata, seed=work.running["seed"])
+            work.found[name] = bihrl.predictive_check(idata, work.study.model, seed=work.running["seed"])
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -150,7 +155,7 @@ def recover(
     with _analysing(_open(study), out, seed, scheduler) as work:
         import bihrl
 
-        model, settings = work.study.model, work.running
+        model, settings = work.study.model, work.running | work.study.lengths
         if models:
             work.found["confusion"] = bihrl.recover_models(bihrl.rivals(model), count=count, **settings).to_dataset(
                 promote_attrs=True

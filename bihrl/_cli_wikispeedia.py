@@ -19,9 +19,12 @@ Beta = Annotated[float, typer.Option(min=0, help="How reliably players pick the 
 
 
 def _open(folder: Path | None) -> "Wikispeedia":
+    from rich.console import Console
+
     from bihrl.analysis.wikispeedia.data import Wikispeedia, download
 
-    data = Wikispeedia(folder or download())
+    with Console(stderr=True).status("Fetching the data"):
+        data = Wikispeedia(folder or download())
     note(data.describe())
     return data
 

@@ -7,7 +7,7 @@ from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
 from bihrl.analysis.marginals import likeliest_sets
 from bihrl.analysis.predictive import predictive_check
-from bihrl.analysis.prior_swaps import swap_priors
+from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 from bihrl.analysis.recovery import recover, recover_models
 from bihrl.analysis.report import write_report
 from bihrl.analysis.segmentation import segment
@@ -73,6 +73,7 @@ __all__ = [
     "sample",
     "save_result",
     "segment",
+    "side_by_side",
     "simulate",
     "swap_priors",
     "taxi",

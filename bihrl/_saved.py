@@ -18,14 +18,15 @@ from bihrl.inference.sampling import lengths_of, sample
 _LEAVE_THE_MODEL_ALONE = {"alternatives", "sampler", "simulation"}
 
 
-def saved_fit(study: Study, folder: Path, say: Callable[[str], None], executor: Executor | None) -> xr.DataTree:
+def saved_fit(
+    study: Study, folder: Path, seed: int | None, say: Callable[[str], None], executor: Executor | None
+) -> xr.DataTree:
     """Open the study's result in `folder`, or make it. One of another model or other data is refused."""
     model, path = study.model, folder / POSTERIOR
     if not path.exists():
         claim_folder(folder, [REPORT], overwrite=False)
         say(f"There is no {path} yet, so the study is fitted first.")
-        write_results(idata := study.fit(None, executor, folder), folder, overwrite=False)
-        return idata
+        write_results(study.fit(seed, executor, folder), folder, overwrite=False)
     idata = _with_record(path)
     then, now = (
         own.model_dump(exclude=_LEAVE_THE_MODEL_ALONE) for own in (parse_study(idata.attrs["study"], path), study.file)
@@ -36,13 +37,19 @@ def saved_fit(study: Study, folder: Path, say: Callable[[str], None], executor: 
     return idata
 
 
-def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path) -> str:
-    """Save these groups into the result, rebuild its report, and return them as text."""
+def add_analyses(
+    idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path, show: Callable[[str], None]
+) -> None:
+    """Show these groups as text, save them into the result, and rebuild its report."""
+    found = xr.DataTree.from_dict(dict(groups))
+    show("\n\n".join(str(section_of(found, name)) for name in groups))
+    latest = load_result(folder / POSTERIOR)  # another command may have written it in the meantime
+    if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
+        raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
     for name, own in groups.items():
-        idata[name] = xr.DataTree(own)
-    write_results(idata, folder, overwrite=True)
-    sections = "\n\n".join(str(section_of(idata, name)) for name in groups)
-    return f"{sections}\n\nAdded to {folder / POSTERIOR} and {folder / REPORT}"
+        latest[name] = xr.DataTree(own)
+    write_results(latest, folder, overwrite=True)
+    show(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}")
 
 
 def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], executor: Executor | None) -> bool:

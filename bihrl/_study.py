@@ -73,7 +73,7 @@ class Study:
             return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
         if not self._has_data():  # as before the first simulation
             sections = [own for own in sections if own.candidates not in _FROM_DATA]
-        elif any(own.candidates in _FROM_DATA for own in sections):
+        elif self.has_candidates_from_data:
             _ = self.trajectories  # a fault in the data is not the options'
         with blaming(self.path):
             if strays := [task for own in sections for task in own.tasks or () if task not in worlds]:
@@ -113,6 +113,16 @@ class Study:
             name: self._model_with(dict(self.file.priors) | own, f"alternatives.{name}")
             for name, own in changes.items()
         }
+
+    @property
+    def has_candidates_from_data(self) -> bool:
+        """Whether the trajectories had a say in which options are candidates."""
+        return any(own.candidates in _FROM_DATA for own in self.file.options or ())
+
+    @property
+    def lengths(self) -> dict[str, Any]:
+        """How much the file says to sample."""
+        return self.file.sampler.model_dump(include={"draws", "tune", "chains"}, exclude_none=True)
 
     def sampling(self, seed: int | None = None) -> dict[str, Any]:
         """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""

@@ -71,10 +71,11 @@ def fit_goals(
     goal_features: GoalFeatures = None,
     theta_sigma: float = 3.0,
     omega_p: float = 0.1,
-    omega_mean: float = 1.0,
+    omega_scale: float = 1.0,
     start: GoalFit | None = None,
     backup: Backup = "boltzmann",
     tolerance: float = LOOSE_TOLERANCE,
+    max_sweeps: int = MAX_SWEEPS,
     max_steps: int = 40,
     seed: int | None = None,
     executor: Executor | None = None,
@@ -88,15 +89,15 @@ def fit_goals(
 
     Parameters
     ----------
-    mdp, options, goal_reward, goal_features, tolerance, executor
+    mdp, options, goal_reward, goal_features, tolerance, max_sweeps, executor
         As in `plan_goals`. Actions must be deterministic, and each option must end in one state.
     trajectories : sequence of Trajectory
         Each gives its `goal`.
     theta_sigma : float
         Each θ is Normal(0, `theta_sigma`) a priori. β has a flat prior.
-    omega_p, omega_mean : float
-        An option is present with the probability `omega_p`, and then has an exponential weight with this mean. The mode
-        is that under the exponential alone, which already sets many weights to 0.
+    omega_p, omega_scale : float
+        An option is present with the probability `omega_p`, and then has an exponential weight with this mean. The
+        mode is that under the exponential alone, which already sets many weights to 0.
     start : GoalFit, optional
         An earlier fit, whose values to start from where the names match.
     backup : {"boltzmann", "logsumexp"}
@@ -113,11 +114,11 @@ def fit_goals(
     for name, value, most in [
         ("theta_sigma", theta_sigma, np.inf),
         ("omega_p", omega_p, 1),
-        ("omega_mean", omega_mean, np.inf),
+        ("omega_scale", omega_scale, np.inf),
     ]:
         if not isinstance(value, Real) or not 0 < value < most:
             raise ValueError(f"{name} must be a number between 0 and {most}, not {value!r}")
-    problem, solver = GoalProblem(mdp, options, goal_reward, goal_features), as_solver(backup, tolerance, MAX_SWEEPS)
+    problem, solver = GoalProblem(mdp, options, goal_reward, goal_features), as_solver(backup, tolerance, max_sweeps)
     if problem.landmarks is None or solver.backup == MAX:
         raise ValueError(
             'fit_goals needs deterministic actions, options that each end in one state, and a backup other than "max"; '
@@ -125,7 +126,7 @@ def fit_goals(
         )
     if not (trajectories := as_trajectories(trajectories, "trajectories")):
         raise ValueError("there is no trajectory to fit")
-    target = _Target(problem, solver, trajectories, theta_sigma, omega_mean, executor, np.random.default_rng(seed))
+    target = _Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
     if ends := [mdp.states[goal] for goal in target.walks.members if problem.is_dead_end[goal]]:
         raise ValueError(f"the goal {ends[0]!r} is terminal and options can end there, which fit_goals cannot handle")
     point, converged = _climb(target, _first_point(problem, start), as_count(max_steps, "max_steps", least=1), on_step)
@@ -152,7 +153,7 @@ class _Target:
         solver: Solver,
         trajectories: Sequence[Trajectory],
         theta_sigma: float,
-        omega_mean: float,
+        omega_scale: float,
         executor: Executor | None,
         rng: np.random.Generator,
     ) -> None:
@@ -163,7 +164,7 @@ class _Target:
             executor,
             rng,
         )
-        self.walks, self.omega_mean = GoalWalks.of(problem, trajectories), omega_mean
+        self.walks, self.omega_scale = GoalWalks.of(problem, trajectories), omega_scale
         sizes = [len(problem.feature_names), len(problem.tasks.option_names), 1]
         self.is_weight = np.repeat([False, True, False], sizes)
         self.lowest = np.repeat([-np.inf, _LEAST_WEIGHT, _LEAST_BETA], sizes)
@@ -177,8 +178,8 @@ class _Target:
         if not np.isfinite(scores).all():
             goal = self.problem.mdp.states[list(self.walks.members)[np.argmin(scores)]]
             raise ValueError(f"a trajectory goes on after its goal {goal!r}")
-        penalty = self.prior_precision @ at**2 / 2 + at[self.is_weight].sum() / self.omega_mean
-        slope = by_goal.sum(axis=0) - self.prior_precision * at - self.is_weight / self.omega_mean
+        penalty = self.prior_precision @ at**2 / 2 + at[self.is_weight].sum() / self.omega_scale
+        slope = by_goal.sum(axis=0) - self.prior_precision * at - self.is_weight / self.omega_scale
         return _Point(at, scores.sum(), by_goal, scores.sum() - penalty, slope)
 
     def information(self, at: Floats) -> Floats:
@@ -187,9 +188,19 @@ class _Target:
         plan: GoalPlan = solve_goals(planner, tuple(states[goal] for goal in self.walks.members), self.executor, False)
         copies = -(-_LEAST_BATCHES_PER_PARAMETER * max(len(at), 100) // len(batches_of(self.walks, _WALKS_PER_BATCH)))
         horizon = max(len(own.states) for own in self.trajectories) - 1
-        twins = GoalWalks.of(self.problem, plan.simulate([*self.trajectories] * copies, horizon=horizon, seed=self.rng))
+        real = [*self.trajectories] * copies
+        twins = GoalWalks.of(
+            self.problem, [*map(_seen_like, plan.simulate(real, horizon=horizon, seed=self.rng), real)]
+        )
         slopes = slopes_by_batch(planner, twins, batches_of(twins, _WALKS_PER_BATCH), self.executor)[1]
         return slopes.T @ slopes / copies
+
+
+def _seen_like(twin: Trajectory, real: Trajectory) -> Trajectory:
+    """Cut a simulated walk where the record of an unfinished real one ends, so that it tells no more."""
+    if real.states[-1] == real.goal:
+        return twin
+    return Trajectory(twin.states[: len(real.states)], goal=twin.goal)
 
 
 def _first_point(problem: GoalProblem, start: GoalFit | None) -> Floats:
@@ -207,7 +218,7 @@ def _climb(
     point, age = target(at), _REFRESH_EVERY
     for _ in range(max_steps):
         if age >= _REFRESH_EVERY:
-            ridge = target.prior_precision + target.is_weight / target.omega_mean**2 + 1e-9
+            ridge = target.prior_precision + target.is_weight / target.omega_scale**2 + 1e-9
             information = target.information(point.at)
             # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
             surplus = _scatter(point) / _overdispersion(point, information) - 4 * np.diag(information)
@@ -261,7 +272,7 @@ def _describe(target: _Target, point: _Point, converged: bool, omega_p: float) -
     overdispersion = _overdispersion(point, information)
     precision = information / overdispersion + np.diag(target.prior_precision + 1e-9)
     pull = (information @ point.at + slope) / overdispersion
-    draws = sample_spike_and_slab(precision, pull, target.is_weight, omega_p, target.omega_mean, point.at, target.rng)
+    draws = sample_spike_and_slab(precision, pull, target.is_weight, omega_p, target.omega_scale, point.at, target.rng)
 
     features, options = target.problem.feature_names, target.problem.tasks.option_names
     mode = np.where(target.is_weight & (point.at <= 2 * _LEAST_WEIGHT), 0, point.at)

@@ -31,9 +31,8 @@ def slopes_by_batch(
     planner: GoalPlanner, walks: GoalWalks, batches: Sequence[Batch], executor: Executor | None
 ) -> tuple[Floats, Floats]:
     """Return the log-likelihood [batch], and its gradient [batch, parameter] in θ, then ω, then β."""
-    table = np.concatenate(
-        run_pieces(_slopes_of_piece, (planner, walks), planner.pieces_of(batches), executor=executor)
-    )
+    shared, pieces = (planner, walks), planner.pieces_of(batches)
+    table = np.concatenate(run_pieces(_slopes_of_piece, shared, pieces, executor=executor, resident=planner.problem))
     return table[:, 0], table[:, 1:]
 
 

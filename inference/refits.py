@@ -1,5 +1,6 @@
 """Fits that are only a means: of part of the data, or of simulated data."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +35,13 @@ class Refitter:
         """Return the likelihood of a data set with the same starts."""
         return Likelihood(Scorer(self.world, self.jobs, rows, self.solver), included)
 
-    def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
-        """Draw a point from the prior, and data from it. Actions are recorded where the real ones were.
+    def prior_points(self, rng: np.random.Generator) -> Iterator[Point]:
+        """Draw from the prior. As in a chain, a point that has no plan is passed over."""
+        return self.sampler.starts(Density(self.sampler.graph, [self.likelihood(self.rows)]), rng)
 
-        As in a chain, a point that has no plan is passed over.
-        """
-        point = next(self.sampler.starts(Density(self.sampler.graph, [self.likelihood(self.rows)]), rng))
+    def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
+        """Draw a point from the prior, and data from it. Actions are recorded where the real ones were."""
+        point = next(self.prior_points(rng))
         drawn = draw_rows(self.world, self.jobs, self.horizons, self.sampler.graph(point)[1], self.solver, rng)
         return point, as_recorded(drawn, self.rows)
 

@@ -196,7 +196,8 @@ def solve_goals(planner: GoalPlanner, goals: Labels, executor: Executor | None, 
     entries = 3 * len(goals) * len(planner.problem.mdp.states)
     require_within(entries, MAX_TABLE_ENTRIES, f"table entries for {len(goals):,} goals", "plan fewer at a time")
     pieces, label = planner.pieces_of(planner.problem.numbers_of(goals)), "Planning" if progressbar else None
-    blocks = list(chain(*run_pieces(GoalPlanner.solve, planner, pieces, executor=executor, progress=label)))
+    found = run_pieces(GoalPlanner.solve, planner, pieces, executor=executor, progress=label, resident=planner.problem)
+    blocks = list(chain(*found))
     solved = Solved(
         np.stack([own.goal for own in blocks]),
         np.stack([own.arrival for own in (blocks if planner.problem.goal_features else blocks[:1])]),

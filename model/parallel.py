@@ -1,8 +1,11 @@
 """Independent pieces of work, through any `concurrent.futures` executor."""
 
+import io
 import os
+import pickle
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
@@ -14,6 +17,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _local = threading.local()  # in a thread of this process that is working on a piece, `report`
+_residents = weakref.WeakKeyDictionary[Any, tuple[Executor, Any]]()  # where each was last sent, and its handle there
 
 
 def n_cores() -> int:
@@ -35,10 +39,12 @@ def run_pieces[Shared, Piece, Result](
     executor: Executor | None = None,
     cores: int | None = None,
     progress: str | None = None,
+    resident: Any = None,
 ) -> list[Result]:
     """Return `work(shared, piece)` for each piece, in order.
 
-    Without an executor they run on threads, as the kernels release the GIL. `progress` labels a bar.
+    Without an executor they run on threads, as the kernels release the GIL. `progress` labels a bar. `resident` is a
+    large part of `shared` that never changes, and stays on the workers from one call to the next.
     """
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
@@ -68,8 +74,8 @@ def run_pieces[Shared, Piece, Result](
         if isinstance(executor, ThreadPoolExecutor):
             futures = [executor.submit(in_thread, number) for number in range(len(pieces))]
         else:
-            parcel = _sent_ahead(_Parcel((work, shared)), executor)
-            futures = [executor.submit(_open_and_work, parcel, piece) for piece in pieces]
+            parcels = _sent_ahead(_Parcel((work, shared), resident), executor), _housed(resident, executor)
+            futures = [executor.submit(_open_and_work, *parcels, piece) for piece in pieces]
         try:
             numbers = {future: number for number, future in enumerate(futures)}
             for future in as_completed(futures):
@@ -106,8 +112,13 @@ def _progress_bar(shown: bool) -> Progress:
 class _Parcel:
     """What all pieces share, pickled once. Cloudpickle takes the lambdas that a user's model may hold."""
 
-    def __init__(self, content: Any) -> None:
-        self.key, self.pickled = uuid.uuid4(), cloudpickle.dumps(content)
+    def __init__(self, content: Any, left_out: Any = None) -> None:
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, part: Any) -> str | None:
+                return "resident" if part is left_out is not None else None
+
+        Pickler(buffer := io.BytesIO()).dump(content)
+        self.key, self.pickled = uuid.uuid4(), buffer.getvalue()
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -125,11 +136,28 @@ def _sent_ahead(parcel: _Parcel, executor: Executor) -> Any:
     return parcel if client is None else client.scatter(parcel, broadcast=True, hash=False)
 
 
+def _housed(resident: Any, executor: Executor) -> Any:
+    if resident is None:
+        return None
+    if resident not in _residents or _residents[resident][0] is not executor:
+        _residents[resident] = executor, _sent_ahead(_Parcel(resident), executor)
+    return _residents[resident][1]
+
+
 @lru_cache(maxsize=1)
-def _opened(parcel: _Parcel) -> Any:
-    return cloudpickle.loads(parcel.pickled)
+def _opened_resident(parcel: _Parcel) -> Any:
+    return pickle.loads(parcel.pickled)
 
 
-def _open_and_work(parcel: _Parcel, piece: Any) -> Any:
-    work, shared = _opened(parcel)
+@lru_cache(maxsize=1)
+def _opened(parcel: _Parcel, resident: _Parcel | None) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, _name: Any) -> Any:
+            return _opened_resident(resident)
+
+    return Unpickler(io.BytesIO(parcel.pickled)).load()
+
+
+def _open_and_work(parcel: _Parcel, resident: _Parcel | None, piece: Any) -> Any:
+    work, shared = _opened(parcel, resident)
     return work(shared, piece)

@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from bihrl.model.behaviour import follow_sequence
-from bihrl.model.labels import unknown
+from bihrl.model.labels import Labels, unknown
 from bihrl.model.mdp import MDP
 from bihrl.model.navigation import head_for, states_in
 from bihrl.model.observed import PARAMETERS, HierarchicalPlanner, Observation, only_planner
@@ -22,6 +22,7 @@ from bihrl.model.perseveration import can_repeat_at_once, unclear_step
 from bihrl.model.tasks import coords
 
 FLAT, FLAT_WITH_HABITS, OPTIONS, OPTIONS_WITH_HABITS = "flat", "flat + habits", "options", "options + habits"
+_MOST_TRIES = 1000
 
 
 def variant(model: pm.Model, changes: Mapping[str, Any]) -> pm.Model:
@@ -81,19 +82,19 @@ def rivals(model: pm.Model | None = None) -> dict[str, pm.Model]:
 
 
 def placebos(
-    model: pm.Model, options: Iterable[str], *, count: int = 10, seed: int | None = None
+    model: pm.Model, options: Iterable[str] | Mapping[str, float], *, count: int = 10, seed: int | None = None
 ) -> dict[str, pm.Model]:
     """Return models in which the agent has random options, as many as these and of the same kinds.
 
-    A go-to option gets another target of the same size, and a sequence other actions. If they `compare` as well as the
-    model does, then any options would do.
+    A go-to option gets another target of the same size, and a sequence other actions that can be taken in a row.
+    If they `compare` as well as the model does, then any options would do.
 
     Parameters
     ----------
     model : pymc.Model
         It observes one `HierarchicalPlanner`.
-    options : sequence of str
-        Names among its options, such as the likeliest set.
+    options : sequence of str, or mapping from str to float
+        Names among its options, such as the likeliest set, or names with their weights, which are otherwise 1.
     count : int
     seed : int, optional
 
@@ -107,7 +108,7 @@ def placebos(
         raise ValueError(unknown("option", strays[0], tasks.option_names))
     if not names:
         raise ValueError("placebos need at least one option to imitate")
-    models = {}
+    models, omega = {}, dict(options) if isinstance(options, Mapping) else None
     for number in range(1, as_count(count, "count", least=1) + 1):
         drawn, by_task = dict[Option, Option](), dict[Hashable, list[Option]]()
         for task, mdp, own in zip(tasks.names, tasks.mdps, tasks.options, strict=True):
@@ -115,7 +116,7 @@ def placebos(
             drawn |= {option: _imitate(option, mdp._base or mdp, rng) for option in real if option not in drawn}
             by_task[task] = [drawn[option] for option in real]
         models[f"placebo {number}"] = variant(
-            model, {"options": by_task if tasks.named else by_task[None], "omega": None}
+            model, {"options": by_task if tasks.named else by_task[None], "omega": omega}
         )
     return models
 
@@ -149,9 +150,11 @@ def _add_prior(name: str, distribution: Any, old: pm.Model, observation: Observa
 def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:
     recipe: Any = option._behaviour_in
     if recipe.func is follow_sequence:
-        return Option.sequence(
-            option.name, [mdp.actions[k] for k in rng.integers(len(mdp.actions), size=len(recipe.args[0]))]
-        )
+        for _ in range(_MOST_TRIES):
+            actions = _wander(mdp, len(recipe.args[0]), rng)
+            if len(actions) == len(recipe.args[0]) and actions != tuple(recipe.args[0]):
+                return Option.sequence(option.name, actions)
+        raise ValueError(f"option {option.name!r}: found no other sequence of its length that can be taken")
     if recipe.func is not head_for:
         raise ValueError(f"option {option.name!r}: a placebo can imitate only a go-to option or a sequence")
     # In a grid, a place is a cell with all its states.
@@ -165,3 +168,13 @@ def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:
         raise ValueError(f"option {option.name!r}: the world has no other place as large as its target")
     states = [mdp.states[k] for k in np.flatnonzero(np.isin(place, rng.choice(others, size, replace=False)))]
     return Option(option.name, partial(head_for, states, *recipe.args[1:]))
+
+
+def _wander(mdp: MDP, length: int, rng: np.random.Generator) -> Labels:
+    """Take random actions from a random state, up to a terminal one. On a graph, few sequences of nodes are paths."""
+    pairs, state, actions = mdp._pairs, rng.choice(np.flatnonzero(~mdp.terminal)), list[Hashable]()
+    while len(actions) < length and not mdp.terminal[state]:
+        pair = rng.choice(np.flatnonzero(pairs.state == state))
+        actions.append(mdp.actions[pairs.action[pair]])
+        state = rng.choice(pairs.transitions[[pair]].indices)
+    return tuple(actions)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
@@ -106,6 +107,36 @@ def test_a_result_of_another_model_is_not_analysed(name, old, new, cause):
     edit(name, old, new)
     assert f"is out of date: {cause}" in run("segment study.toml", 1).stderr
     assert RESULT.read_bytes() == saved
+
+
+def test_the_seed_also_fixes_the_fit_that_an_analysis_makes():
+    run("predictive study.toml --seed 7")
+    assert bihrl.load_result(RESULT).attrs["seed"] == 7
+
+
+@pytest.mark.parametrize(("meanwhile", "status"), [("segment study.toml", 0), ("fit study.toml --overwrite", 1)])
+def test_an_analysis_keeps_what_was_saved_while_it_ran(monkeypatch, meanwhile, status):
+    def slow_recover(*given, real=bihrl.recover, **settings):
+        run(meanwhile)
+        written.append(bihrl.load_result(RESULT))
+        return real(*given, **settings)
+
+    written = []
+    monkeypatch.setattr("bihrl._public.recover", slow_recover)
+    run("recover study.toml --count 2", status)
+    final = bihrl.load_result(RESULT)
+    assert final.attrs["seed"] == written[0].attrs["seed"]
+    assert set(final.children) == set(written[0].children) | (set() if status else {"recovery"})
+
+
+def test_compare_warns_of_candidates_that_have_seen_the_data():
+    edit("study.toml", 'sequence = ["S", "S"]', 'candidates = "most_visited"\ncount = 1')
+    assert "favours options" in run("compare study.toml").stderr
+
+
+def test_a_file_that_is_no_fit_has_no_report():
+    xr.Dataset({"a": 1}).to_netcdf("other.nc", engine="h5netcdf")
+    assert "not a fit" in run("report other.nc", 1).stderr
 
 
 def test_a_rerun_gives_the_same_draws_and_says_what_has_changed():

@@ -30,7 +30,11 @@ def client():
 def every_kind_of_work(executor):
     model, real = small_model(problem := small_problem()), small_model(problem, theta=pm.Normal)
     mdp, options, setting = random_graph(0, 2, n_nodes=150)
+    trips = bihrl.plan_goals(mdp, options, goal_reward=5, **setting).simulate(
+        [bihrl.Trajectory([node], goal=node + 1) for node in range(100)], horizon=10, seed=0
+    )
     return [
+        bihrl.fit_goals(mdp, options, trips, goal_reward=5, seed=0, executor=executor).table.to_xarray(),
         bihrl.sample(**SHORT, model=real, executor=executor, progressbar=False)["posterior"].to_dataset(),
         bihrl.exact(model, executor=executor).probability,
         bihrl.recover(model, count=3, **SHORT, executor=executor),
@@ -58,7 +62,8 @@ def test_a_command_takes_a_scheduler(client, project, tmp_path):
     assert len(stream.data) == here.sizes["chain"]
 
 
-def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path):
+@pytest.mark.parametrize("calls", [1, 3])
+def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path, calls):
     def arrive():
         with (tmp_path / "arrivals").open("a") as file:
             print(os.getpid(), file=file)
@@ -67,7 +72,11 @@ def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path):
         def __reduce__(self):
             return arrive, ()
 
-    assert run_pieces(lambda _, piece: piece, World(), range(40), executor=client.get_executor()) == list(range(40))
+    world = World()
+    settings = {"executor": client.get_executor(), "resident": world if calls > 1 else None}
+    for call in range(calls):
+        found = run_pieces(lambda shared, piece: shared[1] + piece, (world, call), range(40), **settings)
+        assert found == list(range(call, 40 + call))
     arrivals = (tmp_path / "arrivals").read_text().split()
     assert len(arrivals) == len(set(arrivals)) <= 2
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 import arviz as az
+import networkx as nx
 import numpy as np
 import pymc as pm
 import pytest
@@ -84,3 +85,14 @@ def test_placebos_are_of_the_same_size_and_kind(taxi, skills):
     assert "x0y0" not in targets
     with pytest.raises(ValueError, match="only a go-to option or a sequence"):
         bihrl.placebos(small_model(small_problem()), ["o0"])
+
+
+def test_a_placebo_on_a_graph_is_another_path_with_the_same_weight():
+    mdp = bihrl.MDP.from_graph(nx.cycle_graph(30), discount=0.9)
+    model = small_model((mdp, [bihrl.Option.sequence("run", [1, 2, 3])], [bihrl.Trajectory([0, 1])]), theta=[])
+    for placebo in bihrl.placebos(model, {"run": 5}, count=8, seed=0).values():
+        seen = observation_of(placebo["rides"])
+        (nodes,) = seen.tasks.options[0][0]._behaviour_in.args
+        assert nx.is_path(nx.cycle_graph(30), nodes)
+        assert nodes != (1, 2, 3)
+        assert seen.arguments["omega"] == {"run": 5}

@@ -24,12 +24,12 @@ def problem():
 def test_it_passes_the_right_model_and_flags_a_wrong_one(problem, omega):
     model = small_model(problem, theta=pm.Normal, omega=[omega], beta=partial(pm.Gamma, mu=1, sigma=0.5))
     idata = bihrl.sample(200, chains=2, seed=0, progressbar=False, model=model)
-    found = bihrl.predictive_check(model, idata, seed=0)
+    found = bihrl.predictive_check(idata, model, seed=0)
     assert found["passed"].all() if omega else not found["passed"].sel(statistic="state visits")
 
 
-def test_the_statistics_are_those_of_the_data(problem):
-    found = bihrl.predictive_check(small_model(problem, theta=[-2], omega=[1], beta=pm.HalfNormal), draws=200, seed=0)
+def test_the_statistics_are_those_of_the_data_even_where_the_prior_reaches_below_zero(problem):
+    found = bihrl.predictive_check(None, small_model(problem, theta=[-2], omega=[1], beta=pm.Normal), draws=200, seed=0)
     lengths = np.array([len(own.actions) for own in problem[2]])
     mud = {f"x{x}y{y}" for x in (1, 2) for y in (2, 3, 4)}
     muddy = np.array(

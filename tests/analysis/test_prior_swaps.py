@@ -73,3 +73,14 @@ def test_a_wrong_parameter_or_fit_is_refused(fitted):
         bihrl.swap_priors(idata, model, {"new": {"omeg": 1}})
     with pytest.raises(ValueError, match="not a fit of this model"):
         bihrl.swap_priors(idata, small_model(problem, beta=pm.HalfNormal), {"new": {"beta": 1}})
+
+
+def test_reweighted_draws_keep_the_failures_of_their_fit_and_stand_beside_it(fitted):
+    model, idata = fitted[1], fitted[2].copy(deep=True)
+    idata["sample_stats"]["likelihood_failures"][0, -1] = 3
+    swapped = bihrl.swap_priors(idata, model, {"sparse": {"theta": pm.Bernoulli.dist(0.2)}}, seed=0)
+    assert swapped["sparse"].attrs["method"] == "reweighted"
+    assert "at 3 points" in str(bihrl.diagnose(swapped["sparse"]))
+    means = bihrl.side_by_side({"fitted": idata} | swapped)["mean"]
+    wanted = [own["posterior"]["theta"].mean(("chain", "draw")) for own in (idata, swapped["sparse"])]
+    assert_allclose(means.isel(quantity=means["var_name"] == "theta"), wanted)

@@ -1,5 +1,6 @@
 """Fitting by gradient across goals."""
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -78,3 +79,15 @@ def test_what_it_cannot_fit_is_refused():
         bihrl.fit_goals(mdp, (), [bihrl.Trajectory([0, 1])], goal_reward=1)
     with pytest.raises(ValueError, match="goes on after its goal 1"):
         bihrl.fit_goals(mdp, (), [bihrl.Trajectory([0, 1, 2], goal=1)], goal_reward=1)
+
+
+def test_the_interval_from_unfinished_walks_follows_the_curvature_of_their_likelihood():
+    mdp, rng = bihrl.MDP.from_graph(nx.cycle_graph(20), discount=0.9), np.random.default_rng(0)
+    whole = walks_of(bihrl.plan_goals(mdp, goal_reward=5, beta=0.5), 2000, 20, rng)
+    walks = [max(whole, key=lambda own: len(own.states))]
+    walks += [bihrl.Trajectory(own.states[:2], goal=own.goal) for own in whole]
+    fit = bihrl.fit_goals(mdp, (), walks, goal_reward=5, seed=0)
+    plans = (bihrl.plan_goals(mdp, goal_reward=5, beta=fit.beta + own) for own in (-0.01, 0, 0.01))
+    curvature = -np.diff([own.log_likelihood(walks).sum() for own in plans], 2)[0] / 0.01**2
+    row = fit.table.loc["beta", ""]
+    assert row["q95"] - row["q5"] == pytest.approx(3.29 * np.sqrt(fit.overdispersion / curvature), rel=0.2)
