@@ -31,7 +31,7 @@ class Belief(NamedTuple):
 
 
 class _Evidence(NamedTuple):
-    """What each step says of the options, whatever the goal. The axes are [step, phase in use]."""
+    """What each step says, whatever the goal. The axes are [step, phase in use], unless others are given."""
 
     start: Ints  # the choice that starts it here, or ABSENT
     log_weight: Floats
@@ -39,6 +39,7 @@ class _Evidence(NamedTuple):
     ends: Floats  # log α
     goes_on: Floats  # log(1 − α)
     next_column: Ints  # [phase in use]
+    fit: Floats  # [step, the state's pair], the probability that it gives this step
 
 
 @inner_loop
@@ -51,7 +52,10 @@ def _read_evidence(world: World, omega: Floats, rows: Rows) -> _Evidence:
     lattice = empty_lattice(world, omega, 0)
     shape = (len(rows) - 1, len(lattice.phase))
     tables, next_column = np.zeros((4, *shape)), np.zeros(shape[1], np.int64)
-    found = _Evidence(np.full(shape, ABSENT, np.int64), tables[0], tables[1], tables[2], tables[3], next_column)
+    most_pairs = max([world.pair_start[state + 1] - world.pair_start[state] for state in rows[:, STATE]])
+    starts, fits = np.full(shape, ABSENT, np.int64), np.zeros((shape[0], most_pairs))
+    found = _Evidence(starts, tables[0], tables[1], tables[2], tables[3], next_column, fits)
+    found.log_weight[:] = NEVER
     for t in range(shape[0]):
         state, successor = rows[t, STATE], np.int64(rows[t + 1, STATE])
         for choice in range(world.option_start[state], world.option_start[state + 1]):
@@ -59,7 +63,7 @@ def _read_evidence(world: World, omega: Floats, rows: Rows) -> _Evidence:
             if column != ABSENT:
                 found.start[t, column], found.log_weight[t, column] = choice, math.log(omega[world.label[choice]])
         for pair in range(world.pair_start[state], world.pair_start[state + 1]):
-            fit = fit_of(world, pair, rows[t, ACTION], successor)
+            fit = fits[t, pair - world.pair_start[state]] = fit_of(world, pair, rows[t, ACTION], successor)
             for k in range(shape[1] if fit > 0 else 0):
                 found.emission[t, k] += fit * world.phase_policy[pair, lattice.phase[k]]
         for k, phase in enumerate(lattice.phase):
@@ -87,30 +91,34 @@ def advance(world: World, reward: Floats, setting: Setting, solved: Solved, rows
     """Take the steps of `rows` into `belief`, and return the log-likelihood [step, block, lane] after each."""
     evidence, (n_blocks, n_states, width) = _read_evidence(world, setting.omega, rows), solved.values.shape
     result, n, run = np.zeros((len(rows) - 1, n_blocks, width), belief.free.dtype), belief.run.shape[1], belief.run
+    acting = np.zeros((n, width), run.dtype)
     for block in range(n_blocks):
         free, first, first_run = load(belief.free, block * width), block * n_states * width, block * n * width
         first_arrival = block % len(solved.arrival) * n_states * width
         for t in range(len(rows) - 1):
-            state, successor = rows[t, STATE], np.int64(rows[t + 1, STATE])
+            state = rows[t, STATE]
             # A walk would have ended at its goal.
             passed = if_below(magnitude(load(solved.goal, block * width) - state), 0.5, NEVER, 0)
             deciding = free + passed - load(solved.log_partition, first + state * width)
             free = filled(free, NEVER)
-            for pair in range(world.pair_start[state], world.pair_start[state + 1]):
-                fit = fit_of(world, pair, rows[t, ACTION], successor)
+            for at, fit in enumerate(evidence.fit[t]):
                 if fit > 0:
+                    pair = np.int64(world.pair_start[state] + at)
                     q = _q(world, reward, solved.values, first, pair)
                     for k in range(world.successor_start[pair], world.successor_start[pair + 1]):
                         arrival = load(solved.arrival, first_arrival + world.successor_state[k] * width)
                         q += world.successor_probability[k] * arrival
                     free = _log_add(free, deciding + setting.beta * q + math.log(fit))
+            # Short loops, because the processor cannot overlap the slow steps of a long one.
+            for k in range(n):
+                choice = evidence.start[t, k]
+                q = _q(world, reward, solved.values, first, choice) if choice != ABSENT else filled(free, 0)
+                store(acting, k * width, deciding + setting.beta * q + evidence.log_weight[t, k])
+            for at in range(0, n * width, width):
+                store(acting, at, _log_add(load(run, first_run + at) + passed, load(acting, at)))
             top = filled(free, NEVER)
             for k in range(n - 1, -1, -1):  # downwards, so that a sequence moves into a phase that is already done
-                acted = load(run, first_run + k * width) + passed
-                if evidence.start[t, k] != ABSENT:
-                    q = _q(world, reward, solved.values, first, evidence.start[t, k])
-                    acted = _log_add(acted, deciding + setting.beta * q + evidence.log_weight[t, k])
-                acted = acted + evidence.emission[t, k]
+                acted = load(acting, k * width) + evidence.emission[t, k]
                 if evidence.ends[t, k] > NEVER:
                     free = _log_add(free, acted + evidence.ends[t, k])
                 store(run, first_run + k * width, NEVER)
