@@ -2,7 +2,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 ENV := $(CURDIR)/.conda
 BIN := "$(ENV)/bin"
 
-.PHONY: env demo test calibrate lint bench
+.PHONY: env demo test test-slow calibrate lint bench
 
 env: .conda/.built
 
@@ -16,7 +16,10 @@ demo: env
 	$(BIN)/bihrl demo --overwrite
 
 test: env
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: env
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 calibrate: env
 	$(BIN)/pytest tests/calibration --numprocesses 2 --dist worksteal -rP

@@ -156,6 +156,7 @@ def test_a_rerun_gives_the_same_draws_and_says_what_has_changed():
     assert versions.startswith("Versions: pymc was 0.1")
 
 
+@pytest.mark.slow
 def test_subjects_with_a_shared_rate_agree_with_quadrature():
     edit("study.toml", "p = 0.5", 'p = { dist = "Beta", alpha = 1, beta = 2 }, per = "subject"')
     edit("study.toml", "draws = 100\ntune = 20", "draws = 2000")

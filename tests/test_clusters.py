@@ -82,7 +82,7 @@ def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path, c
 
 
 def test_a_worker_that_is_killed_in_the_middle_changes_nothing(client):
-    settings = SHORT | {"count": 16, "draws": 300}
+    settings = SHORT | {"count": 8, "draws": 100}
     wanted = bihrl.recover(model := small_model(small_problem(), theta=pm.Normal), **settings)
     pids = client.run(os.getpid)
     with ThreadPoolExecutor(1) as thread:

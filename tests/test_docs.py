@@ -36,6 +36,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_finds_what_it_says():
     page = PROJECT / "docs" / "tutorial.md"
     _, checked, fitted, flat, _ = run_code_of(page)["outputs"]
@@ -51,6 +52,7 @@ def test_a_pages_studies_and_code_run(name):
     assert "ms a draw" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
 
 
+@pytest.mark.slow
 def test_the_page_on_priors_reweights_one_and_refits_one():
     _, swapped, exact = run_code_of(PROJECT / "docs" / "priors.md")["outputs"]
     assert "sparse was reweighted" in swapped
@@ -58,12 +60,14 @@ def test_the_page_on_priors_reweights_one_and_refits_one():
     assert "8 combinations" in exact
 
 
+@pytest.mark.slow
 def test_the_page_on_comparison_finds_the_options():
     names = run_code_of(PROJECT / "docs" / "comparison.md")
     assert "of the best is 'options'" in names["outputs"][1]
     assert names["comparison"].attrs["chosen"] == "options"
 
 
+@pytest.mark.slow
 def test_the_page_on_subjects_finds_their_skill():
     names = run_code_of(PROJECT / "docs" / "subjects.md")
     assert set(bihrl.load_result("yard-results/posterior.nc")["posterior"]) == {"omega", "omega_p", "beta", "beta_mu"}
@@ -97,6 +101,7 @@ def test_the_readmes_example_finds_the_skills_that_it_simulated():
     assert {"go_x0y0", "go_x4y4"} <= set(bihrl.likeliest_sets(idata, "omega")["members"][0])
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_and_lists_every_public_name():
     page = PROJECT / "docs" / "python.md"
     assert run_code_of(page)["draw"].ndim == 2

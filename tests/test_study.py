@@ -70,7 +70,7 @@ def test_check_says_what_it_read_and_draws_the_world(write):
         "block",
     ]:
         assert line in result.stdout
-    assert re.search(r"up to about \d+ (second|minute)", result.stdout)
+    assert re.search(r"so about \d+ (second|minute)", result.stdout)
     assert write().with_name("study-results").joinpath("world.png").read_bytes().startswith(b"\x89PNG")
 
 

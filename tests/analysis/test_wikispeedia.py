@@ -61,7 +61,8 @@ def test_the_protocols_counts(real):
     assert "4,051 articles, 111,900 links, 41,864 games, 3,303 targets" in data.Wikispeedia(real).describe()
 
 
-@pytest.mark.parametrize("row", [0, 5])
+@pytest.mark.parametrize("row", range(6))
+@pytest.mark.slow
 def test_reference_scores(row, real, reference):
     wanted = json.loads((reference / "wikispeedia.json").read_text())[row]
     arguments = ["--options", wanted["options"], "--beta", wanted["beta"], "--data", real, "--json"]

@@ -45,6 +45,7 @@ def test_a_set_for_each_subject():
 
 
 @pytest.mark.parametrize("case", range(2))
+@pytest.mark.slow
 def test_reference_values(case, taxi, skills, reference_rides, expected):
     wanted = expected["exact"][case]
     with pm.Model(coords=bihrl.coords(taxi, skills)):
