@@ -54,7 +54,8 @@ class Features:
         by_goal["degree_by_degree_of_goal"] = np.outer(*[_standard(by_article["in_degree"])] * 2)
         by_goal["two_click_routes"] = np.log1p((links @ dense).T)
         self.of_goals: dict[Hashable, np.ndarray] = {name: _centred(own) for name, own in by_goal.items()}
-        self.of_goals["is_goal"] = 5 * np.eye(len(dense), dtype=np.int8)  # so that the goal's reward is free too
+        # It frees the goal's reward.
+        self.of_arriving: dict[Hashable, np.ndarray] = {"is_goal": 5 * np.eye(len(dense), dtype=np.int8)}
 
     def mdp(self, discount: float) -> MDP:
         """Return the world in which a click costs 1, plus what θ makes of the links' features."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ _N_RANDOM_SETS, _SIMULATED_SHARE = 3, 0.1
 class _Costs(NamedTuple):
     mdp: MDP
     goal_features: GoalFeatures
-    backup: Backup = "boltzmann"
+    backup: Backup
 
 
 class Fitter:
@@ -53,8 +54,11 @@ class Fitter:
 
     def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
         """Return the figures of the model with costs and options, its parameters, and the ablation."""
-        judge, plain = Judge(self._data, self._test, self._executor), _Costs(self._data.mdp, None)
-        costs, start, validation = self._choose_costs()
+        judge, features = Judge(self._data, self._test, self._executor), Features(self._data)
+        costs, start, validation = self._choose_costs(features)
+        # The same γ, backup and free goal reward, so that the ablation changes nothing but costs and options.
+        mdp = MDP.from_graph(self._data.graph, discount=costs.mdp.discount)
+        plain = _Costs(mdp, features.of_arriving, costs.backup)
         candidates = top_options(self._data.mdp, self._train, n_candidates)
         models = {
             "flat": (plain, []),
@@ -88,24 +92,24 @@ class Fitter:
             result["landmark_comparison"] = self._compare_sets(costs, candidates, best, losses["costs"])
         return result
 
-    def _choose_costs(self) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
-        """Hold out the training games of a quarter of the targets."""
-        fitting, held = (
-            [own for own in self._train if (target_hash(own) // 2 % 4 == 0) == side] for side in (False, True)
-        )
+    def _choose_costs(self, features: Features) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
+        """Fit each setting to the training games of a quarter of the targets, and score it on another quarter's."""
+        held, fitting = ([own for own in self._train if target_hash(own) // 2 % 4 == part] for part in (0, 1))
         if not fitting or not held:
             raise ValueError("there are too few targets to set some aside for validation")
-        features, tried, fit = Features(self._data), [], None
+        world, tried, start = cache(features.mdp), [], None
         for discount, backup, by_goal in _SETTINGS:
-            costs = _Costs(features.mdp(discount), features.of_goals if by_goal else None, backup)
-            fit = self._fit(f"costs for validation, {backup}, discount {discount}", costs, [], fitting, fit)
+            costs = _Costs(world(discount), features.of_arriving | (features.of_goals if by_goal else {}), backup)
+            fit = self._fit(f"costs for validation, {backup}, discount {discount}", costs, [], fitting, start)
             losses = -self._plan(costs, [], fit, held).log_likelihood(held)
             tried.append((float(loss_per_click(losses, held)[0]), costs, fit))
+            _, best, start = min(tried, key=lambda own: own[0])
         table = [
             {"discount": discount, "backup": backup, "goal_features": by_goal, "nats_per_click": loss}
             for (discount, backup, by_goal), (loss, *_) in zip(_SETTINGS, tried, strict=True)
         ]
-        return *min(tried, key=lambda own: own[0])[1:], table
+        assert start is not None
+        return best, start, table
 
     def _recover(self, costs: _Costs, candidates: list[Option], fit: GoalFit) -> dict[str, Any]:
         """Play the training missions with the fitted costs and a random set of options of weight 1, and fit that."""

@@ -107,7 +107,11 @@ def test_the_figures_choose_by_the_training_games(folder, tmp_path):
 def test_fit_finds_no_use_for_options_in_flat_players(folder):
     found = json.loads(run("fit", "--data", folder, "--split", "goal", "--candidates", 10, "--json").stdout)
     assert list(found["ablation"]) == ["flat", "options", "costs", "both"]
-    assert found["ablation"]["flat"]["beta"] == pytest.approx(0.6, abs=0.06)
+    truth = json.loads(
+        run("score", "--options", 0, "--beta", 0.6, "--data", folder, "--split", "goal", "--json").stdout
+    )
+    for own in found["ablation"].values():
+        assert truth["intervals"]["nats_per_click"][0] < own["nats_per_click"] < truth["intervals"]["nats_per_click"][1]
     assert found["options_gain_over_flat"]["nats_per_click"] < 0.005
 
 
