@@ -26,13 +26,27 @@ from bihrl.model.options import Option
 from bihrl.model.parameters import Backup
 from bihrl.model.trajectories import Trajectory
 
-# What the validation games choose among: γ, the backup, and whether features may depend on the goal.
-_SETTINGS: list[tuple[float, Backup, bool]] = [
-    (0.6, "boltzmann", False),
-    (0.6, "boltzmann", True),
-    (0.6, "logsumexp", True),
-    (0.45, "logsumexp", True),
-    (0.75, "logsumexp", True),
+
+class _Setting(NamedTuple):
+    discount: float
+    backup: Backup
+    goal_features: bool = False
+
+
+# What the validation games choose among, with flat costs and with learned ones.
+_FLAT_SETTINGS = [
+    _Setting(0.9, "boltzmann"),
+    _Setting(0.75, "boltzmann"),
+    _Setting(0.6, "boltzmann"),
+    _Setting(0.75, "logsumexp"),
+    _Setting(0.6, "logsumexp"),
+]
+_LEARNED_SETTINGS = [
+    _Setting(0.6, "boltzmann"),
+    _Setting(0.6, "boltzmann", True),
+    _Setting(0.6, "logsumexp", True),
+    _Setting(0.45, "logsumexp", True),
+    _Setting(0.75, "logsumexp", True),
 ]
 _N_RANDOM_SETS, _SIMULATED_SHARE = 3, 0.1
 
@@ -55,10 +69,10 @@ class Fitter:
     def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
         """Return the figures of the model with costs and options, its parameters, and the ablation."""
         judge, features = Judge(self._data, self._test, self._executor), Features(self._data)
-        costs, start, validation = self._choose_costs(features)
-        # The same γ, backup and free goal reward, so that the ablation changes nothing but costs and options.
-        mdp = MDP.from_graph(self._data.graph, discount=costs.mdp.discount)
-        plain = _Costs(mdp, features.of_arriving, costs.backup)
+        plain, flat_start, flat_validation = self._choose(
+            "flat", _FLAT_SETTINGS, lambda discount: MDP.from_graph(self._data.graph, discount=discount), features
+        )
+        costs, start, validation = self._choose("costs", _LEARNED_SETTINGS, features.mdp, features)
         candidates = top_options(self._data.mdp, self._train, n_candidates)
         models = {
             "flat": (plain, []),
@@ -66,22 +80,25 @@ class Fitter:
             "costs": (costs, []),
             "both": (costs, candidates),
         }
-        fits, ablation, losses = {"": start}, {}, {}
-        for name, first in [("flat", None), ("options", "flat"), ("costs", ""), ("both", "costs")]:
-            fits[name] = self._fit(name, *models[name], self._train, None if first is None else fits[first])
+        fits, ablation, losses = {"flat": flat_start, "costs": start}, {}, {}
+        for name, first in [("flat", "flat"), ("options", "flat"), ("costs", "costs"), ("both", "costs")]:
+            fits[name] = self._fit(name, *models[name], self._train, fits[first])
         for name, (own_costs, options) in models.items():
             plan, fit = self._plan(own_costs, options, fits[name]), fits[name]
-            about = {"options": int((fit.omega > 0).sum()), "beta": fit.beta, "train_nll": -fit.log_likelihood}
+            about: dict[str, Any] = {
+                "options": int((fit.omega > 0).sum()),
+                "beta": fit.beta,
+                "train_nll": -fit.log_likelihood,
+            }
+            about |= {"discount": own_costs.mdp.discount, "backup": own_costs.backup}
             ablation[name] = about | judge.summary(plan) | {"converged": fit.converged}
             losses[name] = -plan.log_likelihood(self._test)
         best = fits["both"]
         result = ablation["both"] | {
             "split": self._split,
-            "discount": costs.mdp.discount,
-            "backup": costs.backup,
             "theta": best.theta.to_dict(),
             "omega": best.omega[best.omega > 0].to_dict(),
-            "validation": validation,
+            "validation": {"flat": flat_validation, "costs": validation},
             "ablation": ablation,
             "options_gain_over_flat": self._gain(losses["flat"] - losses["options"]),
             "options_gain_over_costs": self._gain(losses["costs"] - losses["both"]),
@@ -92,24 +109,22 @@ class Fitter:
             result["landmark_comparison"] = self._compare_sets(costs, candidates, best, losses["costs"])
         return result
 
-    def _choose_costs(self, features: Features) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
+    def _choose(
+        self, name: str, settings: list[_Setting], world: Callable[[float], MDP], features: Features
+    ) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
         """Fit each setting to the training games of a quarter of the targets, and score it on another quarter's."""
         held, fitting = ([own for own in self._train if target_hash(own) // 2 % 4 == part] for part in (0, 1))
         if not fitting or not held:
             raise ValueError("there are too few targets to set some aside for validation")
-        world, tried, start = cache(features.mdp), [], None
-        for discount, backup, by_goal in _SETTINGS:
+        world, losses, tried = cache(world), list[float](), list[tuple[_Costs, GoalFit]]()
+        for discount, backup, by_goal in settings:
             costs = _Costs(world(discount), features.of_arriving | (features.of_goals if by_goal else {}), backup)
-            fit = self._fit(f"costs for validation, {backup}, discount {discount}", costs, [], fitting, start)
-            losses = -self._plan(costs, [], fit, held).log_likelihood(held)
-            tried.append((float(loss_per_click(losses, held)[0]), costs, fit))
-            _, best, start = min(tried, key=lambda own: own[0])
-        table = [
-            {"discount": discount, "backup": backup, "goal_features": by_goal, "nats_per_click": loss}
-            for (discount, backup, by_goal), (loss, *_) in zip(_SETTINGS, tried, strict=True)
-        ]
-        assert start is not None
-        return best, start, table
+            start = tried[np.argmin(losses)][1] if tried else None
+            fit = self._fit(f"{name} for validation, {backup}, discount {discount}", costs, [], fitting, start)
+            losses.append(float(loss_per_click(-self._plan(costs, [], fit, held).log_likelihood(held), held)[0]))
+            tried.append((costs, fit))
+        table = [own._asdict() | {"nats_per_click": loss} for own, loss in zip(settings, losses, strict=True)]
+        return *tried[np.argmin(losses)], table
 
     def _recover(self, costs: _Costs, candidates: list[Option], fit: GoalFit) -> dict[str, Any]:
         """Play the training missions with the fitted costs and a random set of options of weight 1, and fit that."""
