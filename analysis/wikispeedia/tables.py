@@ -21,8 +21,8 @@ def describe_fit(found: dict[str, Any]) -> str:
     lines = [
         *_measures(found["ablation"]),
         "",
-        f"For learned costs, validation chose the backup {found['backup']} and γ = {found['discount']}. The fit has β = "
-        f"{found['beta']:.3g}; --json gives θ, ω and the validation losses too.",
+        f"For learned costs, validation chose the backup {found['backup']} and γ = {found['discount']}. "
+        f"The fit has β = {found['beta']:.3g}; --json gives θ, ω and the validation losses too.",
         f"Options save {_gain(found['options_gain_over_flat'])} nats a click with flat costs, and "
         f"{_gain(found['options_gain_over_costs'])} with learned ones.",
     ]
