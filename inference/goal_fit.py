@@ -121,7 +121,8 @@ def fit_goals(
         raise ValueError(f"the goal {ends[0]!r} is terminal and options can end there, which fit_goals cannot handle")
     point, converged = climb(target, _first_point(problem, start), as_count(max_steps, "max_steps", least=1), on_step)
     if not converged:
-        warnings.warn("fit_goals stopped short of the mode; raise max_steps", ConvergenceWarning, stacklevel=2)
+        advice = "raise max_steps, or lower tolerance"
+        warnings.warn(f"fit_goals stopped short of the mode; {advice}", ConvergenceWarning, stacklevel=2)
     return _describe(target, point, converged, omega_p)
 
 

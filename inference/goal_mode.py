@@ -21,7 +21,8 @@ _ENOUGH_GAIN = 0.5  # in nats: the fit ends when a step promises less
 _NOISE = 2e-5  # or less than this share of the log-likelihood, which single precision cannot resolve
 _WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
-_REFRESH_EVERY, _CUTS = 6, 6
+_MOST_OVERDISPERSION = 100  # more is taken for a sign that the model is still far off
+_REFRESH_EVERY, _CUTS = 6, 12
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def _curvature(target: Target, point: Point) -> Floats:
     information = target.information(np.where(_is_held(target, point), 0, point.at), from_all=False)
     ridge = target.prior_precision + target.is_weight / target.omega_scale**2 + 1e-9
     # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
-    surplus = point.scatter() / point.overdispersion(information) - 4 * np.diag(information)
+    surplus = point.scatter() / min(point.overdispersion(information), _MOST_OVERDISPERSION) - 4 * np.diag(information)
     return information + np.diag(ridge + surplus.clip(0))
 
 

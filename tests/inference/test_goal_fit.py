@@ -1,5 +1,7 @@
 """Fitting by gradient across goals."""
 
+from dataclasses import replace
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -54,6 +56,14 @@ def test_it_recovers_rewards_and_options():
     assert plan.log_likelihood(walks).sum() == pytest.approx(fit.log_likelihood, abs=1)
     with pytest.warns(bihrl.ConvergenceWarning, match="max_steps"):
         assert not bihrl.fit_goals(mdp, options, walks, **fixed, max_steps=1, seed=0).converged
+
+
+def test_it_gets_away_from_a_start_whose_planner_avoids_the_goal():
+    mdp, fixed = bihrl.MDP.from_graph(linked_nodes(0, 60), discount=0.9), {"goal_reward": 10, "backup": "logsumexp"}
+    walks = walks_of(bihrl.plan_goals(mdp, beta=2, **fixed), 1000, 60, np.random.default_rng(0))
+    fit = bihrl.fit_goals(mdp, (), walks, **fixed, seed=0)
+    again = bihrl.fit_goals(mdp, (), walks, **fixed, start=replace(fit, beta=0.1), seed=0)
+    assert again.beta == pytest.approx(2, rel=0.1)
 
 
 def test_spike_and_slab_agrees_with_quadrature():
