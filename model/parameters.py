@@ -158,7 +158,7 @@ def as_weights(given: Weights, argument: str, axis: str, labels: Labels, default
         return np.full(len(labels), default)
     if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
         given = _in_order(xr.DataArray(given), argument, axis, labels)
-    if isinstance(given, list | tuple) and given and all(isinstance(label, str) for label in given):
+    if isinstance(given, list | tuple) and all(isinstance(label, str) for label in given):
         given = dict.fromkeys(given, 1.0)
     if isinstance(given, Mapping):
         for label in given:

@@ -11,6 +11,8 @@ from bihrl._study import OBSERVED, Study
 
 FIRST = Path(__file__).parent / "formats" / "1"
 
+ANALYSED = FIRST.with_name("1-analyses")
+
 
 def test_format_1_opens_whole_and_its_study_still_means_the_same(tmp_path):
     idata, study = bihrl.load_result(FIRST / "posterior.nc"), Study(FIRST / "study.toml")
@@ -21,6 +23,20 @@ def test_format_1_opens_whole_and_its_study_still_means_the_same(tmp_path):
     assert idata["log_likelihood"][OBSERVED].values == pytest.approx(scores)
     bihrl.write_report(idata, tmp_path / "report.html")
     assert "the filter removed 1 row" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_format_1_opens_with_every_analysis(tmp_path):
+    idata, study = bihrl.load_result(ANALYSED / "results" / "posterior.nc"), Study(ANALYSED / "study.toml")
+    groups = {"other_priors", "segments", "prior_check", "posterior_check", "comparison", "recovery", "confusion"}
+    assert groups < set(idata.children)
+    assert list(study.alternatives) == ["sparse"]
+    omega = idata["posterior"]["omega"].values
+    scores = bihrl.log_likelihood(*study.worlds_for(study.trajectories), study.trajectories, omega=omega, beta=1)
+    assert idata["log_likelihood"][OBSERVED].values == pytest.approx(scores)
+    bihrl.write_report(idata, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for text in ("sparse was reweighted", "17 of 47 steps", "flat + habits", "Over 2 data sets"):
+        assert text in page
 
 
 @pytest.mark.parametrize("plot", [az.plot_forest, az.plot_trace_dist, az.plot_prior_posterior])

@@ -84,7 +84,7 @@ def test_compare_finds_options_in_hierarchical_agents_and_none_in_flat_ones_that
     options += [bihrl.Option.sequence(moves, moves) for moves in ("EEE", "SSS")]  # which look like perseveration
     problem = mdp, options, bihrl.simulate(mdp, options, ["x0y0", "x2y0", "x0y2"] * 20, beta=1, seed=0)
     skills, habits = {"omega": ["go_x5y1", "SSS"]}, {"perseveration": 1.5, "lapse": 0.05}
-    agents = [{"omega": []}, {"omega": []} | habits, skills, skills | habits]
+    agents = [{"omega": {}}, {"omega": {}} | habits, skills, skills | habits]
     field = bihrl.rivals(small_model(problem, omega=partial(pm.Bernoulli, p=0.3), beta=1))
     truths = {name: small_model(problem, beta=1, **own) for name, own in zip(field, agents, strict=True)}
     counts = bihrl.recover_models(field, truths=truths, count=20, seed=0)

@@ -172,3 +172,9 @@ def test_an_unavailable_action_is_named():
     mdp = bihrl.MDP.from_arrays([[[1], [0]]], [[0, 0]], discount=0.5, actions=["stay", "fly"])
     with pytest.raises(ValueError, match="action 'fly' is not available in state 0"):
         bihrl.log_likelihood(mdp, (), [Trajectory([0, 0], ["fly"])], beta=1)
+
+
+def test_an_empty_list_names_no_option(taxi, skills):
+    rides = bihrl.simulate(taxi, skills, ["x2y3_R_B"], beta=0.8, seed=0)
+    flat = bihrl.log_likelihood(taxi, (), rides, beta=0.8)
+    assert bihrl.log_likelihood(taxi, skills, rides, omega=[], beta=0.8) == pytest.approx(flat)
