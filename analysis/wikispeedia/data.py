@@ -118,7 +118,7 @@ class Wikispeedia:
             raise ValueError(f"{path} has no row")
         for number, line in rows:
             cells = [cell.strip() for cell in line.split("\t")]
-            if len(cells) != n_columns or any(" " in cell or '"' in cell for cell in cells):
+            if len(cells) != n_columns or not line.isascii() or any(" " in cell or '"' in cell for cell in cells):
                 raise ValueError(
                     f"{path}, line {number}: expected {n_columns} tab-separated columns of URL-encoded text, "
                     f"not {line[:80]!r}"

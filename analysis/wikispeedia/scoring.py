@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import shortest_path
-from scipy.special import logsumexp
 
 from bihrl.analysis.wikispeedia.data import GOAL_REWARD, OPTION_BETA, Split, Wikispeedia
 from bihrl.inference.goal_posterior import prefix_scores
@@ -125,5 +124,6 @@ def _judge_games(
             accuracy = (np.sign(truth - scores[is_decoy]).mean() + 1) / 2 if is_decoy.any() else np.nan
             above, tied = (scores > truth).sum(), (scores == truth).sum()
             in_top = np.clip((np.array([1, 10]) - above) / tied, 0, 1)  # ties are broken at random
-            found.append((path[-1], k, len(path), accuracy, *in_top, logsumexp(scores) - truth))
+            top = scores.max()  # scipy's logsumexp would take longer than all the rest
+            found.append((path[-1], k, len(path), accuracy, *in_top, np.log(np.exp(scores - top).sum()) + top - truth))
     return found
