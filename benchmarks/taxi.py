@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.kernels.lanes import WIDTH, exp, filled, load, store
+from bihrl.model.kernels.lanes import WIDTH, exp, filled, lane, load
 from bihrl.model.kernels.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import Setting
 from bihrl.model.observed import observation_of
@@ -25,8 +25,7 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
     for count in range(n_times):
         for at in range(0, len(arguments), WIDTH):
             total += exp(load(arguments, at) - 1e-6 * count)
-    store(result := np.zeros(WIDTH), 0, total)
-    return result.sum()
+    return lane(total, 0)
 
 
 @numba.njit
