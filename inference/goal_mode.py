@@ -91,7 +91,7 @@ class Target:
         They repeat the real walks' missions: all of them if `from_all`, and otherwise just enough.
         """
         planner, batches = self._planner(at), batches_of(self.walks, _WALKS_PER_BATCH)
-        wanted = _LEAST_BATCHES_PER_PARAMETER * max((~self.is_off(at)).sum(), 100)
+        wanted = _LEAST_BATCHES_PER_PARAMETER * max(int((~self.is_off(at)).sum()), 100)
         if from_all or wanted > len(batches):
             batches *= -(-wanted // len(batches))
         else:

@@ -118,7 +118,8 @@ class Fitter:
             raise ValueError("there are too few targets to set some aside for validation")
         world, losses, tried = cache(world), list[float](), list[tuple[_Costs, GoalFit]]()
         for discount, backup, by_goal in settings:
-            costs = _Costs(world(discount), features.of_arriving | (features.of_goals if by_goal else {}), backup)
+            of_goals = features.of_arriving | features.of_goals if by_goal else features.of_arriving
+            costs = _Costs(world(discount), of_goals, backup)
             start = tried[np.argmin(losses)][1] if tried else None
             fit = self._fit(f"{name} for validation, {backup}, discount {discount}", costs, [], fitting, start)
             losses.append(float(loss_per_click(-self._plan(costs, [], fit, held).log_likelihood(held), held)[0]))

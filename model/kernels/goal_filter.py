@@ -9,7 +9,7 @@ from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.goal_solve import Reals
 from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, larger, load, log, magnitude, store
 from bihrl.model.kernels.segmentations import empty_lattice, fit_of
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Ints, Rows, Setting, World
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Index, Ints, Rows, Setting, World
 
 NEVER = -1e30  # stands for log 0, as a difference of infinities would be NaN
 
@@ -79,7 +79,7 @@ def _log_add(a: Lanes, b: Lanes) -> Lanes:
 
 
 @inner_loop
-def _q(world: World, reward: Floats, values: Reals, first: int, choice: int) -> Lanes:
+def _q(world: World, reward: Floats, values: Reals, first: int, choice: Index) -> Lanes:
     q = filled(values, reward[choice])
     for k in range(np.uint64(world.exit_start[choice]), np.uint64(world.exit_start[choice + 1])):
         q += world.exit_weight[k] * load(values, first + world.exit_state[k] * values.shape[2])
