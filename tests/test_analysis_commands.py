@@ -74,6 +74,7 @@ def test_exact_prints_the_sum_over_every_set():
     assert "4 combinations" in run("exact study.toml --max-points 3", 1).stderr
 
 
+@pytest.mark.slow
 def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
     assert "[alternatives." in run("priors study.toml", 1).stderr
     Path("study.toml").write_text(STUDY + '[alternatives."<b>"]\nomega = { dist = "Bernoulli", p = 0.4 }\n')

@@ -104,6 +104,7 @@ def test_the_figures_choose_by_the_training_games(folder, tmp_path):
     assert (tmp_path / "figure3.png").stat().st_size > 0
 
 
+@pytest.mark.slow
 def test_fit_finds_no_use_for_options_in_flat_players(folder):
     found = json.loads(run("fit", "--data", folder, "--split", "goal", "--candidates", 10, "--json").stdout)
     assert list(found["ablation"]) == ["flat", "options", "costs", "both"]
