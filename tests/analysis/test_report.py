@@ -53,3 +53,12 @@ def test_a_bare_posterior_in_which_nothing_varied(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Not converged" in page
     assert page.count("<td>never varied</td>") == 3
+
+
+def test_a_traced_quantity_may_have_a_slash_in_its_label(tmp_path):
+    mdp = bihrl.MDP.from_grid("..G", discount=0.9).with_state_features({"km/h": ["x1y0"]})
+    walks = bihrl.simulate(mdp, (), ["x0y0"], beta=1, seed=0)
+    with pm.Model(coords=bihrl.coords(mdp)):
+        bihrl.HierarchicalPlanner("walks", mdp, theta=pm.Normal("theta", dims="feature"), beta=1, observed=walks)
+        bihrl.write_report(bihrl.sample(100, tune=20, chains=2, seed=0, progressbar=False), tmp_path / "report.html")
+    assert 'alt="Traces"' in (tmp_path / "report.html").read_text(encoding="utf-8")
