@@ -38,7 +38,8 @@ def matrices_of(ahead: np.ndarray) -> list[Any]:
 def with_bihrl(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int], np.ndarray]:
     """Return a function that solves one round's world. It is the whole of `plan`, with its checks and its policy."""
     ends = np.arange(len(ahead)) == len(ahead) - 1
-    worlds = [bihrl.MDP.from_arrays(matrices_of(ahead), own, discount=DISCOUNT, terminal=ends) for own in rewards]
+    moves = sparse.csr_array((np.ones(ahead.size), (np.arange(ahead.size), ahead.ravel())))
+    worlds = [bihrl.MDP.from_arrays(moves, own, discount=DISCOUNT, terminal=ends) for own in rewards]
     for own in worlds:
         bihrl.plan(own, beta=1, backup="max", tolerance=0.5)
     return lambda number: bihrl.plan(worlds[number], beta=1, backup="max", tolerance=RESIDUAL).values

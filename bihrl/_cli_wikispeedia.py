@@ -23,8 +23,10 @@ def _open(folder: Path | None) -> "Wikispeedia":
 
     from bihrl.analysis.wikispeedia.data import Wikispeedia, download
 
-    with Console(stderr=True).status("Fetching the data"):
-        data = Wikispeedia(folder or download())
+    if folder is None:
+        with Console(stderr=True).status("Fetching the data"):
+            folder = download()
+    data = Wikispeedia(folder)
     note(data.describe())
     return data
 

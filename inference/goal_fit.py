@@ -67,6 +67,7 @@ def fit_goals(
     tolerance: float = LOOSE_TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
     max_steps: int = 40,
+    intervals: bool = True,
     seed: int | None = None,
     executor: Executor | None = None,
     on_step: Callable[[float], object] | None = None,
@@ -93,6 +94,9 @@ def fit_goals(
     backup : {"boltzmann", "logsumexp"}
     max_steps : int
         Stopping here gives a `ConvergenceWarning`.
+    intervals : bool
+        False saves the time of the approximation, and leaves NaN in all of `table` but the mode, and in
+        `overdispersion`.
     seed : int, optional
     on_step : callable, optional
         Called with the log-likelihood after each step.
@@ -123,7 +127,8 @@ def fit_goals(
     if not converged:
         advice = "raise max_steps, or lower tolerance"
         warnings.warn(f"fit_goals stopped short of the mode; {advice}", ConvergenceWarning, stacklevel=2)
-    return _describe(target, point, converged, omega_p)
+    unknown = np.full((1, len(point.at)), np.nan), np.nan
+    return _describe(target, point, converged, *(_approximate(target, point, omega_p) if intervals else unknown))
 
 
 def _first_point(problem: GoalProblem, start: GoalFit | None) -> Floats:
@@ -134,20 +139,24 @@ def _first_point(problem: GoalProblem, start: GoalFit | None) -> Floats:
     return np.array([*(theta.get(name, 0.0) for name in problem.feature_names), *weights, beta])
 
 
-def _describe(target: Target, point: Point, converged: bool, omega_p: float) -> GoalFit:
+def _approximate(target: Target, point: Point, omega_p: float) -> tuple[Floats, float]:
+    """Return draws [draw, parameter] from the approximate posterior, and the overdispersion."""
     information, slope = target.information(point.at, from_all=True), point.by_goal.sum(axis=0)
     overdispersion = point.overdispersion(information)
     precision = information / overdispersion + np.diag(target.prior_precision + 1e-9)
     pull = (information @ point.at + slope) / overdispersion
     draws = sample_spike_and_slab(precision, pull, target.is_weight, omega_p, target.omega_scale, point.at, target.rng)
+    return draws, overdispersion
 
+
+def _describe(target: Target, point: Point, converged: bool, draws: Floats, overdispersion: float) -> GoalFit:
     features, options = target.problem.feature_names, target.problem.tasks.option_names
     mode = np.where(target.is_least(point.at), 0, point.at)
     labels = [*(("theta", str(own)) for own in features), *(("omega", own) for own in options), ("beta", "")]
     columns = {
         "mode": mode,
         "mean": draws.mean(axis=0),
-        "inclusion": np.where(target.is_weight, (draws > 0).mean(axis=0), np.nan),
+        "inclusion": np.where(target.is_weight, np.sign(draws).mean(axis=0), np.nan),
     }
     columns["q5"], columns["q95"] = np.quantile(draws, [0.05, 0.95], axis=0)
     table = pd.DataFrame(columns, pd.MultiIndex.from_tuples(labels, names=["variable", "label"]))

@@ -19,6 +19,7 @@ LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a sl
 _LEAST_BETA = 1e-3
 _ENOUGH_GAIN = 0.5  # in nats: the fit ends when a step promises less
 _NOISE = 2e-5  # or less than this share of the log-likelihood, which single precision cannot resolve
+_NEAR_ENOUGH = 0.15  # or is shorter than this many standard errors, as a root mean square over the parameters
 _WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
 _MOST_OVERDISPERSION = 100  # more is taken for a sign that the model is still far off
@@ -125,11 +126,13 @@ def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float],
     for _ in range(max_steps):
         if age >= _REFRESH_EVERY:
             point = _with_all_options(target, point)
-            curvature, age = _curvature(target, point), 0
+            (curvature, overdispersion), age = _curvature(target, point), 0
         step = _newton_step(target, point, curvature)
-        if point.slope @ step - step @ curvature @ step / 2 < max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood):
+        slight = overdispersion * np.count_nonzero(step) * _NEAR_ENOUGH**2 / 2
+        enough = max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood, slight)
+        if point.slope @ step - step @ curvature @ step / 2 < enough:
             was_off, point = target.is_off(point.at), _with_all_options(target, point)
-            if not (point.slope[was_off] > 0).any():
+            if overdispersion * _promise(point, was_off & (point.slope > 0)) < enough:
                 return point, True
             age = _REFRESH_EVERY
         elif (better := _search_line(target, point, step)) is not None:
@@ -144,6 +147,11 @@ def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float],
     return _with_all_options(target, point), False
 
 
+def _promise(point: Point, returning: Bools) -> float:
+    """Guess what these options would gain. The scatter stands in for their curvature, which is not known yet."""
+    return float((point.slope**2 / (2 * point.scatter() + 1e-12))[returning].sum())
+
+
 def _with_all_options(target: Target, point: Point) -> Point:
     return target(np.maximum(point.at, target.lowest)) if target.is_off(point.at).any() else point
 
@@ -153,12 +161,14 @@ def _is_held(target: Target, point: Point) -> Bools:
     return target.is_least(point.at) & (point.slope < 0)
 
 
-def _curvature(target: Target, point: Point) -> Floats:
+def _curvature(target: Target, point: Point) -> tuple[Floats, float]:
+    """Return the negative Hessian's estimate, and the overdispersion."""
     information = target.information(np.where(_is_held(target, point), 0, point.at), from_all=False)
     ridge = target.prior_precision + target.is_weight / target.omega_scale**2 + 1e-9
+    overdispersion = min(point.overdispersion(information), _MOST_OVERDISPERSION)
     # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
-    surplus = point.scatter() / min(point.overdispersion(information), _MOST_OVERDISPERSION) - 4 * np.diag(information)
-    return information + np.diag(ridge + surplus.clip(0))
+    surplus = point.scatter() / overdispersion - 4 * np.diag(information)
+    return information + np.diag(ridge + surplus.clip(0)), overdispersion
 
 
 def _newton_step(target: Target, point: Point, curvature: Floats) -> Floats:

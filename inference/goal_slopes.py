@@ -8,6 +8,7 @@ import numpy as np
 
 from bihrl.model.goal_plan import GoalWalks
 from bihrl.model.goal_problem import GoalPlanner
+from bihrl.model.kernels.aligned import aligned_like
 from bihrl.model.kernels.goal_adjoint import ThroughValues, pull_through
 from bihrl.model.kernels.goal_solve import OUT_OF_RANGE, Block
 from bihrl.model.kernels.goal_walks import Goal
@@ -58,7 +59,7 @@ def _slopes_of_block(planner: GoalPlanner, walks: GoalWalks, block: Block, batch
     planner.require_converged(block)
     problem, setting, goals = planner.problem, planner.setting, np.array([goal for goal, _ in batches])
     precision = block.values.dtype
-    pull, owed, direct, log_likelihoods = walks.empty_pull(), np.zeros_like(block.values), [], []
+    pull, owed, direct, log_likelihoods = walks.empty_pull(), aligned_like(block.values), [], []
     for lane, (state, members) in enumerate(batches):
         tables = (own[:, lane].astype(np.float64) for own in (block.arrival, block.values, block.log_partition))
         scores, slopes = walks.explain(planner, Goal(state, planner.reward, *tables), members, pull)
@@ -68,7 +69,7 @@ def _slopes_of_block(planner: GoalPlanner, walks: GoalWalks, block: Block, batch
 
     n_features, is_on, width = len(setting.theta), setting.omega > 0, len(block.goal)
     shapes = (n_features, width), (is_on.sum(), width), (width,), block.values.shape
-    through = ThroughValues(*(np.zeros(shape, precision) for shape in shapes))
+    through = ThroughValues(*(aligned_like(np.empty(shape, precision)) for shape in shapes))
     if not pull_through(problem.world, planner.graph(precision), planner.option_choice, block, owed, through):
         raise ConvergenceError("the adjoint solve of the gradient did not converge; raise max_sweeps")
     by_theta, by_log_weight, by_beta, by_arrival = (own[..., : len(batches)].T for own in through)

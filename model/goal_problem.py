@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from bihrl.model.graphs import reachable_from
+from bihrl.model.kernels.aligned import aligned_like
 from bihrl.model.kernels.goal_solve import CONVERGED, OUT_OF_RANGE, UNAVAILABLE, Block, Graph, solve_blocks, start_block
 from bihrl.model.kernels.lanes import BYTES, EXP_LIMIT
 from bihrl.model.kernels.solve import ROUNDING, Solution, solve
@@ -138,7 +139,7 @@ class GoalPlanner:
         """Plan goals in lanes, if they apply. Spare lanes of the last block repeat its last goal."""
         width, n_goals = BYTES // precision.itemsize, len(goals)
         places = np.pad(goals, (0, -n_goals % width), "edge").reshape(-1, width)
-        tables = np.zeros((3, len(places) + 1, len(self.problem.mdp.states), width), precision)
+        tables = aligned_like(np.empty((3, len(places) + 1, len(self.problem.mdp.states), width), precision))
         for weight, table in zip(self.goal_theta, self.problem.goal_features, strict=True):
             tables[0, :-1] += weight.astype(precision) * table[places].transpose(0, 2, 1)
         numbers, counts = np.zeros((2, len(places) + 1, width), precision), np.zeros((2, len(places) + 1, width), int)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
-from bihrl.analysis.wikispeedia.data import Wikispeedia
+from bihrl.analysis.wikispeedia.data import DISCOUNT, Wikispeedia
 from bihrl.model.mdp import MDP
 
 _DIMENSIONS = 64  # of the articles' embedding
@@ -57,7 +57,7 @@ class Features:
         # It frees the goal's reward.
         self.of_arriving: dict[Hashable, np.ndarray] = {"is_goal": 5 * np.eye(len(dense), dtype=np.int8)}
 
-    def mdp(self, discount: float) -> MDP:
+    def mdp(self) -> MDP:
         """Return the world in which a click costs 1, plus what θ makes of the links' features."""
         graph, names = nx.DiGraph(), list(self._graph)
         graph.add_nodes_from(names)
@@ -65,7 +65,7 @@ class Features:
         graph.add_edges_from(
             (names[tail], names[head], row) for tail, head, row in zip(self._tail, self._head, rows, strict=True)
         )
-        return MDP.from_graph(graph, discount=discount, features=self.of_links)
+        return MDP.from_graph(graph, discount=DISCOUNT, features=self.of_links)
 
 
 def _memberships(data: Wikispeedia) -> sparse.csr_array:

@@ -69,10 +69,8 @@ class Fitter:
     def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
         """Return the figures of the model with costs and options, its parameters, and the ablation."""
         judge, features = Judge(self._data, self._test, self._executor), Features(self._data)
-        plain, flat_start, flat_validation = self._choose(
-            "flat", _FLAT_SETTINGS, lambda discount: MDP.from_graph(self._data.graph, discount=discount), features
-        )
-        costs, start, validation = self._choose("costs", _LEARNED_SETTINGS, features.mdp, features)
+        plain, flat_start, flat_validation = self._choose("flat", _FLAT_SETTINGS, self._data.mdp, features)
+        costs, costs_start, validation = self._choose("costs", _LEARNED_SETTINGS, features.mdp(), features)
         candidates = top_options(self._data.mdp, self._train, n_candidates)
         models = {
             "flat": (plain, []),
@@ -80,19 +78,22 @@ class Fitter:
             "costs": (costs, []),
             "both": (costs, candidates),
         }
-        fits, ablation, losses = {"flat": flat_start, "costs": start}, {}, {}
-        for name, first in [("flat", "flat"), ("options", "flat"), ("costs", "costs"), ("both", "costs")]:
-            fits[name] = self._fit(name, *models[name], self._train, fits[first])
+        fits = {"flat": self._fit("flat", *models["flat"], self._train, flat_start)}
+        fits["options"] = self._fit("options", *models["options"], self._train, fits["flat"])
+        fits["costs"] = self._fit("costs", *models["costs"], self._train, costs_start)
+        fits["both"] = self._fit("both", *models["both"], self._train, fits["costs"], intervals=True)
+        ablation, losses = {}, {}
         for name, (own_costs, options) in models.items():
+            self._say(f"Scoring {name}")
             plan, fit = self._plan(own_costs, options, fits[name]), fits[name]
+            losses[name] = -plan.log_likelihood(self._test)
             about: dict[str, Any] = {
                 "options": int((fit.omega > 0).sum()),
                 "beta": fit.beta,
                 "train_nll": -fit.log_likelihood,
             }
             about |= {"discount": own_costs.mdp.discount, "backup": own_costs.backup}
-            ablation[name] = about | judge.summary(plan) | {"converged": fit.converged}
-            losses[name] = -plan.log_likelihood(self._test)
+            ablation[name] = about | judge.summary(plan, losses[name]) | {"converged": fit.converged}
         best = fits["both"]
         result = ablation["both"] | {
             "split": self._split,
@@ -110,13 +111,13 @@ class Fitter:
         return result
 
     def _choose(
-        self, name: str, settings: list[_Setting], world: Callable[[float], MDP], features: Features
+        self, name: str, settings: list[_Setting], mdp: MDP, features: Features
     ) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
         """Fit each setting to the training games of a quarter of the targets, and score it on another quarter's."""
         held, fitting = ([own for own in self._train if target_hash(own) // 2 % 4 == part] for part in (0, 1))
         if not fitting or not held:
             raise ValueError("there are too few targets to set some aside for validation")
-        world, losses, tried = cache(world), list[float](), list[tuple[_Costs, GoalFit]]()
+        world, losses, tried = cache(mdp.with_discount), list[float](), list[tuple[_Costs, GoalFit]]()
         for discount, backup, by_goal in settings:
             of_goals = features.of_arriving | features.of_goals if by_goal else features.of_arriving
             costs = _Costs(world(discount), of_goals, backup)
@@ -132,7 +133,8 @@ class Fitter:
         truth = self._some(candidates, max(round(_SIMULATED_SHARE * len(candidates)), 1))
         plan = self._plan(costs, truth, fit, self._train, omega=None)
         games = plan.simulate(self._train, horizon=MOST_CLICKS, seed=self._rng)
-        found = {own["option"] for own in _landmarks(self._fit("simulated players", costs, candidates, games, fit))}
+        recovered = self._fit("simulated players", costs, candidates, games, fit, intervals=True)
+        found = {own["option"] for own in _landmarks(recovered)}
         hits = len(found & {own.name for own in truth})
         counts = {"candidates": len(candidates), "true": len(truth), "found": len(found)}
         return counts | {"precision": hits / max(len(found), 1), "recall": hits / len(truth)}
@@ -156,7 +158,14 @@ class Fitter:
         return {"nats_per_click": float(resampled[0]), "interval": interval_of(resampled)}
 
     def _fit(
-        self, name: str, costs: _Costs, options: Sequence[Option], games: Sequence[Trajectory], start: GoalFit | None
+        self,
+        name: str,
+        costs: _Costs,
+        options: Sequence[Option],
+        games: Sequence[Trajectory],
+        start: GoalFit | None,
+        *,
+        intervals: bool = False,
     ) -> GoalFit:
         self._say(f"Fitting {name}")
         return fit_goals(
@@ -166,6 +175,7 @@ class Fitter:
             goal_reward=GOAL_REWARD,
             goal_features=costs.goal_features,
             start=start,
+            intervals=intervals,
             backup=costs.backup,
             seed=int(self._rng.integers(2**32)),
             executor=self._executor,

@@ -55,8 +55,11 @@ class Judge:
         found = run_pieces(_judge_games, shared, pieces, executor=self._executor, progress="Scoring")
         return pd.DataFrame([row for own in found for row in own], columns=["target", "k", "n", *MEASURES])
 
-    def summary(self, plan: GoalPlan | None) -> dict[str, Any]:
-        """Return each measure as the mean of the nine cells, with a 95% interval from resampling targets."""
+    def summary(self, plan: GoalPlan | None, losses: Floats | None = None) -> dict[str, Any]:
+        """Return each measure as the mean of the nine cells, with a 95% interval from resampling targets.
+
+        `losses` [game] are the plan's negative log-likelihoods, if they are at hand.
+        """
         cases = self.cases(plan)
         result: dict[str, Any] = {"intervals": {}}
         for measure in MEASURES if plan else MEASURES[:-1]:
@@ -67,7 +70,7 @@ class Judge:
             if measure == "accuracy":
                 result["accuracy_by_k_and_n"] = means[0].reshape(len(SEEN), -1).tolist()
         if plan:
-            losses = -plan.log_likelihood(self.games)
+            losses = -plan.log_likelihood(self.games) if losses is None else losses
             per_click = loss_per_click(losses, self.games)
             result |= {"test_nll": float(losses.sum()), "nats_per_click": float(per_click[0])}
             result["intervals"]["nats_per_click"] = interval_of(per_click)

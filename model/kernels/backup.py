@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bihrl.model.kernels.aligned import aligned_like, aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.lanes import WIDTH, exp, filled, gather, if_below, larger, load, log, store
 from bihrl.model.kernels.menu import Menu
@@ -24,8 +25,8 @@ class Sweep(NamedTuple):
 @subroutine
 def empty_sweep(menu: Menu) -> Sweep:
     """Allocate the space for a menu's backups."""
-    rows = np.zeros((5, len(menu.state)))
-    return Sweep(rows[0], np.zeros(len(menu.choice)), rows[1], rows[2], rows[3], rows[4])
+    rows = aligned_zeros(5 * len(menu.state), menu.reward).reshape(5, len(menu.state))
+    return Sweep(rows[0], aligned_like(menu.reward), rows[1], rows[2], rows[3], rows[4])
 
 
 @inner_loop

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bihrl.model.kernels.aligned import aligned_like, aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, lane, larger, load, log, magnitude, store
 from bihrl.model.kernels.solve import STEPS, next_step
@@ -18,6 +19,7 @@ from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Index, Ints
 type Reals = NDArray[Any]  # all in single precision, or all in double
 
 UNAVAILABLE = -1e9  # the reward of an option that cannot start
+LINK_SWEEPS = 5  # for each pass over the options, which are dense and cost many times as much
 RUNNING, CONVERGED, OUT_OF_RANGE, FAILED = range(4)
 
 
@@ -61,14 +63,16 @@ class Outlook(NamedTuple):
     ahead: Reals  # [state, lane], γ V + arrival
     odds: Reals  # [state, 2, lane], exp β `ahead`, shifted, and that times `ahead`
     options: Reals  # [option, 2, lane], V at the landmark, and log ω − shift
+    by_options: Reals  # [state, lane], the options' shifted odds, summed at the last backup
 
 
 @subroutine
 def empty_outlook(graph: Graph, block: Block) -> Outlook:
     """Allocate the space."""
-    (n_states, width), kind = block.values.shape, block.values.dtype
-    options = np.zeros((len(graph.landmark), 2, width), kind)
-    return Outlook(np.zeros((n_states, width), kind), np.zeros((n_states, 2, width), kind), options)
+    values, width = block.values, len(block.goal)
+    odds = aligned_zeros(2 * values.size, values).reshape(len(values), 2, width)
+    options = aligned_zeros(2 * len(graph.landmark) * width, values).reshape(len(graph.landmark), 2, width)
+    return Outlook(aligned_like(values), odds, options, aligned_like(values))
 
 
 @inner_loop
@@ -135,17 +139,17 @@ def _optimal_values(graph: Graph, block: Block, ahead: Reals, n_options: Index) 
 
 
 @inner_loop
-def _back_up(graph: Graph, block: Block, outlook: Outlook, drift: Reals) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+def _back_up(graph: Graph, block: Block, outlook: Outlook, shift: Lanes, drift: Reals) -> tuple[Lanes, ...]:
     """Write `drift` and `log_partition`.
 
     Return max |drift|, max |V|, the drift's products with itself and with the last, and how far out of range it went.
     """
-    width, shift = len(block.goal), look_ahead(graph, block, outlook)
+    width = len(block.goal)
     residual = size = energy = agreement = excess = filled(shift, 0)
     for state in range(len(block.values)):
         if graph.link_start[state] == graph.link_start[state + 1]:
             continue
-        partition = rewards = rest = filled(shift, 0)
+        partition = by_options = rewards = rest = filled(shift, 0)
         for link in range(np.uint64(graph.link_start[state]), np.uint64(graph.link_start[state + 1])):
             at, odds = np.int64(graph.head[link]) * 2 * width, graph.odds[link]
             partition += odds * load(outlook.odds, at)
@@ -153,8 +157,10 @@ def _back_up(graph: Graph, block: Block, outlook: Outlook, drift: Reals) -> tupl
             rest += odds * load(outlook.odds, at + width)
         for option in range(len(graph.landmark)):
             q, own = option_odds(graph, outlook, state, option)
-            partition += own
+            by_options += own
             rest += own * q
+        store(outlook.by_options, state * width, by_options)
+        partition += by_options
         value, log_partition = load(block.values, state * width), log(partition)
         outside = larger(-0.6 * graph.headroom - log_partition, log_partition - 1.5 * graph.headroom)
         backed_up = (shift + log_partition) / graph.beta if graph.backup == LOGSUMEXP else (rewards + rest) / partition
@@ -167,10 +173,27 @@ def _back_up(graph: Graph, block: Block, outlook: Outlook, drift: Reals) -> tupl
     return residual, size, energy, agreement, excess
 
 
+@inner_loop
+def _settle_links(graph: Graph, block: Block, outlook: Outlook, last_shift: Lanes) -> None:
+    """Back up under logsumexp with the options' odds held still. It contracts, so any order has the same limit."""
+    width = len(block.goal)
+    for _ in range(LINK_SWEEPS - 1):
+        shift = look_ahead(graph, block, outlook)
+        rescale = exp(last_shift - shift)
+        for state in range(len(block.values)):
+            if graph.link_start[state] == graph.link_start[state + 1]:
+                continue
+            partition = rescale * load(outlook.by_options, state * width)
+            for link in range(np.uint64(graph.link_start[state]), np.uint64(graph.link_start[state + 1])):
+                partition += graph.odds[link] * load(outlook.odds, np.int64(graph.head[link]) * 2 * width)
+            value = (shift + log(partition)) / graph.beta
+            store(block.values, state * width, unless_goal(block, state, value, graph.goal_value))
+
+
 @kernel
 def start_block(graph: Graph, block: Block) -> None:
-    """Set the values to V*."""
-    (n_states, width), ahead, least_reward = block.values.shape, np.zeros_like(block.values), graph.reward.min()
+    """Set the values to V*. Under logsumexp, whose limit is the same from any start, options are left out."""
+    (n_states, width), ahead, least_reward = block.values.shape, aligned_like(block.values), graph.reward.min()
     worst = np.zeros(width)
     for state in range(n_states):
         for k in range(width):
@@ -182,7 +205,7 @@ def start_block(graph: Graph, block: Block) -> None:
             block.values[state, k] = graph.goal_value if state == block.goal[k] else value
             ahead[state, k] = graph.discount * block.values[state, k] + block.arrival[state, k]
     _optimal_values(graph, block, ahead, np.int64(0))
-    if len(graph.landmark):  # they overlook the goal, and so might do better
+    if len(graph.landmark) and graph.backup != LOGSUMEXP:  # they overlook the goal, and so might do better
         _optimal_values(graph, block, ahead, len(graph.landmark))
 
 
@@ -193,7 +216,7 @@ def solve_blocks(graph: Graph, blocks: Any, work: Block) -> None:
     `blocks` is a `Block` with a leading axis. Goals take turns in the lanes of `work`, so that none waits for another.
     """
     (n_states, width), outlook = work.values.shape, empty_outlook(graph, work)
-    drift, step, course = np.zeros_like(work.values), np.zeros_like(work.step), np.zeros((width, 3))
+    drift, step, course = aligned_like(work.values), np.zeros_like(work.step), np.zeros((width, 3))
     waiting, n_taken = np.flatnonzero(blocks.status.ravel() == RUNNING), 0
     held, stage, age = np.full(width, -1), np.zeros(width, np.int64), np.zeros(width, np.int64)
     while True:
@@ -208,7 +231,8 @@ def solve_blocks(graph: Graph, blocks: Any, work: Block) -> None:
                     work.values[state, k], drift[state, k] = blocks.values[number, state, own], 0
         if held.max() < 0:
             return
-        residuals, sizes, energies, agreements, excess = _back_up(graph, work, outlook, drift)
+        shift = look_ahead(graph, work, outlook)
+        residuals, sizes, energies, agreements, excess = _back_up(graph, work, outlook, shift, drift)
         for k in range(width):
             step[k], energy, status = 0, lane(energies, k), RUNNING
             if held[k] < 0:
@@ -237,3 +261,5 @@ def solve_blocks(graph: Graph, blocks: Any, work: Block) -> None:
         for at in range(0, drift.size, width):
             old = load(work.values, at)
             store(work.values, at, if_below(0, load(step, 0), old + load(step, 0) * load(drift, at), old))
+        if graph.backup == LOGSUMEXP and len(graph.landmark):
+            _settle_links(graph, work, outlook, shift)

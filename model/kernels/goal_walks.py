@@ -61,8 +61,9 @@ def _write_policy(world: World, goal: Goal, beta: float, log_omega: Floats, stat
     for choice in range(world.pair_start[state], world.pair_start[state + 1]):
         log_policy[choice] = beta * _q(world, goal, choice) - goal.log_partition[state]
     for choice in range(world.option_start[state], world.option_start[state + 1]):
-        logit = beta * _q(world, goal, choice) + log_omega[world.label[choice]]
-        log_policy[choice] = logit - goal.log_partition[state]
+        log_policy[choice] = log_omega[world.label[choice]]
+        if log_policy[choice] > -np.inf:
+            log_policy[choice] += beta * _q(world, goal, choice) - goal.log_partition[state]
 
 
 @inner_loop
@@ -76,7 +77,7 @@ def _add_slopes(world: World, goal: Goal, setting: Setting, choice: int, by_logi
     if choice < world.pair_start[-1]:
         for k in range(world.successor_start[choice], world.successor_start[choice + 1]):
             slopes.by_arrival[world.successor_state[k]] += by_q * world.successor_probability[k]
-    elif by_logit != 0:
+    else:
         slopes.by_setting[len(setting.theta) + world.label[choice]] += by_logit / setting.omega[world.label[choice]]
 
 
@@ -102,7 +103,8 @@ def explain_walks(
             for start in (world.pair_start, world.option_start):
                 for choice in range(start[state], start[state + 1]):
                     by_logit = pull.chosen[choice] - pull.visits[state] * math.exp(log_policy[choice])
-                    _add_slopes(world, goal, setting, choice, by_logit, slopes)
+                    if by_logit != 0:
+                        _add_slopes(world, goal, setting, choice, by_logit, slopes)
                     pull.chosen[choice] = 0
             pull.visits[state] = 0
     return result

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bihrl.model.kernels.aligned import aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.lanes import WIDTH
 from bihrl.model.kernels.tables import ABSENT, Floats, Ints, World
@@ -53,16 +54,17 @@ def build_menu(world: World, region: Ints, theta: Floats, omega: Floats, positio
     for number in range(n_slices):
         slice_start[number + 1] = slice_start[number] + WIDTH * n_choices[number * WIDTH]
     n_entries = slice_start[-1]
+    tables = aligned_zeros(3 * n_entries, theta).reshape(3, n_entries)
     menu = Menu(
         state,
         n_actions,
         n_choices,
         slice_start,
         np.zeros(n_entries, np.int64),
-        np.zeros(n_entries),
-        np.zeros(n_entries),
+        tables[0],
+        tables[1],
         np.zeros(n_entries, np.uint32),
-        np.zeros(n_entries),
+        tables[2],
         np.zeros(len(state) + 1, np.int64),
         np.zeros(n_extra, np.uint32),
         np.zeros(n_extra, np.uint32),
