@@ -27,10 +27,11 @@ def watched_quantities(idata: xr.DataTree, table: pd.DataFrame) -> xr.Dataset:
     for name, label in judged.sort_values("ess").index[:_PANELS]:
         draws = posterior[name].transpose(*SAMPLE_DIMS, ...).to_numpy()
         entry = draws.reshape(*draws.shape[:2], -1)[..., table.loc[name].index.get_loc(label)]
-        # ArviZ keeps its panels in a DataTree, whose names cannot hold a slash.
-        watched[quantity_name(name, label).replace("/", "\N{DIVISION SLASH}")] = xr.DataArray(entry, dims=SAMPLE_DIMS)
+        watched[quantity_name(name, label)] = xr.DataArray(entry, dims=SAMPLE_DIMS)
     varying = [(name, draws.astype(float)) for name, draws in watched.items() if draws.max() > draws.min()]
-    return xr.Dataset(dict(varying[:_PANELS]), {dim: posterior[dim] for dim in SAMPLE_DIMS})
+    # ArviZ keeps its panels in a DataTree, whose names cannot hold a slash.
+    panels = {name.replace("/", "\N{DIVISION SLASH}"): draws for name, draws in varying[:_PANELS]}
+    return xr.Dataset(panels, {dim: posterior[dim] for dim in SAMPLE_DIMS})
 
 
 def plot_traces(watched: xr.Dataset) -> Figure:

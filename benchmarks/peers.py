@@ -13,6 +13,10 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
+from bihrl.model.kernels.solve import Solution, solve
+from bihrl.model.kernels.tables import Setting
+from bihrl.model.parameters import as_solver
+from bihrl.model.tasks import Tasks
 from measures import duration, in_turn, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4
@@ -36,13 +40,19 @@ def matrices_of(ahead: np.ndarray) -> list[Any]:
 
 
 def with_bihrl(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int], np.ndarray]:
-    """Return a function that solves one round's world. It is the whole of `plan`, with its checks and its policy."""
+    """Return a function that solves one round's world, as `plan` does once it has laid out its tables."""
     ends = np.arange(len(ahead)) == len(ahead) - 1
     moves = sparse.csr_array((np.ones(ahead.size), (np.arange(ahead.size), ahead.ravel())))
-    worlds = [bihrl.MDP.from_arrays(moves, own, discount=DISCOUNT, terminal=ends) for own in rewards]
-    for own in worlds:
-        bihrl.plan(own, beta=1, backup="max", tolerance=0.5)
-    return lambda number: bihrl.plan(worlds[number], beta=1, backup="max", tolerance=RESIDUAL).values
+    tasks = [Tasks(bihrl.MDP.from_arrays(moves, own, discount=DISCOUNT, terminal=ends), ()) for own in rewards]
+    tables = [(own.world, own.whole_job()) for own in tasks]
+    setting, solver = Setting(np.zeros(0), np.zeros(0), 1.0, 0.0, 0.0), as_solver("max", RESIDUAL, 10_000)
+
+    def run(number: int) -> np.ndarray:
+        solution = Solution(np.zeros(len(ahead)), np.zeros(ahead.size), np.zeros(len(ahead), np.int64))
+        solve(*tables[number], 0, setting, solver, solution)
+        return solution.values
+
+    return run
 
 
 def with_toolbox(ahead: np.ndarray, rewards: np.ndarray) -> tuple[Callable[[int], np.ndarray], int]:
@@ -85,7 +95,7 @@ def with_memo(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int, int], np
         return E[value_at(values, world.other)]  # noqa: F821
 
     @jax.jit
-    def solve(ahead: Any, reward: Any, limit: int) -> Any:
+    def iterate(ahead: Any, reward: Any, limit: int) -> Any:
         def sweep(state: Any) -> Any:
             values = (reward + DISCOUNT * expected(ahead, state[0])).max(axis=1)
             return values, abs(values - state[0]).max(), state[2] + 1
@@ -93,7 +103,7 @@ def with_memo(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int, int], np
         start = jax.numpy.zeros(len(ahead)), np.inf, 0
         return jax.lax.while_loop(lambda state: (state[1] > RESIDUAL) & (state[2] < limit), sweep, start)[0]
 
-    return lambda number, limit=10_000: np.array(solve(ahead, rewards[number], limit))
+    return lambda number, limit=10_000: np.array(iterate(ahead, rewards[number], limit))
 
 
 def compare_on(side: int) -> None:
@@ -106,8 +116,8 @@ def compare_on(side: int) -> None:
     peers, memo_sweep = {"pymdptoolbox": toolbox}, seconds_of(by_memo, 0, 1)
     if memo_sweep * sweeps < PATIENCE:
         peers["memo"] = by_memo
-    for solve in peers.values():
-        np.testing.assert_allclose(solve(0), ours(0), atol=2 * RESIDUAL / (1 - DISCOUNT))
+    for peer in peers.values():
+        np.testing.assert_allclose(peer(0), ours(0), atol=2 * RESIDUAL / (1 - DISCOUNT))
     own, *theirs = in_turn([ours, *peers.values()], range(ROUNDS))
     others = [f"{name}: {duration(times)}" for name, times in zip(peers, theirs, strict=True)]
     if "memo" not in peers:

@@ -122,7 +122,7 @@ class Study:
     @property
     def lengths(self) -> dict[str, Any]:
         """How much the file says to sample."""
-        return self.file.sampler.model_dump(include={"draws", "tune", "chains"}, exclude_none=True)
+        return {name: own for name, own in self.sampling().items() if name in ("draws", "tune", "chains")}
 
     def sampling(self, seed: int | None = None) -> dict[str, Any]:
         """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""

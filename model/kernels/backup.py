@@ -31,14 +31,27 @@ def empty_sweep(menu: Menu) -> Sweep:
 
 @inner_loop
 def back_up(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
-    """Fill `q`, `top`, `partition` and `backed_up` from `values`."""
-    values, q, log_weight = sweep.values, sweep.q, menu.log_weight
+    """Fill `q` and `backed_up` from `values`, and also `top` and `partition` unless the backup is "max"."""
+    values, q = sweep.values, sweep.q
     for entry in range(0, len(q), WIDTH):
         ahead = load(menu.exit_weight, entry) * gather(values, menu.exit_position, entry)
         store(q, entry, load(menu.reward, entry) + ahead)
     for k in range(len(menu.extra_entry)):
         q[menu.extra_entry[k]] += menu.extra_weight[k] * values[menu.extra_position[k]]
+    if backup != MAX:
+        weigh(menu, beta, backup, sweep)
+        return
+    for number in range(1, len(menu.slice_start) - 1):
+        value = filled(q, -np.inf)
+        for entry in range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH):
+            value = larger(if_below(-np.inf, load(menu.log_weight, entry), load(q, entry), -np.inf), value)
+        store(sweep.backed_up, number * WIDTH, value)
 
+
+@inner_loop
+def weigh(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
+    """Fill `top` and `partition` from `q`, and also `backed_up` unless the backup is "max"."""
+    q, log_weight = sweep.q, menu.log_weight
     for number in range(1, len(menu.slice_start) - 1):
         top = filled(q, -np.inf)
         for entry in range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH):
@@ -51,13 +64,8 @@ def back_up(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
             odds = exp(beta * load(q, entry) + load(log_weight, entry) - top)
             partition += odds
             value += odds * load(q, entry)
-        if backup == BOLTZMANN:
-            value = value / partition
-        elif backup == MAX:
-            value = filled(q, -np.inf)
-            for entry in entries:
-                value = larger(if_below(-np.inf, load(log_weight, entry), load(q, entry), -np.inf), value)
-        else:
-            value = (top + log(partition)) / beta
         store(sweep.partition, number * WIDTH, partition)
-        store(sweep.backed_up, number * WIDTH, value)
+        if backup == BOLTZMANN:
+            store(sweep.backed_up, number * WIDTH, value / partition)
+        elif backup != MAX:
+            store(sweep.backed_up, number * WIDTH, (top + log(partition)) / beta)

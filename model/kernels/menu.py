@@ -80,16 +80,16 @@ def build_menu(world: World, region: Ints, theta: Floats, omega: Floats, positio
 @inner_loop
 def _count_choices(world: World, region: Ints, omega: Floats, width: Ints) -> tuple[int, int]:
     """Fill `width` with each state's number of choices; return the largest, and the number of further exits."""
-    widest = n_extra = 0
+    widest, n_extra, one = 0, 0, np.uint64(1)
     for i, state in enumerate(region):
-        count = world.pair_start[state + 1] - world.pair_start[state]
-        for choice in range(world.pair_start[state], world.pair_start[state + 1]):
-            n_extra += max(world.exit_start[choice + 1] - world.exit_start[choice] - 1, 0)
-        for choice in range(world.option_start[state], world.option_start[state + 1]):
-            if omega[np.uint64(world.label[np.uint64(choice)])] > 0:
-                count += 1
-                n_extra += max(world.exit_start[choice + 1] - world.exit_start[choice] - 1, 0)
-        width[i], widest = count, max(widest, count)
+        width[i] = world.pair_start[state + 1] - world.pair_start[state]
+        for choice in range(np.uint64(world.pair_start[state]), np.uint64(world.pair_start[state + 1])):
+            n_extra += max(world.exit_start[choice + one] - world.exit_start[choice] - 1, 0)
+        for choice in range(np.uint64(world.option_start[state]), np.uint64(world.option_start[state + 1])):
+            if omega[np.uint64(world.label[choice])] > 0:
+                width[i] += 1  # in memory: with a local count, LLVM would vectorise this loop with slow gathers
+                n_extra += max(world.exit_start[choice + one] - world.exit_start[choice] - 1, 0)
+        widest = max(widest, width[i])
     return widest, n_extra
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.backup import Sweep, back_up, empty_sweep
+from bihrl.model.kernels.backup import Sweep, back_up, empty_sweep, weigh
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.lanes import WIDTH, filled, if_below, lane, larger, load, log, magnitude, store
 from bihrl.model.kernels.menu import Menu, build_menu, first_entry
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Floats, Ints, Jobs, Setting, Solver, World
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Floats, Ints, Jobs, Setting, Solver, World
 
 # The steps η to try in turn, each from V*. A long one follows the small-step path while the drift keeps dying down.
 # It swells where the step overshoots, or where the path passes between two fixed points; a shorter step then takes
@@ -19,6 +19,7 @@ _SWELLING = 1.2
 _FADING = 0.3  # how fast the drift's envelope may fall, per unit of η: a spiral's dips are no sign of settling
 _HEADROOM = 1.5  # the first drift is largest beside the rewards, and grows as it spreads
 _CALM = 0.02  # below this share of the first drift, the path is all but straight
+_HEAD_START = 8  # Gauss–Seidel sweeps under "max"; what they leave unsettled is quicker in lanes
 ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
 
 
@@ -82,8 +83,8 @@ def _best_q(menu: Menu, values: Floats, position: int, count: int) -> float:
 def _optimal_values(
     menu: Menu, order: Ints, block: Ints, counts: Ints, lowest: float, tolerance: float, limit: int, values: Floats
 ) -> bool:
-    """Write V* by Gauss–Seidel sweeps over the positions in `order`, one block at a time."""
-    first = 0
+    """Write V* by Gauss–Seidel sweeps over the positions in `order`, block by block; say if `limit` was enough."""
+    first, settled = 0, True
     while first < len(order):
         stop = first
         while stop < len(order) and block[menu.state[order[stop]]] == block[menu.state[order[first]]]:
@@ -99,9 +100,11 @@ def _optimal_values(
             if change <= max(tolerance, ROUNDING * size):
                 break
         else:
-            return False
+            settled = False
+            if limit > _HEAD_START:  # nothing will take over, so the solve has failed
+                break
         first = stop
-    return True
+    return settled
 
 
 @inner_loop
@@ -190,7 +193,9 @@ def solve_menu(
             lowest = min(lowest, menu.reward[first_entry(menu, order[k])] / (1 - jobs.discount[job]))
     # Options are made of actions, so they cannot raise the optimal values unless they overlook the goal.
     counts = menu.n_choices if jobs.is_goal_blind[job] else menu.n_actions
-    if not _optimal_values(menu, order, world.block, counts, lowest, tolerance, solver.max_sweeps, optimal):
+    can_hand_over = solver.backup == MAX and jobs.discount[job] ** solver.max_sweeps < ROUNDING**2
+    limit = _HEAD_START if can_hand_over else solver.max_sweeps
+    if not _optimal_values(menu, order, world.block, counts, lowest, tolerance, limit, optimal) and not can_hand_over:
         return Convergence(False, np.inf, solver.max_sweeps), menu, sweep
 
     sweeps = 0
@@ -199,6 +204,8 @@ def solve_menu(
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
+    if solver.backup == MAX:
+        weigh(menu, beta, solver.backup, sweep)
     _write_solution(menu, beta, sweep, solution)
     return Convergence(ending.converged, ending.residual, sweeps), menu, sweep
 

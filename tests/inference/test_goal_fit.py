@@ -66,6 +66,14 @@ def test_it_gets_away_from_a_start_whose_planner_avoids_the_goal():
     assert again.beta == pytest.approx(2, rel=0.1)
 
 
+def test_without_intervals_the_mode_is_the_same():
+    mdp, options, setting = random_graph(0, 3, n_nodes=20)
+    walks = walks_of(bihrl.plan_goals(mdp, options, goal_reward=4, **setting), 500, 19, np.random.default_rng(0))
+    whole, bare = (bihrl.fit_goals(mdp, options, walks, goal_reward=4, intervals=own, seed=0) for own in (True, False))
+    assert bare.table["mode"].equals(whole.table["mode"])
+    assert bare.table.drop(columns="mode").isna().all(axis=None)
+
+
 def test_spike_and_slab_agrees_with_quadrature():
     precision, pull, p, mean = np.array([[9.0, 2], [2, 4]]), np.array([5.0, 1]), 0.3, 0.8
     draws = sample_spike_and_slab(

@@ -41,9 +41,11 @@ def test_the_batched_kernel_equals_the_general_engine(seed, n_options, backup):
         assert batch.values.sel(goal=goal).data == pytest.approx(wanted, abs=1e-6)
 
 
+@pytest.mark.parametrize("backup", ["boltzmann", "logsumexp"])
 @pytest.mark.parametrize("tolerance", [1e-3, 1e-8])
-def test_a_goals_result_does_not_depend_on_its_block(tolerance):
+def test_a_goals_result_does_not_depend_on_its_block(tolerance, backup):
     mdp, options, setting = random_graph(5, 3, n_nodes=40)
+    setting |= {"backup": backup}
     every = bihrl.plan_goals(mdp, options, goal_reward=6, **setting, tolerance=tolerance)
     assert len(set(every.sweeps)) > 1
     for goals in ([7], [39, 2, 7]):
