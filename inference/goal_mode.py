@@ -19,10 +19,11 @@ LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a sl
 _LEAST_BETA = 1e-3
 _ENOUGH_GAIN = 0.5  # in nats: the fit ends when a step promises less
 _NOISE = 2e-5  # or less than this share of the log-likelihood, which single precision cannot resolve
-_NEAR_ENOUGH = 0.15  # or is shorter than this many standard errors, as a root mean square over the parameters
+_NEAR_ENOUGH = 0.2  # or is shorter than this many standard errors, as a root mean square over the parameters
 _WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
 _MOST_OVERDISPERSION = 100  # more is taken for a sign that the model is still far off
+_MOST_GROWTH = 2  # of β or a weight in one step
 _REFRESH_EVERY, _CUTS = 6, 12
 
 
@@ -40,11 +41,11 @@ class Point:
         """Return the gradient's variance, as estimated from how goals differ."""
         return len(self.by_goal) * self.by_goal.var(axis=0)
 
-    def overdispersion(self, information: Floats) -> float:
+    def overdispersion(self, information: Floats, most: float = np.inf) -> float:
         """Players differ, and games to one goal are alike, so real gradients scatter more than the model's own."""
         expected = np.diag(information)
         ratios = self.scatter()[expected > 0] / expected[expected > 0]
-        return max(float(np.median(ratios)), 1.0) if len(ratios) else 1.0
+        return float(np.clip(np.median(ratios), 1, most)) if len(ratios) else 1.0
 
 
 class Target:
@@ -62,14 +63,16 @@ class Target:
     ) -> None:
         self.problem, self.solver, self.executor, self.rng = problem, solver, executor, rng
         self.trajectories, self.walks, self.omega_scale = trajectories, GoalWalks.of(problem, trajectories), omega_scale
+        self._batches, self._small_batches = batches_of(self.walks), batches_of(self.walks, _WALKS_PER_BATCH)
+        self._horizon = max(len(own.states) for own in trajectories) - 1
         sizes = [len(problem.feature_names), len(problem.tasks.option_names), 1]
-        self.is_weight = np.repeat([False, True, False], sizes)
+        self.is_theta, self.is_weight = np.repeat([True, False, False], sizes), np.repeat([False, True, False], sizes)
         self.lowest = np.repeat([-np.inf, LEAST_WEIGHT, _LEAST_BETA], sizes)
         self.prior_precision = np.repeat([theta_sigma**-2.0, 0, 0], sizes)
 
     def __call__(self, at: Floats) -> Point:
         """Plan every goal, and take the gradient."""
-        scores, by_goal = slopes_by_batch(self._planner(at), self.walks, batches_of(self.walks), self.executor)
+        scores, by_goal = slopes_by_batch(self._planner(at), self.walks, self._batches, self.executor)
         if not np.isfinite(scores).all():
             goal = self.problem.mdp.states[list(self.walks.members)[np.argmin(scores)]]
             raise ValueError(f"a trajectory goes on after its goal {goal!r}")
@@ -91,15 +94,15 @@ class Target:
 
         They repeat the real walks' missions: all of them if `from_all`, and otherwise just enough.
         """
-        planner, batches = self._planner(at), batches_of(self.walks, _WALKS_PER_BATCH)
+        planner, batches = self._planner(at), self._small_batches
         wanted = _LEAST_BATCHES_PER_PARAMETER * max(int((~self.is_off(at)).sum()), 100)
         if from_all or wanted > len(batches):
-            batches *= -(-wanted // len(batches))
+            batches = batches * -(-wanted // len(batches))
         else:
             batches = [batches[own] for own in self.rng.choice(len(batches), wanted, replace=False)]
         real = [self.trajectories[own] for _, members in batches for own in members]
         plan = solve_goals(planner, tuple(dict.fromkeys(own.goal for own in real)), self.executor, False)
-        drawn = plan.simulate(real, horizon=max(len(own.states) for own in self.trajectories) - 1, seed=self.rng)
+        drawn = plan.simulate(real, horizon=self._horizon, seed=self.rng)
         twins = GoalWalks.of(self.problem, [*map(_seen_like, drawn, real)])
         slopes = slopes_by_batch(planner, twins, batches_of(twins, _WALKS_PER_BATCH), self.executor)[1]
         slopes[:, self.is_off(at)] = 0
@@ -119,24 +122,28 @@ def _seen_like(twin: Trajectory, real: Trajectory) -> Trajectory:
 def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float], object] | None) -> tuple[Point, bool]:
     """Take Newton steps within the bounds, and say whether they reached the mode.
 
-    Options that fall to the least weight leave the menu. All return to it for each fresh estimate of the curvature,
-    and before the end, so the point that is returned has every slope.
+    Steps are straight in (β θ, ω, β), as choices turn on β θ; in θ they would have to follow a curved ridge. Options
+    that fall to the least weight leave the menu. All return to it for each fresh estimate of the curvature, and before
+    the end, so the point that is returned has every slope.
     """
     point, age = target(at), _REFRESH_EVERY
     for _ in range(max_steps):
         if age >= _REFRESH_EVERY:
             point = _with_all_options(target, point)
-            (curvature, overdispersion), age = _curvature(target, point), 0
-        step = _newton_step(target, point, curvature)
+            information = target.information(np.where(_is_held(target, point), 0, point.at), from_all=False)
+            curvature, age = _curvature(target, point, information), 0
+        slope, overdispersion = _scaled_slope(target, point), point.overdispersion(information, _MOST_OVERDISPERSION)
+        step = _newton_step(target, point, slope, curvature)
         slight = overdispersion * np.count_nonzero(step) * _NEAR_ENOUGH**2 / 2
         enough = max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood, slight)
-        if point.slope @ step - step @ curvature @ step / 2 < enough:
+        if slope @ step - step @ curvature @ step / 2 < enough:
             was_off, point = target.is_off(point.at), _with_all_options(target, point)
             if overdispersion * _promise(point, was_off & (point.slope > 0)) < enough:
                 return point, True
             age = _REFRESH_EVERY
         elif (better := _search_line(target, point, step)) is not None:
-            _correct(curvature, better.at - point.at, point.slope - better.slope, ~target.is_off(better.at))
+            moved = _scaled(target, better.at) - _scaled(target, point.at)
+            _correct(curvature, moved, slope - _scaled_slope(target, better), ~target.is_off(better.at))
             point, age = better, age + 1
             if on_step:
                 on_step(point.log_likelihood)
@@ -145,6 +152,22 @@ def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float],
         else:
             age = _REFRESH_EVERY
     return _with_all_options(target, point), False
+
+
+def _scaled(target: Target, at: Floats, power: int = 1) -> Floats:
+    """Multiply θ by β, or with the power −1 undo that."""
+    return np.where(target.is_theta, at * at[-1] ** power, at)
+
+
+def _jacobian(target: Target, at: Floats) -> Floats:
+    """Return ∂(θ, ω, β) / ∂(β θ, ω, β)."""
+    jacobian = np.diag(np.where(target.is_theta, 1 / at[-1], 1))
+    jacobian[target.is_theta, -1] = -at[target.is_theta] / at[-1]
+    return jacobian
+
+
+def _scaled_slope(target: Target, point: Point) -> Floats:
+    return point.slope @ _jacobian(target, point.at)
 
 
 def _promise(point: Point, returning: Bools) -> float:
@@ -161,28 +184,31 @@ def _is_held(target: Target, point: Point) -> Bools:
     return target.is_least(point.at) & (point.slope < 0)
 
 
-def _curvature(target: Target, point: Point) -> tuple[Floats, float]:
-    """Return the negative Hessian's estimate, and the overdispersion."""
-    information = target.information(np.where(_is_held(target, point), 0, point.at), from_all=False)
+def _curvature(target: Target, point: Point, information: Floats) -> Floats:
     ridge = target.prior_precision + target.is_weight / target.omega_scale**2 + 1e-9
-    overdispersion = min(point.overdispersion(information), _MOST_OVERDISPERSION)
     # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
-    surplus = point.scatter() / overdispersion - 4 * np.diag(information)
-    return information + np.diag(ridge + surplus.clip(0)), overdispersion
+    surplus = point.scatter() / point.overdispersion(information, _MOST_OVERDISPERSION) - 4 * np.diag(information)
+    jacobian = _jacobian(target, point.at)
+    return jacobian.T @ (information + np.diag(ridge + surplus.clip(0) * ~target.is_weight)) @ jacobian
 
 
-def _newton_step(target: Target, point: Point, curvature: Floats) -> Floats:
-    free, step = ~_is_held(target, point), np.zeros_like(point.at)
-    root = np.triu(cho_factor(curvature[np.ix_(free, free)])[0])
-    bounds = ((target.lowest - point.at)[free], np.inf)
-    step[free] = lsq_linear(root, solve_triangular(root, point.slope[free], trans="T"), bounds, "bvls").x
+def _newton_step(target: Target, point: Point, slope: Floats, curvature: Floats) -> Floats:
+    free, step, beta = ~_is_held(target, point), np.zeros_like(point.at), point.at[-1]
+    least, most = (
+        target.lowest.copy(),
+        np.where(target.is_weight, _MOST_GROWTH * (point.at + target.omega_scale), np.inf),
+    )
+    least[-1], most[-1] = max(beta / _MOST_GROWTH, least[-1]), beta * _MOST_GROWTH
+    root, bounds = np.triu(cho_factor(curvature[np.ix_(free, free)])[0]), ([least, most] - point.at)[:, free]
+    step[free] = lsq_linear(root, solve_triangular(root, slope[free], trans="T"), tuple(bounds), "bvls").x
     return step
 
 
 def _search_line(target: Target, point: Point, step: Floats) -> Point | None:
     for cuts in range(_CUTS):
+        at = _scaled(target, np.maximum(_scaled(target, point.at) + step / 3**cuts, target.lowest), -1)
         try:
-            tried = target(np.where(_is_held(target, point), 0, np.maximum(point.at + step / 3**cuts, target.lowest)))
+            tried = target(np.where(_is_held(target, point), 0, at))
         except ConvergenceError:
             continue
         if tried.height > point.height:
