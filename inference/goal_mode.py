@@ -24,7 +24,8 @@ _WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many sam
 _LEAST_BATCHES_PER_PARAMETER = 6
 _MOST_OVERDISPERSION = 100  # more is taken for a sign that the model is still far off
 _MOST_GROWTH = 2  # of β or a weight in one step
-_REFRESH_EVERY, _CUTS = 6, 12
+_REFRESH_EVERY = 6
+_SHARES = 3.0 ** -np.arange(12)  # of a step, tried in turn
 
 
 @dataclass(frozen=True)
@@ -136,19 +137,20 @@ def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float],
         step = _newton_step(target, point, slope, curvature)
         slight = overdispersion * np.count_nonzero(step) * _NEAR_ENOUGH**2 / 2
         enough = max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood, slight)
+        shares = _SHARES[_SHARES * (slope @ step) >= enough]  # a shorter step could not gain enough
         if slope @ step - step @ curvature @ step / 2 < enough:
             was_off, point = target.is_off(point.at), _with_all_options(target, point)
             if overdispersion * _promise(point, was_off & (point.slope > 0)) < enough:
                 return point, True
             age = _REFRESH_EVERY
-        elif (better := _search_line(target, point, step)) is not None:
+        elif (better := _search_line(target, point, step, shares)) is not None:
             moved = _scaled(target, better.at) - _scaled(target, point.at)
             _correct(curvature, moved, slope - _scaled_slope(target, better), ~target.is_off(better.at))
             point, age = better, age + 1
             if on_step:
                 on_step(point.log_likelihood)
         elif age == 0:
-            break
+            return point, len(shares) < len(_SHARES)
         else:
             age = _REFRESH_EVERY
     return _with_all_options(target, point), False
@@ -204,9 +206,9 @@ def _newton_step(target: Target, point: Point, slope: Floats, curvature: Floats)
     return step
 
 
-def _search_line(target: Target, point: Point, step: Floats) -> Point | None:
-    for cuts in range(_CUTS):
-        at = _scaled(target, np.maximum(_scaled(target, point.at) + step / 3**cuts, target.lowest), -1)
+def _search_line(target: Target, point: Point, step: Floats, shares: Floats) -> Point | None:
+    for share in shares:
+        at = _scaled(target, np.maximum(_scaled(target, point.at) + share * step, target.lowest), -1)
         try:
             tried = target(np.where(_is_held(target, point), 0, at))
         except ConvergenceError:
