@@ -9,7 +9,8 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from bihrl.inference.goal_mode import LEAST_WEIGHT, Point, Target, climb
+from bihrl.inference.goal_mode import climb
+from bihrl.inference.goal_target import LEAST_WEIGHT, Point, Target
 from bihrl.inference.spike_and_slab import sample_spike_and_slab
 from bihrl.model.failures import ConvergenceWarning
 from bihrl.model.goal_plan import as_index
@@ -74,9 +75,10 @@ def fit_goals(
 ) -> GoalFit:
     """Fit θ, β and the options' weights to walks on a graph whose goals are known.
 
-    The mode is found by quasi-Newton steps on the exact gradient. Around it the log-likelihood is taken to be
-    quadratic, with the Fisher information of walks simulated from the fit; Gibbs sampling under that approximation
-    gives the intervals and each option's probability.
+    The mode is found by quasi-Newton steps on the exact gradient, which end once they gain no more than a fifth of a
+    standard error in each parameter would. Around it the log-likelihood is taken to be quadratic, with the Fisher
+    information of walks simulated from the fit; Gibbs sampling under that approximation gives the intervals and each
+    option's probability.
 
     Parameters
     ----------
