@@ -8,7 +8,7 @@ import xarray as xr
 import bihrl
 from measures import print_row
 
-LENGTHS = {"chains": 2, "cores": 2, "tune": 1000, "draws": 2000}
+LENGTHS = {"chains": 2, "cores": 2, "tune": 500, "draws": 1000}
 
 
 def samples_a_second(idata: xr.DataTree) -> float:
