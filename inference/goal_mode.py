@@ -16,7 +16,7 @@ _NEAR_ENOUGH = 0.2  # or is shorter than this many standard errors, as a root me
 _MOST_OVERDISPERSION = 100  # more is taken for a sign that the model is still far off
 _MOST_GROWTH = 2  # of β or a weight in one step
 _REFRESH_EVERY = 6
-_SHARES = 3.0 ** -np.arange(12)  # of a step, tried in turn
+_SHARES: Floats = 3.0 ** -np.arange(12, dtype=np.float64)  # of a step, tried in turn
 
 
 def climb(target: Target, at: Floats, max_steps: int, on_step: Callable[[float], object] | None) -> tuple[Point, bool]:
