@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import bihrl
+from measures import duration, print_row
 
 SIZES = [(10_000, 100_000), (100_000, 100_000), (10_000, 1_000_000), (100_000, 1_000_000)]  # states, steps
 N_OPTIONS, STEPS_EACH = 10, 100
@@ -35,7 +36,7 @@ def write_data(n_states: int, n_steps: int, path: Path) -> None:
     bihrl.write_trajectories(drawn, path)
 
 
-def measure(n_states: int, path: Path) -> str:
+def measure(n_states: int, path: Path) -> list[str]:
     """Run in a new process, so that its peak memory is its own."""
     bihrl.log_likelihood(bihrl.taxi.mdp(), (), [bihrl.Trajectory(["done"])], beta=1)
     bihrl.plan(bihrl.taxi.mdp(), beta=1)
@@ -49,15 +50,15 @@ def measure(n_states: int, path: Path) -> str:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     read, first, one, three = np.diff(times)
     steps, sweeps = sum(len(own.states) - 1 for own in data), bihrl.plan(mdp, options, **SETTING).sweeps
-    return (
-        f"{n_states:7,} {steps:9,} {read:7.1f} {first:13.1f} {(three - one) / 2:12.2f} {sweeps:6} "
-        f"{(peak - idle) / 1e3:8.0f} {peak / 1e3:7.0f}"
-    )
+    seconds = map(duration, (read, first, (three - one) / 2))
+    added = f"{(peak - idle) / 1e3:.0f} MB"
+    return [f"{n_states:,}", f"{steps:,}", *seconds, str(sweeps), added, f"{peak / 1e6:.1f} GB"]
 
 
 def main() -> None:
     """Print a row for each size."""
-    print(" states     steps  read s  first score s  evaluation s sweeps added MB peak MB")
+    print_row("states", "steps", "build and read", "first score", "evaluation", "sweeps", "added memory", "peak memory")
+    print_row(*["---"] * 8)
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as workers,
@@ -65,7 +66,7 @@ def main() -> None:
         for n_states, n_steps in SIZES:
             path = Path(folder, f"{n_states}-{n_steps}.csv")
             workers.submit(write_data, n_states, n_steps, path).result()
-            print(workers.submit(measure, n_states, path).result(), flush=True)
+            print_row(*workers.submit(measure, n_states, path).result())
 
 
 if __name__ == "__main__":

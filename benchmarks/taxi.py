@@ -1,4 +1,4 @@
-"""One evaluation on the five reference rides, on one core: against the yardstick, and against its `exp` calls alone."""
+"""One evaluation on the five reference rides, on one core, against the yardstick; a backup against its `exp` calls."""
 
 import runpy
 from typing import Any
@@ -8,17 +8,18 @@ import numpy as np
 import pymc as pm
 
 import bihrl
+from bihrl.model.kernels.backup import back_up
 from bihrl.model.kernels.lanes import WIDTH, exp, filled, lane, load
 from bihrl.model.kernels.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import Setting
 from bihrl.model.observed import observation_of
 from measures import in_turn, print_times, shared_file
 
-ROUNDS, THETAS_PER_ROUND = 16, 400
+ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50
 SKILLS, BETA = ["go_x0y0", "go_x4y4"], 0.8
 
 
-@numba.njit
+@numba.njit(fastmath={"contract"})
 def exponentiate(arguments: np.ndarray, n_times: int) -> float:
     """Call the kernels' own `exp` on every argument so many times, and do nothing else."""
     total = filled(arguments, 0)
@@ -29,10 +30,17 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
 
 
 @numba.njit
-def count_work(world: Any, jobs: Any, setting: Setting, solver: Any) -> tuple[int, int]:
-    """Return the entries of the table of choices, and the sweeps over it, of the one solve that serves the rides."""
-    ending, menu, _ = solve_menu(world, jobs, 0, setting, solver, empty_solution(world))
-    return len(menu.reward), ending.sweeps
+def repeat_backup(world: Any, jobs: Any, setting: Setting, solver: Any, n_times: int) -> int:
+    """Solve once, and then back the values up so many times; return the number of choices in a backup."""
+    _, menu, sweep = solve_menu(world, jobs, 0, setting, solver, empty_solution(world))
+    _back_up_often(menu, setting.beta, solver.backup, sweep, n_times)
+    return len(menu.reward)
+
+
+@numba.njit(_nrt=False, fastmath={"contract"}, error_model="numpy")
+def _back_up_often(menu: Any, beta: float, backup: int, sweep: Any, n_times: int) -> None:
+    for _ in range(n_times):
+        back_up(menu, beta, backup, sweep)
 
 
 def main() -> None:
@@ -52,28 +60,20 @@ def main() -> None:
     logp, value = sets.compile_logp(), reals.compile_logp()
     with_gradient = reals.compile_fn([reals.logp(), reals.dlogp()], inputs=reals.value_vars)
     seen, omega = observation_of(sets["rides"]), np.isin([own.name for own in options], SKILLS).astype(float)
-    work = {
-        thetas.tobytes(): np.mean(
-            [
-                count_work(seen.tasks.world, seen.jobs, Setting(own, omega, BETA, 0.0, 0.0), seen.solver)
-                for own in thetas
-            ],
-            axis=0,
-        ).astype(int)
-        for thetas in rounds
-    }
     theirs = []
 
-    def exp_alone(thetas: np.ndarray) -> None:
-        entries, sweeps = work[thetas.tobytes()]
-        exponentiate(-rng.random(entries), sweeps * len(thetas))
+    def backups(thetas: np.ndarray) -> int:
+        setting = Setting(thetas[0], omega, BETA, 0.0, 0.0)
+        return repeat_backup(seen.tasks.world, seen.jobs, setting, seen.solver, BACKUPS_PER_THETA * len(thetas))
 
-    compiled, batched, alone, values, gradients, _ = (
+    logits = -rng.random(backups(rounds[0]))
+    compiled, batched, backed_up, alone, values, gradients, _ = (
         in_turn(
             [
                 lambda thetas: [logp({"theta": own}) for own in thetas.astype(np.int64)],
                 lambda thetas: bihrl.log_likelihood(mdp, options, rides, theta=thetas, omega=SKILLS, beta=BETA),
-                exp_alone,
+                backups,
+                lambda thetas: exponentiate(logits, BACKUPS_PER_THETA * len(thetas)),
                 lambda thetas: [value({"theta": own}) for own in thetas],
                 lambda thetas: [with_gradient({"theta": own}) for own in thetas],
                 lambda thetas: theirs.append(yardstick["seconds_per_evaluation"](thetas)),
@@ -84,8 +84,8 @@ def main() -> None:
     )
     print_times("compiled `model.logp`, five rides", compiled, "yardstick", theirs[1:], "≤ 0.5")
     print_times("batched `log_likelihood`, for each θ", batched, "yardstick", theirs[1:], "≤ 0.2")
-    calls = np.mean([entries * sweeps for entries, sweeps in work.values()])
-    print_times("the same", batched, f"its {calls:,.0f} `exp` calls alone", alone)
+    backed_up, alone = backed_up / BACKUPS_PER_THETA, alone / BACKUPS_PER_THETA
+    print_times(f"one backup of their {len(logits):,} choices", backed_up, "its `exp` calls alone", alone)
     print_times("value and gradient, 25 features", gradients, "value", values, "≤ 4")
 
 

@@ -13,8 +13,9 @@ from scipy import sparse
 from bihrl.model.graphs import reachable_from
 from bihrl.model.kernels.aligned import aligned_like
 from bihrl.model.kernels.goal_solve import CONVERGED, OUT_OF_RANGE, UNAVAILABLE, Block, Graph, solve_blocks, start_block
+from bihrl.model.kernels.iteration import ROUNDING
 from bihrl.model.kernels.lanes import BYTES, EXP_LIMIT
-from bihrl.model.kernels.solve import ROUNDING, Solution, solve
+from bihrl.model.kernels.solve import Solution, solve
 from bihrl.model.kernels.tables import ABSENT, LOGSUMEXP, Bools, Floats, Ints, Setting, Solver, World
 from bihrl.model.labels import Labels, require_distinct, unknown
 from bihrl.model.mdp import MDP

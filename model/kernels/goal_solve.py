@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from bihrl.model.kernels.aligned import aligned_like, aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.iteration import STEPS, next_step
 from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, lane, larger, load, log, magnitude, store
-from bihrl.model.kernels.solve import STEPS, next_step
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Index, Ints
 
 type Reals = NDArray[Any]  # all in single precision, or all in double

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.backup import Sweep
+from bihrl.model.kernels.backup import Sweep, linearise
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.habits import bend_at, log_decision, log_intention
-from bihrl.model.kernels.lanes import WIDTH, exp, if_below, load, store
+from bihrl.model.kernels.iteration import STEPS
+from bihrl.model.kernels.lanes import WIDTH
 from bihrl.model.kernels.menu import Menu, first_entry
 from bihrl.model.kernels.scores import Steps, members_of, most_steps, walk_of
 from bihrl.model.kernels.segmentations import Lattice, Walk, empty_lattice, explain, fit_of, share_out, step_of
-from bihrl.model.kernels.solve import STEPS, empty_solution, region_of, solve_menu
+from bihrl.model.kernels.solve import empty_solution, region_of, solve_menu
 from bihrl.model.kernels.tables import (
     ABSENT,
     BETA,
@@ -34,7 +35,6 @@ from bihrl.model.kernels.tables import (
     setting_of,
 )
 
-_TIE = 1e-9  # relative to the value: choices this close to the best share the slope of "max"
 _PATIENCE = 100  # sweeps in which an adjoint iteration must make progress
 
 
@@ -94,28 +94,6 @@ def add_pull(
 
 
 @inner_loop
-def _write_slopes(menu: Menu, sweep: Sweep, beta: float, backup: int, policy: Floats, slope: Floats) -> None:
-    """Write π and ∂B(s)/∂Q(s,c), both [entry]."""
-    for number in range(1, len(menu.slice_start) - 1):
-        entries, at = range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH), number * WIDTH
-        value, total = load(sweep.backed_up, at), load(sweep.values, 0)
-        for entry in entries:
-            q, log_weight = load(sweep.q, entry), load(menu.log_weight, entry)
-            own = exp(beta * q + log_weight - load(sweep.top, at)) / load(sweep.partition, at)
-            store(policy, entry, own)
-            if backup == BOLTZMANN:
-                own = own * (1 + beta * (q - value))
-            elif backup == MAX:
-                own = if_below(q, value - _TIE * if_below(value, 0, 0 - value, value), 0, 1)
-            own = if_below(-np.inf, log_weight, own, 0)
-            store(slope, entry, own)
-            total += own
-        if backup == MAX:
-            for entry in entries:
-                store(slope, entry, load(slope, entry) / total)
-
-
-@inner_loop
 def _pass_on(menu: Menu, slope: Floats, position: int, amount: float, owed: Floats) -> None:
     """Add `amount` Σ_c slope_c M_c(s,·) to `owed` [position]."""
     entry = np.uint64(first_entry(menu, position))
@@ -166,15 +144,16 @@ def pull_back(
     world: World, menu: Menu, sweep: Sweep, order: Ints, setting: Setting, solver: Solver, pull: Pull, row: Floats
 ) -> None:
     """Add the slopes in θ, ω and β to `row`, and clear `pull`. `order` lists positions as values spread."""
-    tables, direct, beta = np.zeros((3, len(menu.choice))), np.zeros(len(menu.state)), setting.beta
-    policy, slope, by_logit = tables[0], tables[1], tables[2]
-    _write_slopes(menu, sweep, beta, solver.backup, policy, slope)
+    by_logit, direct, beta, slope = np.zeros(len(menu.choice)), np.zeros(len(menu.state)), setting.beta, sweep.slope
+    linearise(menu, beta, solver.backup, sweep)
     for position in order:
         visits = pull.visits[menu.state[position]]
         if visits != 0:
             entry = first_entry(menu, position)
             for _ in range(menu.n_choices[position]):
-                by_logit[entry] = pull.chosen[menu.choice[entry]] - visits * policy[entry]
+                by_logit[entry] = (
+                    pull.chosen[menu.choice[entry]] - visits * sweep.odds[entry] / sweep.partition[position]
+                )
                 pull.chosen[menu.choice[entry]] = 0.0
                 entry += WIDTH
             pull.visits[menu.state[position]] = 0.0
@@ -188,7 +167,8 @@ def pull_back(
             by_q, by_log_weight = beta * by_logit[entry] + passed * slope[entry], by_logit[entry]
             row[BETA] += by_logit[entry] * advantage
             if solver.backup != MAX:
-                through_value = passed * policy[entry] * (1 / beta if solver.backup == LOGSUMEXP else advantage)
+                policy = sweep.odds[entry] / sweep.partition[position]
+                through_value = passed * policy * (1 / beta if solver.backup == LOGSUMEXP else advantage)
                 by_log_weight += through_value
                 row[BETA] += through_value * advantage
             for k in range(np.uint64(world.feature_start[choice]), np.uint64(world.feature_start[choice + 1])):

@@ -1,26 +1,18 @@
-"""Soft value iteration to the defined fixed point: the limit of V ← V + η (B(V) − V), for small η, from V*."""
+"""One job's plan: its menu, the optimal values V*, and the fixed point that the iteration reaches from them."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.backup import Sweep, back_up, empty_sweep, weigh
+from bihrl.model.kernels.backup import Sweep, empty_sweep, weigh
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.lanes import WIDTH, filled, if_below, lane, larger, load, log, magnitude, store
+from bihrl.model.kernels.iteration import ROUNDING, STEPS, Convergence, iterate
+from bihrl.model.kernels.lanes import WIDTH, if_below, lane, load, log, store
 from bihrl.model.kernels.menu import Menu, build_menu, first_entry
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Floats, Ints, Jobs, Setting, Solver, World
 
-# The steps η to try in turn, each from V*. A long one follows the small-step path while the drift keeps dying down.
-# It swells where the step overshoots, or where the path passes between two fixed points; a shorter step then takes
-# over. The last is the definition, and runs unguarded.
-STEPS = (0.7, 0.25, 0.05)
-_SWELLING = 1.2
-_FADING = 0.3  # how fast the drift's envelope may fall, per unit of η: a spiral's dips are no sign of settling
-_HEADROOM = 1.5  # the first drift is largest beside the rewards, and grows as it spreads
-_CALM = 0.02  # below this share of the first drift, the path is all but straight
 _HEAD_START = 8  # Gauss–Seidel sweeps under "max"; what they leave unsettled is quicker in lanes
-ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
 
 
 class Solution(NamedTuple):
@@ -31,38 +23,11 @@ class Solution(NamedTuple):
     position: Ints  # [state], working space; 0 for terminal states
 
 
-class Convergence(NamedTuple):
-    """How a solve ended."""
-
-    converged: bool
-    residual: float  # max |B(V) − V|
-    sweeps: int
-
-
 @subroutine
 def empty_solution(world: World) -> Solution:
     """Allocate space that any number of jobs can use in turn."""
     n_states = len(world.block)
     return Solution(np.zeros(n_states), np.empty(len(world.label)), np.zeros(n_states, np.int64))
-
-
-@inner_loop
-def next_step(course: Floats, stage: int, energy: float, agreement: float) -> float:
-    """Return the next η of a Boltzmann solve, or 0 if it may have left the path.
-
-    `energy` and `agreement` are the drift's products with itself and with the last. `course` starts as zeros, and keeps
-    the drift's first size, its envelope, and the least that the envelope has been.
-    """
-    size, step = math.sqrt(energy), STEPS[stage]
-    if course[0] == 0:
-        course[0] = course[1] = course[2] = _HEADROOM * size
-    if stage == len(STEPS) - 1:
-        return step
-    if size > _SWELLING * course[2] or (agreement < -0.5 * energy and size > 0.99 * course[2]):
-        return 0.0
-    course[1] = max(size, (1 - _FADING * step) * course[1])
-    course[2] = min(course[1], course[2])
-    return 1.0 if stage == 0 and size < _CALM * course[0] and agreement > energy else step
 
 
 @inner_loop
@@ -105,47 +70,6 @@ def _optimal_values(
                 break
         first = stop
     return settled
-
-
-@inner_loop
-def _measure_drift(sweep: Sweep) -> tuple[float, float, float, float]:
-    """Update `drift`; return max |drift|, max |V|, and the drift's products with itself and with the last."""
-    residuals = sizes = energies = agreements = filled(sweep.values, 0)
-    for at in range(WIDTH, len(sweep.values), WIDTH):
-        gap = load(sweep.backed_up, at) - load(sweep.values, at)
-        residuals, sizes = larger(magnitude(gap), residuals), larger(magnitude(load(sweep.values, at)), sizes)
-        energies, agreements = energies + gap * gap, agreements + gap * load(sweep.drift, at)
-        store(sweep.drift, at, gap)
-    residual = size = energy = agreement = 0.0
-    for k in range(WIDTH):
-        residual, size = max(residual, lane(residuals, k)), max(size, lane(sizes, k))
-        energy, agreement = energy + lane(energies, k), agreement + lane(agreements, k)
-    return residual, size, energy, agreement
-
-
-@inner_loop
-def _iterate(
-    menu: Menu, start: Floats, beta: float, solver: Solver, tolerance: float, stage: int, course: Floats, sweep: Sweep
-) -> Convergence:
-    """Repeat V ← V + η (B(V) − V). With a long step, give up once it may have left the path."""
-    for at in range(0, len(start), WIDTH):
-        store(sweep.values, at, load(start, at))
-        store(sweep.drift, at, 0)
-    residual = np.inf
-    for count in range(1, solver.max_sweeps + 1):
-        back_up(menu, beta, solver.backup, sweep)
-        residual, size, energy, agreement = _measure_drift(sweep)
-        if math.isnan(energy) or math.isinf(residual):
-            return Convergence(False, np.nan, count)
-        if residual <= max(tolerance, ROUNDING * size):
-            return Convergence(True, residual, count)
-        # The other backups are contractions.
-        step = next_step(course, stage, energy, agreement) if solver.backup == BOLTZMANN else 1.0
-        if step == 0:
-            return Convergence(False, residual, count)
-        for at in range(0, len(start), WIDTH):
-            store(sweep.values, at, load(sweep.values, at) + step * load(sweep.drift, at))
-    return Convergence(False, residual, solver.max_sweeps)
 
 
 @inner_loop
@@ -195,12 +119,17 @@ def solve_menu(
     counts = menu.n_choices if jobs.is_goal_blind[job] else menu.n_actions
     can_hand_over = solver.backup == MAX and jobs.discount[job] ** solver.max_sweeps < ROUNDING**2
     limit = _HEAD_START if can_hand_over else solver.max_sweeps
-    if not _optimal_values(menu, order, world.block, counts, lowest, tolerance, limit, optimal) and not can_hand_over:
-        return Convergence(False, np.inf, solver.max_sweeps), menu, sweep
 
     sweeps = 0
     for stage in range(len(STEPS)):
-        ending = _iterate(menu, optimal, beta, solver, tolerance, stage, np.zeros(3), sweep)
+        # A path that is hard to follow can magnify the error of V*, so after the first try that is only rounding.
+        found = _optimal_values(menu, order, world.block, counts, lowest, tolerance * (stage == 0), limit, optimal)
+        if stage == 0 and not (found or can_hand_over):
+            return Convergence(False, np.inf, solver.max_sweeps), menu, sweep
+        for at in range(0, len(optimal), WIDTH):
+            store(sweep.values, at, load(optimal, at))
+            store(sweep.drift, at, 0)
+        ending = iterate(menu, beta, jobs.discount[job], solver, tolerance, stage, np.zeros(3), sweep)
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break

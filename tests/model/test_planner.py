@@ -76,6 +76,25 @@ def test_agrees_with_small_steps_on_stochastic_worlds_with_options():
         assert_allclose(values, values_by_steps_of(0.05, world, skills, beta), atol=1e-4)
 
 
+def test_twin_states_keep_equal_values_where_any_difference_would_grow():
+    world = deterministic([[1, 2], [2, 1], [1, 2]], [[-4, 2], [-1, 1], [-1, 1]], 0.9)
+    for beta in (1, 1.5):
+        assert_allclose(bihrl.plan(world.mdp(), beta=beta).values, values_by_steps_of(0.05, world, [], beta), atol=1e-4)
+
+
+@pytest.mark.parametrize("backup", ["max", "logsumexp"])
+@pytest.mark.parametrize("cycle", [1, 2, 3, 5])
+def test_an_agent_that_never_finishes_has_the_values_of_the_geometric_series(backup, cycle):
+    ring, rewards = np.arange(cycle), np.random.default_rng(cycle).uniform(1, 2, cycle)
+    # The first action is the worse, so the solver's lower bound is far from the answer.
+    world = deterministic(np.tile((ring + 1) % cycle, (2, 1)).T, np.column_stack([rewards - 3, rewards]), 0.999)
+    earned = rewards if backup == "max" else np.logaddexp(rewards - 3, rewards)
+    wanted = np.linalg.solve(np.eye(cycle) - 0.999 * np.roll(np.eye(cycle), 1, axis=1), earned)
+    plan = bihrl.plan(world.mdp(), beta=1, backup=backup)
+    assert_allclose(plan.values[:cycle], wanted, atol=1e-4)
+    assert plan.sweeps < (100 if cycle < 5 else 25_000)  # plain iteration takes about 18,000
+
+
 @pytest.mark.parametrize("weight", [1e3, 1e6, 1e12])
 def test_converges_where_long_steps_overshoot(weight):
     # The more that a poor way of staying put is preferred, the more steeply B(V) falls as V rises.
