@@ -48,7 +48,7 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     if study.alternatives:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     yield _line("Picture", _draw(groups, picture))
-    one_draw, total = estimate_seconds(model, **study.file.sampler.model_dump(exclude={"seed"}, exclude_none=True))
+    one_draw, total = estimate_seconds(model, **study.lengths, cores=study.file.sampler.cores)
     yield _line("Time", f"{one_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
 
 

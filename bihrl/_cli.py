@@ -105,7 +105,7 @@ def fit(
 ) -> None:
     """Fit a study, and write posterior.nc and report.html."""
     with long_work(scheduler) as executor:
-        from bihrl._outputs import POSTERIOR, REPORT, claim_folder, write_results
+        from bihrl._outputs import POSTERIOR, REPORT, SEGMENTS, claim_folder, write_results
         from bihrl._study import Study
         from bihrl.analysis.summary import summarise
 
@@ -115,6 +115,8 @@ def fit(
         idata = loaded.fit(seed, executor, folder)
         write_results(idata, folder, overwrite=overwrite)
         typer.echo(f"{summarise(idata)}\n\nWrote {folder / POSTERIOR} and {folder / REPORT}")
+        if (folder / SEGMENTS).exists():
+            note(f"{folder / SEGMENTS} is from an earlier fit; bihrl segment renews it.")
 
 
 @app.command()

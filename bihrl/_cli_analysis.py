@@ -125,10 +125,11 @@ def segment(study: StudyPath, out: Folder = None) -> None:
     """Give each step's probability of being part of each option, also as segments.csv."""
     with _analysing(_open(study), out) as work:
         import bihrl
+        from bihrl._outputs import SEGMENTS
         from bihrl.analysis.exports import write_segments
 
         work.found["segments"] = bihrl.segment(work.idata, work.study.model)
-        write_segments(work.found["segments"], path := (out or results_of(study)) / "segments.csv", overwrite=True)
+        write_segments(work.found["segments"], path := (out or results_of(study)) / SEGMENTS, overwrite=True)
         note(f"Wrote {path}")
 
 

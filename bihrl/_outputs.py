@@ -13,7 +13,7 @@ from bihrl.analysis.files import save_result, write_whole
 from bihrl.analysis.report import write_report_with
 from bihrl.analysis.sections import Picture
 
-POSTERIOR, REPORT = "posterior.nc", "report.html"
+POSTERIOR, REPORT, SEGMENTS = "posterior.nc", "report.html", "segments.csv"
 
 
 def claim_folder(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:

@@ -110,6 +110,12 @@ def test_a_result_of_another_model_is_not_analysed(name, old, new, cause):
     assert RESULT.read_bytes() == saved
 
 
+def test_a_new_fit_says_that_the_segments_are_from_the_old_one():
+    assert "earlier fit" not in run("fit study.toml").stderr
+    run("segment study.toml")
+    assert "segments.csv is from an earlier fit" in run("fit study.toml --overwrite").stderr
+
+
 def test_the_seed_also_fixes_the_fit_that_an_analysis_makes():
     run("predictive study.toml --seed 7")
     assert bihrl.load_result(RESULT).attrs["seed"] == 7
