@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bihrl.model.kernels.aligned import aligned_like, aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.iteration import STEPS, next_step
-from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, lane, larger, load, log, magnitude, store
+from bihrl.model.kernels.lanes import Lanes, exp, exp2, filled, if_below, lane, larger, load, log, magnitude, store
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Index, Ints
 
 type Reals = NDArray[Any]  # all in single precision, or all in double
@@ -21,6 +21,7 @@ type Reals = NDArray[Any]  # all in single precision, or all in double
 UNAVAILABLE = -1e9  # the reward of an option that cannot start
 LINK_SWEEPS = 5  # for each pass over the options, which are dense and cost many times as much
 RUNNING, CONVERGED, OUT_OF_RANGE, FAILED = range(4)
+_BITS_PER_NAT = math.log2(math.e)
 
 
 class Graph(NamedTuple):
@@ -62,7 +63,7 @@ class Outlook(NamedTuple):
 
     ahead: Reals  # [state, lane], γ V + arrival
     odds: Reals  # [state, 2, lane], exp β `ahead`, shifted, and that times `ahead`
-    options: Reals  # [option, 2, lane], V at the landmark, and log ω − shift
+    options: Reals  # [option, 2, lane], V at the landmark, and log ω − shift in bits
     by_options: Reals  # [state, lane], the options' shifted odds, summed at the last backup
 
 
@@ -96,7 +97,7 @@ def look_ahead(graph: Graph, block: Block, outlook: Outlook) -> Lanes:
     shift = graph.beta * (top + graph.top_reward) - graph.headroom
     for option in range(len(graph.landmark)):
         store(outlook.options, 2 * option * width, load(block.values, graph.landmark[option] * width))
-        store(outlook.options, (2 * option + 1) * width, graph.log_weight[option] - shift)
+        store(outlook.options, (2 * option + 1) * width, (graph.log_weight[option] - shift) * _BITS_PER_NAT)
     return shift
 
 
@@ -105,7 +106,7 @@ def option_odds(graph: Graph, outlook: Outlook, state: int, option: int) -> tupl
     """Return an option's Q, and its shifted odds."""
     width, at = outlook.ahead.shape[1], (np.uint64(state), np.uint64(option))
     q = graph.option_reward[at] + graph.reach[at] * load(outlook.options, 2 * option * width)
-    return q, exp(graph.beta * q + load(outlook.options, (2 * option + 1) * width))
+    return q, exp2(graph.beta * _BITS_PER_NAT * q + load(outlook.options, (2 * option + 1) * width))
 
 
 @inner_loop
@@ -216,7 +217,7 @@ def solve_blocks(graph: Graph, blocks: Any, work: Block) -> None:
     `blocks` is a `Block` with a leading axis. Goals take turns in the lanes of `work`, so that none waits for another.
     """
     (n_states, width), outlook = work.values.shape, empty_outlook(graph, work)
-    drift, step, course = aligned_like(work.values), np.zeros_like(work.step), np.zeros((width, 3))
+    drift, step, course = aligned_like(work.values), np.zeros_like(work.step), np.zeros((width, 4))
     waiting, n_taken = np.flatnonzero(blocks.status.ravel() == RUNNING), 0
     held, stage, age = np.full(width, -1), np.zeros(width, np.int64), np.zeros(width, np.int64)
     while True:

@@ -19,6 +19,7 @@ _SWELLING = 1.2
 _FADING = 0.3  # how fast the drift's envelope may fall, per unit of η: a spiral's dips are no sign of settling
 _HEADROOM = 1.5  # the first drift is largest beside the rewards, and grows as it spreads
 _CALM = 0.02  # below this share of the first drift, the path is all but straight
+_STEADY = 0.97  # the cosine between successive drifts; a path that turns more is a spiral, which a full step widens
 _TRUST = 2.0  # the tangent typically errs by β ΔV² / 8, and serves until β ΔV² is this many residuals
 _LEAP_EVERY = 12  # sweeps; a multiple of the lengths of short cycles, round which the drift travels
 ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
@@ -98,7 +99,7 @@ def next_step(course: Floats, stage: int, energy: float, agreement: float) -> fl
     """Return the next η of a Boltzmann solve, or 0 if it may have left the path.
 
     `energy` and `agreement` are the drift's products with itself and with the last. `course` starts as zeros, and keeps
-    the drift's first size, its envelope, and the least that the envelope has been.
+    the drift's first size, its envelope, the least that the envelope has been, and its last size.
     """
     size, step = math.sqrt(energy), STEPS[stage]
     if course[0] == 0:
@@ -109,7 +110,8 @@ def next_step(course: Floats, stage: int, energy: float, agreement: float) -> fl
         return 0.0
     course[1] = max(size, (1 - _FADING * step) * course[1])
     course[2] = min(course[1], course[2])
-    return 1.0 if stage == 0 and size < _CALM * course[0] and agreement > energy else step
+    is_steady, course[3] = agreement > max(energy, _STEADY * size * course[3]), size
+    return 1.0 if stage == 0 and size < _CALM * course[0] and is_steady else step
 
 
 @inner_loop

@@ -140,21 +140,32 @@ def magnitude(a: _Code) -> _Code:
 @_lanewise
 def exp(x: _Code) -> _Code:
     """Return exp(x), to 7 digits in single precision and 14 in double, for x within `EXP_LIMIT`."""
-    limit, half_ln2 = EXP_LIMIT[x.bits], math.log(2) / 2
+    return _power(x, 1.0)
+
+
+@_lanewise
+def exp2(x: _Code) -> _Code:
+    """Return 2^x, which takes two products fewer than `exp`."""
+    return _power(x, math.log(2))
+
+
+def _power(x: _Code, log_base: float) -> _Code:
+    limit, doubling, half_ln2 = EXP_LIMIT[x.bits] / log_base, math.log(2) / log_base, math.log(2) / 2
     x = x.if_below(limit, x, limit)
     x = x.if_below(-limit, -limit, x)
     # Adding this rounds to an integer, and leaves that integer plus the exponent's bias in the low bits.
     rounder = 1.5 * 2.0 ** _MANTISSA_BITS[x.bits] + _EXPONENT_BIAS[x.bits]
-    shifted = x * math.log2(math.e) + rounder
-    r = x - (shifted - rounder) * math.log(2)
+    shifted = x * (1 / doubling) + rounder
+    r = x - (shifted - rounder) * doubling
     fit = np.polynomial.Chebyshev.interpolate(
         lambda at: np.sum([at**k / math.factorial(k + 1) for k in range(20)], axis=0),
         _EXP_DEGREE[x.bits] - 1,
         (-half_ln2, half_ln2),
     )
+    series = [1.0, *fit.convert(kind=np.polynomial.Polynomial).coef.tolist()]
     bits = shifted.as_integers()
     power_of_two = bits.emit("shl", bits, _MANTISSA_BITS[x.bits]).cast("bitcast", x.value.type)
-    return _polynomial(r, [1.0, *fit.convert(kind=np.polynomial.Polynomial).coef.tolist()]) * power_of_two
+    return _polynomial(r, [own * log_base**k for k, own in enumerate(series)]) * power_of_two
 
 
 @_lanewise
@@ -170,12 +181,14 @@ def log(x: _Code) -> _Code:
 
 
 def _polynomial(x: _Code, coefficients: list[float]) -> _Code:
-    """Use Horner's rule on pairs of terms, which halves the chain of dependent products."""
-    terms: list[Any] = [x * odd + even for even, odd in zip(coefficients[::2], coefficients[1::2], strict=False)]
-    terms += coefficients[2 * len(terms) :]
-    square, value = x * x, terms[-1]
+    """Use Horner's rule; in double precision on pairs of terms, which halves its long chain of dependent products."""
+    terms: list[Any] = coefficients
+    if x.bits == 64:
+        pairs = [x * odd + even for even, odd in zip(terms[::2], terms[1::2], strict=False)]
+        x, terms = x * x, pairs + terms[2 * len(pairs) :]
+    value = terms[-1]
     for term in reversed(terms[:-1]):
-        value = square * value + term
+        value = x * value + term
     return value
 
 

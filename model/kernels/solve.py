@@ -129,7 +129,7 @@ def solve_menu(
         for at in range(0, len(optimal), WIDTH):
             store(sweep.values, at, load(optimal, at))
             store(sweep.drift, at, 0)
-        ending = iterate(menu, beta, jobs.discount[job], solver, tolerance, stage, np.zeros(3), sweep)
+        ending = iterate(menu, beta, jobs.discount[job], solver, tolerance, stage, np.zeros(4), sweep)
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
