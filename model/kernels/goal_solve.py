@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bihrl.model.kernels.aligned import aligned_like, aligned_zeros
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.iteration import STEPS, next_step
+from bihrl.model.kernels.iteration import COURSE_LENGTH, STEPS, next_step
 from bihrl.model.kernels.lanes import Lanes, exp, exp2, filled, if_below, lane, larger, load, log, magnitude, store
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Index, Ints
 
@@ -217,7 +217,7 @@ def solve_blocks(graph: Graph, blocks: Any, work: Block) -> None:
     `blocks` is a `Block` with a leading axis. Goals take turns in the lanes of `work`, so that none waits for another.
     """
     (n_states, width), outlook = work.values.shape, empty_outlook(graph, work)
-    drift, step, course = aligned_like(work.values), np.zeros_like(work.step), np.zeros((width, 4))
+    drift, step, course = aligned_like(work.values), np.zeros_like(work.step), np.zeros((width, COURSE_LENGTH))
     waiting, n_taken = np.flatnonzero(blocks.status.ravel() == RUNNING), 0
     held, stage, age = np.full(width, -1), np.zeros(width, np.int64), np.zeros(width, np.int64)
     while True:

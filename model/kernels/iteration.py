@@ -24,6 +24,10 @@ _TRUST = 2.0  # the tangent typically errs by β ΔV² / 8, and serves until β 
 _LEAP_EVERY = 12  # sweeps; a multiple of the lengths of short cycles, round which the drift travels
 ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
 
+# What `next_step` remembers of the drift: its first size, its envelope, the envelope's least, and its last size.
+COURSE_LENGTH = 4
+_FIRST, _ENVELOPE, _LEAST, _LAST = range(COURSE_LENGTH)
+
 
 class Convergence(NamedTuple):
     """How a solve ended."""
@@ -98,20 +102,20 @@ def _leap(discount: float, sweep: Sweep) -> bool:
 def next_step(course: Floats, stage: int, energy: float, agreement: float) -> float:
     """Return the next η of a Boltzmann solve, or 0 if it may have left the path.
 
-    `energy` and `agreement` are the drift's products with itself and with the last. `course` starts as zeros, and keeps
-    the drift's first size, its envelope, the least that the envelope has been, and its last size.
+    `energy` and `agreement` are the drift's products with itself and with the last. `course` starts as zeros.
     """
     size, step = math.sqrt(energy), STEPS[stage]
-    if course[0] == 0:
-        course[0] = course[1] = course[2] = _HEADROOM * size
+    if course[_FIRST] == 0:
+        course[_FIRST] = course[_ENVELOPE] = course[_LEAST] = _HEADROOM * size
     if stage == len(STEPS) - 1:
         return step
-    if size > _SWELLING * course[2] or (agreement < -0.5 * energy and size > 0.99 * course[2]):
+    if size > _SWELLING * course[_LEAST] or (agreement < -0.5 * energy and size > 0.99 * course[_LEAST]):
         return 0.0
-    course[1] = max(size, (1 - _FADING * step) * course[1])
-    course[2] = min(course[1], course[2])
-    is_steady, course[3] = agreement > max(energy, _STEADY * size * course[3]), size
-    return 1.0 if stage == 0 and size < _CALM * course[0] and is_steady else step
+    course[_ENVELOPE] = max(size, (1 - _FADING * step) * course[_ENVELOPE])
+    course[_LEAST] = min(course[_ENVELOPE], course[_LEAST])
+    is_steady = agreement > max(energy, _STEADY * size * course[_LAST])
+    course[_LAST] = size
+    return 1.0 if stage == 0 and size < _CALM * course[_FIRST] and is_steady else step
 
 
 @inner_loop

@@ -7,7 +7,7 @@ import numpy as np
 
 from bihrl.model.kernels.backup import Sweep, empty_sweep, weigh
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.iteration import ROUNDING, STEPS, Convergence, iterate
+from bihrl.model.kernels.iteration import COURSE_LENGTH, ROUNDING, STEPS, Convergence, iterate
 from bihrl.model.kernels.lanes import WIDTH, if_below, lane, load, log, store
 from bihrl.model.kernels.menu import Menu, build_menu, first_entry
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Floats, Ints, Jobs, Setting, Solver, World
@@ -129,7 +129,7 @@ def solve_menu(
         for at in range(0, len(optimal), WIDTH):
             store(sweep.values, at, load(optimal, at))
             store(sweep.drift, at, 0)
-        ending = iterate(menu, beta, jobs.discount[job], solver, tolerance, stage, np.zeros(4), sweep)
+        ending = iterate(menu, beta, jobs.discount[job], solver, tolerance, stage, np.zeros(COURSE_LENGTH), sweep)
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
