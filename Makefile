@@ -29,7 +29,7 @@ lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf .mypy_cache/layout && mkdir -p .mypy_cache/layout/bihrl
-	cd .mypy_cache/layout/bihrl && ln -s ../../../bihrl/*.py ../../../model ../../../inference ../../../analysis .
+	cd .mypy_cache/layout/bihrl && ln -s ../../../bihrl/*.py ../../../bihrl/_cli ../../../bihrl/_study ../../../model ../../../inference ../../../analysis .
 	cd .mypy_cache/layout && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir .. -p bihrl
 
 # The peers get an environment of their own, on top of the project's.

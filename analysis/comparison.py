@@ -17,11 +17,11 @@ from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import CHAINS, DRAWS, as_seed, checked_lengths
-from bihrl.model.kernels.tables import Floats, Ints
-from bihrl.model.labels import unknown
-from bihrl.model.observed import only_planner
-from bihrl.model.parallel import run_pieces
-from bihrl.model.parameters import as_count
+from bihrl.model.distributions.hierarchical_planner import only_planner
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.labels import unknown
+from bihrl.model.support.limits import as_count
+from bihrl.model.support.parallel import run_pieces
 
 type By = Literal["loo", "trajectory", "subject"]
 

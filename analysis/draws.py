@@ -10,8 +10,9 @@ import xarray as xr
 
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.density import UNCOMPILED
-from bihrl.model.kernels.tables import BETA, Floats
-from bihrl.model.observed import only_planner, settings_of
+from bihrl.model.distributions.hierarchical_planner import only_planner, settings_of
+from bihrl.model.kernels.tables import BETA
+from bihrl.model.support.arrays import Floats
 
 _ENOUGH_DRAWS = 400
 

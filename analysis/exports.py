@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.files import write_whole
-from bihrl.model.simulation import SimulatedTrajectory
-from bihrl.model.text_files import FilePath
-from bihrl.model.trajectories import Trajectory, as_trajectories, distinct_ids
+from bihrl.model.agent.simulation import SimulatedTrajectory
+from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids
+from bihrl.model.support.text_files import FilePath
 
 _COLUMNS = ["trajectory", "state", "subject", "task", "goal", "action", "option"]
 

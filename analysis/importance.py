@@ -6,14 +6,14 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import log_softmax
 
-from bihrl.model.kernels.tables import Floats
+from bihrl.model.support.arrays import Floats
 
 MAX_PARETO_K = 0.7
 MIN_PLAIN_ESS = 100
 _LEAST_TAIL_VALUES = 20
 
 
-class Weights(NamedTuple):
+class ImportanceWeights(NamedTuple):
     """Normalised weights."""
 
     log: Floats  # [draw]
@@ -34,12 +34,12 @@ class Weights(NamedTuple):
         )
 
 
-def weigh(log_ratios: Floats) -> Weights:
+def weigh(log_ratios: Floats) -> ImportanceWeights:
     """Smooth by PSIS, unless the tail holds too few distinct values to fit, as under a posterior of few sets."""
     tail = np.sort(log_ratios)[-int(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios)))) - 1 :]
     if np.isfinite(log_ratios).all() and len(np.unique(tail.round(9))) >= _LEAST_TAIL_VALUES:
         with np.errstate(all="ignore"):
             smoothed, pareto_k = array_stats.psislw(-log_ratios)  # ArviZ takes log-likelihoods, and negates them
         if np.isfinite(pareto_k) and np.isfinite(smoothed).all():
-            return Weights(log_softmax(smoothed), float(pareto_k))
-    return Weights(log_softmax(log_ratios), np.nan)
+            return ImportanceWeights(log_softmax(smoothed), float(pareto_k))
+    return ImportanceWeights(log_softmax(log_ratios), np.nan)

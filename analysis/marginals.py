@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.inference.enumeration import ranked_sets
-from bihrl.model.labels import unknown
+from bihrl.model.support.labels import unknown
 
 SAMPLE_DIMS = ("chain", "draw")
 

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from bihrl.analysis.draws import pooled, settings_at
 from bihrl.inference.refits import Refitter, as_recorded
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, TRAJECTORY, Floats, Ints, Rows
-from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.observed import Observation, only_planner
-from bihrl.model.ops import draw_rows
-from bihrl.model.parameters import as_count
+from bihrl.model.distributions.hierarchical_planner import Observation, only_planner
+from bihrl.model.distributions.ops import draw_rows
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
 STATISTICS = ("mean length", "sd of length", "mean return", "state visits")
 LEAST_P = 0.01

@@ -18,11 +18,11 @@ from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.density import FAILURES, UNCOMPILED
 from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
-from bihrl.inference.set_walk import is_binary
-from bihrl.model.kernels.tables import Floats
-from bihrl.model.labels import unknown
-from bihrl.model.observed import PARAMETERS, only_planner
-from bihrl.model.variants import variant
+from bihrl.inference.steps.set_walk import is_binary
+from bihrl.model.distributions.hierarchical_planner import PARAMETERS, only_planner
+from bihrl.model.distributions.variants import variant
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.labels import unknown
 
 REWEIGHTED, REFITTED = "reweighted", "refitted"
 _LEAST_SHARE = 0.1  # of the draws, that the weights must be worth

@@ -13,10 +13,10 @@ from bihrl.analysis.comparison import leave_one_out, ranked
 from bihrl.analysis.marginals import labels_of
 from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import as_seed, checked_lengths, labelled
-from bihrl.inference.set_walk import is_binary
-from bihrl.model.kernels.tables import Floats
-from bihrl.model.parallel import run_pieces
-from bihrl.model.parameters import as_count
+from bihrl.inference.steps.set_walk import is_binary
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.limits import as_count
+from bihrl.model.support.parallel import run_pieces
 
 LOG_LIKELIHOOD = "log-likelihood"
 _COLUMNS = ("truth", "mean", "q5", "q95", "rank")

@@ -7,12 +7,12 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.analysis.draws import pooled, settings_at
+from bihrl.model.data.trajectories import distinct_ids
+from bihrl.model.distributions.hierarchical_planner import only_planner
 from bihrl.model.kernels.scores import attribute
 from bihrl.model.kernels.tables import ABSENT, TRAJECTORY
-from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.observed import only_planner
-from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError, as_count
-from bihrl.model.trajectories import distinct_ids
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
 
 def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 200) -> xr.Dataset:

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from bihrl.analysis.wikispeedia.data import Wikispeedia
-from bihrl.analysis.wikispeedia.scoring import plan_articles, top_options
+from bihrl.analysis.experiments.wikispeedia.data import Wikispeedia
+from bihrl.analysis.experiments.wikispeedia.scoring import plan_articles, top_options
 from measures import in_turn, print_times, shared_file
 
 BETAS = [0.41, 0.39, 0.4, 0.42]  # one for each round, near the yardstick's own

@@ -13,10 +13,10 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
-from bihrl.model.kernels.solve import Solution, solve
+from bihrl.model.agent.parameters import as_solver
+from bihrl.model.agent.problem import Tasks
+from bihrl.model.kernels.state_lanes.solve import Solution, solve
 from bihrl.model.kernels.tables import Setting
-from bihrl.model.parameters import as_solver
-from bihrl.model.tasks import Tasks
 from measures import duration, in_turn, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4

@@ -8,11 +8,11 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.kernels.backup import back_up
-from bihrl.model.kernels.lanes import WIDTH, exp, filled, lane, load
-from bihrl.model.kernels.solve import empty_solution, solve_menu
+from bihrl.model.distributions.hierarchical_planner import observation_of
+from bihrl.model.kernels.simd.lanes import WIDTH, exp, filled, lane, load
+from bihrl.model.kernels.state_lanes.backup import back_up
+from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import Setting
-from bihrl.model.observed import observation_of
 from measures import in_turn, print_times, shared_file
 
 ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50

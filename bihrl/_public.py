@@ -9,28 +9,27 @@ from bihrl.analysis.marginals import likeliest_sets
 from bihrl.analysis.predictive import predictive_check
 from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 from bihrl.analysis.recovery import recover, recover_models
-from bihrl.analysis.report import write_report
+from bihrl.analysis.report.page import write_report
 from bihrl.analysis.segmentation import segment
 from bihrl.inference.enumeration import ExactPosterior, exact
-from bihrl.inference.goal_fit import GoalFit, fit_goals
-from bihrl.inference.goal_posterior import GoalSeeker, GoalTracker, goal_posterior
-from bihrl.inference.policy_walk import PolicyWalk
+from bihrl.inference.goals.fit import GoalFit, fit_goals
+from bihrl.inference.goals.posterior import GoalSeeker, GoalTracker, goal_posterior
 from bihrl.inference.sampling import sample
-from bihrl.model.failures import ConvergenceWarning
-from bihrl.model.goal_plan import GoalPlan, plan_goals
-from bihrl.model.goals import goal_tasks
-from bihrl.model.likelihood import log_likelihood
-from bihrl.model.mdp import MDP
-from bihrl.model.observed import HierarchicalPlanner, predicted_trajectories
-from bihrl.model.options import Option
-from bihrl.model.parameters import ConvergenceError
-from bihrl.model.planner import Plan, plan
-from bihrl.model.simulation import SimulatedTrajectory, simulate
-from bihrl.model.subset import Subset
-from bihrl.model.tasks import coords
-from bihrl.model.trajectories import Trajectory
-from bihrl.model.trajectory_files import TrajectoryList, read_trajectories
-from bihrl.model.variants import placebos, rivals
+from bihrl.inference.steps.policy_walk import PolicyWalk
+from bihrl.model.agent.goal_plan import GoalPlan, plan_goals
+from bihrl.model.agent.likelihood import log_likelihood
+from bihrl.model.agent.plan import Plan, plan
+from bihrl.model.agent.problem import coords
+from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
+from bihrl.model.data.files import TrajectoryList, read_trajectories
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner, predicted_trajectories
+from bihrl.model.distributions.subset import Subset
+from bihrl.model.distributions.variants import placebos, rivals
+from bihrl.model.options.option import Option
+from bihrl.model.support.failures import ConvergenceError, ConvergenceWarning
+from bihrl.model.worlds.goals import goal_tasks
+from bihrl.model.worlds.mdp import MDP
 
 __all__ = [
     "MDP",

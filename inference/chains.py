@@ -9,12 +9,12 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pymc.util import get_default_varnames
 
-from bihrl.inference import random_walk, set_walk
-from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, Density, Graph, Likelihood, Point
-from bihrl.inference.random_walk import IntegerWalk, RandomWalk
-from bihrl.inference.set_walk import SetWalk, is_binary, max_size_of
-from bihrl.model.kernels.tables import Floats
-from bihrl.model.parallel import checkpoint
+from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Likelihood, Point
+from bihrl.inference.steps import random_walk, set_walk
+from bihrl.inference.steps.random_walk import IntegerWalk, RandomWalk
+from bihrl.inference.steps.set_walk import SetWalk, is_binary, max_size_of
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.parallel import checkpoint
 
 _MAX_START_TRIES = 100
 
@@ -31,7 +31,7 @@ class Sampler:
     """What chains need of a model. Threads may share it, and it can be sent to other machines."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.graph, self._value_names = Graph(model), [var.name for var in model.value_vars]
+        self.graph, self._value_names = CompiledModel(model), [var.name for var in model.value_vars]
         named = {rv: str(model.rvs_to_values[rv].name) for rv in model.free_RVs}
         self.sets = {name: max_size_of(rv) for rv, name in named.items() if is_binary(rv)}
         self.reals = [name for rv, name in named.items() if rv.dtype.startswith("float")]

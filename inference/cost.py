@@ -9,7 +9,7 @@ import pymc as pm
 from bihrl.inference.chains import Sampler
 from bihrl.inference.density import Density, likelihoods_of
 from bihrl.inference.sampling import CHAINS, DRAWS
-from bihrl.model.parallel import n_cores
+from bihrl.model.support.parallel import n_cores
 
 _WARMING_DRAWS, _TIMED_DRAWS, _MOST_SECONDS = 20, 20, 2
 

@@ -13,11 +13,11 @@ import numpy as np
 import pymc as pm
 from pymc.pytensorf import extract_obs_data
 
-from bihrl.model.failures import failures_so_far, report_failure
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.distributions.hierarchical_planner import planners_of, settings_of
 from bihrl.model.kernels.support import INSIDE, OUTSIDE, locate
-from bihrl.model.kernels.tables import Bools, Floats
-from bihrl.model.observed import planners_of, settings_of
-from bihrl.model.scorer import Scorer
+from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.failures import failures_so_far, report_failure
 
 type Point = dict[str, np.ndarray]
 
@@ -28,7 +28,7 @@ GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outpu
 _MAX_REMEMBERED_BYTES = 50_000_000
 
 
-class Graph:
+class CompiledModel:
     """The compiled rest of a model: its logp without the planners, and each planner's table of settings."""
 
     def __init__(self, model: pm.Model, compile_kwargs: dict[str, Any] | None = None) -> None:
@@ -96,7 +96,7 @@ def likelihoods_of(model: pm.Model) -> list[Likelihood]:
 class Density:
     """One chain's logp. It depends on the point alone; what it remembers only saves time."""
 
-    def __init__(self, graph: Graph, likelihoods: Sequence[Likelihood]) -> None:
+    def __init__(self, graph: CompiledModel, likelihoods: Sequence[Likelihood]) -> None:
         self.graph, self.likelihoods = graph, likelihoods
         self._remembered: dict[bytes, float] = {}
         self._last: dict[Likelihood, tuple[Floats, Floats]] = {}  # the settings, and each group's total
@@ -107,7 +107,7 @@ class Density:
         return {FAILURES: failures_so_far() - self._failures_before}
 
     def __call__(self, point: Point) -> float:
-        """Return the logp of a point from `Graph.own_copy`. A NaN is reported, and becomes −inf."""
+        """Return the logp of a point from `CompiledModel.own_copy`. A NaN is reported, and becomes −inf."""
         key = b"".join([value.tobytes() for value in point.values()])
         if (logp := self._remembered.get(key)) is None:
             if len(self._remembered) * (len(key) + 100) > _MAX_REMEMBERED_BYTES:

@@ -15,16 +15,16 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from bihrl.inference.density import UNCOMPILED, Graph, Likelihood, likelihoods_of
+from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of
 from bihrl.inference.sampling import labelled
-from bihrl.inference.set_walk import is_binary, max_size_of
-from bihrl.model.kernels.tables import Floats
-from bihrl.model.labels import unknown
-from bihrl.model.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.observed import only_planner, settings_of
-from bihrl.model.parallel import checkpoint, n_cores, run_pieces
-from bihrl.model.parameters import NOT_CONVERGED, ConvergenceError, as_count
-from bihrl.model.wording import duration
+from bihrl.inference.steps.set_walk import is_binary, max_size_of
+from bihrl.model.distributions.hierarchical_planner import only_planner, settings_of
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.labels import unknown
+from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
+from bihrl.model.support.parallel import checkpoint, n_cores, run_pieces
+from bihrl.model.support.wording import duration
 
 MAX_POINTS = 1_000_000
 _POINTS_PER_PIECE, _TIMED_POINTS = 1000, 10
@@ -141,7 +141,7 @@ def score_prior(
         {name: own[at : at + _POINTS_PER_PIECE] for name, own in points.items()}
         for at in range(0, n_points, _POINTS_PER_PIECE)
     ]
-    shared, label = (Graph(model), likelihood, history), "Enumerating" if progressbar else None
+    shared, label = (CompiledModel(model), likelihood, history), "Enumerating" if progressbar else None
     terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
@@ -199,7 +199,7 @@ def _support_of(rv: Any) -> _Support:
     )
 
 
-def _score_points(shared: tuple[Graph, Likelihood, bool], points: dict[str, np.ndarray]) -> Floats:
+def _score_points(shared: tuple[CompiledModel, Likelihood, bool], points: dict[str, np.ndarray]) -> Floats:
     (graph, likelihood, history), rows = shared, list(zip(*points.values(), strict=True))
     terms = np.zeros((len(rows), 1 + (len(likelihood.scorer.jobs.job) if history else 1)))
     for own, values in zip(terms, rows, strict=True):

@@ -8,10 +8,11 @@ import pymc as pm
 
 from bihrl.inference.chains import Chain, Sampler
 from bihrl.inference.density import FAILURES, Density, Likelihood, Point
-from bihrl.model.kernels.tables import ABSENT, ACTION, TRAJECTORY, Bools, Floats, Rows
-from bihrl.model.observed import only_planner
-from bihrl.model.ops import draw_rows
-from bihrl.model.scorer import Scorer
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.distributions.hierarchical_planner import only_planner
+from bihrl.model.distributions.ops import draw_rows
+from bihrl.model.kernels.tables import ABSENT, ACTION, TRAJECTORY, Rows
+from bihrl.model.support.arrays import Bools, Floats
 
 
 class Lengths(NamedTuple):

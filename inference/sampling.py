@@ -15,12 +15,12 @@ from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.chains import Chain, Sampler, stacked
 from bihrl.inference.density import UNCOMPILED, Likelihood, likelihoods_of
-from bihrl.inference.records import label_observations, provenance
-from bihrl.inference.set_walk import is_binary
-from bihrl.model.observed import planners_of
-from bihrl.model.parallel import run_pieces
-from bihrl.model.parameters import as_count
-from bihrl.model.subset import log_size_probabilities
+from bihrl.inference.results.records import label_observations, provenance
+from bihrl.inference.steps.set_walk import is_binary
+from bihrl.model.distributions.hierarchical_planner import planners_of
+from bihrl.model.distributions.subset import log_size_probabilities
+from bihrl.model.support.limits import as_count
+from bihrl.model.support.parallel import run_pieces
 
 DRAWS, CHAINS = 1000, 4
 _PRIOR_DRAWS = 2000

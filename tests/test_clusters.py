@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
-from bihrl.model.parallel import run_pieces
+from bihrl.model.support.parallel import run_pieces
 from worlds import random_graph, small_model, small_problem
 
 distributed = pytest.importorskip("distributed")

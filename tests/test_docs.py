@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 import bihrl
-from bihrl import _study_file
 from bihrl._cli import app
+from bihrl._study import file as _study_file
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]

@@ -38,4 +38,4 @@ def test_no_module_imports_from_a_higher_layer(project):
 
 def test_no_modules_import_one_another_in_a_ring(project):
     order = list(TopologicalSorter(imports_by_module(project, nested=False)).static_order())  # raises on a ring
-    assert order.index("bihrl.model.mdp") < order.index("bihrl.inference.sampling")
+    assert order.index("bihrl.model.worlds.mdp") < order.index("bihrl.inference.sampling")

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl._study import OBSERVED, Study
-from bihrl._study_simulation import simulate_study
+from bihrl._study.simulation import simulate_study
 
 MAZE = "..m\n.#.\n..G\n"
 WALKS = "trajectory,state,action,block\na,x0y0,E,1\na,x1y0,E,1\na,x2y0,,1\nb,x0y0,S,2\nb,x0y1,S,2\nb,x0y2,,2\n"

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.goal_solve import Reals
-from bihrl.model.kernels.lanes import Lanes, exp, filled, if_below, larger, load, log, magnitude, store
+from bihrl.model.kernels.job_lanes.solve import Reals
 from bihrl.model.kernels.segmentations import empty_lattice, fit_of
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Index, Ints, Rows, Setting, World
+from bihrl.model.kernels.simd.lanes import Lanes, exp, filled, if_below, larger, load, log, magnitude, store
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Index, Rows, Setting, World
+from bihrl.model.support.arrays import Floats, Ints
 
 NEVER = -1e30  # stands for log 0, as a difference of infinities would be NaN
 

@@ -11,20 +11,8 @@ from bihrl.model.kernels.habits import empty_memory
 from bihrl.model.kernels.rollout import draw_walk
 from bihrl.model.kernels.scores import Steps, most_steps, walk_of
 from bihrl.model.kernels.segmentations import empty_lattice
-from bihrl.model.kernels.tables import (
-    ABSENT,
-    BETA,
-    FIELDS,
-    NOTHING,
-    STATE,
-    Floats,
-    Index,
-    Ints,
-    Jobs,
-    Rows,
-    Setting,
-    World,
-)
+from bihrl.model.kernels.tables import ABSENT, BETA, FIELDS, NOTHING, STATE, Index, Jobs, Rows, Setting, World
+from bihrl.model.support.arrays import Floats, Ints
 
 
 class Goal(NamedTuple):

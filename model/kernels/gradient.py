@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.backup import Sweep, linearise
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.habits import bend_at, log_decision, log_intention
-from bihrl.model.kernels.iteration import STEPS
-from bihrl.model.kernels.lanes import WIDTH
-from bihrl.model.kernels.menu import Menu, first_entry
 from bihrl.model.kernels.scores import Steps, members_of, most_steps, walk_of
 from bihrl.model.kernels.segmentations import Lattice, Walk, empty_lattice, explain, fit_of, share_out, step_of
-from bihrl.model.kernels.solve import empty_solution, region_of, solve_menu
+from bihrl.model.kernels.simd.lanes import WIDTH
+from bihrl.model.kernels.state_lanes.backup import Sweep, linearise
+from bihrl.model.kernels.state_lanes.choice_table import Menu, first_entry
+from bihrl.model.kernels.state_lanes.iteration import STEPS
+from bihrl.model.kernels.state_lanes.solve import empty_solution, region_of, solve_menu
 from bihrl.model.kernels.tables import (
     ABSENT,
     BETA,
@@ -26,14 +26,13 @@ from bihrl.model.kernels.tables import (
     LOGSUMEXP,
     MAX,
     PERSEVERATION,
-    Floats,
-    Ints,
     Jobs,
     Setting,
     Solver,
     World,
     setting_of,
 )
+from bihrl.model.support.arrays import Floats, Ints
 
 _PATIENCE = 100  # sweeps in which an adjoint iteration must make progress
 

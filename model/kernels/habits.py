@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
-from bihrl.model.kernels.tables import ABSENT, PREVIOUS, Floats, Index, Ints, Jobs, Setting, World
+from bihrl.model.kernels.tables import ABSENT, PREVIOUS, Index, Jobs, Setting, World
+from bihrl.model.support.arrays import Floats, Ints
 
 
 class Memory(NamedTuple):

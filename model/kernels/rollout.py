@@ -6,7 +6,7 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.habits import Bend, Memory, bend_at, empty_memory, log_decision, recall, remember
-from bihrl.model.kernels.solve import empty_solution, solve_menu
+from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import (
     ABSENT,
     ACTION,
@@ -18,9 +18,7 @@ from bihrl.model.kernels.tables import (
     OPTION,
     STATE,
     TRAJECTORY,
-    Floats,
     Index,
-    Ints,
     Jobs,
     Rows,
     Setting,
@@ -28,6 +26,7 @@ from bihrl.model.kernels.tables import (
     World,
     setting_of,
 )
+from bihrl.model.support.arrays import Floats, Ints
 
 
 @inner_loop

@@ -7,22 +7,21 @@ import numpy as np
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.habits import empty_memory, recall, remember
 from bihrl.model.kernels.segmentations import Walk, empty_lattice, explain, fit_of, share_out, step_of
-from bihrl.model.kernels.solve import empty_solution, solve_menu
+from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import (
     ABSENT,
     ACTION,
     NOTHING,
     STATE,
     TRAJECTORY,
-    Floats,
     Index,
-    Ints,
     Jobs,
     Rows,
     Solver,
     World,
     setting_of,
 )
+from bihrl.model.support.arrays import Floats, Ints
 
 
 class Steps(NamedTuple):

@@ -12,7 +12,8 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.habits import bend_at, log_add, log_decision
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Floats, Index, Ints, Rows, Setting, World
+from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, Index, Rows, Setting, World
+from bihrl.model.support.arrays import Floats, Ints
 
 
 class Walk(NamedTuple):

@@ -3,7 +3,8 @@
 import math
 
 from bihrl.model.kernels.compilation import kernel
-from bihrl.model.kernels.tables import BETA, LAPSE, LOGSUMEXP, Floats
+from bihrl.model.kernels.tables import BETA, LAPSE, LOGSUMEXP
+from bihrl.model.support.arrays import Floats
 
 INSIDE, OUTSIDE, UNDEFINED = range(3)
 

@@ -12,10 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bihrl.model.kernels.compilation import subroutine
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
-type Floats = NDArray[np.float64]
-type Ints = NDArray[np.int64]
-type Bools = NDArray[np.bool_]
 type Rows = NDArray[np.int32]
 type Index = int | np.integer  # callers widen a literal with np.int64, so that Numba compiles its callee once
 

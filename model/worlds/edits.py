@@ -7,9 +7,8 @@ from numbers import Real
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.arrays import row_of_each_entry
-from bihrl.model.kernels.tables import Bools, Floats
-from bihrl.model.labels import require_distinct
+from bihrl.model.support.arrays import Bools, Floats, row_of_each_entry
+from bihrl.model.support.labels import require_distinct
 from bihrl.model.worlds.parts import Parts, mask_of
 
 

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.arrays import as_array, as_mask, as_table
-from bihrl.model.kernels.tables import Ints
-from bihrl.model.labels import as_labels
-from bihrl.model.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
+from bihrl.model.support.arrays import Ints, as_array, as_mask, as_table
+from bihrl.model.support.labels import as_labels
+from bihrl.model.support.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.worlds.parts import Pairs, Parts
 
 type Names = Iterable[Hashable] | None

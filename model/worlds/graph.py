@@ -12,10 +12,10 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from bihrl.model.kernels.tables import Floats
-from bihrl.model.labels import plain, unknown, warn_of_lookalikes
-from bihrl.model.limits import MAX_FILE_BYTES, MAX_STATES, require_within
-from bihrl.model.text_files import FilePath, as_number, read_table
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.labels import plain, unknown, warn_of_lookalikes
+from bihrl.model.support.limits import MAX_FILE_BYTES, MAX_STATES, require_within
+from bihrl.model.support.text_files import FilePath, as_number, read_table
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of, terminal_mask
 
 type Edge = tuple[Hashable, Hashable, Mapping[str, Any]]

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.labels import require_distinct, unknown
-from bihrl.model.limits import MAX_STATES, require_within
+from bihrl.model.support.labels import require_distinct, unknown
+from bihrl.model.support.limits import MAX_STATES, require_within
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
 HEADINGS = {"N": (0, -1), "E": (1, 0), "S": (0, 1), "W": (-1, 0)}  # clockwise, so neighbours here are at right angles

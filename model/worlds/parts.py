@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.arrays import SUM_TOLERANCE, row_of_each_entry
-from bihrl.model.kernels.tables import Bools, Floats, Ints
-from bihrl.model.labels import Labels, Vocabulary, require_distinct, unknown
-from bihrl.model.limits import MAX_STATES, require_within
+from bihrl.model.support.arrays import SUM_TOLERANCE, Bools, Floats, Ints, row_of_each_entry
+from bihrl.model.support.labels import Labels, Vocabulary, require_distinct, unknown
+from bihrl.model.support.limits import MAX_STATES, require_within
 
 
 class Pairs(NamedTuple):

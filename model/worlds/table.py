@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 import pandas as pd
 
-from bihrl.model.labels import warn_of_lookalikes
-from bihrl.model.text_files import FilePath, as_number, read_table
+from bihrl.model.support.labels import warn_of_lookalikes
+from bihrl.model.support.text_files import FilePath, as_number, read_table
 from bihrl.model.worlds.parts import Outcomes, Parts, pairs_of, terminal_mask
 
 _LABELS, _DEFAULTS = ("state", "action", "next_state"), {"probability": 1.0, "reward": 0.0}

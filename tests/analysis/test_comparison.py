@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bihrl
-from bihrl.model.observed import observation_of
+from bihrl.model.distributions.hierarchical_planner import observation_of
 from oracles import binary_vectors, subset_prior
 from worlds import small_model, small_problem
 

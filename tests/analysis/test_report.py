@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.analysis.summary import summarise
+from bihrl.analysis.report.summary import summarise
 from worlds import grid
 
 AWKWARD = ["NA", "null", "007", "1e3", "Åland", "<b>", "=1+1", "$x^$", "[/red]"]

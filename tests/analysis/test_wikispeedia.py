@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
-from bihrl.analysis.wikispeedia import data
-from bihrl.analysis.wikispeedia.prediction import find_article
+from bihrl.analysis.experiments.wikispeedia import data
+from bihrl.analysis.experiments.wikispeedia.prediction import find_article
 
 NAMES = ["%C3%85land", "New_York", "NA", "Red_Dwarf", "Red_dwarf", *(f"Topic_{n}" for n in range(55))]
 REMOVED = ["NA;<;NA", "NA", ";".join(NAMES[:22]), "NA;Orphan", f"{NAMES[0]};New_York;{NAMES[0]};New_York"]

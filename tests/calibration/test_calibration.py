@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bihrl
-from bihrl.inference.moves import propose
+from bihrl.inference.steps.moves import propose
 from worlds import small_model
 
 FITS, LEVEL = 200, 0.01
@@ -56,7 +56,7 @@ def test_ranks_are_uniform_and_inclusion_probabilities_come_true(build):
 
 @pytest.mark.parametrize("build", [taxi_model, slippery_model])
 def test_that_fails_without_the_hastings_ratio(build, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
+    monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
     assert min(judge(bihrl.recover(build(), count=FITS, draws=200, tune=100, chains=1, seed=0))) < LEVEL
 
 

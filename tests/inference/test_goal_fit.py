@@ -8,9 +8,9 @@ import pytest
 from scipy.integrate import quad
 
 import bihrl
-from bihrl.inference.goal_slopes import batches_of, slopes_by_batch
-from bihrl.inference.spike_and_slab import sample_spike_and_slab
-from bihrl.model.goal_plan import GoalWalks
+from bihrl.inference.goals.slopes import batches_of, slopes_by_batch
+from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
+from bihrl.model.agent.goal_plan import GoalWalks
 from worlds import linked_nodes, random_case, random_graph
 
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bihrl
-from bihrl.inference.moves import NO_ITEM
-from bihrl.inference.set_walk import SetWalk
-from bihrl.model.scorer import Scorer
+from bihrl.inference.steps.moves import NO_ITEM
+from bihrl.inference.steps.set_walk import SetWalk
+from bihrl.model.agent.scorer import Scorer
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -147,7 +147,7 @@ def test_a_seed_repeats_a_fit_on_any_number_of_cores_and_is_recorded():
 
 @pytest.mark.parametrize("plain", [True, False])
 def test_chains_start_from_their_own_draws_of_the_prior(plain, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.set_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
+    monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         settings = {"tune": 0, "chains": 6, "cores": 1}

@@ -1,0 +1,1 @@
+"""The paper's two experiments, as ordinary clients of the library."""

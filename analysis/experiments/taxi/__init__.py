@@ -1,0 +1,1 @@
+"""The taxi world, its maps and the paper's figures."""

@@ -1,0 +1,61 @@
+"""A fit in a few lines of text."""
+
+import pandas as pd
+import xarray as xr
+
+from bihrl.analysis.diagnostics import diagnose, quantity_name
+from bihrl.analysis.marginals import group, likeliest_sets, set_variables
+from bihrl.model.support.wording import count
+
+_TOP = 5
+
+
+def describe_data(idata: xr.DataTree) -> str:
+    """Say how much data there is, and what was left out in reading it."""
+    observed = group(idata, "observed_data")
+    n_trajectories, n_steps = observed["length"].size, int((observed["length"] - 1).sum())
+    notes, left_out = [], observed.attrs
+    if unrecorded := n_steps - int((observed["action"] != "").sum()):
+        notes.append(f"{unrecorded:,} with no recorded action")
+    if left_out.get("rows_filtered"):
+        notes.append(f"the filter removed {count(left_out['rows_filtered'], 'row')}")
+    if left_out.get("steps_truncated"):
+        truncated = count(left_out["trajectories_truncated"], "trajectory", "trajectories")
+        notes.append(f"truncating {truncated} at the goal removed {count(left_out['steps_truncated'], 'step')}")
+    amount = f"{count(n_trajectories, 'trajectory', 'trajectories')} of {count(n_steps, 'step')} in all"
+    return f"{amount} ({'; '.join(notes)})" if notes else amount
+
+
+def describe_fit(idata: xr.DataTree) -> str:
+    """Say how much data there was, and how much sampling."""
+    sizes, observed = idata["posterior"].sizes, group(idata, "observed_data")
+    sampling = f"{count(sizes['chain'], 'chain')} of {count(sizes['draw'], 'draw')}"
+    if "seed" in idata.attrs:
+        sampling += f", seed {idata.attrs['seed']}"
+    return f"{describe_data(idata)}; {sampling}." if "length" in observed and "action" in observed else f"{sampling}."
+
+
+def summarise(idata: xr.DataTree) -> str:
+    """Give each variable's leading entries, each set's likeliest value, and the verdict."""
+    diagnosis, sets = diagnose(idata), set_variables(idata)
+    lines = [describe_fit(idata)]
+    for name, table in diagnosis.table.groupby("variable", sort=False):
+        leading = table.loc[table["mean"].abs().nlargest(_TOP).index]
+        rest = f" (the top {_TOP} of {len(table):,})" if len(table) > _TOP else ""
+        if name in sets:
+            members, probability = likeliest_sets(idata, str(name), top=1).iloc[0]
+            lines += ["", f"{name}: likeliest set {{{', '.join(map(str, members))}}}, probability {probability:.2f}"]
+            lines += _columns(leading, f"inclusion{rest}", {"mean": "posterior", "prior_mean": "prior"}, ".2f")
+        else:
+            headings = {"mean": "mean", "sd": "sd", "q5": "5%", "q95": "95%"}
+            lines += ["", *_columns(leading, f"{name}{rest}", headings, ".3g")]
+    return "\n".join([*lines, "", str(diagnosis)])
+
+
+def _columns(table: pd.DataFrame, title: str, headings: dict[str, str], style: str) -> list[str]:
+    rows = [[title, *headings.values()]]
+    rows += [
+        [quantity_name(*key), *(format(row[column], style) for column in headings)] for key, row in table.iterrows()
+    ]
+    width = max(len(row[0]) for row in rows)
+    return ["  " + row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]

@@ -1,0 +1,165 @@
+"""The commands that follow a fit. Each adds its findings to the study's result and report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+
+import typer
+
+from bihrl._cli.common import (
+    Folder,
+    Json,
+    Scheduler,
+    Seed,
+    StudyPath,
+    long_work,
+    note,
+    plain_errors,
+    print_json,
+    results_of,
+)
+
+if TYPE_CHECKING:
+    from bihrl._study.study import Study
+
+app = typer.Typer()
+_PANEL = "Further analyses"
+_OWN = "study"  # the name of the prior that was fitted
+
+
+class _Work(NamedTuple):
+    study: "Study"
+    idata: Any
+    running: dict[str, Any]  # the arguments of any function that samples
+    found: dict[str, Any]  # the groups to add
+
+
+@contextmanager
+def _analysing(
+    study: "Study", out: Path | None, seed: int | None = None, scheduler: str | None = None
+) -> Iterator[_Work]:
+    with long_work(scheduler) as executor:
+        from bihrl._cli.saved import add_analyses, saved_fit
+
+        idata = saved_fit(study, folder := out or results_of(study.path), seed, note, executor)
+        running = {
+            "seed": int(idata.attrs["seed"]) if seed is None else seed,
+            "executor": executor,
+            "progressbar": True,
+        }
+        yield (work := _Work(study, idata, running, {}))
+        add_analyses(idata, work.found, folder, typer.echo)
+
+
+def _open(path: Path) -> "Study":
+    with plain_errors():
+        from bihrl._study.study import Study
+
+        return Study(path)
+
+
+@app.command(rich_help_panel=_PANEL)
+def exact(
+    study: StudyPath,
+    json: Json = False,
+    history: Annotated[bool, typer.Option("--history", help="Add the posterior after each trajectory.")] = False,
+    max_points: Annotated[int, typer.Option(min=1, help="The most combinations to enumerate.")] = 1_000_000,
+    scheduler: Scheduler = None,
+) -> None:
+    """Enumerate a finite prior: the exact marginals, likeliest sets and evidence."""
+    with long_work(scheduler) as executor:
+        import bihrl
+        from bihrl._cli.exact import as_data, as_text
+
+        model = _open(study).model
+        found = bihrl.exact(model, history=history, max_points=max_points, executor=executor, progressbar=True)
+        data = as_data(found, model)
+        print_json(data) if json else typer.echo(as_text(data, list(map(str, found.points))))
+
+
+@app.command(rich_help_panel=_PANEL)
+def priors(study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None) -> None:
+    """Show the posterior under each of the study's alternative priors, side by side."""
+    with plain_errors():
+        if not (alternatives := (loaded := _open(study)).alternatives) or _OWN in alternatives:
+            raise ValueError(
+                f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {_OWN!r}"
+            )
+    with _analysing(loaded, out, seed, scheduler) as work:
+        from bihrl.analysis.prior_swaps import side_by_side, swap_priors
+
+        swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
+        work.found["other_priors"] = side_by_side({_OWN: work.idata} | swapped)
+
+
+@app.command(rich_help_panel=_PANEL)
+def compare(
+    study: StudyPath,
+    by: Annotated[Literal["loo", "trajectory", "subject"], typer.Option(help="What to leave out.")] = "loo",
+    folds: Annotated[int, typer.Option(min=2, help="For held-out trajectories or subjects.")] = 5,
+    placebos: Annotated[int, typer.Option(min=0, help="Add this many random option sets like the inferred one.")] = 0,
+    out: Folder = None,
+    seed: Seed = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Rank flat planning and options, each with and without perseveration and lapse."""
+    with _analysing(_open(study), out, seed, scheduler) as work:
+        import bihrl
+        from bihrl.analysis.draws import likely_options
+        from bihrl.inference.sampling import lengths_of
+
+        field, lengths = bihrl.rivals(model := work.study.model), lengths_of(work.idata) | work.study.lengths
+        if work.study.has_candidates_from_data:
+            note(
+                "Warning: some candidates were picked from the same trajectories that score them, which favours "
+                "options. For a fair test, pick them on other data and list them in the study."
+            )
+        if placebos:
+            field |= bihrl.placebos(model, likely_options(work.idata, model), count=placebos, seed=work.running["seed"])
+        work.found["comparison"] = bihrl.compare(field, by=by, folds=folds, **lengths, **work.running)
+
+
+@app.command(rich_help_panel=_PANEL)
+def segment(study: StudyPath, out: Folder = None) -> None:
+    """Give each step's probability of being part of each option, also as segments.csv."""
+    with _analysing(_open(study), out) as work:
+        import bihrl
+        from bihrl._cli.outputs import SEGMENTS
+        from bihrl.analysis.exports import write_segments
+
+        work.found["segments"] = bihrl.segment(work.idata, work.study.model)
+        write_segments(work.found["segments"], path := (out or results_of(study)) / SEGMENTS, overwrite=True)
+        note(f"Wrote {path}")
+
+
+@app.command(rich_help_panel=_PANEL)
+def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
+    """Check the prior's and the posterior's simulated lengths, returns and visits against the data."""
+    with _analysing(_open(study), out, seed) as work:
+        import bihrl
+
+        for name, idata in [("prior_check", None), ("posterior_check", work.idata)]:
+            work.found[name] = bihrl.predictive_check(idata, work.study.model, seed=work.running["seed"])
+
+
+@app.command(rich_help_panel=_PANEL)
+def recover(
+    study: StudyPath,
+    count: Annotated[int, typer.Option(min=2, help="How many data sets to simulate.")] = 20,
+    models: Annotated[bool, typer.Option("--models", help="Recover the models of compare, not parameters.")] = False,
+    out: Folder = None,
+    seed: Seed = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Simulate the study's design from its prior, fit that, and show what was recovered."""
+    with _analysing(_open(study), out, seed, scheduler) as work:
+        import bihrl
+
+        model, settings = work.study.model, work.running | work.study.lengths
+        if models:
+            work.found["confusion"] = bihrl.recover_models(bihrl.rivals(model), count=count, **settings).to_dataset(
+                promote_attrs=True
+            )
+        else:
+            work.found["recovery"] = bihrl.recover(model, count=count, **settings)

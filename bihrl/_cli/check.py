@@ -1,0 +1,73 @@
+"""`bihrl check`: what a study holds, its picture, and what fitting it will cost."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import xarray as xr
+
+from bihrl._study.study import OBSERVED, Study
+from bihrl.analysis.experiments.taxi import maps as taxi_maps
+from bihrl.analysis.files import write_whole
+from bihrl.analysis.plots import worlds as world_maps
+from bihrl.analysis.report.summary import describe_data
+from bihrl.inference.cost import estimate_seconds
+from bihrl.inference.results.records import data_groups
+from bihrl.model.distributions.hierarchical_planner import observation_of
+from bihrl.model.support.wording import count, duration
+
+_MAX_LISTED = 8
+
+
+def check_study(study: Study, picture: Path) -> Iterator[str]:
+    """Read everything, draw the world into `picture`, and give the findings line by line."""
+    model = study.model
+    observation = observation_of(model[OBSERVED])
+    assert observation is not None
+    groups = xr.DataTree.from_dict(data_groups(observation))
+    for task, mdp in study.by_task.items():
+        yield _line(
+            "World" if task is None else f"Task {task}",
+            f"{count(len(mdp.states), 'state')} ({mdp.terminal.sum():,} terminal), "
+            f"{count(len(mdp.actions), 'action')}, discount {mdp.discount}",
+        )
+    yield _line("Features", _listed(observation.tasks.feature_names))
+    yield _line("Options", _listed(observation.tasks.option_names))
+    yield _line("Files", _listed(path.name for path in study.data_files))
+    yield _line("Data", describe_data(groups))
+    for field in ("subject", "goal"):
+        if values := dict.fromkeys(value for own in study.trajectories if (value := getattr(own, field)) is not None):
+            yield _line(f"{field.title()}s", _listed(values))
+    if not study.file.tasks and (
+        tasks := dict.fromkeys(own.task for own in study.trajectories if own.task is not None)
+    ):
+        yield _line("Tasks", f"{_listed(tasks)}; all in the one world, as the study has no [tasks]")
+    if unused := dict.fromkeys(
+        name for own in study.trajectories for name in own.extra if name not in {"file", *model.coords}
+    ):
+        yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
+    yield _line("Inferred", ", ".join(rv.name for rv in model.free_RVs))
+    if study.alternatives:
+        yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
+    yield _line("Picture", _draw(groups, picture))
+    one_draw, total = estimate_seconds(model, **study.lengths, cores=study.file.sampler.cores)
+    yield _line("Time", f"{one_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
+
+
+def _draw(groups: xr.DataTree, picture: Path) -> str:
+    if taxi_maps.has_rides(groups):
+        figure = taxi_maps.plot_rides(groups)
+    elif world_maps.worlds_in(groups):
+        figure = world_maps.plot_worlds(groups)
+    else:
+        return "none, as the world is too large or too tangled to read"
+    write_whole(picture, lambda draft: figure.savefig(draft, dpi=140), overwrite=True)
+    return str(picture)
+
+
+def _line(heading: str, text: str) -> str:
+    return f"{heading:<9} {text}"
+
+
+def _listed(labels: Iterable[object]) -> str:
+    texts = list(map(str, labels))
+    return f"{len(texts):,}: {', '.join(texts[:_MAX_LISTED])}{', …' * (len(texts) > _MAX_LISTED)}" if texts else "none"

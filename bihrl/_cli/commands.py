@@ -1,0 +1,186 @@
+"""The command line. Commands import their work when they run, so that `--help` is instant."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bihrl
+from bihrl._cli import analysis as _cli_analysis
+from bihrl._cli import wikispeedia as _cli_wikispeedia
+from bihrl._cli.common import (
+    Folder,
+    Overwrite,
+    ResultPath,
+    Scheduler,
+    Seed,
+    StudyPath,
+    long_work,
+    mention_compilation,
+    note,
+    plain_errors,
+    results_of,
+)
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(_cli_analysis.app)
+app.add_typer(_cli_wikispeedia.app, name="wikispeedia", rich_help_panel="The paper's experiments")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"bihrl {bihrl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Infer what an agent wants, and which skills it has, from its trajectories."""
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(), overwrite: Overwrite = False
+) -> None:
+    """Write a small working study to edit: a maze, its study file and simulated trajectories."""
+    with plain_errors():
+        from bihrl._cli.outputs import claim_folder
+        from bihrl._study.simulation import simulate_study
+        from bihrl._study.study import Study
+        from bihrl.analysis.exports import write_trajectories
+
+        names = ["study.toml", "maze.txt", "trajectories.csv"]
+        claim_folder(folder, names, overwrite=overwrite)
+        mention_compilation()
+        starter = Path(bihrl.__file__).with_name("starter")
+        write_trajectories(simulate_study(Study(starter / names[0]), None), folder / names[2], overwrite=overwrite)
+        for name in names[:2]:
+            shutil.copyfile(starter / name, folder / name)
+        typer.echo(f"Wrote {', '.join(str(folder / name) for name in names)}")
+        typer.echo(f"Next: bihrl check {shlex.quote(str(folder / names[0]))}")
+
+
+@app.command()
+def check(study: StudyPath, out: Folder = None) -> None:
+    """Read a study without sampling: say what it holds, draw its world, and estimate the fit's time."""
+    with plain_errors():
+        from bihrl._cli.check import check_study
+        from bihrl._study.study import Study
+
+        for line in check_study(Study(study), (out or results_of(study)) / "world.png"):
+            typer.echo(line)
+
+
+@app.command()
+def simulate(
+    study: StudyPath,
+    out: Annotated[Path | None, typer.Option(help="The CSV file to write.", show_default="the study's own")] = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write trajectories from the parameters in a study's simulation section, in the form that fit reads."""
+    with plain_errors():
+        from bihrl._cli.outputs import claim_folder
+        from bihrl._study.simulation import default_file, simulate_study
+        from bihrl._study.study import Study
+        from bihrl.analysis.exports import write_trajectories
+        from bihrl.model.support.wording import count
+
+        loaded = Study(study)
+        path = out or default_file(loaded)
+        claim_folder(path.parent, [path.name], overwrite=overwrite)
+        drawn = simulate_study(loaded, seed)
+        write_trajectories(drawn, path, overwrite=overwrite)
+        n_cut = sum(own.cut for own in drawn)
+        cut = f"; {n_cut:,} reached no terminal state, and were cut at the horizon" if n_cut else ""
+        typer.echo(f"Wrote {count(len(drawn), 'trajectory', 'trajectories')} to {path}{cut}")
+
+
+@app.command()
+def fit(
+    study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, overwrite: Overwrite = False
+) -> None:
+    """Fit a study, and write posterior.nc and report.html."""
+    with long_work(scheduler) as executor:
+        from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS, claim_folder, write_results
+        from bihrl._study.study import Study
+        from bihrl.analysis.report.summary import summarise
+
+        loaded, folder = Study(study), out or results_of(study)
+        _ = loaded.model  # bad input leaves no folder behind
+        claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
+        idata = loaded.fit(seed, executor, folder)
+        write_results(idata, folder, overwrite=overwrite)
+        typer.echo(f"{summarise(idata)}\n\nWrote {folder / POSTERIOR} and {folder / REPORT}")
+        if (folder / SEGMENTS).exists():
+            note(f"{folder / SEGMENTS} is from an earlier fit; bihrl segment renews it.")
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("bihrl-demo"),
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rides.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate taxi rides, and compare the truth with what BIHRL and flat BIRL infer from them."""
+    with plain_errors():
+        from bihrl._cli.demo import run_demo
+        from bihrl._cli.outputs import POSTERIOR, REPORT
+
+        mention_compilation()
+        run_demo(out, seed, typer.echo, overwrite=overwrite)
+        typer.echo(f"\nWrote {out / POSTERIOR} and {out / REPORT}")
+
+
+@app.command()
+def report(result: ResultPath, overwrite: Overwrite = False) -> None:
+    """Build report.html again, beside a saved result and from that file alone."""
+    with plain_errors():
+        from bihrl._cli.outputs import REPORT, claim_folder
+        from bihrl.analysis.files import load_result
+        from bihrl.analysis.report.page import write_report
+
+        idata = load_result(result)
+        claim_folder(result.parent, [REPORT], overwrite=overwrite)
+        write_report(idata, result.with_name(REPORT), overwrite=overwrite)
+        typer.echo(f"Wrote {result.with_name(REPORT)}")
+
+
+@app.command()
+def rerun(
+    result: ResultPath,
+    inputs: Annotated[Path | None, typer.Option(help="The study's folder, if it has moved.")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Fit again from a result's own record, and say whether the draws, the inputs and the versions are the same."""
+    with long_work(scheduler) as executor:
+        from bihrl._cli.saved import rerun_result
+
+        if not rerun_result(result, inputs, typer.echo, executor):
+            raise typer.Exit(1)
+
+
+@app.command(rich_help_panel="The paper's experiments")
+def paper(
+    out: Annotated[Path, typer.Option(help="The folder to write into.")] = Path("bihrl-paper"),
+    rides: Annotated[Path | None, typer.Option(help="A file of five rides.", show_default="simulated")] = None,
+    drivers: Annotated[int, typer.Option(min=2, help="How many further drivers to simulate.")] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other drivers.")] = 0,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw the paper's taxi Figures 1, 2 and 5, with its values beside ours."""
+    with long_work(scheduler) as executor:
+        from bihrl._cli.outputs import claim_folder, write_figures
+        from bihrl.analysis.experiments.taxi import paper as paper_taxi
+
+        given = None if rides is None else paper_taxi.read_rides(rides)
+        claim_folder(out, [*paper_taxi.FIGURES, paper_taxi.VALUES], overwrite=overwrite)
+        figures, values = paper_taxi.reproduce(given, drivers, seed, executor)
+        write_figures(figures, {paper_taxi.VALUES: values}, out, overwrite=overwrite)
+        typer.echo(values.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+        note(f"Wrote {', '.join(figures)} and {paper_taxi.VALUES} into {out}")

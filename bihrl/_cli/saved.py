@@ -1,0 +1,88 @@
+"""A study's saved result: opening it for a further analysis, and fitting it again."""
+
+import json
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+
+import xarray as xr
+
+from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
+from bihrl._study.file import parse_study
+from bihrl._study.study import Study
+from bihrl.analysis.files import load_result
+from bihrl.analysis.report.sections import section_of
+from bihrl.inference.results.records import provenance
+from bihrl.inference.sampling import lengths_of, sample
+
+_LEAVE_THE_MODEL_ALONE = {"alternatives", "sampler", "simulation"}
+
+
+def saved_fit(
+    study: Study, folder: Path, seed: int | None, say: Callable[[str], None], executor: Executor | None
+) -> xr.DataTree:
+    """Open the study's result in `folder`, or make it. One of another model or other data is refused."""
+    model, path = study.model, folder / POSTERIOR
+    if not path.exists():
+        claim_folder(folder, [REPORT], overwrite=False)
+        say(f"There is no {path} yet, so the study is fitted first.")
+        write_results(study.fit(seed, executor, folder), folder, overwrite=False)
+    idata = _with_record(path)
+    then, now = (
+        own.model_dump(exclude=_LEAVE_THE_MODEL_ALONE) for own in (parse_study(idata.attrs["study"], path), study.file)
+    )
+    changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + _changed_inputs(idata, study)
+    if changes or not all(rv.name in idata["posterior"] for rv in model.free_RVs):
+        raise ValueError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
+    return idata
+
+
+def add_analyses(
+    idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path, show: Callable[[str], None]
+) -> None:
+    """Show these groups as text, save them into the result, and rebuild its report."""
+    found = xr.DataTree.from_dict(dict(groups))
+    show("\n\n".join(str(section_of(found, name)) for name in groups))
+    latest = load_result(folder / POSTERIOR)  # another command may have written it in the meantime
+    if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
+        raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
+    for name, own in groups.items():
+        latest[name] = xr.DataTree(own)
+    write_results(latest, folder, overwrite=True)
+    show(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}")
+
+
+def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], executor: Executor | None) -> bool:
+    """Sample the recorded study with the recorded seed, and return whether the draws are the same."""
+    idata = _with_record(path)
+    name = next(iter(json.loads(idata.attrs["input_sha256"])))
+    study = Study((inputs or path.parent / idata.attrs.get("inputs", "")) / name, idata.attrs["study"])
+    try:
+        model = study.model
+    except ValueError as error:
+        raise ValueError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
+    then, now = (json.loads(own["versions"]) for own in (idata.attrs, provenance(0)))
+    versions = [f"{own} was {then[own]}, and is {now.get(own)}" for own in then if then[own] != now.get(own)]
+    say(f"Inputs: {'; '.join(_changed_inputs(idata, study)) or 'the same'}.")
+    say(f"Versions: {'; '.join(versions) or 'the same'}.")
+    again = sample(**lengths_of(idata), seed=int(idata.attrs["seed"]), model=model, executor=executor)
+    is_same = again["posterior"].to_dataset().equals(idata["posterior"].to_dataset())
+    say(f"Draws: {'the same' if is_same else 'different'}.")
+    return is_same
+
+
+def _with_record(path: Path) -> xr.DataTree:
+    idata = load_result(path)
+    if "study" not in idata.attrs:
+        raise ValueError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.sample")
+    return idata
+
+
+def _changed_inputs(idata: xr.DataTree, study: Study) -> list[str]:
+    """Compare the files that the study reads. The first hash is that of the study file itself."""
+    then, now = (dict(list(own.items())[1:]) for own in (json.loads(idata.attrs["input_sha256"]), study.hashes()))
+    return [
+        f"{name} {'is new' if name not in then else 'is gone' if name not in now else 'has changed'}"
+        for name in then | now
+        if then.get(name) != now.get(name)
+    ]

@@ -1,0 +1,192 @@
+"""The study file: its keys, and clear errors for what does not fit them."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from bihrl.model.agent.parameters import MAX_SWEEPS, TOLERANCE, Backup, Repeats
+from bihrl.model.data.files import AfterGoal
+from bihrl.model.support.labels import unknown
+
+type Count = Annotated[int, Field(ge=1)]
+type Text = Annotated[str, Field(min_length=1)]
+type Label = str | int
+type Labels = Annotated[list[Label], Field(min_length=1)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError(f"must be a table with keys from {', '.join(cls.model_fields)}")
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return given
+
+
+class TrajectoriesSection(_Section):
+    """The files, and the arguments of the same names in `read_trajectories`."""
+
+    files: Annotated[list[Text], Field(min_length=1)]
+    columns: dict[str, str | list[str]] = {}
+    where: dict[str, str | float | bool | list[str | float | bool]] = {}
+    path_separator: Text | None = None
+    after_goal: AfterGoal = "error"
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _allow_one_file(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+
+class WorldSection(_Section):
+    """A world. Which keys apply depends on the one that gives it, and the defaults are the constructors'."""
+
+    builtin: Literal["taxi"] | None = None
+    grid: Text | None = None
+    graph: Text | None = None
+    table: Text | None = None
+    arrays: Text | None = None
+    gymnasium: Text | None = None
+
+    discount: Annotated[float, Field(gt=0, le=1)] | None = None
+    state_features: dict[str, list[Label]] | None = None
+    goal: Label | None = None
+    goal_reward: float | None = None
+    options_see_goal: bool = True
+
+    step_reward: float | None = None
+    slip: Annotated[float, Field(ge=0, le=1)] | None = None
+    wall_symbols: str | None = None
+    floor_symbols: str | None = None
+    goal_symbols: str | None = None
+    reward: float | str | dict[str, float] | None = None
+    features: list[str] | None = None
+    action: str | None = None
+    terminal: list[Label] | None = None
+    directed: bool | None = None
+    settings: dict[str, Any] | None = None
+
+
+class OptionSection(_Section):
+    """One option, or a set of candidates."""
+
+    name: Text | None = None
+    tasks: list[str] | None = None
+    go_to: Label | Labels | None = None
+    sequence: Labels | None = None
+    candidates: Literal["every_state", "most_visited", "bottlenecks", "frequent_sequences"] | None = None
+
+    count: Count | None = None
+    length: int | list[int] | None = None
+    beta: float | None = None
+    goal_reward: float | None = None
+    cost: Literal["steps", "reward"] | None = None
+    ties: Labels | None = None
+    initiation: Label | Labels | None = None
+
+
+class PriorsSection(_Section):
+    """A distribution or a fixed value for each parameter. They are checked against the world's labels later."""
+
+    theta: Any = None
+    omega: Any = None
+    beta: Any = None
+    perseveration: Any = None
+    lapse: Any = None
+
+
+class SimulationSection(PriorsSection):
+    """What `bihrl simulate` draws. A parameter that is left out takes its fixed value from the priors."""
+
+    count: Count = 100
+    subjects: Count | None = None
+    starts: Labels | None = None
+    goals: Labels | None = None
+    horizon: Count = 1000
+    seed: Annotated[int, Field(ge=0)] | None = None
+
+
+class PlannerSection(_Section):
+    """The arguments of the same names in `plan`."""
+
+    backup: Backup = "boltzmann"
+    repeats: Repeats = "previous"
+    tolerance: Annotated[float, Field(gt=0)] = TOLERANCE
+    max_sweeps: Count = MAX_SWEEPS
+
+
+class SamplerSection(_Section):
+    """The arguments of the same names in `sample`, whose defaults stand where one is left out."""
+
+    draws: Count | None = None
+    tune: Annotated[int, Field(ge=0)] | None = None
+    chains: Count | None = None
+    cores: Count | None = None
+    seed: Annotated[int, Field(ge=0)] | None = None
+
+
+class StudyFile(_Section):
+    """A whole study file."""
+
+    trajectories: TrajectoriesSection
+    world: WorldSection = WorldSection()
+    tasks: dict[str, WorldSection] = {}
+    options: list[OptionSection] | None = None
+    priors: PriorsSection = PriorsSection()
+    alternatives: dict[str, PriorsSection] = {}
+    planner: PlannerSection = PlannerSection()
+    sampler: SamplerSection = SamplerSection()
+    simulation: SimulationSection = SimulationSection()
+
+    @field_validator("trajectories", mode="before")
+    @classmethod
+    def _allow_bare_files(cls, given: Any) -> Any:
+        return {"files": given} if isinstance(given, str | list) else given
+
+
+def parse_study(text: str, path: Path) -> StudyFile:
+    """Return the study in a file's text."""
+    try:
+        content = tomllib.loads(text)
+        return StudyFile.model_validate(content)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise ValueError(f"{path}: {_explain(error, content)}") from None
+
+
+@contextmanager
+def blaming(*places: object) -> Iterator[None]:
+    """Put a file's name or a key before the message of any bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(": ".join(map(str, [*places, error]))) from None
+
+
+def _explain(error: ValidationError, content: Any) -> str:
+    first, key = error.errors()[0], ""
+    for step in first["loc"]:  # pydantic also lists the alternatives that it tried, which are no keys
+        if isinstance(step, int) and isinstance(content, list):
+            key, content = f"{key}[{step + 1}]", content[step]
+        elif isinstance(content, dict) and (step in content or first["type"] == "missing"):
+            key, content = f"{key}.{step}".lstrip("."), content.get(step)
+    if first["type"] == "missing":
+        cause = "this key is missing"
+    elif first["type"] == "value_error":
+        cause = str(first["ctx"]["error"])
+    elif key == "options":
+        cause = "must be a list; head each option with [[options]], in double brackets"
+    else:
+        cause = f"{re.sub(r'^\w+ should', 'must', first['msg'])}, not {first['input']!r}"
+    return f"{key}: {cause}" if key else cause

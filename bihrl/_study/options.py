@@ -1,0 +1,80 @@
+"""A study file's candidate options."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bihrl._study.file import OptionSection, blaming
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.options import candidates
+from bihrl.model.options.models import option_model
+from bihrl.model.options.option import Option
+from bihrl.model.support.labels import Vocabulary
+from bihrl.model.worlds.mdp import MDP
+
+type Data = Callable[[], Sequence[Trajectory]]  # read only if a candidate set asks for it
+
+_GO_TO_KEYS = ("beta", "goal_reward", "cost", "ties", "initiation")
+_OWN_KEYS = {
+    "go_to": _GO_TO_KEYS,
+    "sequence": (),
+    "every_state": _GO_TO_KEYS,
+    "most_visited": ("count", *_GO_TO_KEYS),
+    "bottlenecks": ("count", *_GO_TO_KEYS),
+    "frequent_sequences": ("count", "length"),
+}
+
+
+def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, data: Data) -> list[Option]:
+    """Build and check one task's options. A candidate that an earlier entry already gave is listed once."""
+    found: dict[str, tuple[Option, dict[str, Any]]] = {}
+    for number, section in enumerate(sections, start=1):
+        if section.tasks is not None and task not in section.tasks:
+            continue
+        with blaming(f"options[{number}]"):
+            settings = section.model_dump(include={"name", *_GO_TO_KEYS}, exclude_unset=True)
+            for option in _build(section, mdp._base or mdp, data):
+                if option.name in found and (section.candidates is None or found[option.name][1] != settings):
+                    raise ValueError(f"there is already an option {option.name!r}; set `name` to tell them apart")
+                if section.candidates is None:
+                    option_model(option, mdp)
+                found.setdefault(option.name, (option, settings))
+    return [option for option, _ in found.values()]
+
+
+def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
+    given = section.model_dump(exclude_unset=True)
+    if len(kinds := [key for key in ("go_to", "sequence", "candidates") if key in given]) != 1:
+        raise ValueError("give exactly one of the keys go_to, sequence and candidates")
+    kind = section.candidates or kinds[0]
+    if strays := [key for key in given if key not in (*kinds, *_OWN_KEYS[kind], "name", "tasks")]:
+        raise ValueError(f"the key {strays[0]!r} does not apply to {kind}")
+    if "count" in _OWN_KEYS[kind] and section.count is None:
+        raise ValueError(f"{kind} needs the key 'count'")
+
+    states, actions = Vocabulary("state", mdp.states), Vocabulary("action", mdp.actions)
+    arguments = {key: given[key] for key in _OWN_KEYS[kind] if key in given}
+    if section.ties is not None:
+        arguments["ties"] = list(map(actions.find, section.ties))
+    if section.initiation is not None:
+        arguments["initiation"] = _as_place(section.initiation, states)
+    if section.go_to is not None:
+        if isinstance(section.go_to, list) and section.name is None:
+            raise ValueError("an option that goes to a region needs the key 'name'")
+        return [Option.go_to(section.name or f"go_{section.go_to}", _as_place(section.go_to, states), **arguments)]
+    if section.sequence is not None:
+        name = section.name or candidates.sequence_name(section.sequence)
+        return [Option.sequence(name, map(actions.find, section.sequence))]
+    if kind == "frequent_sequences":
+        options = candidates.frequent_sequences(data(), **arguments)
+    elif kind == "most_visited":
+        options = candidates.most_visited(mdp, data(), **arguments)
+    else:
+        options = (candidates.bottlenecks if kind == "bottlenecks" else candidates.every_state)(mdp, **arguments)
+    return [replace(option, name=f"{section.name}_{option.name}") for option in options] if section.name else options
+
+
+def _as_place(given: Any, states: Vocabulary) -> list[Hashable]:
+    """Look up states, and pass on anything else, which may be a cell."""
+    labels = given if isinstance(given, list) else [given]
+    return [states.find(label) if label in states else label for label in labels]

@@ -1,0 +1,151 @@
+"""A study file's priors, as PyMC variables or fixed values. Nothing in the file is run as code."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bihrl._study.file import blaming
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.hierarchical_planner import PARAMETERS
+from bihrl.model.distributions.subset import Subset
+from bihrl.model.support.arrays import Ints, as_floats
+from bihrl.model.support.labels import coordinate, unknown
+
+HABITS = ("perseveration", "lapse")  # which may be left out
+_FIELDS = ("subject", "task", "goal")
+_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
+    name: candidate
+    for name, candidate in vars(pm.distributions).items()
+    if name in pm.distributions.__all__ and inspect.isclass(candidate) and issubclass(candidate, pm.Distribution)
+}
+
+
+def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], section: str) -> dict[str, Any]:
+    """Add the priors to the current model, and return the planner's parameters, with `group` if one has `per`."""
+    parameters, codes = dict[str, Any](), dict[str, Ints]()
+    for name, axis in PARAMETERS.items():
+        with blaming(f"{section}.{name}"):
+            given = stated[name]
+            if given is None and name in HABITS:
+                continue
+            if isinstance(given, dict) and "dist" in given and "per" in given:
+                codes[name] = _add_column(given["per"], trajectories)
+            parameters[name] = _as_parameter(name, given, axis)
+    if codes:
+        combinations, parameters["group"] = np.unique(list(codes.values()), axis=1, return_inverse=True)
+        for name, rows in zip(codes, combinations, strict=True):
+            if not np.array_equal(rows, np.arange(len(rows))):
+                parameters[name] = parameters[name][rows]
+    return parameters
+
+
+def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
+    """Make a dimension of a column's values, and return each trajectory's place on it."""
+    known = dict.fromkeys([*_FIELDS, *(name for own in trajectories for name in own.extra)])
+    if not isinstance(column, str) or column not in known:
+        raise ValueError(f"per: {unknown('column', column, known)}")
+    if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
+        raise ValueError(f"per: a result cannot have an axis called {column!r}; rename the column")
+    values = [getattr(own, column) if column in _FIELDS else own.extra.get(column) for own in trajectories]
+    for own, value in zip(trajectories, values, strict=True):
+        if value is None or value == "" or (column not in _FIELDS and isinstance(value, tuple)):
+            raise ValueError(f"per: trajectory {own.id!r} needs one value of {column!r} for all its rows")
+    place = {value: at for at, value in enumerate(dict.fromkeys(values))}
+    pm.modelcontext(None).add_coord(column, coordinate(place))
+    return np.array([place[value] for value in values])
+
+
+def _as_parameter(name: str, given: Any, axis: str | None) -> Any:
+    """Add a prior, or return a fixed value. `axis` is the dimension of a vector parameter."""
+    labels = _labels_on(axis)
+    if not isinstance(given, dict) or ("dist" not in given and given.keys() & set(map(str, labels))):
+        return as_fixed(given, axis, labels)
+    if axis and not labels:
+        raise ValueError(f"the study has no {axis}, so leave this key out")
+    return _add_distribution(name, {key: own for key, own in given.items() if key != "per"}, axis, given.get("per"))
+
+
+def _labels_on(axis: str | None) -> Sequence[Any]:
+    return (pm.modelcontext(None).coords[axis] or ()) if axis else ()
+
+
+def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
+    """Return a stated value as numbers. It may be left out only where there is no feature, or no option."""
+    if given is None:
+        if labels or axis is None:
+            raise ValueError("this key is missing")
+        return []
+    if _is_number(given):
+        return np.full(len(labels), given) if axis else given
+    if axis and isinstance(given, list) and all(isinstance(label, str) for label in given):
+        given = dict.fromkeys(given, 1)
+    if axis and isinstance(given, dict) and all(map(_is_number, given.values())):
+        texts = list(map(str, labels))
+        if strays := [label for label in given if label not in texts]:
+            raise ValueError(unknown(axis, strays[0], texts))
+        return [given.get(label, 0) for label in texts]
+    if axis and isinstance(given, list) and all(map(_is_number, given)):
+        return given
+    example = '{ dist = "Gamma", mu = 1, sigma = 1 }'
+    vectors = f", a list of the {axis}s that are on, numbers by {axis}" if axis else ""
+    raise ValueError(f"must be a number{vectors} or, for a prior, a table such as {example}, not {given!r}")
+
+
+def _is_number(given: Any) -> bool:
+    return type(given) in (int, float)
+
+
+def _is_numeric(given: Any) -> bool:
+    return all(map(_is_numeric, given)) if isinstance(given, list) else _is_number(given)
+
+
+def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: str | None = None) -> Any:
+    arguments, labels, dims = dict(table), _labels_on(axis), tuple(filter(None, (per, axis)))
+    shape = tuple(len(_labels_on(dim)) for dim in dims)
+    kind = arguments.pop("dist", None)
+    if not isinstance(kind, str):
+        raise ValueError('the table needs the name of a distribution, such as dist = "Bernoulli"')
+    if kind not in _DISTRIBUTIONS:
+        raise ValueError(unknown("distribution", kind, _DISTRIBUTIONS))
+    distribution = _DISTRIBUTIONS[kind]
+    if distribution is Subset and axis is None:
+        raise ValueError(f"Subset is a prior on vectors, and {name} is one number")
+    accepted = {
+        parameter.name: parameter.default is parameter.empty
+        for parameter in inspect.signature(distribution.dist).parameters.values()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) and parameter.name != "shape"
+    }
+    for key, value in arguments.items():
+        if key not in accepted:
+            raise ValueError(unknown(f"key of {kind}", key, accepted))
+        if isinstance(value, dict) and isinstance(value.get("dist"), str) and distribution is not Subset:
+            with blaming(key):  # groups share it item by item; without groups, the items do
+                arguments[key] = _add_distribution(f"{name}_{key}", value, axis if per else None)
+        elif axis and isinstance(value, dict):
+            if unstated := [label for label in map(str, labels) if label not in value]:
+                raise ValueError(f"{key} has no value for the {axis} {unstated[0]!r}")
+            arguments[key] = as_fixed(value, axis, labels)
+        elif distribution is not Subset and not _is_numeric(value):
+            raise ValueError(f"{key} must be a number or a list of numbers, not {value!r}")
+        elif isinstance(value, list):
+            arguments[key] = as_floats(value, key)
+    if missing := [key for key, is_required in accepted.items() if is_required and key not in arguments]:
+        raise ValueError(f"{kind} needs the key {missing[0]!r}")
+    try:
+        _try_out(distribution.dist(**arguments, shape=shape), shape)
+        return distribution(name, **arguments, dims=dims or None)
+    except Exception as error:  # each distribution has its own way of refusing its arguments
+        raise ValueError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
+
+
+def _try_out(distribution: Any, shape: tuple[int, ...]) -> None:
+    """Meet a bad argument now, while its key can still be named."""
+    drawn = pm.draw(distribution, random_seed=0, mode="FAST_COMPILE")
+    if np.shape(drawn) != shape:
+        raise ValueError(f"its draws have the shape {np.shape(drawn)}, where {shape} is needed")
+    with np.errstate(all="ignore"):
+        if np.isnan(pm.logp(distribution, drawn).eval(mode="FAST_COMPILE")).any():
+            raise ValueError("its density is not a number")

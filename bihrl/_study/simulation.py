@@ -1,0 +1,79 @@
+"""`bihrl simulate`: trajectories from the parameters that a study file states."""
+
+import glob
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bihrl._study.file import blaming
+from bihrl._study.priors import HABITS, as_fixed
+from bihrl._study.study import Study
+from bihrl.model.agent.problem import coords
+from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.hierarchical_planner import PARAMETERS
+from bihrl.model.support.labels import Vocabulary
+from bihrl.model.support.limits import MAX_ROWS, require_within
+from bihrl.model.worlds.mdp import MDP
+
+
+def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
+    """Draw the trajectories of `[simulation]`. A seed given here wins over the file's."""
+    section, by_task = study.file.simulation, study.by_task
+    rng = np.random.default_rng(section.seed if seed is None else seed)
+    subjects = (
+        [None] if section.subjects is None else [f"s{k + 1}" for k in range(min(section.subjects, section.count))]
+    )
+    with blaming(study.path, "simulation"):
+        require_within(
+            section.count * len(by_task) * (section.horizon + 1), MAX_ROWS, "possible steps", "lower count or horizon"
+        )
+        starts = [
+            Trajectory(
+                [state],
+                id=number + section.count * place,
+                task=task,
+                goal=goal,
+                subject=subjects[(number - 1) % len(subjects)],
+            )
+            for place, (task, mdp) in enumerate(by_task.items())
+            for number, (state, goal) in enumerate(_starts_and_goals(study, mdp, rng), start=1)
+        ]
+    mdp, options = study.worlds_for(starts)
+    labels, parameters = coords(mdp, options), {}
+    for name, axis in PARAMETERS.items():
+        with blaming(study.path, f"simulation.{name}"):
+            if (stated := _stated(study, name)) is not None or name not in HABITS:
+                parameters[name] = as_fixed(stated, axis, labels[axis] if axis else ())
+    with blaming(study.path, "simulation"):
+        planner = study.file.planner.model_dump()
+        return simulate(mdp, options, starts, **parameters, **planner, horizon=section.horizon, seed=rng)
+
+
+def default_file(study: Study) -> Path:
+    """Return the study's own file of trajectories, if the study would read a simulated one there as it is."""
+    section = study.file.trajectories
+    is_plain = len(section.files) == 1 and glob.escape(section.files[0]) == section.files[0]
+    if not is_plain or section.columns or section.where or section.path_separator:
+        raise ValueError("this study's data are not one file in the standard form; name a file to write with --out")
+    return study.path.parent / Path(section.files[0]).expanduser()
+
+
+def _stated(study: Study, name: str) -> Any:
+    value, prior = getattr(study.file.simulation, name), getattr(study.file.priors, name)
+    if value is None and isinstance(prior, dict) and "dist" in prior:
+        raise ValueError("this key is missing; simulating needs a value for each parameter that has a prior")
+    return prior if value is None else value
+
+
+def _starts_and_goals(study: Study, mdp: MDP, rng: np.random.Generator) -> list[tuple[Hashable, Hashable]]:
+    section, states = study.file.simulation, Vocabulary("state", mdp.states)
+    starts = mdp._open_states if section.starts is None else list(map(states.find, section.starts))
+    goals = [None] if section.goals is None else list(map(states.find, section.goals))
+    others = {goal: [state for state in starts if state != goal] for goal in goals}
+    if not all(others.values()):
+        raise ValueError("there is no state to start from, other than a goal")
+    drawn_goals = [goals[index] for index in rng.integers(len(goals), size=section.count)]
+    return [(others[goal][rng.integers(len(others[goal]))], goal) for goal in drawn_goals]

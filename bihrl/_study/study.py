@@ -1,0 +1,192 @@
+"""A study file with its inputs, each read and checked when first needed."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Executor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bihrl._study.file import blaming, parse_study
+from bihrl._study.options import build_options
+from bihrl._study.priors import build_priors
+from bihrl._study.worlds import build_world, file_of, merged, reward_for
+from bihrl.analysis.experiments.taxi import world as taxi
+from bihrl.inference.sampling import sample
+from bihrl.model.agent.problem import Options, Tasks, Worlds, coords
+from bihrl.model.data.files import TrajectoryList, read_trajectories
+from bihrl.model.data.tables import files_of
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
+from bihrl.model.options.option import Option
+from bihrl.model.support.labels import unknown
+from bihrl.model.support.text_files import read_text
+from bihrl.model.worlds.goals import goal_tasks
+from bihrl.model.worlds.mdp import MDP
+
+OBSERVED = "trajectories"
+_FROM_DATA = ("most_visited", "frequent_sequences")
+
+
+class Study:
+    """Everything that a study file names. Errors name the file and the key."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        self.path, self.text = path, read_text(path) if text is None else text
+        self.file, self._is_on_disk = parse_study(self.text, path), text is None
+        tasks = {name: merged(self.file.world, own) for name, own in self.file.tasks.items()}
+        self._sections: dict[Any, Any] = tasks or {None: self.file.world}
+
+    @cached_property
+    def by_task(self) -> dict[Hashable, MDP]:
+        """The worlds, before any trajectory's goal is added. A study without tasks has the one task None."""
+        worlds = {}
+        for task, section in self._sections.items():
+            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+                worlds[task] = build_world(section, self.path.parent)
+        return worlds
+
+    @cached_property
+    def data_files(self) -> list[Path]:
+        """The files of trajectories."""
+        with blaming(self.path, "trajectories"):
+            return files_of(self.file.trajectories.files, relative_to=self.path.parent)
+
+    @cached_property
+    def trajectories(self) -> TrajectoryList:
+        """What the filters keep. Candidates drawn from data see nothing else."""
+        settings = self.file.trajectories.model_dump(exclude={"files"})
+        return read_trajectories(self.data_files, self.by_task if self.file.tasks else self.by_task[None], **settings)
+
+    @cached_property
+    def options(self) -> dict[Hashable, list[Option]]:
+        """The candidates, by task."""
+        worlds, sections = self.by_task, self.file.options
+        if sections is None:
+            return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
+        if not self._has_data():  # as before the first simulation
+            sections = [own for own in sections if own.candidates not in _FROM_DATA]
+        elif self.has_candidates_from_data:
+            _ = self.trajectories  # a fault in the data is not the options'
+        with blaming(self.path):
+            if strays := [task for own in sections for task in own.tasks or () if task not in worlds]:
+                raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
+            return {task: build_options(sections, task, mdp, lambda: self.trajectories) for task, mdp in worlds.items()}
+
+    def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
+        """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
+        by_task, options = self.by_task, self.options
+        if all(own.goal is None for own in trajectories):
+            self._refuse_idle_goal_reward()
+            return (by_task, options) if self.file.tasks else (by_task[None], options[None])
+        worlds: dict[Hashable, MDP] = {}
+        for task, section in self._sections.items():
+            own, mdp = [one for one in trajectories if task is None or one.task == task], by_task[task]
+            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+                by_reward: dict[float, list[Trajectory]] = {}
+                for one in own:
+                    by_reward.setdefault(0 if one.goal is None else reward_for(one.goal, section, mdp), []).append(one)
+                for reward, some in by_reward.items():
+                    made = goal_tasks(mdp, some, reward=reward, options_see_goal=section.options_see_goal)
+                    worlds |= {(task, goal): world for (_, goal), world in made.items()}
+            if not own:
+                worlds[task, None] = mdp
+        return worlds, options
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The PyMC model."""
+        return self._model_with(dict(self.file.priors), "priors")
+
+    @cached_property
+    def alternatives(self) -> dict[str, pm.Model]:
+        """The model under each of the other priors, which keep what they do not restate."""
+        changes = {name: own.model_dump(exclude_unset=True) for name, own in self.file.alternatives.items()}
+        return {
+            name: self._model_with(dict(self.file.priors) | own, f"alternatives.{name}")
+            for name, own in changes.items()
+        }
+
+    @property
+    def has_candidates_from_data(self) -> bool:
+        """Whether the trajectories had a say in which options are candidates."""
+        return any(own.candidates in _FROM_DATA for own in self.file.options or ())
+
+    @property
+    def lengths(self) -> dict[str, Any]:
+        """How much the file says to sample."""
+        return {name: own for name, own in self.sampling().items() if name in ("draws", "tune", "chains")}
+
+    def sampling(self, seed: int | None = None) -> dict[str, Any]:
+        """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""
+        return self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
+
+    def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
+        """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
+        model, hashes = self.model, self.hashes()
+        idata = sample(**self.sampling(seed), model=model, executor=executor)
+        way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
+        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
+        return idata
+
+    def hashes(self) -> dict[str, str]:
+        """Return the SHA-256 of the study file, and then of each file that it reads."""
+        folder = self.path.parent
+        worlds = [folder / Path(name).expanduser() for own in self._sections.values() if (name := file_of(own))]
+        contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
+        contents |= {path: path.read_bytes() for path in [*worlds, *self.data_files]}
+        return {
+            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): hashlib.sha256(
+                own
+            ).hexdigest()
+            for path, own in contents.items()
+        }
+
+    @cached_property
+    def _worlds(self) -> tuple[Worlds, Options]:
+        mdp, options = self.worlds_for(self.trajectories)
+        with blaming(self.path):
+            _warn_of_idle_parts(Tasks(mdp, options))
+        return mdp, options
+
+    def _model_with(self, priors: dict[str, Any], section: str) -> pm.Model:
+        (mdp, options), planner = self._worlds, self.file.planner.model_dump()
+        with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
+            parameters = build_priors(priors, self.trajectories, section)
+            with blaming(section):
+                HierarchicalPlanner(OBSERVED, mdp, options, observed=self.trajectories, **parameters, **planner)
+                if not model.free_RVs:
+                    raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
+        return model
+
+    def _refuse_idle_goal_reward(self) -> None:
+        stated = [(own, self.by_task[task]) for task, own in self._sections.items() if own.goal_reward]
+        if stated and not any(own.goal is not None or (own.grid and mdp.terminal.any()) for own, mdp in stated):
+            raise ValueError(
+                f"{self.path}: goal_reward is set, but nothing is a goal: give the data a column 'goal' (or map one "
+                "under `columns`), list `goals` for a simulation, or set the key 'goal'"
+            )
+
+    def _has_data(self) -> bool:
+        try:
+            return bool(self.data_files)
+        except ValueError:
+            return False
+
+
+def _warn_of_idle_parts(tasks: Tasks) -> None:
+    """Name what can never affect a choice, and so would only give its prior back."""
+    world = tasks.world
+    for labels, used, fault in [
+        (tasks.feature_names, world.feature_index, "these features are 0 on every step"),
+        (tasks.option_names, world.label[world.pair_start[-1] :], "these options can start nowhere"),
+    ]:
+        if idle := [repr(labels[number]) for number in np.setdiff1d(range(len(labels)), used)]:
+            warnings.warn(f"{fault}, so the data say nothing of them: {', '.join(idle[:10])}", stacklevel=2)

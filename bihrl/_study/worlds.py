@@ -1,0 +1,123 @@
+"""A study file's worlds."""
+
+import zipfile
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bihrl._study.file import WorldSection, blaming
+from bihrl.analysis.experiments.taxi import world as taxi
+from bihrl.model.support.labels import Vocabulary, unknown
+from bihrl.model.support.text_files import read_text
+from bihrl.model.worlds.mdp import MDP
+
+# For each way of giving a world, the keys that are passed on to its constructor.
+_OWN_KEYS = {
+    "builtin": (),
+    "grid": ("step_reward", "goal_reward", "slip", "features", "wall_symbols", "floor_symbols", "goal_symbols"),
+    "graph": ("reward", "features", "action", "terminal", "directed"),
+    "table": ("features", "terminal"),
+    "arrays": (),
+    "gymnasium": ("settings",),
+}
+_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_see_goal")
+_ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
+
+
+def merged(shared: WorldSection, own: WorldSection) -> WorldSection:
+    """Return a task's keys, over those of `[world]`."""
+    inherited, given = shared.model_dump(exclude_unset=True), own.model_dump(exclude_unset=True)
+    for kind in given.keys() & _OWN_KEYS.keys():  # a world of its own inherits only what applies to it
+        inherited = {key: value for key, value in inherited.items() if key in (*_OWN_KEYS[kind], *_COMMON_KEYS)}
+    return WorldSection(**inherited | given)
+
+
+def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
+    """Return what to add for a goal. A grid's own goals already pay `goal_reward`, and must not pay it twice."""
+    if section.goal_reward is None:
+        raise ValueError("there is a goal, so state what reaching it earns as 'goal_reward'")
+    base = mdp._base or mdp
+    return 0.0 if section.grid and base.terminal[base._state_number[goal]] else section.goal_reward
+
+
+def file_of(section: WorldSection) -> str | None:
+    """Return the file that a world is read from."""
+    return section.grid or section.graph or section.table or section.arrays
+
+
+def build_world(section: WorldSection, folder: Path) -> MDP:
+    """Build one world; `folder` is the study file's."""
+    given = section.model_dump(exclude_unset=True)
+    if len(kinds := [kind for kind in _OWN_KEYS if kind in given]) != 1:
+        raise ValueError(f"give exactly one of the keys {', '.join(_OWN_KEYS)}")
+    [kind] = kinds
+    if strays := [key for key in given if key not in (kind, *_OWN_KEYS[kind], *_COMMON_KEYS)]:
+        raise ValueError(f"the key {strays[0]!r} does not apply to a world given by {kind!r}")
+    if section.discount is None and kind != "builtin":
+        raise ValueError("the key 'discount' is missing")
+    path = folder / Path(file_of(section) or "").expanduser()
+    if file_of(section) and not path.is_file():
+        raise ValueError(f"{kind}: there is no file {path}")
+
+    arguments = {key: given[key] for key in ("discount", *_OWN_KEYS[kind]) if key in given}
+    if kind == "grid":
+        text = read_text(path)
+        with blaming(path):
+            mdp = MDP.from_grid(f"{text}\n", **arguments)
+    elif kind in ("builtin", "gymnasium"):
+        mdp = taxi.mdp(**arguments) if kind == "builtin" else _from_gymnasium(given[kind], **arguments)
+    else:
+        readers: dict[str, Any] = {"graph": MDP.from_graph, "table": MDP.from_table, "arrays": _from_npz}
+        mdp = readers[kind](path, **arguments)
+    return _with_additions(mdp, section)
+
+
+def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
+    states = Vocabulary("state", mdp.states)
+    if section.state_features:
+        with blaming("state_features"):
+            features: dict[Hashable, Any] = {
+                name: list(map(states.find, own)) for name, own in section.state_features.items()
+            }
+            mdp = mdp.with_state_features(features)
+    if section.goal is None:
+        return mdp
+    with blaming("goal"):
+        goal = states.find(section.goal)
+    return mdp.with_goal(goal, reward=reward_for(goal, section, mdp), options_see_goal=section.options_see_goal)
+
+
+def _from_npz(path: Path, discount: float) -> MDP:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise ValueError(f"{path} is not a file of plain arrays, as numpy.savez writes") from None
+    with blaming(path):
+        if strays := [name for name in arrays if name not in _ARRAYS]:
+            raise ValueError(unknown("array", strays[0], _ARRAYS))
+        if missing := [name for name in _ARRAYS[:2] if name not in arrays]:
+            raise ValueError(f"the array {missing[0]!r} is missing")
+        return MDP.from_arrays(**arrays, discount=discount)
+
+
+def _from_gymnasium(name: str, discount: float, settings: dict[str, Any] | None = None) -> MDP:
+    try:
+        import gymnasium
+    except ImportError:
+        raise ValueError("this world needs Gymnasium; install it with `pip install gymnasium`") from None
+    # Gymnasium would import any module that a name asks for, and a study file must run no code.
+    toy_text = {
+        key: own
+        for key, own in gymnasium.registry.items()
+        if str(own.entry_point).startswith("gymnasium.envs.toy_text.")
+    }
+    if name not in toy_text:
+        raise ValueError(f"gymnasium: {unknown('toy-text environment', name, toy_text)}")
+    try:
+        env = gymnasium.make(toy_text[name], **settings or {})
+    except Exception as error:  # each environment has its own way of refusing its settings
+        raise ValueError(f"settings: {name} refused them: {error!r}") from None
+    return MDP.from_gymnasium(env, discount=discount)

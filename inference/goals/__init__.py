@@ -1,0 +1,1 @@
+"""Inference about, and across, many goals."""

@@ -1,0 +1,168 @@
+"""Where a walker is heading, given its first steps."""
+
+import copy
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from scipy.special import softmax
+
+from bihrl.model.agent.goal_plan import GoalPlan, as_index
+from bihrl.model.agent.parameters import Weights, as_weights
+from bihrl.model.data.trajectories import StepError, Trajectory, as_trajectories, encode
+from bihrl.model.kernels.tables import Rows
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
+
+
+def goal_posterior(
+    plan: GoalPlan, trajectory: Trajectory, *, prior: Weights = None, unfinished: bool = False
+) -> xr.DataArray:
+    """Return the exact posterior over goals after each step of a walk.
+
+    A goal that the walk has entered and left has probability 0, as the walk would have ended there.
+
+    Parameters
+    ----------
+    plan : GoalPlan
+    trajectory : Trajectory
+        Its own `goal` is not used.
+    prior : array, shape (goal,), or a mapping by goal, optional
+        Any weights of 0 or more. The default is uniform; a goal that a mapping leaves out has none.
+    unfinished : bool
+        Whether the walker is known to go on after each step, so that its current state is not the goal either.
+
+    Returns
+    -------
+    xarray.DataArray, dims (step, goal)
+        Step 0 is before the first step. The coordinate ``state`` says where the walker is.
+    """
+    if not isinstance(trajectory, Trajectory):
+        raise ValueError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
+    log_prior, scores = _log_prior(plan, prior), prefix_scores(plan, _rows_of(plan, trajectory))
+    rows = [
+        _normalised(plan, log_prior + own, state, unfinished)
+        for own, state in zip(scores, trajectory.states, strict=True)
+    ]
+    coords = {
+        "step": np.arange(len(rows)),
+        "state": ("step", as_index(trajectory.states)),
+        "goal": as_index(plan.goals),
+    }
+    return xr.DataArray(np.array(rows), coords, ("step", "goal"), "probability")
+
+
+class GoalTracker:
+    """The posterior of `goal_posterior`, updated one step at a time at a constant cost.
+
+    Parameters
+    ----------
+    plan : GoalPlan
+    start : hashable
+        The first state.
+    prior, unfinished
+        As in `goal_posterior`.
+
+    Attributes
+    ----------
+    state : hashable
+        Where the walker is.
+    posterior : xarray.DataArray, dims (goal,)
+    """
+
+    def __init__(self, plan: GoalPlan, start: Hashable, *, prior: Weights = None, unfinished: bool = False) -> None:
+        _rows_of(plan, Trajectory([start]))
+        self._plan, self._log_prior, self._unfinished = plan, _log_prior(plan, prior), unfinished
+        self._belief, self._goals = plan._first_belief(), as_index(plan.goals)
+        self._arrive(start, np.zeros(len(plan.goals)))
+
+    def step(self, state: Hashable, action: Hashable = None) -> xr.DataArray:
+        """Take in one more step. One that is refused leaves the tracker as it was.
+
+        Parameters
+        ----------
+        state : hashable
+            The state that it entered.
+        action : hashable, optional
+            The action, if it was seen.
+
+        Returns
+        -------
+        xarray.DataArray, dims (goal,)
+            The new posterior.
+        """
+        try:
+            rows = _rows_of(self._plan, Trajectory([self.state, state], None if action is None else [action]))
+        except StepError as error:
+            raise ValueError(error.cause) from None
+        belief = copy.deepcopy(self._belief)
+        self._arrive(state, self._plan._advance(rows, belief)[0])
+        self._belief = belief
+        return self.posterior
+
+    def _arrive(self, state: Hashable, scores: Floats) -> None:
+        probability = _normalised(self._plan, self._log_prior + scores, state, self._unfinished)
+        self.state, self.posterior = state, xr.DataArray(probability, {"goal": self._goals}, "goal", "probability")
+
+
+def GoalSeeker(name: str, plan: GoalPlan, *, goal: Any, observed: Iterable[Trajectory]) -> pt.TensorVariable:
+    """Add walks to the current PyMC model, as those of a planner whose goal is a variable.
+
+    Parameters
+    ----------
+    name : str
+    plan : GoalPlan
+    goal : PyMC expression of int, shape () or (trajectory,)
+        A place in ``plan.goals``, such as a ``pm.Categorical``: one for all walks, or one for each.
+    observed : sequence of Trajectory
+
+    Returns
+    -------
+    TensorVariable
+        Its log-likelihood has one entry per trajectory. It cannot be simulated; use `GoalPlan.simulate`.
+    """
+    walks, goal = as_trajectories(observed, "observed"), pt.as_tensor_variable(goal)
+    if not goal.dtype.startswith(("int", "uint")) or tuple(goal.shape.eval(mode="FAST_COMPILE")) not in (
+        (),
+        (len(walks),),
+    ):
+        raise ValueError(f"goal must be one integer, or one for each of the {len(walks)} trajectories")
+    require_within(len(walks) * len(plan.goals), MAX_TABLE_ENTRIES, "pairs of a walk and a goal")
+    scores = [prefix_scores(plan, _rows_of(plan, own))[-1] for own in walks]
+    table = pt.as_tensor(np.reshape(scores, (len(walks), len(plan.goals))))
+    return pm.CustomDist(
+        name, goal, table, logp=_look_up, signature="(),(w,g)->()", observed=np.arange(len(walks)), dtype="int64"
+    )
+
+
+def prefix_scores(plan: GoalPlan, rows: Rows) -> Floats:
+    """Return the log-likelihood [step, goal] of every prefix, from the empty one on."""
+    return np.vstack([np.zeros(len(plan.goals)), plan._advance(rows, plan._first_belief())])
+
+
+def _look_up(walk: Any, goal: Any, table: Any) -> Any:
+    table = table.reshape(table.shape[-2:])
+    is_goal = (goal >= 0) & (goal < table.shape[1])
+    return pt.switch(is_goal, table[walk, goal * is_goal], -np.inf)
+
+
+def _rows_of(plan: GoalPlan, trajectory: Trajectory) -> Rows:
+    return encode(plan._planner.problem.tasks, [trajectory], with_goals=False).rows
+
+
+def _log_prior(plan: GoalPlan, prior: Weights) -> Floats:
+    weights = as_weights(prior, "prior", "goal", plan.goals, default=1.0)
+    if weights.ndim != 1 or (weights < 0).any() or not weights.any():
+        raise ValueError("prior must give each goal a weight of 0 or more, and some goal more than 0")
+    return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
+
+
+def _normalised(plan: GoalPlan, log_joint: Floats, state: Hashable, unfinished: bool) -> Floats:
+    if unfinished and (place := plan._place.get(plan._planner.problem.mdp._state_number[state])) is not None:
+        log_joint[place] = -np.inf
+    if not np.isfinite(log_joint).any():
+        raise ValueError(f"no goal explains the walk as far as {state!r}: it has passed all that the prior allows")
+    return softmax(log_joint)

@@ -1,0 +1,72 @@
+"""What a result records beside its draws: the labelled data, and how it was made."""
+
+import json
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bihrl.inference.results.worlds import drawable_worlds
+from bihrl.model.data.trajectories import Trajectory, distinct_ids
+from bihrl.model.distributions.hierarchical_planner import Observation, observation_of
+
+_PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
+
+
+def provenance(seed: int) -> dict[str, Any]:
+    """Return the attributes that say how to make the same draws again."""
+    versions = {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES}
+    return {"seed": seed, "versions": json.dumps(versions)}
+
+
+def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
+    """Index the log-likelihood by trajectory, and replace each planner's table of numbers by its labels."""
+    log_likelihood, observed = idata["log_likelihood"].to_dataset(), idata["observed_data"].to_dataset()
+    for rv in model.observed_RVs:
+        if (observation := observation_of(rv)) is None:
+            continue
+        prefix, groups = f"{rv.name}_" if len(model.observed_RVs) > 1 else "", data_groups(observation)
+        data = groups.pop("observed_data")
+        data = data.rename({name: f"{prefix}{name}" for name in {*data.variables, *data.dims}})
+        observed = observed.drop_dims(observed[rv.name].dims).merge(data)
+        observed.attrs |= {f"{prefix}{name}": value for name, value in data.attrs.items()}
+        axis = f"{prefix}trajectory"
+        log_likelihood = log_likelihood.rename({log_likelihood[rv.name].dims[-1]: axis}).assign_coords(
+            {axis: data[axis]}
+        )
+        for name, world in groups.items():
+            idata[f"{prefix}{name}"] = world
+    idata["log_likelihood"], idata["observed_data"] = log_likelihood, observed
+
+
+def data_groups(observation: Observation) -> dict[str, xr.Dataset]:
+    """Return the groups of a result that need no sampling."""
+    worlds = {f"world_{number}": world for number, world in enumerate(drawable_worlds(observation))}
+    return {"observed_data": _as_dataset(observation.trajectories).assign_attrs(observation.left_out)} | worlds
+
+
+def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
+    """Lay trajectories end to end: `length` counts each one's rows, and a row with no action holds empty text."""
+
+    def text(labels: Any) -> np.ndarray:
+        return np.array(["" if label is None else str(label) for label in labels], dtype=object)
+
+    actions = [(*own.actions, None) if own.actions else (None,) * len(own.states) for own in trajectories]
+    data = xr.Dataset(
+        {
+            "state": ("row", text(state for own in trajectories for state in own.states)),
+            "action": ("row", text(action for own in actions for action in own)),
+            "length": ("trajectory", np.array([len(own.states) for own in trajectories], np.int64)),
+        },
+        {"trajectory": distinct_ids(trajectories)},
+    )
+    for field in ("id", "subject", "task", "goal"):
+        data[field] = ("trajectory", text(getattr(own, field) for own in trajectories))
+    by_row = {name for own in trajectories for name, value in own.extra.items() if isinstance(value, tuple)}
+    if columns := list(dict.fromkeys(name for own in trajectories for name in own.extra if name not in by_row)):
+        cells = [text(own.extra.get(name) for name in columns) for own in trajectories]
+        data["extra"] = xr.DataArray(np.array(cells), {"column": columns}, ("trajectory", "column"))
+    return data

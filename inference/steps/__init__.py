@@ -1,0 +1,1 @@
+"""Metropolis moves, one file for each kind of variable."""

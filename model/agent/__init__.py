@@ -1,0 +1,1 @@
+"""The agent: its parameters, its plans, its likelihood and its simulation."""

@@ -1,0 +1,85 @@
+"""The probability of trajectories, summed over every way of splitting them into options."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bihrl.model.agent.parameters import (
+    MAX_SWEEPS,
+    TOLERANCE,
+    Backup,
+    Repeats,
+    Weights,
+    as_group,
+    as_settings,
+    as_solver,
+)
+from bihrl.model.agent.perseveration import require_repeatable
+from bihrl.model.agent.problem import Options, Tasks, Worlds
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+
+
+def log_likelihood(
+    mdp: Worlds,
+    options: Options,
+    trajectories: Iterable[Trajectory],
+    *,
+    beta: ArrayLike,
+    theta: Weights = None,
+    omega: Weights = None,
+    group: ArrayLike | None = None,
+    backup: Backup = "boltzmann",
+    perseveration: ArrayLike | None = None,
+    lapse: ArrayLike | None = None,
+    repeats: Repeats = "previous",
+    tolerance: float = TOLERANCE,
+    max_sweeps: int = MAX_SWEEPS,
+) -> Floats:
+    """Return each trajectory's log probability, given its first state.
+
+    Parameters
+    ----------
+    mdp : MDP, or a mapping from task to MDP
+        With a mapping, each trajectory names its task, and features and options are matched by name in the order of
+        `coords`.
+    options : sequence of Option, or a mapping from task to such a sequence
+    trajectories : sequence of Trajectory
+    beta : array, shape (...)
+    theta : array, shape (..., feature), or a mapping by feature, optional
+    omega : array, shape (..., option), or a mapping by option, optional
+        As in `plan`. The leading axes of the three broadcast.
+    group : array of int, shape (trajectory,), optional
+        With it, the last leading axis of each parameter runs over groups, and each trajectory is scored under its own
+        group alone.
+    perseveration : array, shape (...), optional
+        κ, added to the logit of the action that repeats an earlier one. The planner does not foresee it.
+    lapse : array, shape (...), optional
+        ε, the probability that a decision is an action drawn evenly from those available.
+    repeats : {"previous", "state"}
+        Which action κ favours: the one just taken, or the subject's last in this state, in the order of `trajectories`.
+    backup, tolerance, max_sweeps
+        As in `plan`.
+
+    Returns
+    -------
+    ndarray, shape (..., trajectory)
+
+    Raises
+    ------
+    ConvergenceError
+        If planning did not converge for some setting.
+    """
+    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
+    trajectories = as_trajectories(trajectories, "trajectories")
+    encoded, groups = encode(tasks, trajectories), as_group(group, len(trajectories))
+    require_repeatable(tasks, encoded, trajectories, solver)
+    settings = as_settings(tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups)
+    result = Scorer(tasks.world, encoded.jobs(tasks, groups), encoded.rows, solver).by_trajectory(settings)
+    if len(failed := np.argwhere(np.isnan(result))):
+        index = tuple(failed[0, :-1].tolist())
+        raise ConvergenceError(f"at batch index {index}, {NOT_CONVERGED}" if index else NOT_CONVERGED)
+    return result

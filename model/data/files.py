@@ -1,0 +1,120 @@
+"""Trajectories from users' tables, checked against their world."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
+
+from bihrl.model.agent.problem import Tasks, Worlds
+from bihrl.model.data.tables import Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
+from bihrl.model.data.trajectories import StepError, Trajectory, encode
+from bihrl.model.support.labels import Labels, Vocabulary, unknown
+
+type AfterGoal = Literal["error", "truncate"]
+
+_MISSING = (None, "NA", "N/A", "NaN", "nan", "NULL", "null", "None")  # unless the world has a label of that name
+
+
+class TrajectoryList(list[Trajectory]):
+    """The list that `read_trajectories` returns, with a count of what it left out.
+
+    Attributes
+    ----------
+    rows_filtered : int
+        Rows that `where` removed.
+    trajectories_truncated, steps_truncated : int
+        Trajectories that went on after their goal, and the steps that were cut from them.
+    """
+
+    rows_filtered = trajectories_truncated = steps_truncated = 0
+
+
+def read_trajectories(
+    source: Source,
+    mdp: Worlds,
+    *,
+    columns: Columns | None = None,
+    where: Mapping[str, Any] | None = None,
+    path_separator: str | None = None,
+    after_goal: AfterGoal = "error",
+) -> TrajectoryList:
+    """Read trajectories, and check every step against the world.
+
+    A table either has a row for each state visited, with the columns ``trajectory``, ``state`` and optionally
+    ``action`` (empty in a trajectory's last row); or a row for each trajectory, with ``path`` and optionally
+    ``actions`` and ``trajectory``. Both may have ``subject``, ``task`` and ``goal``. Other columns go into each
+    trajectory's `extra`, as does ``file``, the file's name without its ending.
+
+    Parameters
+    ----------
+    source : path, glob, list of these, or pandas.DataFrame
+        UTF-8 files that are separated by commas, semicolons or tabs, or JSON Lines (``.jsonl``).
+    mdp : MDP, or a mapping from task to MDP
+        Without the goals; `goal_tasks` adds them afterwards.
+    columns : mapping, optional
+        Your column for each of those names, such as ``{"subject": "file", "trajectory": ["block", "trial"]}``. Several
+        columns are joined by ``/``, and ``[]`` says that there is none.
+    where : mapping, optional
+        Keep the rows in which each of these columns has this value, or one of this list's.
+    path_separator : str, optional
+        What stands between the items of ``path`` and ``actions``, unless they are lists.
+    after_goal : {"error", "truncate"}
+        What to do with a trajectory that goes on after its goal or a terminal state.
+
+    Returns
+    -------
+    TrajectoryList
+        In the order of the files and their rows. A text file's ids, subjects and extras stay text.
+    """
+    if after_goal not in ("error", "truncate"):
+        raise ValueError(unknown("after_goal", after_goal, ("error", "truncate")))
+    tasks, tables = Tasks(mdp, ()), tables_of(source)
+    require_same_roles(tables, columns or {})
+    kept = kept_rows(tables, where or {})
+    runs = [run for own in zip(tables, kept, strict=True) for run in runs_of(*own, columns or {}, path_separator)]
+    task_names = Vocabulary("task", tasks.names)
+    vocabularies = [(Vocabulary("state", own.states), Vocabulary("action", own.actions)) for own in tasks.mdps]
+    endings = [{state for state, ends in zip(own.states, own.terminal, strict=True) if ends} for own in tasks.mdps]
+
+    trajectories = TrajectoryList()
+    trajectories.rows_filtered = sum(flags.count(False) for flags in kept)
+    for run in runs:
+        task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
+        (states, actions), ending = vocabularies[tasks.number_of(task)], endings[tasks.number_of(task)]
+        has_goal = run.goal not in _MISSING or run.goal in states
+        goal = _look_up([run.goal], states, run, "goal: ")[0] if has_goal else None
+        visited = _look_up(run.states, states, run)
+        end = next((at for at, state in enumerate(visited) if state == goal or state in ending), len(visited) - 1)
+        if end < len(visited) - 1:
+            if after_goal == "error":
+                raise ValueError(
+                    f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
+                    'should end; to cut it there, set after_goal = "truncate"'
+                )
+            trajectories.trajectories_truncated += 1
+            trajectories.steps_truncated += len(visited) - 1 - end
+        names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
+        trajectories.append(Trajectory(visited[: end + 1], _actions_of(run, end, actions), **names, extra=run.extra))
+    try:
+        encode(tasks, trajectories, with_goals=False)
+    except StepError as error:
+        run = runs[error.trajectory]
+        raise ValueError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
+    return trajectories
+
+
+def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> Labels:
+    labels: list[Hashable] = []
+    try:
+        labels.extend(map(vocabulary.find, cells))
+    except ValueError as error:
+        raise ValueError(f"{run.place(len(labels))}: {prefix}{error}") from None
+    return tuple(labels)
+
+
+def _actions_of(run: Run, n_steps: int, actions: Vocabulary) -> Labels | None:
+    if n_steps == len(run.states) - 1 and run.actions[-1] not in _MISSING:
+        raise ValueError(
+            f"{run.place(-1)}: trajectory {run.id!r} ends with the action {run.actions[-1]!r}; "
+            "add a row, with no action, for the state that it led to"
+        )
+    taken = [None if cell in _MISSING and cell not in actions else cell for cell in run.actions[:n_steps]]
+    return None if taken.count(None) == len(taken) else _look_up(taken, actions, run)

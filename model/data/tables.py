@@ -1,0 +1,202 @@
+"""From users' tables to runs of cells: which files, which columns, which rows, and which belong together."""
+
+import glob
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bihrl.model.support.labels import unknown
+from bihrl.model.support.text_files import FilePath, Table, as_number, read_table
+
+type Source = FilePath | pd.DataFrame | Iterable[FilePath]
+type Columns = Mapping[str, str | Sequence[str]]
+
+ROLES = ("trajectory", "state", "action", "path", "actions", "subject", "task", "goal")
+FILE = "file"  # a column that every file has, unless it has its own: the file's name
+
+
+_SUBJECT_COLUMNS = {"participant", "participant_id", "subject_id", "subj", "pid", "player"}
+
+
+class Run(NamedTuple):
+    """One trajectory's cells, before they are looked up in a world."""
+
+    table: Table
+    rows: Sequence[int]  # [position], the table's row for each state
+    states: Sequence[Any]
+    actions: Sequence[Any]  # as many as states
+    id: Hashable
+    subject: Hashable
+    task: Hashable
+    goal: Hashable
+    extra: dict[str, Any]
+
+    def place(self, position: int = 0) -> str:
+        """Name where a state was read."""
+        return self.table.place(self.rows[position])
+
+
+def files_of(source: FilePath | Iterable[FilePath], relative_to: Path = Path()) -> list[Path]:
+    """Return the files of a path, a glob or a list of them, each glob's in order of name."""
+    files = []
+    for given in [source] if isinstance(source, str) or not isinstance(source, Iterable) else source:
+        pattern = relative_to / (own := Path(given).expanduser())
+        names = [str(own)] if pattern.is_file() else glob.glob(str(own), root_dir=relative_to, recursive=True)  # noqa: PTH207
+        matches = [relative_to / name for name in sorted(names)]
+        if not (found := [match for match in matches if match.is_file()]):
+            advice = f"; for the files in that folder, use {own / '*.csv'}" if pattern.is_dir() else ""
+            raise ValueError(f"there is no file {pattern}{advice}")
+        files += found
+    if not files:
+        raise ValueError("the list of files is empty")
+    return list({file.resolve(): file for file in files}.values())
+
+
+def tables_of(source: Source) -> list[Table]:
+    """Read every table, and give each file's its name as a column."""
+    if isinstance(source, pd.DataFrame):
+        return [read_table(source)]
+    files, tables = files_of(source), []
+    stems_differ = len({file.stem for file in files}) == len(files)
+    for file in files:
+        tables.append(table := read_table(file))
+        if table.name_of(FILE) is None:
+            table.columns[FILE] = [file.stem if stems_differ else file.as_posix()] * len(table.row_names)
+    return tables
+
+
+def kept_rows(tables: Sequence[Table], where: Mapping[str, Any]) -> list[list[bool]]:
+    """Mark the rows in which every column of `where` has its value, or one of its values."""
+    kept = [[True] * len(table.row_names) for table in tables]
+    for column, given in where.items():
+        by_table = [table.require(column) for table in tables]
+        present, allowed = dict.fromkeys(cell for cells in by_table for cell in cells), set()
+        for value in given if isinstance(given, list | set | range) else [given]:
+            if not (matching := {cell for cell in present if _matches(cell, value)}):
+                raise ValueError(f"where: in the column {column!r}, {unknown('value', value, present)}")
+            allowed |= matching
+        kept = [
+            [keep and cell in allowed for keep, cell in zip(flags, cells, strict=True)]
+            for flags, cells in zip(kept, by_table, strict=True)
+        ]
+    if not any(map(any, kept)):
+        raise ValueError("where: no row meets all the conditions")
+    return kept
+
+
+def _matches(cell: Any, value: Any) -> bool:
+    return str(cell) == value if isinstance(value, str) else cell == value or as_number(cell) == value
+
+
+def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator: str | None) -> Iterator[Run]:
+    """Split a table into trajectories. It has a row for each state visited, or a column of whole paths."""
+    by_role, others = _assign_roles(table, columns)
+    absent = [None] * len(kept)
+    subject, task, goal = (by_role.get(role, absent) for role in ("subject", "task", "goal"))
+    if "path" in by_role:
+        ids, actions = by_role.get("trajectory", table.row_names), by_role.get("actions", absent)
+        for row in (row for row, keep in enumerate(kept) if keep):
+            states, taken = (
+                _split(cells[row], path_separator, table.place(row)) for cells in (by_role["path"], actions)
+            )
+            if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
+                taken = []
+            if taken and len(taken) != len(states) - 1:
+                raise ValueError(
+                    f"{table.place(row)}: {len(states)} states need {len(states) - 1} actions, not {len(taken)}"
+                )
+            states, extra = states or [None], {name: cells[row] for name, cells in others.items()}
+            taken += [None] * (len(states) - len(taken))
+            yield Run(table, [row] * len(states), states, taken, ids[row], subject[row], task[row], goal[row], extra)
+        return
+
+    subject, task = (_filled_down(table, by_role["trajectory"], cells) for cells in (subject, task))
+    keys, seen = list(zip(by_role["trajectory"], subject, task, kept, strict=True)), set()
+    for key, group in groupby(range(len(kept)), keys.__getitem__):
+        rows = list(group)
+        own, (name, *_, keep) = slice(rows[0], rows[-1] + 1), key
+        if not keep:
+            continue
+        if name is None:
+            raise ValueError(
+                f"{table.place(rows[0])}: the trajectory is missing; every row needs its trajectory's name"
+            )
+        if key in seen:
+            raise ValueError(
+                f"{table.place(rows[0])}: trajectory {name!r} comes back after other rows; keep its rows together, "
+                "or name trajectories by several columns"
+            )
+        seen.add(key)
+        if len(goals := {cell for cell in goal[own] if cell is not None}) > 1:
+            raise ValueError(f"{table.place(rows[0])}: trajectory {name!r} has more than one goal")
+        extra = {
+            column: cells[own.start] if len(set(cells[own])) == 1 else tuple(cells[own])
+            for column, cells in others.items()
+        }
+        for column in _SUBJECT_COLUMNS & {column.casefold() for column in extra if isinstance(extra[column], tuple)}:
+            raise ValueError(
+                f"{table.place(rows[0])}: the {column} changes within trajectory {name!r}; map that column to 'subject'"
+            )
+        cells = by_role["state"][own], by_role.get("action", absent)[own]
+        yield Run(table, range(own.start, own.stop), *cells, *key[:3], next(iter(goals), None), extra)
+
+
+def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
+    """Refuse files that disagree on their columns: one without `goal` would pass for having no goals."""
+    present = [{role.replace("actions", "action") for role in _assign_roles(table, columns)[0]} for table in tables]
+    for table, own in zip(tables, present, strict=True):
+        if lacking := sorted(set().union(*present) & {"action", "subject", "task", "goal"} - own):
+            raise ValueError(f"{table.header_place}: the column {lacking[0]!r} is missing, though other files have it")
+
+
+def _filled_down(table: Table, names: Sequence[Any], cells: Sequence[Any]) -> list[Any]:
+    """Let a trajectory's first row speak for its later ones that are blank."""
+    filled = list(cells)
+    for row in range(1, len(filled)):
+        if names[row] == names[row - 1]:
+            if filled[row] is None:
+                filled[row] = filled[row - 1]
+            elif filled[row - 1] is None:
+                raise ValueError(f"{table.place(row - 1)}: the subject or task is blank, but the next row has one")
+    return filled
+
+
+def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[Any]], dict[str, Sequence[Any]]]:
+    """Return the columns by role, and the others by name."""
+    for role in columns:
+        if role not in ROLES:
+            raise ValueError(f"columns: {unknown('role', role, ROLES)}")
+    names = {role: [own] if isinstance(own, str) else list(own) for role, own in columns.items()}
+    claimed = {table.name_of(name) for own in names.values() for name in own}
+    names = {role: [role] for role in ROLES if table.name_of(role) not in (None, *claimed)} | names
+    by_path = "path" in columns or ("path" in names and "state" not in names)
+    for role in ("state", "action") if by_path else ("path", "actions"):
+        if names.pop(role, None) and role in columns:
+            layout = "each trajectory: map 'path' and 'actions'" if by_path else "each step: map 'state' and 'action'"
+            raise ValueError(f"columns: {role!r} does not apply to a table with a row for {layout}")
+    if not by_path:
+        names = {"trajectory": ["trajectory"], "state": ["state"]} | names
+    used = {table.name_of(own[0]) for own in names.values() if len(own) == 1}
+    others = table._replace(columns={name: cells for name, cells in table.columns.items() if name not in used})
+    by_role = {role: _joined([table.require(name) for name in own]) for role, own in names.items() if own}
+    for role in ("actions" if by_path else "action", "goal"):
+        if role not in names:
+            others.refuse_near_miss(role)
+    return by_role, others.columns
+
+
+def _joined(columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    if len(columns) == 1:
+        return columns[0]
+    return [None if None in cells else "/".join(map(str, cells)) for cells in zip(*columns, strict=True)]
+
+
+def _split(cell: Any, separator: str | None, place: str) -> list[Any]:
+    if cell is None or isinstance(cell, tuple):
+        return list(cell or ())
+    if not separator:
+        raise ValueError(f"{place}: set path_separator to what stands between the items of {str(cell)[:40]!r}")
+    return [item.strip() or None for item in str(cell).split(separator.strip() or None)]

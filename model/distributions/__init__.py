@@ -1,0 +1,1 @@
+"""The agent in PyMC: its Ops and distributions."""

@@ -1,0 +1,1 @@
+"""What an option is, its exact model, and ready-made candidates."""

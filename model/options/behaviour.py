@@ -1,0 +1,52 @@
+"""What an option does in one world, and the two kinds that users spell out in full."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.worlds.mdp import MDP
+
+
+class Behaviour(NamedTuple):
+    """An option starts in phase 0, and moves to `next_phase` after each step."""
+
+    initiation: Bools  # [state]
+    policy: Floats  # [phase, pair], π_o(a|s)
+    termination: Floats  # [phase, state], α_o(s') after a step in that phase
+    next_phase: Ints  # [phase]
+    target: Bools | None = None  # [state], where it is heading, if it is heading somewhere
+
+
+def follow_policy(policy: Floats, termination: Floats, initiation: Bools | None, mdp: MDP) -> Behaviour:
+    """See `Option.from_policy`."""
+    n_states, n_actions = len(mdp.states), len(mdp.actions)
+    if initiation is None:
+        initiation = np.ones(n_states, bool)
+    for argument, array, axes, shape in [
+        ("policy", policy, "[state, action]", (n_states, n_actions)),
+        ("termination", termination, "[state]", (n_states,)),
+        ("initiation", initiation, "[state]", (n_states,)),
+    ]:
+        if array.shape != shape:
+            raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
+    termination = np.where(mdp.terminal, 1.0, termination)
+    if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
+        raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
+    by_pair = policy[mdp._pairs.state, mdp._pairs.action]
+    return Behaviour(initiation & ~mdp.terminal, by_pair[None], termination[None], np.zeros(1, np.int64))
+
+
+def follow_sequence(actions: Labels, mdp: MDP) -> Behaviour:
+    """See `Option.sequence`."""
+    for action in actions:
+        if action not in mdp._action_number:
+            raise ValueError(unknown("action", action, mdp.actions))
+    takes = np.array([mdp._pairs.action == mdp._action_number[action] for action in actions])
+    # One row more than actions: after the last, nothing is available.
+    available = np.zeros((len(actions) + 1, len(mdp.states)), bool)
+    phase, pair = np.nonzero(takes)
+    available[phase, mdp._pairs.state[pair]] = True
+    next_phase = np.minimum(np.arange(1, len(actions) + 1), len(actions) - 1)
+    return Behaviour(available[0], takes.astype(np.float64), 1.0 - available[1:], next_phase)

@@ -1,0 +1,142 @@
+"""Options: the skills that an agent may plan with."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bihrl.model.options.behaviour import Behaviour, follow_policy, follow_sequence
+from bihrl.model.options.navigation import head_for
+from bihrl.model.support.arrays import as_floats, as_mask
+from bihrl.model.support.labels import plain, unknown
+from bihrl.model.worlds.mdp import MDP
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Option:
+    """A skill: a way of acting that, once chosen, runs until it terminates or the episode ends.
+
+    Build one with `go_to`, `sequence` or `from_policy`. It is checked against a world when first used in it.
+
+    Attributes
+    ----------
+    name : str
+        Its label on the ``option`` axis. Options of different tasks are matched by it.
+    """
+
+    name: str
+    _behaviour_in: Callable[[MDP], Behaviour]
+
+    @classmethod
+    def go_to(
+        cls,
+        name: str,
+        target: Any,
+        *,
+        beta: float | None = None,
+        goal_reward: float = 0.0,
+        cost: Literal["steps", "reward"] = "steps",
+        ties: Iterable[Hashable] | None = None,
+        initiation: Any = None,
+    ) -> Self:
+        """Build an option that heads for a target, and ends on entering it.
+
+        It takes no notice of θ or of any task's goal. It avoids terminal states and others from which the target cannot
+        be reached, and ends if it lands in one.
+
+        Parameters
+        ----------
+        name : str
+        target : state, cell, or list of these
+            A cell such as ``"x2y3"`` stands for all the states of a grid world that lie in it. A list is a region.
+        beta : float, optional
+            By default it takes a shortest path; where moves can slip, that of the least expected cost. With `beta` it
+            follows the option-free Boltzmann planner at that β, under the world's discount.
+        goal_reward : float
+            What arriving is worth to that planner.
+        cost : {"steps", "reward"}
+            Whether every step costs 1, or costs what the world's base reward says, which must then be negative.
+        ties : sequence of actions, optional
+            Their order of preference among equally short paths. By default these share the probability evenly.
+        initiation : state, cell, or list of these, optional
+            Where it can start. By default, that is anywhere else from which the target can be reached.
+
+        Returns
+        -------
+        Option
+        """
+        if cost not in ("steps", "reward"):
+            raise ValueError(f"option {name!r}: {unknown('cost', cost, ('steps', 'reward'))}")
+        for argument, value in [("beta", 0 if beta is None else beta), ("goal_reward", goal_reward)]:
+            if not isinstance(value, Real) or not 0 <= value < np.inf:
+                raise ValueError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
+        if (beta is None and goal_reward) or (beta is not None and ties is not None):
+            raise ValueError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
+        target, initiation = (
+            list(own) if isinstance(own, Iterable) and not isinstance(own, str | tuple) else own
+            for own in (target, initiation)
+        )
+        return cls(
+            name, partial(head_for, target, initiation, beta, goal_reward, cost, None if ties is None else tuple(ties))
+        )
+
+    @classmethod
+    def from_policy(
+        cls, name: str, policy: ArrayLike, termination: ArrayLike, initiation: ArrayLike | None = None
+    ) -> Self:
+        """Build an option from its policy, its termination and its initiation set.
+
+        Parameters
+        ----------
+        name : str
+        policy : array, shape (state, action)
+            π_o(a|s). A row must sum to 1 over the available actions wherever the option can act. Other rows, such as
+            those of terminal states, are ignored.
+        termination : array, shape (state,)
+            α_o(s'), the probability of ending on entering each state. An option thus takes at least one step.
+        initiation : array of bool, shape (state,), optional
+            Where it can start. The default is every non-terminal state.
+
+        Returns
+        -------
+        Option
+        """
+        arrays = (
+            as_floats(policy, f"option {name!r}: policy"),
+            as_floats(termination, f"option {name!r}: termination"),
+            None if initiation is None else as_mask(initiation, f"option {name!r}: initiation"),
+        )
+        return cls(name, partial(follow_policy, *arrays))
+
+    @classmethod
+    def sequence(cls, name: str, actions: Iterable[Hashable]) -> Self:
+        """Build an option that takes a fixed sequence of actions, a "chunk".
+
+        It starts wherever its first action is available. It ends after its last, or early where the next is
+        unavailable.
+
+        Parameters
+        ----------
+        name : str
+        actions : iterable of hashable
+            Labels of actions, in order.
+
+        Returns
+        -------
+        Option
+        """
+        labels = tuple(map(plain, actions))
+        if not labels:
+            raise ValueError(f"option {name!r}: a sequence needs at least one action")
+        return cls(name, partial(follow_sequence, labels))
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ValueError(f"an option's name must be text, not {self.name!r}")
+
+    def __repr__(self) -> str:
+        return f"<Option {self.name!r}>"

@@ -1,0 +1,56 @@
+"""Users' dense or sparse arrays, as sparse tables with a row for each (state, action)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+
+# Wide enough for probabilities that were stored in single precision.
+SUM_TOLERANCE = 1e-6
+
+
+def as_floats(given: Any, argument: str) -> Floats:
+    """Copy `given` into an array of floats, naming the argument if it holds anything else."""
+    try:
+        return np.array(given, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{argument} must be an array of numbers: {error}") from None
+
+
+def as_mask(given: Any, argument: str, n_states: int | None = None) -> Bools:
+    """Copy a boolean vector over states. Integers are refused: [0, 1] could be a mask or two states' numbers."""
+    mask = np.array(given)
+    if mask.dtype != bool or mask.ndim != 1 or n_states not in (None, len(mask)):
+        length = "" if n_states is None else f" of length {n_states}"
+        raise ValueError(
+            f"{argument} must be a boolean array [state]{length}, not {mask.dtype} with shape {mask.shape}"
+        )
+    return mask
+
+
+def as_array(given: Any, argument: str) -> Floats | sparse.coo_array:
+    """Return a dense array, or a sparse one if that is what was given."""
+    return sparse.coo_array(given, dtype=np.float64) if sparse.issparse(given) else as_floats(given, argument)
+
+
+def as_table(array: Floats | sparse.coo_array, n_rows: int, n_columns: int) -> sparse.csr_array:
+    """Reshape into a compressed table that holds no zero and no entry twice."""
+    table = sparse.csr_array(array.reshape((n_rows, n_columns)), copy=True)
+    table.sum_duplicates()
+    table.eliminate_zeros()
+    return table
+
+
+def row_of_each_entry(table: sparse.csr_array) -> Ints:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
+
+
+def starts_of(counts: Any) -> Ints:
+    """Return where each of several runs of these lengths starts, laid end to end, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)

@@ -1,0 +1,360 @@
+"""A finite Markov decision process with labelled states, actions and reward features."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.graphs import blocks_successors_first, hops_from
+from bihrl.model.support.labels import Labels, plain
+from bihrl.model.support.text_files import FilePath, read_text
+from bihrl.model.worlds.edits import with_goal_parts, with_state_feature_parts
+from bihrl.model.worlds.from_arrays import array_parts
+from bihrl.model.worlds.graph import graph_parts
+from bihrl.model.worlds.grid import grid_parts
+from bihrl.model.worlds.parts import Layout, Pairs, Parts, checked
+from bihrl.model.worlds.table import table_parts
+from bihrl.model.worlds.toy_text import toy_text_parts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A finite world whose reward is ``r(s,a) = base(s,a) + features(s,a) · θ``.
+
+    Build one with a ``from_…`` method. It cannot be changed afterwards; the ``with_…`` methods return copies.
+
+    Attributes
+    ----------
+    states, actions, feature_names : tuple
+        Labels, in the order of the arrays' axes.
+    terminal : ndarray of bool, shape (state,)
+        Where episodes end. These states have the value 0.
+    discount : float
+        γ, in (0, 1].
+    goal : hashable
+        The state that `with_goal` made terminal, or None.
+    """
+
+    states: Labels
+    actions: Labels
+    feature_names: Labels
+    terminal: Bools
+    _pairs: Pairs
+    _layout: Layout
+    _ending_twin: Mapping[int, int]
+    discount: float
+    goal: Hashable = None
+    _goal_reward: float = 0.0
+    _base: "MDP | None" = None  # the world without the goal, in which options are defined
+    _options_see_goal: bool = True
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: ArrayLike | sparse.sparray,
+        reward: ArrayLike | sparse.sparray,
+        *,
+        discount: float,
+        features: ArrayLike | sparse.sparray | None = None,
+        terminal: ArrayLike | None = None,
+        states: Iterable[Hashable] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        feature_names: Iterable[Hashable] | None = None,
+    ) -> Self:
+        """Build a world from dense or sparse arrays. Sparse ones are never made dense.
+
+        Parameters
+        ----------
+        transitions : array, shape (state, action, state)
+            P(s'|s,a). A row of zeros is an unavailable action. A sparse matrix may instead have the shape
+            (state × action, state), with the row ``s * n_actions + a`` for each pair.
+        reward : array, shape (state, action) or (state, action, state)
+            The base reward. One that depends on the next state enters as its expectation.
+        discount : float
+            γ, in (0, 1]. At 1, every state must be able to reach a terminal one.
+        features : array, shape (state, action, feature) or (state, action, state, feature), optional
+            What θ multiplies. A sparse matrix may have the shape (state × action, feature).
+        terminal : array of bool, shape (state,), optional
+            Where episodes end; these states' rows are ignored. By default there is none.
+        states, actions, feature_names : iterable of hashable, optional
+            Labels. The default is 0, 1, ….
+
+        Returns
+        -------
+        MDP
+        """
+        return cls(
+            *checked(array_parts(transitions, reward, features, terminal, states, actions, feature_names)), discount
+        )
+
+    @classmethod
+    def from_graph(
+        cls,
+        graph: nx.Graph | FilePath | pd.DataFrame,
+        *,
+        discount: float,
+        reward: float | str | Mapping[str, float] = -1.0,
+        features: Iterable[str] = (),
+        action: str | None = None,
+        terminal: Iterable[Hashable] = (),
+        directed: bool | None = None,
+    ) -> Self:
+        """Build a world whose states are a graph's nodes, and whose actions follow its edges.
+
+        An attribute counts for an edge if the edge has it, or the node that the edge enters; where it is absent it is
+        0, except that every edge must have one that makes the base reward. If both edges and nodes have it, write
+        ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or ``pos``, place them in pictures.
+
+        Parameters
+        ----------
+        graph : networkx.Graph, path or pandas.DataFrame
+            A GraphML file, or an edge list: a table with the columns ``source`` and ``target`` (or ``from`` and
+            ``to``) and one for each attribute. A file's nodes are text. An undirected edge can be taken both ways.
+        discount : float
+        reward : float, str, or a mapping from str to float
+            The base reward of an edge: a number, an attribute, or a weighted sum such as ``{"length": -0.01}``.
+        features : sequence of str
+            The attributes that θ multiplies.
+        action : str, optional
+            The edge attribute that names actions. By default an action is named after the node that it enters, with
+            ``#2``, ``#3``, … for parallel edges.
+        terminal : sequence of nodes
+        directed : bool, optional
+            Required for an edge list; any other graph says so itself.
+
+        Returns
+        -------
+        MDP
+        """
+        parts = graph_parts(
+            graph, reward=reward, features=features, action=action, terminal=terminal, directed=directed
+        )
+        return cls(*checked(parts), discount)
+
+    @classmethod
+    def from_grid(
+        cls,
+        grid: str | Path,
+        *,
+        discount: float,
+        step_reward: float = -1.0,
+        goal_reward: float = 0.0,
+        slip: float = 0.0,
+        features: Iterable[str] | None = None,
+        wall_symbols: str = "#",
+        floor_symbols: str = ".",
+        goal_symbols: str = "G",
+    ) -> Self:
+        """Build a world from a map with one character for each cell.
+
+        The states are the open cells: ``x3y0`` is in the fourth column and the top row. The actions are ``N``, ``E``,
+        ``S`` and ``W``. A move into a wall or off the map stays put, and enters nothing.
+
+        Parameters
+        ----------
+        grid : str or pathlib.Path
+            The map itself, or its file. Any letter that is not a wall, floor or goal is a kind of terrain.
+        discount : float
+        step_reward : float
+            The base reward of every move, blocked or not.
+        goal_reward : float
+            Added to the move that enters a goal, which ends the episode.
+        slip : float
+            The probability that a move goes to one side or the other, at right angles.
+        features : sequence of str, optional
+            The characters whose cells are features, worth 1 on entering; goals can be among them. The default is every
+            kind of terrain, in alphabetical order.
+        wall_symbols, floor_symbols, goal_symbols : str
+            The characters of each kind.
+
+        Returns
+        -------
+        MDP
+        """
+        if isinstance(grid, str) and "\n" not in grid and (grid.endswith(".txt") or os.path.isfile(grid)):  # noqa: PTH113
+            raise ValueError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
+        text = grid if isinstance(grid, str) else read_text(Path(grid))
+        symbols = {"walls": wall_symbols, "floor": floor_symbols, "goals": goal_symbols}
+        parts = grid_parts(
+            text, step_reward=step_reward, goal_reward=goal_reward, slip=slip, features=features, **symbols
+        )
+        return cls(*checked(parts), discount)
+
+    @classmethod
+    def from_table(
+        cls,
+        source: FilePath | pd.DataFrame,
+        *,
+        discount: float,
+        features: Iterable[str] | None = None,
+        terminal: Iterable[Hashable] = (),
+    ) -> Self:
+        """Build a world from a table with a row for each outcome of each action.
+
+        Parameters
+        ----------
+        source : path or pandas.DataFrame
+            With the columns ``state``, ``action`` and ``next_state``, and optionally ``probability`` (1) and ``reward``
+            (0). A file's labels are text.
+        discount : float
+        features : sequence of str, optional
+            The columns that θ multiplies. The default is all the others that hold numbers.
+        terminal : sequence of states
+            They need no rows of their own.
+
+        Returns
+        -------
+        MDP
+        """
+        return cls(*checked(table_parts(source, features, terminal)), discount)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any, *, discount: float) -> Self:
+        """Build a world from a toy-text environment's transition table. States and actions keep their numbers.
+
+        A state that is entered only by transitions that terminate is terminal. One that is entered both ways, as four
+        of Taxi's are, gets a terminal twin such as ``"end at 85"``; a trajectory may end with either label. The time
+        limit is no part of the world. `with_state_features` adds features.
+
+        Parameters
+        ----------
+        env : gymnasium.Env
+        discount : float
+
+        Returns
+        -------
+        MDP
+        """
+        return cls(*checked(toy_text_parts(env)), discount)
+
+    def with_goal(self, goal: Hashable, *, reward: float, options_see_goal: bool = True) -> "MDP":
+        """Return the task of reaching one state. An option that passes through it ends there.
+
+        Parameters
+        ----------
+        goal : hashable
+            The state, which becomes terminal. It replaces any goal that this method gave the world before.
+        reward : float
+            Added to each step that enters it, on top of what the world already pays there.
+        options_see_goal : bool
+            Whether the planner foresees that an option which passes through the goal ends there. If not, it values
+            options as in the world without the goal, and adds the reward only where one would end on the goal anyway.
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        parts = with_goal_parts(base._parts, goal, reward)
+        return MDP(*parts, base.discount, plain(goal), reward, base, bool(options_see_goal))
+
+    def with_state_features(self, features: Mapping[Hashable, Iterable[Hashable]]) -> "MDP":
+        """Return a copy with more features, each worth 1 on entering one of its states from another state.
+
+        Parameters
+        ----------
+        features : mapping from a feature's name to its states
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount))
+
+    def with_discount(self, discount: float) -> "MDP":
+        """Return a copy of this world with another γ.
+
+        Parameters
+        ----------
+        discount : float
+            γ, in (0, 1].
+
+        Returns
+        -------
+        MDP
+        """
+        return self._with_base(replace(self._base or self, discount=discount))
+
+    def __post_init__(self) -> None:
+        self.terminal.flags.writeable = False
+        if not isinstance(self.discount, Real) or not 0 < self.discount <= 1:
+            raise ValueError(f"discount must be a number in (0, 1], not {self.discount!r}")
+        if self.terminal.any():  # otherwise it may be meant only as the base of goal tasks
+            self._require_values()
+
+    def _require_values(self) -> None:
+        if self.discount == 1 and len(stuck := np.flatnonzero(np.isinf(self._hops_to_end))):
+            ending = "a terminal state" if self.goal is None else f"the goal {self.goal!r}"
+            raise ValueError(
+                f"state {self.states[stuck[0]]!r} cannot reach {ending}, so it has no value at discount 1; "
+                "lower the discount, or mark where episodes end"
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<MDP: {len(self.states)} states ({self.terminal.sum()} terminal), {len(self.actions)} actions, "
+            f"{len(self.feature_names)} features, discount {self.discount}>"
+        )
+
+    def _with_base(self, base: "MDP") -> "MDP":
+        if self._base is None:
+            return base
+        return base.with_goal(self.goal, reward=self._goal_reward, options_see_goal=self._options_see_goal)
+
+    @property
+    def _open_states(self) -> list[Hashable]:
+        return [state for state, ends in zip(self.states, self.terminal, strict=True) if not ends]
+
+    @property
+    def _valued_in(self) -> "MDP":
+        """The world in which options are valued, and so whose links the planner may follow."""
+        return self._base if self._base and not self._options_see_goal else self
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts(
+            self.states, self.actions, self.feature_names, self.terminal, self._pairs, self._layout, self._ending_twin
+        )
+
+    @cached_property
+    def _state_number(self) -> dict[Hashable, int]:
+        return self._base._state_number if self._base else {label: n for n, label in enumerate(self.states)}
+
+    @cached_property
+    def _action_number(self) -> dict[Hashable, int]:
+        return self._base._action_number if self._base else {label: n for n, label in enumerate(self.actions)}
+
+    @cached_property
+    def _graph(self) -> sparse.csr_array:
+        """Which state can follow which, [state, state]."""
+        return self._mix_pairs(np.ones(len(self._pairs.state))) @ self._pairs.transitions
+
+    @cached_property
+    def _hops_to_end(self) -> Floats:
+        return hops_from(self._graph.T, self.terminal)
+
+    @cached_property
+    def _block(self) -> Ints:
+        return blocks_successors_first(self._graph) if self._valued_in is self else self._valued_in._block
+
+    @cached_property
+    def _planning_order(self) -> Ints:
+        """The non-terminal states, in the order that values spread: backwards from the end."""
+        order = np.lexsort([self._hops_to_end, self._block])
+        return order[~self.terminal[order]]
+
+    def _mix_pairs(self, weights: Floats) -> sparse.csr_array:
+        """Return the [state, pair] matrix that sums over each state's pairs with these weights."""
+        used = np.flatnonzero(weights)
+        return sparse.csr_array((weights[used], (self._pairs.state[used], used)), (len(self.states), len(weights)))
