@@ -43,11 +43,13 @@ def files_of(source: FilePath | Iterable[FilePath], relative_to: Path = Path()) 
     """Return the files of a path, a glob or a list of them, each glob's in order of name."""
     files = []
     for given in [source] if isinstance(source, str) or not isinstance(source, Iterable) else source:
-        pattern = relative_to / (own := Path(given).expanduser())
-        names = [str(own)] if pattern.is_file() else glob.glob(str(own), root_dir=relative_to, recursive=True)  # noqa: PTH207
+        path = Path(given).expanduser()
+        pattern = relative_to / path
+        names = [str(path)] if pattern.is_file() else glob.glob(str(path), root_dir=relative_to, recursive=True)  # noqa: PTH207
         matches = [relative_to / name for name in sorted(names)]
-        if not (found := [match for match in matches if match.is_file()]):
-            advice = f"; for the files in that folder, use {own / '*.csv'}" if pattern.is_dir() else ""
+        found = [match for match in matches if match.is_file()]
+        if not found:
+            advice = f"; for the files in that folder, use {path / '*.csv'}" if pattern.is_dir() else ""
             raise ValueError(f"there is no file {pattern}{advice}")
         files += found
     if not files:
@@ -59,12 +61,14 @@ def tables_of(source: Source) -> list[Table]:
     """Read every table, and give each file's its name as a column."""
     if isinstance(source, pd.DataFrame):
         return [read_table(source)]
-    files, tables = files_of(source), []
+    files = files_of(source)
     stems_differ = len({file.stem for file in files}) == len(files)
+    tables = []
     for file in files:
-        tables.append(table := read_table(file))
+        table = read_table(file)
         if table.name_of(FILE) is None:
             table.columns[FILE] = [file.stem if stems_differ else file.as_posix()] * len(table.row_names)
+        tables.append(table)
     return tables
 
 
@@ -73,9 +77,11 @@ def kept_rows(tables: Sequence[Table], where: Mapping[str, Any]) -> list[list[bo
     kept = [[True] * len(table.row_names) for table in tables]
     for column, given in where.items():
         by_table = [table.require(column) for table in tables]
-        present, allowed = dict.fromkeys(cell for cells in by_table for cell in cells), set()
+        present = dict.fromkeys(cell for cells in by_table for cell in cells)
+        allowed = set()
         for value in given if isinstance(given, list | set | range) else [given]:
-            if not (matching := {cell for cell in present if _matches(cell, value)}):
+            matching = {cell for cell in present if _matches(cell, value)}
+            if not matching:
                 raise ValueError(f"where: in the column {column!r}, {unknown('value', value, present)}")
             allowed |= matching
         kept = [
@@ -97,27 +103,30 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
     absent = [None] * len(kept)
     subject, task, goal = (by_role.get(role, absent) for role in ("subject", "task", "goal"))
     if "path" in by_role:
-        ids, actions = by_role.get("trajectory", table.row_names), by_role.get("actions", absent)
+        ids = by_role.get("trajectory", table.row_names)
+        actions = by_role.get("actions", absent)
         for row in (row for row, keep in enumerate(kept) if keep):
-            states, taken = (
-                _split(cells[row], path_separator, table.place(row)) for cells in (by_role["path"], actions)
-            )
+            states = _split(by_role["path"][row], path_separator, table.place(row))
+            taken = _split(actions[row], path_separator, table.place(row))
             if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
                 taken = []
             if taken and len(taken) != len(states) - 1:
                 raise ValueError(
                     f"{table.place(row)}: {len(states)} states need {len(states) - 1} actions, not {len(taken)}"
                 )
-            states, extra = states or [None], {name: cells[row] for name, cells in others.items()}
+            states = states or [None]
             taken += [None] * (len(states) - len(taken))
+            extra = {name: cells[row] for name, cells in others.items()}
             yield Run(table, [row] * len(states), states, taken, ids[row], subject[row], task[row], goal[row], extra)
         return
 
     subject, task = (_filled_down(table, by_role["trajectory"], cells) for cells in (subject, task))
-    keys, seen = list(zip(by_role["trajectory"], subject, task, kept, strict=True)), set()
+    keys = list(zip(by_role["trajectory"], subject, task, kept, strict=True))
+    seen = set()
     for key, group in groupby(range(len(kept)), keys.__getitem__):
         rows = list(group)
-        own, (name, *_, keep) = slice(rows[0], rows[-1] + 1), key
+        span = slice(rows[0], rows[-1] + 1)
+        name, *_, keep = key
         if not keep:
             continue
         if name is None:
@@ -130,25 +139,28 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
                 "or name trajectories by several columns"
             )
         seen.add(key)
-        if len(goals := {cell for cell in goal[own] if cell is not None}) > 1:
+        goals = {cell for cell in goal[span] if cell is not None}
+        if len(goals) > 1:
             raise ValueError(f"{table.place(rows[0])}: trajectory {name!r} has more than one goal")
         extra = {
-            column: cells[own.start] if len(set(cells[own])) == 1 else tuple(cells[own])
+            column: cells[span.start] if len(set(cells[span])) == 1 else tuple(cells[span])
             for column, cells in others.items()
         }
-        for column in _SUBJECT_COLUMNS & {column.casefold() for column in extra if isinstance(extra[column], tuple)}:
+        varying = {column.casefold() for column in extra if isinstance(extra[column], tuple)}
+        for column in _SUBJECT_COLUMNS & varying:
             raise ValueError(
                 f"{table.place(rows[0])}: the {column} changes within trajectory {name!r}; map that column to 'subject'"
             )
-        cells = by_role["state"][own], by_role.get("action", absent)[own]
-        yield Run(table, range(own.start, own.stop), *cells, *key[:3], next(iter(goals), None), extra)
+        cells = by_role["state"][span], by_role.get("action", absent)[span]
+        yield Run(table, range(span.start, span.stop), *cells, *key[:3], next(iter(goals), None), extra)
 
 
 def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
     """Refuse files that disagree on their columns: one without `goal` would pass for having no goals."""
     present = [{role.replace("actions", "action") for role in _assign_roles(table, columns)[0]} for table in tables]
-    for table, own in zip(tables, present, strict=True):
-        if lacking := sorted(set().union(*present) & {"action", "subject", "task", "goal"} - own):
+    expected = set().union(*present) & {"action", "subject", "task", "goal"}
+    for table, roles in zip(tables, present, strict=True):
+        if lacking := sorted(expected - roles):
             raise ValueError(f"{table.header_place}: the column {lacking[0]!r} is missing, though other files have it")
 
 
@@ -169,8 +181,8 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[An
     for role in columns:
         if role not in ROLES:
             raise ValueError(f"columns: {unknown('role', role, ROLES)}")
-    names = {role: [own] if isinstance(own, str) else list(own) for role, own in columns.items()}
-    claimed = {table.name_of(name) for own in names.values() for name in own}
+    names = {role: [given] if isinstance(given, str) else list(given) for role, given in columns.items()}
+    claimed = {table.name_of(name) for headings in names.values() for name in headings}
     names = {role: [role] for role in ROLES if table.name_of(role) not in (None, *claimed)} | names
     by_path = "path" in columns or ("path" in names and "state" not in names)
     for role in ("state", "action") if by_path else ("path", "actions"):
@@ -179,9 +191,9 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[An
             raise ValueError(f"columns: {role!r} does not apply to a table with a row for {layout}")
     if not by_path:
         names = {"trajectory": ["trajectory"], "state": ["state"]} | names
-    used = {table.name_of(own[0]) for own in names.values() if len(own) == 1}
+    used = {table.name_of(headings[0]) for headings in names.values() if len(headings) == 1}
     others = table._replace(columns={name: cells for name, cells in table.columns.items() if name not in used})
-    by_role = {role: _joined([table.require(name) for name in own]) for role, own in names.items() if own}
+    by_role = {role: _joined(list(map(table.require, headings))) for role, headings in names.items() if headings}
     for role in ("actions" if by_path else "action", "goal"):
         if role not in names:
             others.refuse_near_miss(role)

@@ -56,7 +56,7 @@ def most_visited(mdp: MDP, trajectories: Iterable[Trajectory], count: int, **go_
         Named ``go_<state>``, the most visited first; ties are in the order of their labels' text.
     """
     open_states = set(mdp._open_states)
-    visits = (state for own in as_trajectories(trajectories, "trajectories") for state in own.states)
+    visits = (state for trajectory in as_trajectories(trajectories, "trajectories") for state in trajectory.states)
     return _going_to(_commonest(Counter(state for state in visits if state in open_states), count), go_to)
 
 
@@ -86,7 +86,8 @@ def bottlenecks(mdp: MDP, count: int, **go_to: Any) -> list[Option]:
     tail, head = (mdp._graph + mdp._graph.T).nonzero()
     outdone = np.bincount(tail, centrality[head] > centrality[tail], len(graph)) > 0
     order = np.lexsort([-centrality, outdone])
-    return _going_to([mdp.states[n] for n in order[~mdp.terminal[order]][: as_count(count, "count", least=1)]], go_to)
+    chosen = order[~mdp.terminal[order]][: as_count(count, "count", least=1)]
+    return _going_to([mdp.states[n] for n in chosen], go_to)
 
 
 def frequent_sequences(
@@ -108,7 +109,8 @@ def frequent_sequences(
     list of Option
         Named after their actions, as in ``N-N-E``; by length, and then the most frequent first.
     """
-    recorded = [own.actions for own in as_trajectories(trajectories, "trajectories") if own.actions]
+    trajectories = as_trajectories(trajectories, "trajectories")
+    recorded = [trajectory.actions for trajectory in trajectories if trajectory.actions]
     if not recorded:
         raise ValueError("frequent sequences need trajectories with recorded actions")
     options = []

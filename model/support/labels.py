@@ -66,7 +66,8 @@ class Vocabulary:
     """Finds a label by itself, or by the text or number that a file holds for it."""
 
     def __init__(self, kind: str, labels: Labels) -> None:
-        self._kind, self._labels = kind, labels
+        self._kind = kind
+        self._labels = labels
         by_text = {unicodedata.normalize("NFC", str(label).strip()): label for label in labels}
         if len(by_text) < len(labels):
             raise ValueError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")

@@ -50,7 +50,8 @@ def run_pieces[Shared, Piece, Result](
         raise ValueError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
     if executor is None and hasattr(_local, "report"):  # already inside a piece, and the cores are taken
         return [work(shared, piece) for piece in pieces]
-    done, stopped = [0.0] * len(pieces), threading.Event()
+    done = [0.0] * len(pieces)
+    stopped = threading.Event()
 
     def advance_to(number: int, share: float) -> None:
         bar.advance(task, share - done[number])
@@ -74,8 +75,9 @@ def run_pieces[Shared, Piece, Result](
         if isinstance(executor, ThreadPoolExecutor):
             futures = [executor.submit(in_thread, number) for number in range(len(pieces))]
         else:
-            parcels = _sent_ahead(_Parcel((work, shared), resident), executor), _housed(resident, executor)
-            futures = [executor.submit(_open_and_work, *parcels, piece) for piece in pieces]
+            parcel = _sent_ahead(_Parcel((work, shared), resident), executor)
+            housed = _housed(resident, executor)
+            futures = [executor.submit(_open_and_work, parcel, housed, piece) for piece in pieces]
         try:
             numbers = {future: number for number, future in enumerate(futures)}
             for future in as_completed(futures):
@@ -117,8 +119,10 @@ class _Parcel:
             def persistent_id(self, part: Any) -> str | None:
                 return "resident" if part is left_out is not None else None
 
-        Pickler(buffer := io.BytesIO()).dump(content)
-        self.key, self.pickled = uuid.uuid4(), buffer.getvalue()
+        buffer = io.BytesIO()
+        Pickler(buffer).dump(content)
+        self.key = uuid.uuid4()
+        self.pickled = buffer.getvalue()
 
     def __hash__(self) -> int:
         return hash(self.key)

@@ -38,7 +38,7 @@ class Table(NamedTuple):
 
     def name_of(self, column: str) -> str | None:
         """Return the header's spelling of a column, in any letter case and with spaces for underscores."""
-        return next((own for own in self.columns if _folded(own) == _folded(column)), None)
+        return next((name for name in self.columns if _folded(name) == _folded(column)), None)
 
     def require(self, column: str) -> Sequence[Any]:
         """Return a column that must be there."""
@@ -51,7 +51,7 @@ class Table(NamedTuple):
 
     def refuse_near_miss(self, column: str) -> None:
         """Refuse what looks like a misspelling of an optional column, which would pass for its absence."""
-        by_folded = {_folded(own): own for own in self.columns}
+        by_folded = {_folded(name): name for name in self.columns}
         if column not in by_folded and (near := difflib.get_close_matches(column, by_folded, n=1, cutoff=0.85)):
             raise ValueError(
                 f"{self.header_place}: rename the column {by_folded[near[0]]!r} to {column!r}, or remove it"
@@ -59,7 +59,8 @@ class Table(NamedTuple):
 
     def labels(self, column: str) -> Sequence[Hashable]:
         """Return a column with no empty cell."""
-        if None in (cells := self.require(column)):
+        cells = self.require(column)
+        if None in cells:
             raise ValueError(f"{self.place(cells.index(None))}: the {column} is missing")
         return cells
 
@@ -101,7 +102,8 @@ def read_table(source: FilePath | pd.DataFrame) -> Table:
         records = [(index, list(map(_as_cell, cells))) for index, *cells in frame.itertuples(name=None)]
         return _as_table("the table", list(map(str, frame.columns)), "the table's row", records)
     path = Path(source)
-    if not (text := unicodedata.normalize("NFC", read_text(path))).strip():
+    text = unicodedata.normalize("NFC", read_text(path))
+    if not text.strip():
         raise ValueError(f"{path} is empty")
     if path.suffix.casefold() in (".jsonl", ".ndjson", ".json"):
         return _read_json_lines(path, text)
@@ -122,10 +124,12 @@ def _read_separated(path: Path, text: str) -> Table:
     header_line = text.lstrip().partition("\n")[0]
     separator = max(_SEPARATORS, key=header_line.count)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    records, line = [], 1
+    records = []
+    line = 1
     try:
         for cells in reader:
-            if any(cleaned := [cell.strip() or None for cell in cells]):
+            cleaned = [cell.strip() or None for cell in cells]
+            if any(cleaned):
                 records.append((line, cleaned))
             line = reader.line_num + 1
     except csv.Error as error:
@@ -156,7 +160,8 @@ def _as_table(header_place: str, header: list[str], row_prefix: str, records: Se
     folded = list(map(_folded, named.values()))
     if repeated := [name for name in folded if folded.count(name) > 1]:
         raise ValueError(f"{header_place}: the column {repeated[0]!r} occurs twice")
-    row_names, rows = [], []
+    row_names = []
+    rows = []
     for name, cells in records:
         if any(cells[len(header) :]):
             raise ValueError(
@@ -168,6 +173,5 @@ def _as_table(header_place: str, header: list[str], row_prefix: str, records: Se
             rows.append(cells + [None] * (len(header) - len(cells)) if len(cells) < len(header) else cells)
     if not rows:
         raise ValueError(f"{header_place}: there is a header, but no row")
-    return Table(
-        header_place, {name: [cells[at] for cells in rows] for at, name in named.items()}, row_prefix, row_names
-    )
+    columns: dict[str, Sequence[Any]] = {name: [cells[at] for cells in rows] for at, name in named.items()}
+    return Table(header_place, columns, row_prefix, row_names)

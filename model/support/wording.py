@@ -10,5 +10,6 @@ def count(number: int, one: str, many: str | None = None) -> str:
 
 def duration(seconds: float) -> str:
     """Write a time in the largest unit of which it is at least one and a half."""
-    unit, size = next(((unit, size) for unit, size in _UNITS.items() if seconds >= 1.5 * size), ("second", 1))
+    fitting = ((unit, size) for unit, size in _UNITS.items() if seconds >= 1.5 * size)
+    unit, size = next(fitting, ("second", 1))
     return count(max(round(seconds / size), 1), unit)

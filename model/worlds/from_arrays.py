@@ -20,7 +20,8 @@ def array_parts(
     """See `MDP.from_arrays`."""
     table, n_actions = _transition_table(transitions)
     n_states = table.shape[1]
-    states, actions = as_labels(states, n_states, "states"), as_labels(actions, n_actions, "actions")
+    states = as_labels(states, n_states, "states")
+    actions = as_labels(actions, n_actions, "actions")
     ends = np.zeros(n_states, bool) if terminal is None else as_mask(terminal, "terminal", n_states)
     rows = np.flatnonzero((np.diff(table.indptr) > 0) & ~np.repeat(ends, n_actions))
     table = table[rows]
@@ -29,9 +30,8 @@ def array_parts(
         features = np.zeros((n_states, n_actions, 0))
     feature_table = _per_pair(features, "features", ("feature",), table, rows, n_actions)
     names = as_labels(feature_names, feature_table.shape[1], "feature_names")
-    return Parts(
-        states, actions, names, ends, Pairs(rows // n_actions, rows % n_actions, table, base_reward, feature_table)
-    )
+    pairs = Pairs(rows // n_actions, rows % n_actions, table, base_reward, feature_table)
+    return Parts(states, actions, names, ends, pairs)
 
 
 def _transition_table(transitions: Any) -> tuple[sparse.csr_array, int]:
@@ -60,7 +60,8 @@ def _per_pair(
     given: Any, argument: str, last_axis: tuple[str, ...], transitions: sparse.csr_array, rows: Ints, n_actions: int
 ) -> sparse.csr_array:
     """Return a [pair, column] table from an array given per (s,a), or the expectation of one given per (s,a,s')."""
-    array, n_states = as_array(given, argument), transitions.shape[1]
+    array = as_array(given, argument)
+    n_states = transitions.shape[1]
     leading = array.shape[: array.ndim - len(last_axis)]
     n_columns = array.shape[-1] if last_axis and array.ndim else 1
     if leading == (n_states, n_actions) or (sparse.issparse(array) and leading == (n_states * n_actions,)):

@@ -45,11 +45,10 @@ def graph_parts(
 
     base = np.full(len(edges), float(reward) if isinstance(reward, Real) else 0.0)
     base += sum(weight * _attribute(graph, edges, name, on_every_edge=True) for name, weight in terms.items())
-    states, labels = tuple(map(plain, graph)), _action_labels(edges, action)
-    number, actions = (
-        {node: n for n, node in enumerate(states)},
-        {own: n for n, own in enumerate(dict.fromkeys(labels))},
-    )
+    states = tuple(map(plain, graph))
+    labels = _action_labels(edges, action)
+    number = {node: n for n, node in enumerate(states)}
+    actions = {label: n for n, label in enumerate(dict.fromkeys(labels))}
     outcomes = Outcomes(
         np.array([number[tail] for tail, _, _ in edges], np.int64),
         np.array([actions[label] for label in labels], np.int64),
@@ -79,7 +78,9 @@ def _read_graph(
     columns: dict[str, Any] = {name: table.numbers(name) for name in numeric}
     if action is not None:
         columns[action] = table.labels(action)
-    graph, listed, rows_seen = nx.MultiDiGraph() if directed else nx.MultiGraph(), set(), set()
+    graph = nx.MultiDiGraph() if directed else nx.MultiGraph()
+    listed = set()
+    rows_seen = set()
     for row, (tail, head, *cells) in enumerate(zip(tails, heads, *table.columns.values(), strict=True)):
         data = {name: column[row] for name, column in columns.items()}
         # Read as a second road, an edge that is listed twice would double its share of the choices.
@@ -101,7 +102,8 @@ def _attribute(graph: nx.Graph, edges: list[Edge], name: str, *, on_every_edge: 
     defaults = {kind: graph.graph.get(f"{kind}_default", {}) for kind in kinds}  # GraphML's
     kinds = [kind for kind in kinds if key in defaults[kind] or any(key in data for data in holders[kind])]
     if not kinds:
-        raise ValueError(unknown("attribute", name, {key for own in holders.values() for data in own for key in data}))
+        known = {attribute for holder in (*holders["edge"], *holders["node"]) for attribute in holder}
+        raise ValueError(unknown("attribute", name, known))
     if len(kinds) > 1:
         raise ValueError(f"both edges and nodes have the attribute {name!r}; write 'edge.{name}' or 'node.{name}'")
     absent = None if on_every_edge and kinds == ["edge"] else 0  # a road of no length would be a free short cut
@@ -116,7 +118,8 @@ def _attribute(graph: nx.Graph, edges: list[Edge], name: str, *, on_every_edge: 
 
 
 def _action_labels(edges: list[Edge], attribute: str | None) -> list[Hashable]:
-    labels, seen = [], Counter[tuple[Hashable, Hashable]]()
+    labels = []
+    seen = Counter[tuple[Hashable, Hashable]]()
     for tail, head, data in edges:
         if attribute is not None and attribute not in data:
             raise ValueError(f"the edge from {tail!r} to {head!r} has no attribute {attribute!r} to name its action")

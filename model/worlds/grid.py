@@ -35,7 +35,8 @@ def grid_parts(
     require_distinct([*set(walls), *set(floor), *set(goals)], "the symbols of walls, floor and goals")
     symbols = _symbols_of(text, walls + floor + goals)
     y, x = np.nonzero(~np.isin(symbols, list(walls)))
-    symbol, n = symbols[y, x], len(x)
+    symbol = symbols[y, x]
+    n = len(x)
     require_within(n, MAX_STATES, "states")
     number = np.full(np.add(symbols.shape, 2), -1)  # with a wall all round
     number[y + 1, x + 1] = np.arange(n)
@@ -43,11 +44,12 @@ def grid_parts(
 
     state, action, turn = np.indices((n, len(HEADINGS), 3)).reshape(3, -1)
     entered = ahead[state, (action + turn - 1) % len(HEADINGS)]
-    moved, terminal = entered >= 0, np.isin(symbol, list(goals))
+    moved = entered >= 0
+    terminal = np.isin(symbol, list(goals))
     successor = np.where(moved, entered, state)
 
     present = sorted(set(symbol.tolist()))
-    names = tuple(own for own in present if own not in floor + goals) if features is None else tuple(features)
+    names = tuple(letter for letter in present if letter not in floor + goals) if features is None else tuple(features)
     for name in names:
         if name not in present:
             raise ValueError(f"features: {unknown('symbol', name, present)}")
@@ -55,17 +57,10 @@ def grid_parts(
     probability = np.array([slip / 2, 1 - slip, slip / 2])[turn]
     reward = step_reward + goal_reward * terminal[successor].astype(np.float64)
     outcomes = Outcomes(state, action, successor, probability, reward, marks[successor].multiply(moved[:, None]))
-    layout = Layout(
-        np.column_stack([x, y]).astype(float), True, {name: np.flatnonzero(symbol == name) for name in names}
-    )
-    return Parts(
-        tuple(map(cell_name, x.tolist(), y.tolist())),
-        tuple(HEADINGS),
-        names,
-        terminal,
-        pairs_of(outcomes, terminal),
-        layout,
-    )
+    feature_states = {name: np.flatnonzero(symbol == name) for name in names}
+    layout = Layout(np.column_stack([x, y]).astype(float), True, feature_states)
+    states = tuple(map(cell_name, x.tolist(), y.tolist()))
+    return Parts(states, tuple(HEADINGS), names, terminal, pairs_of(outcomes, terminal), layout)
 
 
 def _symbols_of(text: str, special: str) -> np.ndarray:

@@ -74,7 +74,8 @@ def mask_of(labels: Iterable[Hashable], states: Labels, argument: str) -> Bools:
     """Mark the named states."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise ValueError(f"{argument} must be a list of states; try [{labels!r}]")
-    number, mask = {label: number for number, label in enumerate(states)}, np.zeros(len(states), bool)
+    number = {label: n for n, label in enumerate(states)}
+    mask = np.zeros(len(states), bool)
     for label in labels:
         if label not in number:
             raise ValueError(f"{argument}: {unknown('state', label, states)}")
@@ -92,7 +93,9 @@ def terminal_mask(labels: Iterable[Hashable], states: Labels) -> Bools:
 
 def checked(parts: Parts) -> Parts:
     """Refuse a world that makes no sense, and make each row of transitions sum to exactly 1."""
-    states, pairs, table = parts.states, parts.pairs, parts.pairs.transitions
+    states = parts.states
+    pairs = parts.pairs
+    table = pairs.transitions
     require_within(len(states), MAX_STATES, "states")
     require_distinct(parts.feature_names, "the features")
 
@@ -116,7 +119,8 @@ def checked(parts: Parts) -> Parts:
         raise ValueError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
     if len(bad := np.flatnonzero(~np.isfinite(pairs.features.data))):
         raise ValueError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
-    if len(bad := np.flatnonzero((np.bincount(pairs.state, minlength=len(states)) == 0) & ~parts.terminal)):
+    has_no_action = np.bincount(pairs.state, minlength=len(states)) == 0
+    if len(bad := np.flatnonzero(has_no_action & ~parts.terminal)):
         raise ValueError(f"state {states[bad[0]]!r} has no available action; give it one, or mark it as terminal")
     table.data /= total[row_of_each_entry(table)]
     return parts

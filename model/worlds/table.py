@@ -11,7 +11,8 @@ from bihrl.model.support.labels import warn_of_lookalikes
 from bihrl.model.support.text_files import FilePath, as_number, read_table
 from bihrl.model.worlds.parts import Outcomes, Parts, pairs_of, terminal_mask
 
-_LABELS, _DEFAULTS = ("state", "action", "next_state"), {"probability": 1.0, "reward": 0.0}
+_LABELS = ("state", "action", "next_state")
+_DEFAULTS = {"probability": 1.0, "reward": 0.0}
 
 
 def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None, terminal: Iterable[Hashable]) -> Parts:
@@ -30,10 +31,12 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
         taken = {table.name_of(column) for column in (*_LABELS, *_DEFAULTS)}
         features = [name for name, cells in table.columns.items() if name not in taken and any(map(_is_numeric, cells))]
     names = tuple(features)
-    states, actions = tuple(dict.fromkeys([*state, *successor])), tuple(dict.fromkeys(action))
+    states = tuple(dict.fromkeys([*state, *successor]))
+    actions = tuple(dict.fromkeys(action))
     warn_of_lookalikes(states, "state")
     warn_of_lookalikes(actions, "action")
-    state_number, action_number = ({label: n for n, label in enumerate(labels)} for labels in (states, actions))
+    state_number = {label: n for n, label in enumerate(states)}
+    action_number = {label: n for n, label in enumerate(actions)}
     outcomes = Outcomes(
         np.array([state_number[label] for label in state]),
         np.array([action_number[label] for label in action]),

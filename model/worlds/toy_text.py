@@ -17,15 +17,17 @@ def toy_text_parts(env: Any) -> Parts:
     if getattr(env, "fickle_passenger", False):
         raise ValueError("the transition table leaves out a fickle passenger's change of mind; turn that off")
     rows = np.array(
-        [(s, a, *outcome) for s, by_action in env.P.items() for a, own in by_action.items() for outcome in own]
+        [(s, a, *outcome) for s, by_action in env.P.items() for a, listed in by_action.items() for outcome in listed]
     )
     rows = rows[rows[:, 2] > 0]
     state, action, successor, ends = rows[:, [0, 1, 3, 5]].T.astype(np.int64)
-    n, n_actions = len(env.P), int(action.max()) + 1
+    n = len(env.P)
+    n_actions = int(action.max()) + 1
 
     # In Gymnasium it is a transition that ends the episode. Where only some of those into a state do, they get a
     # terminal twin of it.
-    entered_to_end, entered_to_go_on = (np.bincount(successor[ends == flag], minlength=n) > 0 for flag in (1, 0))
+    entered_to_end = np.bincount(successor[ends == 1], minlength=n) > 0
+    entered_to_go_on = np.bincount(successor[ends == 0], minlength=n) > 0
     both = np.flatnonzero(entered_to_end & entered_to_go_on)
     twin = np.arange(n)
     twin[both] = n + np.arange(len(both))
@@ -33,7 +35,8 @@ def toy_text_parts(env: Any) -> Parts:
     outcomes = Outcomes(
         state, action, np.where(ends, twin[successor], successor), rows[:, 2], rows[:, 4], np.zeros((len(rows), 0))
     )
-    states, twins = (*range(n), *(f"end at {own}" for own in both)), {int(own): int(twin[own]) for own in both}
+    states = (*range(n), *(f"end at {original}" for original in both))
+    twins = {int(original): int(twin[original]) for original in both}
     layout = _layout(env, np.concatenate([np.arange(n), both]))
     return Parts(states, tuple(range(n_actions)), (), terminal, pairs_of(outcomes, terminal), layout, twins)
 
