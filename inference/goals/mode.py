@@ -28,26 +28,33 @@ def maximise(
     that fall to the least weight leave the menu. All return to it for each fresh estimate of the curvature, and before
     the end, so the point that is returned has every slope.
     """
-    point, age, gains = target(at), _REFRESH_EVERY, [np.inf]
+    point = target(at)
+    age = _REFRESH_EVERY
+    gains = [np.inf]
     for _ in range(max_steps):
         if age >= _REFRESH_EVERY:
             point = _with_all_options(target, point)
             information = target.information(np.where(_is_held(target, point), 0, point.at), from_all=False)
-            curvature, age = _curvature(target, point, information), 0
-        slope, overdispersion = _scaled_slope(target, point), point.overdispersion(information, _MOST_OVERDISPERSION)
+            curvature = _curvature(target, point, information)
+            age = 0
+        slope = _scaled_slope(target, point)
+        overdispersion = point.overdispersion(information, _MOST_OVERDISPERSION)
         step = _newton_step(target, point, slope, curvature)
         slight = overdispersion * np.count_nonzero(step) * _NEAR_ENOUGH**2 / 2
         enough = max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood, slight)
         shares = _SHARES[_SHARES * (slope @ step) >= enough]  # a shorter step could not gain enough
         if slope @ step - step @ curvature @ step / 2 < enough:
-            was_off, point = target.is_off(point.at), _with_all_options(target, point)
+            was_off = target.is_off(point.at)
+            point = _with_all_options(target, point)
             if overdispersion * _promise(point, was_off & (point.slope > 0)) < enough:
                 return point, True
             age = _REFRESH_EVERY
         elif (better := _search_line(target, point, step, shares)) is not None:
             moved = _scaled(target, better.at) - _scaled(target, point.at)
             _correct(curvature, moved, slope - _scaled_slope(target, better), ~target.is_off(better.at))
-            point, age, gains = better, age + 1, [*gains, better.height - point.height]
+            gains.append(better.height - point.height)
+            point = better
+            age += 1
             if on_step:
                 on_step(point.log_likelihood)
             if sum(gains[-2:]) < enough:  # where the model misfits, its curvature can promise more for ever
@@ -91,20 +98,22 @@ def _is_held(target: Target, point: Evaluation) -> Bools:
 
 def _curvature(target: Target, point: Evaluation, information: Floats) -> Floats:
     ridge = target.prior_precision + target.is_weight / target.omega_scale**2 + 1e-9
-    # Where the model is sure and wrong, its own walks carry no information, and a step would have no bound.
+    # Where the model is sure and wrong, its own trajectories carry no information, and a step would have no bound.
     surplus = point.scatter() / point.overdispersion(information, _MOST_OVERDISPERSION) - 4 * np.diag(information)
     jacobian = _jacobian(target, point.at)
     return jacobian.T @ (information + np.diag(ridge + surplus.clip(0) * ~target.is_weight)) @ jacobian
 
 
 def _newton_step(target: Target, point: Evaluation, slope: Floats, curvature: Floats) -> Floats:
-    free, step, beta = ~_is_held(target, point), np.zeros_like(point.at), point.at[-1]
-    least, most = (
-        target.lowest.copy(),
-        np.where(target.is_weight, _MOST_GROWTH * (point.at + target.omega_scale), np.inf),
-    )
-    least[-1], most[-1] = max(beta / _MOST_GROWTH, least[-1]), beta * _MOST_GROWTH
-    root, bounds = np.triu(cho_factor(curvature[np.ix_(free, free)])[0]), ([least, most] - point.at)[:, free]
+    beta = point.at[-1]
+    least = target.lowest.copy()
+    most = np.where(target.is_weight, _MOST_GROWTH * (point.at + target.omega_scale), np.inf)
+    least[-1] = max(beta / _MOST_GROWTH, least[-1])
+    most[-1] = beta * _MOST_GROWTH
+    free = ~_is_held(target, point)
+    root = np.triu(cho_factor(curvature[np.ix_(free, free)])[0])
+    bounds = ([least, most] - point.at)[:, free]
+    step = np.zeros_like(point.at)
     step[free] = lsq_linear(root, solve_triangular(root, slope[free], trans="T"), tuple(bounds), "bvls").x
     return step
 

@@ -7,7 +7,8 @@ from scipy.special import expit, log_ndtr, ndtri_exp
 
 from bihrl.model.support.arrays import Bools, Floats
 
-_SWEEPS, _DISCARDED = 2200, 200
+_SWEEPS = 2200
+_DISCARDED = 200
 
 
 def sample_spike_and_slab(
@@ -18,17 +19,21 @@ def sample_spike_and_slab(
     A weight is 0 with the probability 1 − p, and otherwise exponential with this mean. The other entries are Gaussian
     given the weights, so they are integrated out first and drawn afterwards.
     """
-    other, n = ~is_weight, int(is_weight.sum())
-    covariance, coupling = np.linalg.inv(precision[np.ix_(other, other)]), precision[np.ix_(other, is_weight)]
-    own_precision = precision[np.ix_(is_weight, is_weight)] - coupling.T @ covariance @ coupling
-    own_pull, sds = pull[is_weight] - coupling.T @ covariance @ pull[other] - 1 / mean, np.diag(own_precision) ** -0.5
+    other = ~is_weight
+    n = int(is_weight.sum())
+    covariance = np.linalg.inv(precision[np.ix_(other, other)])
+    coupling = precision[np.ix_(other, is_weight)]
+    marginal_precision = precision[np.ix_(is_weight, is_weight)] - coupling.T @ covariance @ coupling
+    marginal_pull = pull[is_weight] - coupling.T @ covariance @ pull[other] - 1 / mean
+    sds = np.diag(marginal_precision) ** -0.5
 
-    weights, kept = start[is_weight].copy(), np.zeros((_SWEEPS, n))
+    weights = start[is_weight].copy()
+    kept = np.zeros((_SWEEPS, n))
     log_prior_odds = np.log(p / (1 - p) / mean * math.sqrt(2 * math.pi) * sds)
     for sweep in range(_SWEEPS):
         for k, uniform, log_level in zip(range(n), rng.random(n), -rng.standard_exponential(n), strict=True):
             weights[k] = 0
-            centre = (own_pull[k] - own_precision[k] @ weights) * sds[k]  # in sds
+            centre = (marginal_pull[k] - marginal_precision[k] @ weights) * sds[k]  # in sds
             log_positive = log_ndtr(centre)
             if uniform < expit(log_prior_odds[k] + centre**2 / 2 + log_positive):
                 weights[k] = sds[k] * max(centre - ndtri_exp(log_level + log_positive), 1e-300)

@@ -23,7 +23,8 @@ def _pick(members: Ints, status: int, weights: Floats, level: float) -> int:
     picked = NO_ITEM
     for item in range(len(members)):
         if members[item] == status and level >= 0:
-            picked, level = item, level - weights[item]
+            picked = item
+            level -= weights[item]
     return picked
 
 
@@ -34,24 +35,30 @@ def propose(members: Ints, max_size: int, add: Floats, drop: Floats, uniforms: F
     The three kinds of move are equally likely whatever the set, so their own probabilities cancel. To keep that true,
     a kind that is impossible here proposes nothing, which also costs no evaluation.
     """
-    adds, drops = uniforms[0] < 2 / 3, uniforms[0] >= 1 / 3
-    size, add_total, drop_total = 0, 0.0, 0.0
+    adds = uniforms[0] < 2 / 3
+    drops = uniforms[0] >= 1 / 3
+    size = 0
+    add_total = drop_total = 0.0
     for item in range(len(members)):
         if members[item]:
-            size, drop_total = size + 1, drop_total + drop[item]
+            size += 1
+            drop_total += drop[item]
         else:
             add_total += add[item]
     if (drops and size == 0) or (adds and size == len(members)) or (not drops and size >= max_size):
         return NO_ITEM, NO_ITEM, 0.0
 
     added = dropped = NO_ITEM
-    add_total_after, drop_total_after, ratio = add_total, drop_total, 1.0
+    add_total_after, drop_total_after = add_total, drop_total
+    ratio = 1.0
     if adds:
         added = _pick(members, 0, add, uniforms[1] * add_total)
-        add_total_after, drop_total_after = add_total_after - add[added], drop_total_after + drop[added]
+        add_total_after -= add[added]
+        drop_total_after += drop[added]
     if drops:
         dropped = _pick(members, 1, drop, uniforms[2] * drop_total)
-        add_total_after, drop_total_after = add_total_after + add[dropped], drop_total_after - drop[dropped]
+        add_total_after += add[dropped]
+        drop_total_after -= drop[dropped]
         ratio *= (add[dropped] / add_total_after) / (drop[dropped] / drop_total)
     if adds:
         ratio *= (drop[added] / drop_total_after) / (add[added] / add_total)

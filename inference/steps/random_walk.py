@@ -24,16 +24,19 @@ class RandomWalk:
         bounds = np.cumsum([0, *(point[name].size for name in names)])
         self._slices = {name: slice(*bounds[at : at + 2]) for at, name in enumerate(names)}
         self._blocks = self._blocks_by_group(graph.own_copy(point), graph)
-        self._directions = [np.eye(len(own)) for own in self._blocks]
-        self._log_steps = [np.zeros(len(own)) for own in self._blocks]
-        self._window, self._window_length, self._windows_left = list[Floats](), max(tune // 4, 20), 3
+        self._directions = [np.eye(len(block)) for block in self._blocks]
+        self._log_steps = [np.zeros(len(block)) for block in self._blocks]
+        self._window: list[Floats] = []
+        self._window_length = max(tune // 4, 20)
+        self._windows_left = 3
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move `point` in place, and return the share of moves that were taken."""
-        position, logp, outcomes = self._position(point), density(point), []
-        for block, directions, log_step in SWEEPS_PER_DRAW * [
-            *zip(self._blocks, self._directions, self._log_steps, strict=True)
-        ]:
+        position = self._position(point)
+        logp = density(point)
+        outcomes = []
+        sweep = list(zip(self._blocks, self._directions, self._log_steps, strict=True))
+        for block, directions, log_step in SWEEPS_PER_DRAW * sweep:
             for axis in range(len(block)):
                 proposal = position.copy()
                 proposal[block] += rng.normal(0, np.exp(log_step[axis])) * directions[:, axis]
@@ -52,18 +55,20 @@ class RandomWalk:
         return np.concatenate([point[name].ravel() for name in self._slices])
 
     def _placed(self, position: Floats, point: Point) -> Point:
-        for name, own in self._slices.items():
-            point[name].flat = position[own]
+        for name, span in self._slices.items():
+            point[name].flat = position[span]
         return point
 
     def _blocks_by_group(self, point: Point, graph: CompiledModel) -> list[Ints]:
         """Put together the coordinates that move the same groups' settings."""
-        position, blocks = self._position(point), dict[bytes, list[int]]()
-        tables = [own.copy() for own in graph(point)[1:]]
+        position = self._position(point)
+        blocks: dict[bytes, list[int]] = {}
+        tables = [table.copy() for table in graph(point)[1:]]
         for axis in range(len(position)):
-            moved = graph(self._placed(position + 0.01 * (np.arange(len(position)) == axis), point))[1:]
+            nudged = position + 0.01 * (np.arange(len(position)) == axis)
+            moved = graph(self._placed(nudged, point))[1:]
             touched = [(new != old).any(axis=1) for new, old in zip(moved, tables, strict=True) if len(old) > 1]
-            blocks.setdefault(b"".join(own.tobytes() for own in touched), []).append(axis)
+            blocks.setdefault(b"".join(groups.tobytes() for groups in touched), []).append(axis)
         return list(map(np.array, blocks.values()))
 
     def _learn_from(self, position: Floats) -> None:
@@ -74,26 +79,33 @@ class RandomWalk:
         for block, directions, log_step in zip(self._blocks, self._directions, self._log_steps, strict=True):
             if np.ptp(recent[:, block], axis=0).all():
                 covariance = np.atleast_2d(np.cov(recent[:, block], rowvar=False))
-                weight = (prior_draws := _SHRINKAGE + len(block)) / (prior_draws + len(recent))
+                prior_draws = _SHRINKAGE + len(block)
+                weight = prior_draws / (prior_draws + len(recent))
                 directions[:] = np.linalg.cholesky((1 - weight) * covariance + weight * np.diag(np.diag(covariance)))
                 log_step[:] = np.log(_BEST_STEP)
-        self._window, self._windows_left = [], self._windows_left - 1
+        self._window = []
+        self._windows_left -= 1
 
 
 class IntegerWalk:
     """One chain's moves on other whole numbers. `n_categories` is None for those that are ordered."""
 
     def __init__(self, n_categories: Mapping[str, int | None], point: Point) -> None:
-        self._n_categories, self._n_tuned = n_categories, 0
+        self._n_categories = n_categories
+        self._n_tuned = 0
         self._log_steps = {name: np.zeros(point[name].size) for name in n_categories}
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move `point` in place, by symmetric jumps that are never 0."""
-        logp, stats = density(point), {}
+        logp = density(point)
+        stats = {}
         for name, count in self._n_categories.items():
-            values, log_step, outcomes = point[name].reshape(-1), self._log_steps[name], []
+            values = point[name].reshape(-1)
+            log_step = self._log_steps[name]
+            outcomes = []
             for at in [*range(len(values))] * SWEEPS_PER_DRAW * (5 if count else 2):
-                old, jump = values[at], rng.normal(0, np.exp(log_step[at]))
+                old = values[at]
+                jump = rng.normal(0, np.exp(log_step[at]))
                 values[at] = rng.integers(count) if count else old + np.sign(jump) * np.ceil(abs(jump))
                 proposed = density(point)
                 outcomes.append(proposed + rng.standard_exponential() > logp)

@@ -20,7 +20,9 @@ class SetWalk:
     """One chain's moves on the variables of `max_sizes`, along the last axis of each."""
 
     def __init__(self, max_sizes: Mapping[str, int | None], point: Point, proposals: int | None = None) -> None:
-        self._max_sizes, self._proposals, self.n_tuned = max_sizes, proposals, 0
+        self._max_sizes = max_sizes
+        self._proposals = proposals
+        self.n_tuned = 0
         self.times_included = [np.zeros(as_sets(point[name]).shape) for name in max_sizes]
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
@@ -29,7 +31,8 @@ class SetWalk:
         for (name, max_size), times_included in zip(self._max_sizes.items(), self.times_included, strict=True):
             outcomes = []
             for members, counts in zip(as_sets(point[name]), times_included, strict=True):
-                most, inclusion = len(members) if max_size is None else max_size, (counts + 0.5) / (self.n_tuned + 1)
+                most = len(members) if max_size is None else max_size
+                inclusion = (counts + 0.5) / (self.n_tuned + 1)
                 outcomes += self._walk(point, members, most, inclusion, density, rng)
                 counts += tune * members
             stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
@@ -40,8 +43,10 @@ class SetWalk:
         self, point: Point, members: Ints, max_size: int, inclusion: Floats, density: Density, rng: np.random.Generator
     ) -> list[bool]:
         """Move `members`, one set of `point`; return whether each evaluated move was accepted."""
-        count, (add, drop) = self._proposals or default_proposals(len(members)), weights_for(inclusion)
-        logp, outcomes = density(point), []
+        count = self._proposals or default_proposals(len(members))
+        add, drop = weights_for(inclusion)
+        logp = density(point)
+        outcomes = []
         for uniforms, slack in zip(rng.random((count, 3)), rng.standard_exponential(count).tolist(), strict=True):
             *items, log_hastings = propose(members, max_size, add, drop, uniforms)
             if flipped := [item for item in items if item != NO_ITEM]:
@@ -62,7 +67,8 @@ def is_binary(rv: Any) -> bool:
 
 def max_size_of(rv: Any) -> int | None:
     """Return the most members that a `Subset` allows, or None for any other variable."""
-    return None if (prior := log_size_probabilities(rv)) is None else int(np.flatnonzero(prior > -np.inf)[-1])
+    prior = log_size_probabilities(rv)
+    return None if prior is None else int(np.flatnonzero(prior > -np.inf)[-1])
 
 
 def default_proposals(n_items: int) -> int:
