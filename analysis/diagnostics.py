@@ -17,7 +17,10 @@ _DECIDED = 0.05
 _MAX_DISAGREEMENT = 0.1  # between the chains' means of such an indicator
 _MIN_DRAWS = 4  # the fewest that ArviZ accepts
 
-CONVERGED, NOT_CONVERGED, NEVER_VARIED, RARELY_VARIED = "converged", "not converged", "never varied", "rarely varied"
+CONVERGED = "converged"
+NOT_CONVERGED = "not converged"
+NEVER_VARIED = "never varied"
+RARELY_VARIED = "rarely varied"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +75,19 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     """
     if "posterior" not in idata.children:
         raise ValueError("the result has no group 'posterior', so it is not a fit")
-    posterior, table = idata["posterior"].to_dataset(), marginals(idata)
+    posterior = idata["posterior"].to_dataset()
+    table = marginals(idata)
     judgements = [_judge(posterior[name].transpose("chain", "draw", ...)) for name in posterior.data_vars]
     table[["r_hat", "ess", "status"]] = pd.concat(judgements).set_axis(table.index)
 
-    problems, failures = [], _count_failures(idata)
+    problems = []
+    failures = _count_failures(idata)
+    failed = table[table["status"] == NOT_CONVERGED]
     if failures:
         problems.append(f"the likelihood could not be computed at {failures:,} points, which were rejected")
     if posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < _MIN_DRAWS:
         problems.append(f"it takes at least 2 chains of {_MIN_DRAWS} draws to tell")
-    elif not (failed := table[table["status"] == NOT_CONVERGED]).empty:
+    elif not failed.empty:
         worst = failed.sort_values("r_hat", ascending=False, na_position="first").iloc[0]
         problems.append(
             f"{len(failed)} of {len(table)} quantities miss R-hat ≤ {MAX_R_HAT} or ESS ≥ {MIN_ESS}, such as "
@@ -108,7 +114,8 @@ def _judge(draws: xr.DataArray) -> pd.DataFrame:
             r_hat[varied] = az.rhat(moving, method="split" if is_binary(draws) else "rank")
             ess[varied] = az.ess(moving, method="bulk")
     mean = values.mean(axis=(0, 1))
-    decided = (np.minimum(mean, 1 - mean) < _DECIDED) & (np.ptp(values.mean(axis=1), axis=0) <= _MAX_DISAGREEMENT)
+    chains_agree = np.ptp(values.mean(axis=1), axis=0) <= _MAX_DISAGREEMENT
+    decided = (np.minimum(mean, 1 - mean) < _DECIDED) & chains_agree
     status = np.select(
         [~varied, decided & is_binary(draws), (r_hat <= MAX_R_HAT) & (ess >= MIN_ESS)],
         [NEVER_VARIED, RARELY_VARIED, CONVERGED],

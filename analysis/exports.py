@@ -30,14 +30,17 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
     """
     if Path(path).suffix.casefold() != ".csv":
         raise ValueError(f"trajectories are written as CSV, so {path} must end in .csv")
-    trajectories, rows = as_trajectories(trajectories, "trajectories"), []
-    for name, own in zip(distinct_ids(trajectories), trajectories, strict=True):
-        segments = own.segments if isinstance(own, SimulatedTrajectory) else ()
+    trajectories = as_trajectories(trajectories, "trajectories")
+    rows = []
+    for name, trajectory in zip(distinct_ids(trajectories), trajectories, strict=True):
+        segments = trajectory.segments if isinstance(trajectory, SimulatedTrajectory) else ()
         running = [segment.option for segment in segments for _ in range(segment.start, segment.stop)]
-        steps = zip_longest(own.states, own.actions or (), running)
-        rows += [(name, state, own.subject, own.task, own.goal, action, option) for state, action, option in steps]
+        steps = zip_longest(trajectory.states, trajectory.actions or (), running)
+        about = trajectory.subject, trajectory.task, trajectory.goal
+        rows += [(name, state, *about, action, option) for state, action, option in steps]
     table = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
-    table = table[[*_COLUMNS[:2], *table[_COLUMNS[2:]].dropna(axis="columns", how="all")]]
+    optional = table[_COLUMNS[2:]].dropna(axis="columns", how="all")
+    table = table[[*_COLUMNS[:2], *optional.columns]]
     write_whole(Path(path), lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)
 
 
@@ -45,8 +48,7 @@ def write_segments(segments: xr.Dataset, path: Path, *, overwrite: bool) -> None
     """Write what `segment` returns as CSV, with a row for each step and a column for each option."""
     columns = ["trajectory", "time", "state", "action", "next_state", "likeliest", "decision"]
     table = pd.DataFrame({name: segments[name].to_numpy() for name in columns} | {"p_primitive": segments["primitive"]})
-    by_option = pd.DataFrame(
-        segments["probability"].to_numpy(), columns=[f"p[{own}]" for own in segments["option"].to_numpy()]
-    )
+    headings = [f"p[{option}]" for option in segments["option"].to_numpy()]
+    by_option = pd.DataFrame(segments["probability"].to_numpy(), columns=headings)
     table = table.join(by_option).round(4)
     write_whole(path, lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)

@@ -27,16 +27,15 @@ class ImportanceWeights(NamedTuple):
     @property
     def is_reliable(self) -> bool:
         """Judge smoothed weights by their tail, and plain ones by their ESS."""
-        return (
-            self.ess >= min(MIN_PLAIN_ESS, len(self.log) / 2)
-            if np.isnan(self.pareto_k)
-            else self.pareto_k <= MAX_PARETO_K
-        )
+        if np.isnan(self.pareto_k):
+            return self.ess >= min(MIN_PLAIN_ESS, len(self.log) / 2)
+        return self.pareto_k <= MAX_PARETO_K
 
 
 def weigh(log_ratios: Floats) -> ImportanceWeights:
     """Smooth by PSIS, unless the tail holds too few distinct values to fit, as under a posterior of few sets."""
-    tail = np.sort(log_ratios)[-int(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios)))) - 1 :]
+    tail_length = int(min(len(log_ratios) / 5, 3 * np.sqrt(len(log_ratios))))
+    tail = np.sort(log_ratios)[-tail_length - 1 :]
     if np.isfinite(log_ratios).all() and len(np.unique(tail.round(9))) >= _LEAST_TAIL_VALUES:
         with np.errstate(all="ignore"):
             smoothed, pareto_k = array_stats.psislw(-log_ratios)  # ArviZ takes log-likelihoods, and negates them

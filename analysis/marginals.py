@@ -29,19 +29,19 @@ def set_variables(idata: xr.DataTree) -> list[str]:
 
 def labels_of(draws: xr.DataArray) -> list[str]:
     """Name each entry of a variable."""
-    own_axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
-    return [", ".join(map(str, entry)) for entry in product(*own_axes)]
+    axes = [draws[dim].to_numpy() for dim in draws.dims if dim not in SAMPLE_DIMS]
+    return [", ".join(map(str, entry)) for entry in product(*axes)]
 
 
 def marginals(idata: xr.DataTree) -> pd.DataFrame:
     """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label)."""
-    tables, priors = {}, group(idata, "prior")
+    priors = group(idata, "prior")
+    tables = {}
     for name, draws in group(idata, "posterior").data_vars.items():
         prior_mean = priors[name].attrs.get("inclusion", priors[name].mean(SAMPLE_DIMS)) if name in priors else np.nan
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
-        columns["q5"], columns["q95"] = np.quantile(
-            draws.transpose(*SAMPLE_DIMS, ...).astype(float), [0.05, 0.95], (0, 1)
-        )
+        samples = draws.transpose(*SAMPLE_DIMS, ...).astype(float)
+        columns["q5"], columns["q95"] = np.quantile(samples, [0.05, 0.95], (0, 1))
         labels = labels_of(draws)
         tables[name] = pd.DataFrame(
             {column: np.broadcast_to(np.ravel(values), len(labels)) for column, values in columns.items()}, labels

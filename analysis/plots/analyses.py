@@ -11,33 +11,34 @@ from matplotlib.figure import Figure
 from bihrl.analysis.diagnostics import quantity_name
 
 _BLUE, _GREY, _ORANGE = "#2166ac", "#b8c2cc", "#e66101"
-_MAX_ROWS, _MAX_PANELS, _MAX_STATES = 24, 8, 40
+_MAX_ROWS = 24
+_MAX_PANELS = 8
+_MAX_STATES = 40
 _TEXT: dict[str, Any] = {"parse_math": False, "fontsize": 9}
 
 
 def plot_priors(table: xr.Dataset) -> Figure:
     """Draw the posterior under each prior, for the quantities on which they differ most."""
-    mean, is_indicator = table["mean"].to_numpy(), table["is_indicator"].to_numpy()
+    mean = table["mean"].to_numpy()
+    is_indicator = table["is_indicator"].to_numpy()
     unit = np.where(is_indicator, 1, np.nanmax(table["q95"] - table["q5"], axis=0) + 1e-12)
     gap = (np.nanmax(mean, axis=0) - np.nanmin(mean, axis=0)) / unit
     names = list(dict.fromkeys(table["var_name"].to_numpy()))[:4]
-    shown = [np.flatnonzero(table["var_name"] == name) for name in names]
-    shown = [np.sort(own[np.argsort(-gap[own], stable=True)[:_MAX_ROWS]]) for own in shown]
+    by_variable = [np.flatnonzero(table["var_name"] == name) for name in names]
+    shown = [np.sort(entries[np.argsort(-gap[entries], stable=True)[:_MAX_ROWS]]) for entries in by_variable]
     figure = Figure(figsize=(10.5, 1.5 + (0.1 + 0.06 * len(mean)) * max(map(len, shown))), layout="constrained")
-    for panel, name, own in zip(figure.subplots(1, len(names), squeeze=False)[0], names, shown, strict=True):
+    for panel, name, entries in zip(figure.subplots(1, len(names), squeeze=False)[0], names, shown, strict=True):
         for number, prior in enumerate(table["prior"].to_numpy()):
-            rows, colour = (
-                np.arange(len(own)) + 0.6 * ((number + 0.5) / len(mean) - 0.5),
-                colormaps["tab10"](number % 10),
-            )
-            if not is_indicator[own[0]]:
-                panel.hlines(rows, table["q5"][number, own], table["q95"][number, own], colour)
-            panel.plot(mean[number, own], rows, "o", color=colour, markersize=4.5, label=_literal(prior))
-        panel.set_yticks(range(len(own)), table["label"][own].to_numpy(), **_TEXT)
-        panel.set(
-            ylim=(len(own) - 0.4, -0.6), xlabel="probability" if is_indicator[own[0]] else "mean and 90% interval"
-        )
-        panel.hlines(np.arange(len(own) - 1) + 0.5, 0, 1, "#eef0f3", transform=panel.get_yaxis_transform(), zorder=0)
+            rows = np.arange(len(entries)) + 0.6 * ((number + 0.5) / len(mean) - 0.5)
+            colour = colormaps["tab10"](number % 10)
+            if not is_indicator[entries[0]]:
+                panel.hlines(rows, table["q5"][number, entries], table["q95"][number, entries], colour)
+            panel.plot(mean[number, entries], rows, "o", color=colour, markersize=4.5, label=_literal(prior))
+        panel.set_yticks(range(len(entries)), table["label"][entries].to_numpy(), **_TEXT)
+        xlabel = "probability" if is_indicator[entries[0]] else "mean and 90% interval"
+        panel.set(ylim=(len(entries) - 0.4, -0.6), xlabel=xlabel)
+        borders = np.arange(len(entries) - 1) + 0.5
+        panel.hlines(borders, 0, 1, "#eef0f3", transform=panel.get_yaxis_transform(), zorder=0)
         _title(panel, name)
     figure.legend(
         figure.axes[0].lines,
@@ -68,18 +69,23 @@ def plot_check(check: xr.Dataset) -> Figure:
     names = check["statistic"].to_numpy().tolist()
     panels: Any = figure.subplot_mosaic([names, ["visits"] * len(names)])
     for name in names:
-        own, panel = check.sel(statistic=name), panels[name]
-        observed = float(own["observed"].mean())  # the return depends on the draw, so each is shown relative to its own
-        panel.hist((own["simulated"] - own["observed"] + observed).round(9), 25, color=_GREY)
-        panel.axvline(observed, color=_BLUE if own["passed"] else _ORANGE, linewidth=2)
+        statistic = check.sel(statistic=name)
+        panel = panels[name]
+        # The return depends on the draw, so each is shown relative to its own.
+        observed = float(statistic["observed"].mean())
+        panel.hist((statistic["simulated"] - statistic["observed"] + observed).round(9), 25, color=_GREY)
+        panel.axvline(observed, color=_BLUE if statistic["passed"] else _ORANGE, linewidth=2)
         panel.set(yticks=[])
         panel.tick_params(labelsize=8)
-        _title(panel, f"{name}: p = {float(own['p']):.3f}")
-    busiest = check.isel(state=np.argsort(-check["visits"].clip(check["visits_q95"]).to_numpy())[:_MAX_STATES])
-    places, panel = np.arange(busiest.sizes["state"]), panels["visits"]
+        _title(panel, f"{name}: p = {float(statistic['p']):.3f}")
+    most_visits = check["visits"].clip(check["visits_q95"]).to_numpy()
+    busiest = check.isel(state=np.argsort(-most_visits)[:_MAX_STATES])
+    places = np.arange(busiest.sizes["state"])
+    panel = panels["visits"]
     panel.vlines(places, busiest["visits_q5"], busiest["visits_q95"], _GREY, linewidth=6)
     panel.plot(places, busiest["visits"], "o", color=_BLUE, markersize=4)
-    panel.set_xticks(places, [own[:16] for own in busiest["state"].to_numpy()], rotation=90, **_TEXT | {"fontsize": 7})
+    labels = [state[:16] for state in busiest["state"].to_numpy()]
+    panel.set_xticks(places, labels, rotation=90, **_TEXT | {"fontsize": 7})
     _title(panel, "visits to the busiest states, and the middle 90% of the simulations")
     return figure
 
@@ -89,12 +95,14 @@ def plot_recovery(recovery: xr.Dataset) -> Figure:
     names = list(dict.fromkeys(recovery["var_name"].to_numpy()))[:_MAX_PANELS]
     figure = Figure(figsize=(10.5, 2.6 + 8 / max(len(names), 3.5)), layout="constrained")
     for (above, below), name in zip(figure.subplots(2, len(names), squeeze=False).T, names, strict=True):
-        own = recovery.isel(quantity=recovery["var_name"] == name)
-        truth, mean, rank = (own[column].to_numpy().ravel() for column in ("truth", "mean", "rank"))
+        variable = recovery.isel(quantity=recovery["var_name"] == name)
+        truth, mean, rank = (variable[column].to_numpy().ravel() for column in ("truth", "mean", "rank"))
         if np.isin(truth, (0, 1)).all():
             bins = np.minimum(5 * mean, 4).astype(int)
             counts = np.bincount(bins)
-            above.plot(*(np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (mean, truth)), "o-")
+            filled = counts > 0
+            probability, share_on = (np.bincount(bins, values)[filled] / counts[filled] for values in (mean, truth))
+            above.plot(probability, share_on, "o-")
             above.set(xlabel="probability", ylabel="share that were on", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
         else:
             above.plot(truth, mean, ".", color=_BLUE, alpha=0.5)

@@ -17,7 +17,8 @@ _POSTERIOR, _PRIOR = "#2166ac", "#b8c2cc"
 
 def watched_quantities(idata: xr.DataTree, table: pd.DataFrame) -> xr.Dataset:
     """Choose what to plot: summaries of the whole state, and then the single quantities that mix most slowly."""
-    posterior, watched = group(idata, "posterior"), {}
+    posterior = group(idata, "posterior")
+    watched = {}
     if log_likelihood := group(idata, "log_likelihood"):
         by_variable = log_likelihood.sum([dim for dim in log_likelihood.dims if dim not in SAMPLE_DIMS])
         watched["log-likelihood"] = by_variable.to_dataarray().sum("variable")
@@ -41,7 +42,8 @@ def plot_traces(watched: xr.Dataset) -> Figure:
 
 def plot_ranks(watched: xr.Dataset) -> Figure:
     """Draw ArviZ's rank plot. Its test assumes no ties, so those of discrete draws are broken at random."""
-    rng, ranks = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    ranks = {}
     for name, draws in watched.data_vars.items():
         order = np.lexsort([rng.random(draws.size), draws.to_numpy().ravel()])
         ranks[name] = draws.copy(data=np.argsort(order).reshape(draws.shape).astype(float))
@@ -56,10 +58,12 @@ def plot_ess(watched: xr.Dataset) -> Figure:
 
 def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
     """Draw one variable's inclusion probabilities or its 90% intervals, ranked, with the prior's behind them."""
-    table, draws = marginals(idata).loc[name].reset_index(), group(idata, "posterior")[name]
+    table = marginals(idata).loc[name].reset_index()
+    draws = group(idata, "posterior")[name]
     shown = table.loc[table["mean"].abs().nlargest(_MAX_ROWS).index].sort_values("mean")
     figure = Figure(figsize=(10.5, 1.1 + 0.24 * len(shown)), layout="constrained")
-    panel, rows = figure.subplots(), np.arange(len(shown))
+    panel = figure.subplots()
+    rows = np.arange(len(shown))
     if is_binary(draws):
         panel.barh(rows, shown["mean"], 0.7, color=_POSTERIOR, label="posterior")
         panel.plot(shown["prior_mean"], rows, "|", color="#e66101", markersize=12, markeredgewidth=2, label="prior")
@@ -81,7 +85,8 @@ def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
 
 
 def _layout(watched: xr.Dataset) -> dict[str, object]:
-    rows, columns = -(-len(watched) // _COLUMNS), min(len(watched), _COLUMNS)
+    rows = -(-len(watched) // _COLUMNS)
+    columns = min(len(watched), _COLUMNS)
     figure = {"figsize": (3.5 * columns, 2.3 * rows), "layout": "constrained"}
     return {"backend": "matplotlib", "col_wrap": _COLUMNS, "figure_kwargs": figure}
 

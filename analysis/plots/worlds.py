@@ -16,7 +16,8 @@ from bihrl.analysis.marginals import group, is_binary, marginals
 
 _INK, _WALL, _STREET, _ROUTE = "#1f2933", "#52606d", "#cbd2d9", "#7b3294"
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
-_MAX_LABELS, _MAX_LETTERED_WIDTH = 12, 30
+_MAX_LABELS = 12
+_MAX_LETTERED_WIDTH = 30
 _LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
 
 
@@ -28,11 +29,12 @@ def worlds_in(idata: xr.DataTree) -> list[xr.Dataset]:
 def plot_worlds(idata: xr.DataTree) -> Figure:
     """Draw a row for each world: the trajectories, and then θ and ω or, before any fit, the candidates."""
     worlds = worlds_in(idata)
-    rewards, skills = _posterior_mean(idata, "feature"), _posterior_mean(idata, "option")
+    rewards = _posterior_mean(idata, "feature")
+    skills = _posterior_mean(idata, "option")
     has_rewards = rewards is not None and any(
-        "link_features" in own or own.get("marked", np.zeros(0)).any() for own in worlds
+        "link_features" in world or world.get("marked", np.zeros(0)).any() for world in worlds
     )
-    has_skills = any("target" in own for own in worlds) and (skills is not None or "posterior" not in idata)
+    has_skills = any("target" in world for world in worlds) and (skills is not None or "posterior" not in idata)
     columns = 1 + has_rewards + has_skills
     width = min(11 / columns, 5.5)
     spans = [np.nanmax(worlds[0][axis]) - np.nanmin(worlds[0][axis]) + worlds[0].is_grid for axis in "xy"]
@@ -70,13 +72,17 @@ def _xy(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _segments(world: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct lines [line, end, xy], whichever way they run, and each link's line."""
     cells, cell = np.unique(_places(world), axis=0, return_inverse=True)
-    ends, line = np.unique(np.sort([cell[world["tail"]], cell[world["head"]]], axis=0).T, axis=0, return_inverse=True)
+    link_ends = np.sort([cell[world["tail"]], cell[world["head"]]], axis=0).T
+    ends, line = np.unique(link_ends, axis=0, return_inverse=True)
     return cells[ends], line
 
 
 def _marker_area(world: xr.Dataset) -> float:
-    across = max(np.ptp(world["x"].dropna("state").data), np.ptp(world["y"].dropna("state").data)) + 1
-    return float(np.clip(170 / (across if world.is_grid else 1.5 * np.sqrt(world.sizes["state"])), 5, 24) ** 2)
+    if world.is_grid:
+        across = max(np.ptp(world["x"].dropna("state").data), np.ptp(world["y"].dropna("state").data)) + 1
+    else:
+        across = 1.5 * np.sqrt(world.sizes["state"])
+    return float(np.clip(170 / across, 5, 24) ** 2)
 
 
 def draw_ground(panel: Axes, world: xr.Dataset) -> None:
@@ -85,7 +91,8 @@ def draw_ground(panel: Axes, world: xr.Dataset) -> None:
     if world.is_grid:
         cells = np.unique(places, axis=0)
         panel.add_collection(PolyCollection(cells[:, None] + _SQUARE, facecolors="white", edgecolors="#e4e7eb", lw=0.5))
-        (left, top), (right, bottom) = np.nanmin(cells, axis=0) - 0.5, np.nanmax(cells, axis=0) + 0.5
+        left, top = np.nanmin(cells, axis=0) - 0.5
+        right, bottom = np.nanmax(cells, axis=0) + 0.5
         panel.set(facecolor=_WALL, xlim=(left, right), ylim=(bottom, top))
         panel.locator_params(integer=True)
         panel.tick_params(length=0, labelsize=7, labelcolor=_WALL)
@@ -102,8 +109,11 @@ def draw_ground(panel: Axes, world: xr.Dataset) -> None:
 
 
 def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
-    (segments, line), places, area = _segments(world), _places(world), _marker_area(world)
-    times = np.bincount(line, world["times_taken"]) * (segments[:, 0] != segments[:, 1]).any(axis=1)
+    segments, line = _segments(world)
+    places = _places(world)
+    area = _marker_area(world)
+    has_length = (segments[:, 0] != segments[:, 1]).any(axis=1)
+    times = np.bincount(line, world["times_taken"]) * has_length
     widths = 0.3 + 0.35 * np.sqrt(area) * times[times > 0] / max(times.max(initial=0), 1)
     panel.add_collection(
         LineCollection(segments[times > 0], colors=_ROUTE, linewidths=widths, alpha=0.75, capstyle="round")
@@ -134,7 +144,9 @@ def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
 
 
 def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> None:
-    places, names, area = _places(world), world["option"].data, _marker_area(world)
+    places = _places(world)
+    names = world["option"].data
+    area = _marker_area(world)
     values = np.zeros(len(names)) if means is None else means.reindex(names, fill_value=0).to_numpy()
     scale = Normalize(0, 1.1 * max(values.max(), 1))
     for rank, option in reversed(list(enumerate(np.argsort(-values, stable=True)))):

@@ -48,11 +48,13 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
     diagnosis = diagnose(idata)
     with plt.ioff(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Dataset.to_array is deprecated")  # ArviZ 1.3 calls it; xarray 2026.12 warns
-        findings, sections = _findings(idata), sections_of(idata)
+        findings = _findings(idata)
+        sections = sections_of(idata)
         checks = _checks(plots.watched_quantities(idata, diagnosis.table))
     source = files("bihrl.analysis.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     table = diagnosis.table.reset_index()
+    least_ess = table.sort_values("ess").index[:_MAX_TABLE_ROWS]
     return template.render(
         description=describe_fit(idata),
         diagnosis=diagnosis,
@@ -61,7 +63,7 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
         sections=sections,
         sets={name: likeliest_sets(idata, name, top=8).to_dict("records") for name in set_variables(idata)},
         checks=checks,
-        quantities=table.loc[table.sort_values("ess").index[:_MAX_TABLE_ROWS].sort_values()].to_dict("records"),
+        quantities=table.loc[least_ess.sort_values()].to_dict("records"),
         n_quantities=len(table),
         max_r_hat=MAX_R_HAT,
         min_ess=MIN_ESS,
@@ -72,7 +74,8 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
 
 
 def _findings(idata: xr.DataTree) -> list[Picture]:
-    pictures, mapped = [], {}
+    pictures = []
+    mapped = {}
     if taxi_maps.has_rides(idata):
         mapped = taxi_maps.mappable_variables(idata)
         caption = "Thick lines are walls. Each cell gives its posterior probability, with the prior's beneath."

@@ -63,7 +63,8 @@ def sections_of(idata: xr.DataTree) -> list[Section]:
     """Describe and draw each analysis that a result holds."""
     sections = []
     for name in filter(idata.children.__contains__, _KINDS):
-        section, (_, plot, title, caption) = section_of(idata, name), _KINDS[name]
+        section = section_of(idata, name)
+        _, plot, title, caption = _KINDS[name]
         if plot and all(group(idata, name).sizes.values()):
             section = section._replace(pictures=[Picture.of(plot(group(idata, name), idata), title, caption)])
         sections.append(section)
@@ -71,10 +72,11 @@ def sections_of(idata: xr.DataTree) -> list[Section]:
 
 
 def _priors(table: xr.Dataset) -> Section:
-    mean, priors = table["mean"].to_numpy(), table["prior"].to_numpy()
+    mean = table["mean"].to_numpy()
+    priors = table["prior"].to_numpy()
     order = np.argsort(np.nanmin(mean, axis=0) - np.nanmax(mean, axis=0), stable=True)[:_TOP]
     names = list(map(quantity_name, table["var_name"].to_numpy(), table["label"].to_numpy()))
-    rows = [[names[at], *(_number(own, ".3g") for own in mean[:, at])] for at in order]
+    rows = [[names[at], *(_number(value, ".3g") for value in mean[:, at])] for at in order]
     verdict = "\n".join(f"{prior} was {how}" for prior, how in zip(priors, table["how"].to_numpy(), strict=True))
     return Section("Other priors", verdict, [["the means that differ most", *priors], *rows])
 
@@ -82,7 +84,7 @@ def _priors(table: xr.Dataset) -> Section:
 def _comparison(table: xr.Dataset) -> Section:
     columns = {"elpd": ".1f", "se": ".1f", "elpd_diff": ".1f", "dse": ".1f", "pareto_k": ".2f"}
     rows = [
-        [name, *(_number(row[own], style) for own, style in columns.items()), row["note"]]
+        [name, *(_number(row[column], style) for column, style in columns.items()), row["note"]]
         for name, row in table.drop_dims("unit").to_dataframe().iterrows()
     ]
     verdict = (
@@ -94,20 +96,20 @@ def _comparison(table: xr.Dataset) -> Section:
 
 def _segments(segments: xr.Dataset) -> Section:
     steps = segments["probability"].sum("step").to_series().nlargest(_TOP)
-    rows = [[str(name), f"{own:,.1f}"] for name, own in steps.items() if own >= 0.05]
+    rows = [[str(name), f"{expected:,.1f}"] for name, expected in steps.items() if expected >= 0.05]
     total = float(segments["probability"].sum())
     verdict = f"An expected {total:,.0f} of {segments.sizes['step']:,} steps were part of an option."
     return Section("What the agent was doing", verdict, [["option", "expected steps"], *rows])
 
 
 def _check(check: xr.Dataset) -> Section:
-    rows, stage = [], check.attrs["stage"]
+    stage = check.attrs["stage"]
+    rows = []
     for name in check["statistic"].to_numpy():
-        own = check.sel(statistic=name)
-        low, high = np.quantile(own["simulated"], [0.05, 0.95])
-        rows.append(
-            [name, f"{float(own['observed'].mean()):.3g}", f"{low:.3g} to {high:.3g}", f"{float(own['p']):.3f}"]
-        )
+        statistic = check.sel(statistic=name)
+        observed = float(statistic["observed"].mean())
+        low, high = np.quantile(statistic["simulated"], [0.05, 0.95])
+        rows.append([name, f"{observed:.3g}", f"{low:.3g} to {high:.3g}", f"{float(statistic['p']):.3f}"])
     failed = ", ".join(check["statistic"].to_numpy()[~check["passed"].to_numpy()])
     verdict = f"Flagged, with p under {LEAST_P}: {failed}." if failed else f"Passed: every p is at least {LEAST_P}."
     return Section(
@@ -118,12 +120,13 @@ def _check(check: xr.Dataset) -> Section:
 def _recovery(recovery: xr.Dataset) -> Section:
     rows = []
     for name in dict.fromkeys(recovery["var_name"].to_numpy()):
-        own = recovery.isel(quantity=recovery["var_name"] == name)
-        truth, mean, rank = (own[column].to_numpy() for column in ("truth", "mean", "rank"))
+        variable = recovery.isel(quantity=recovery["var_name"] == name)
+        truth, mean, rank = (variable[column].to_numpy() for column in ("truth", "mean", "rank"))
         spread = truth.var(axis=0).mean()
         explained = 1 - ((mean - truth) ** 2).mean() / spread if spread else np.nan
-        p = min(float(own["uniform_p"].min()) * own.sizes["quantity"], 1)
-        rows.append([name, _number(explained, ".2f"), f"{(abs(rank - 0.5) < 0.45).mean():.0%}", f"{p:.3f}"])
+        p = min(float(variable["uniform_p"].min()) * variable.sizes["quantity"], 1)
+        coverage = (abs(rank - 0.5) < 0.45).mean()
+        rows.append([name, _number(explained, ".2f"), f"{coverage:.0%}", f"{p:.3f}"])
     is_uniform = recovery["uniform_p"].min() * recovery.sizes["quantity"] >= LEAST_P
     ranks = "uniform, as they should be" if is_uniform else "not uniform, so the chains are too short or wrong"
     verdict = f"Over {recovery.sizes['fit']} data sets from the prior, the truth's ranks are {ranks}."
@@ -148,14 +151,14 @@ def _number(value: float, style: str) -> str:
 type _Plot = Callable[[xr.Dataset, xr.DataTree], Figure]
 _CHECK: tuple[Callable[[xr.Dataset], Section], _Plot, str, str] = (
     _check,
-    lambda own, _: analysis_plots.plot_check(own),
+    lambda check, _: analysis_plots.plot_check(check),
     "Simulated and observed",
     "Grey is simulated. The line is the observed value, in orange where it is flagged.",
 )
 # For each group of a result: its text, its plot, and that plot's title and caption.
 _KINDS: dict[str, tuple[Callable[[xr.Dataset], Section], _Plot | None, str, str]] = {
-    "other_priors": (_priors, lambda own, _: analysis_plots.plot_priors(own), "Side by side", ""),
-    "comparison": (_comparison, lambda own, _: analysis_plots.plot_comparison(own), "Shortfall", ""),
+    "other_priors": (_priors, lambda table, _: analysis_plots.plot_priors(table), "Side by side", ""),
+    "comparison": (_comparison, lambda table, _: analysis_plots.plot_comparison(table), "Shortfall", ""),
     "segments": (
         _segments,
         plot_segments,
@@ -166,7 +169,7 @@ _KINDS: dict[str, tuple[Callable[[xr.Dataset], Section], _Plot | None, str, str]
     "posterior_check": _CHECK,
     "recovery": (
         _recovery,
-        lambda own, _: analysis_plots.plot_recovery(own),
+        lambda recovery, _: analysis_plots.plot_recovery(recovery),
         "Recovered and true",
         "Points should follow the diagonal, and ranks should be flat.",
     ),

@@ -13,8 +13,10 @@ _TOP = 5
 def describe_data(idata: xr.DataTree) -> str:
     """Say how much data there is, and what was left out in reading it."""
     observed = group(idata, "observed_data")
-    n_trajectories, n_steps = observed["length"].size, int((observed["length"] - 1).sum())
-    notes, left_out = [], observed.attrs
+    n_trajectories = observed["length"].size
+    n_steps = int((observed["length"] - 1).sum())
+    left_out = observed.attrs
+    notes = []
     if unrecorded := n_steps - int((observed["action"] != "").sum()):
         notes.append(f"{unrecorded:,} with no recorded action")
     if left_out.get("rows_filtered"):
@@ -28,7 +30,8 @@ def describe_data(idata: xr.DataTree) -> str:
 
 def describe_fit(idata: xr.DataTree) -> str:
     """Say how much data there was, and how much sampling."""
-    sizes, observed = idata["posterior"].sizes, group(idata, "observed_data")
+    sizes = idata["posterior"].sizes
+    observed = group(idata, "observed_data")
     sampling = f"{count(sizes['chain'], 'chain')} of {count(sizes['draw'], 'draw')}"
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"
@@ -37,7 +40,8 @@ def describe_fit(idata: xr.DataTree) -> str:
 
 def summarise(idata: xr.DataTree) -> str:
     """Give each variable's leading entries, each set's likeliest value, and the verdict."""
-    diagnosis, sets = diagnose(idata), set_variables(idata)
+    diagnosis = diagnose(idata)
+    sets = set_variables(idata)
     lines = [describe_fit(idata)]
     for name, table in diagnosis.table.groupby("variable", sort=False):
         leading = table.loc[table["mean"].abs().nlargest(_TOP).index]

@@ -45,7 +45,8 @@ def has_rides(idata: xr.DataTree) -> bool:
 
 def plot_posterior_maps(idata: xr.DataTree) -> Figure:
     """Draw the rides, and beside them each set's inclusion probabilities over their priors."""
-    variables, table = mappable_variables(idata), marginals(idata)
+    variables = mappable_variables(idata)
+    table = marginals(idata)
     figure = Figure(figsize=(_PANEL_INCHES * (1 + len(variables)), _PANEL_INCHES + 0.3), layout="constrained")
     rides_panel, *panels = figure.subplots(1, 1 + len(variables), squeeze=False)[0]
     _draw_rides(rides_panel, _rides_in(idata))

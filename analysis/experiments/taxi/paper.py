@@ -28,8 +28,12 @@ from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.worlds.grid import cell_name
 
-FIGURES, VALUES = ("figure1.png", "figure2.png", "figure5.png"), "values.csv"
-SKILLS, BETA, N_RIDES, MOST_FREE_CELLS = ("go_x0y0", "go_x4y4"), 0.8, 5, 5
+FIGURES = ("figure1.png", "figure2.png", "figure5.png")
+VALUES = "values.csv"
+SKILLS = ("go_x0y0", "go_x4y4")
+BETA = 0.8
+N_RIDES = 5
+MOST_FREE_CELLS = 5
 BETAS = (0.1, 0.3, 0.5, 0.8, 1.2, 1.6, 2.0)
 _DRAWS_OF_FIRST, _DRAWS_OF_OTHERS = 4000, 400
 _COLOURS = {"BIHRL": "#2166ac", "BIRL": "#e66101"}
@@ -44,7 +48,8 @@ _PAPER: dict[tuple[int, str], dict[Any, float]] = {
 
 def read_rides(path: Path) -> Sequence[Trajectory]:
     """Read one driver's rides."""
-    if len(rides := read_trajectories(path, taxi.mdp())) != N_RIDES:
+    rides = read_trajectories(path, taxi.mdp())
+    if len(rides) != N_RIDES:
         raise ValueError(f"{path} has {len(rides)} rides, and the paper's figures are for {N_RIDES}")
     return rides
 
@@ -59,16 +64,17 @@ def reproduce(
     drivers[0] = rides or drivers[0]
     curves = {(2, name): _by_rides(name, drivers, executor) for name in _COLOURS}
     curves |= {(5, name): _by_beta(name, drivers, rng, executor) for name in _COLOURS}
-    rows = [
-        (*key, x, _PAPER[key].get(x, np.nan), first, np.mean(others), *np.quantile(others, [0.1, 0.9]))
-        for key, table in curves.items()
-        for x, (first, *others) in zip(range(1, N_RIDES + 1) if key[0] == 2 else BETAS, table.T, strict=True)
-    ]
+    rows = []
+    for (figure, name), table in curves.items():
+        xs = range(1, N_RIDES + 1) if figure == 2 else BETAS
+        for x, (first, *others) in zip(xs, table.T, strict=True):
+            paper = _PAPER[figure, name].get(x, np.nan)
+            rows.append((figure, name, x, paper, first, np.mean(others), *np.quantile(others, [0.1, 0.9])))
     values = pd.DataFrame(
         rows, columns=["figure", "model", "x", "paper", "ours", "drivers_mean", "drivers_q10", "drivers_q90"]
     )
     figures = [
-        plot_over_candidates([own.states for own in _drive(["R_B", "R_G"], rng)]),
+        plot_over_candidates([ride.states for ride in _drive(["R_B", "R_G"], rng)]),
         _plot(values[values["figure"] == 2], "rides seen, with the options known", n_drivers),
         _plot(values[values["figure"] == 5], f"β assumed, with the options unknown; the driver's is {BETA}", n_drivers),
     ]
@@ -76,13 +82,16 @@ def reproduce(
 
 
 def _drive(fares: Any, rng: np.random.Generator) -> Sequence[Trajectory]:
-    mdp, starts = taxi.mdp(), [f"{cell_name(*taxi.CELLS[rng.choice(len(taxi.CELLS))])}_{fare}" for fare in fares]
+    mdp = taxi.mdp()
+    cells = [taxi.CELLS[rng.choice(len(taxi.CELLS))] for _ in fares]
+    starts = [f"{cell_name(*cell)}_{fare}" for cell, fare in zip(cells, fares, strict=True)]
     return simulate(mdp, taxi.options(mdp), starts, beta=BETA, omega=SKILLS, seed=rng)
 
 
 def _model(rides: Sequence[Trajectory], omega: Any, beta: float) -> pm.Model:
     """Build the paper's model. With no `omega`, the options are inferred."""
-    options = taxi.options(mdp := taxi.mdp())
+    mdp = taxi.mdp()
+    options = taxi.options(mdp)
     with pm.Model(coords=coords(mdp, options)) as model:
         theta = Subset("theta", max_size=MOST_FREE_CELLS, uniform_over="size", dims="feature")
         omega = Subset("omega", max_size=3, dims="option") if omega is None else omega
@@ -92,10 +101,11 @@ def _model(rides: Sequence[Trajectory], omega: Any, beta: float) -> pm.Model:
 
 def _by_rides(name: str, drivers: list[Sequence[Trajectory]], executor: Executor | None) -> Floats:
     """Return the exact probability [driver, rides seen]. One plan for each θ serves all the drivers."""
-    model = _model([ride for own in drivers for ride in own], SKILLS if name == "BIHRL" else {}, BETA)
+    model = _model([ride for rides in drivers for ride in rides], SKILLS if name == "BIHRL" else {}, BETA)
     points, terms = score_prior(model, True, MAX_POINTS, executor, True)
     log_joint = terms[:, 0, None, None] + terms[:, 1:].reshape(len(terms), -1, N_RIDES).cumsum(axis=-1)
-    return softmax(log_joint, axis=0)[points["theta"].to_numpy().sum(axis=1).argmin()]
+    no_free_cell = points["theta"].to_numpy().sum(axis=1).argmin()
+    return softmax(log_joint, axis=0)[no_free_cell]
 
 
 def _by_beta(
@@ -104,7 +114,7 @@ def _by_beta(
     """Return the sampled probability [driver, β]."""
     omega: Any = None if name == "BIHRL" else {}
     samplers = [Sampler(_model(drivers[0], omega, beta)) for beta in BETAS]
-    scorers = [likelihoods_of(_model(own, omega, BETA))[0].scorer for own in drivers]
+    scorers = [likelihoods_of(_model(rides, omega, BETA))[0].scorer for rides in drivers]
     cases = list(product(range(len(drivers)), range(len(BETAS))))
     pieces = list(zip(cases, rng.spawn(len(cases)), strict=True))
     found = run_pieces(_sample_once, (samplers, scorers), pieces, executor=executor, progress=f"Sampling {name}")
@@ -114,10 +124,10 @@ def _by_beta(
 def _sample_once(
     shared: tuple[list[Sampler], list[Scorer]], piece: tuple[tuple[int, int], np.random.Generator]
 ) -> float:
-    (samplers, scorers), ((driver, beta), rng) = shared, piece
-    chain = samplers[beta].chain(
-        [Likelihood(scorers[driver])], _DRAWS_OF_OTHERS if driver else _DRAWS_OF_FIRST, 50, rng
-    )
+    samplers, scorers = shared
+    (driver, beta), rng = piece
+    draws = _DRAWS_OF_OTHERS if driver else _DRAWS_OF_FIRST
+    chain = samplers[beta].chain([Likelihood(scorers[driver])], draws, 50, rng)
     return float((~chain.values["theta"].any(axis=1)).mean())
 
 
@@ -125,12 +135,12 @@ def _plot(values: pd.DataFrame, axis: str, n_drivers: int) -> Figure:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     one, many = figure.subplots(1, 2, sharey=True)
     for name, colour in _COLOURS.items():
-        own = values[values["model"] == name]
-        bound = ": less than this" if (own["figure"].iloc[0], name) == (5, "BIRL") else ""
-        one.plot(own["x"], own["ours"], "o-", color=colour, label=name)
-        one.plot(own["x"], own["paper"], "x:", color=colour, markersize=8, label=f"{name} in the paper{bound}")
-        many.plot(own["x"], own["drivers_mean"], "o-", color=colour)
-        many.fill_between(own["x"], own["drivers_q10"], own["drivers_q90"], color=colour, alpha=0.15, linewidth=0)
+        curve = values[values["model"] == name]
+        bound = ": less than this" if (curve["figure"].iloc[0], name) == (5, "BIRL") else ""
+        one.plot(curve["x"], curve["ours"], "o-", color=colour, label=name)
+        one.plot(curve["x"], curve["paper"], "x:", color=colour, markersize=8, label=f"{name} in the paper{bound}")
+        many.plot(curve["x"], curve["drivers_mean"], "o-", color=colour)
+        many.fill_between(curve["x"], curve["drivers_q10"], curve["drivers_q90"], color=colour, alpha=0.15, linewidth=0)
     one.set(title="One driver's five rides", ylabel="P(the true reward)", ylim=(0, None))
     many.set(title=f"{n_drivers} simulated drivers: mean and middle 80%")
     for panel in (one, many):

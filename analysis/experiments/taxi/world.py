@@ -60,15 +60,21 @@ def mdp(*, discount: float = 0.99) -> MDP:
     number = {situation: index for index, situation in enumerate(_SITUATIONS)}
     done = len(_SITUATIONS)
     shape = (done + 1, len(_ACTIONS))
-    successor, reward, features = np.full(shape, done), np.zeros(shape), np.zeros((*shape, len(CELLS)))
+    successor = np.full(shape, done)
+    reward = np.zeros(shape)
+    features = np.zeros((*shape, len(CELLS)))
     for (cell, place, goal), state in number.items():
         for action, heading in enumerate(HEADINGS):
             entered = _neighbour(cell, heading)
-            successor[state, action], reward[state, action] = number[entered, place, goal], -1
+            successor[state, action] = number[entered, place, goal]
+            reward[state, action] = -1
             features[state, action, CELLS.index(entered)] = entered != cell
-        can_pick_up, can_put_down = STANDS.get(place) == cell, place == "taxi" and STANDS[goal] == cell
-        successor[state, -2], reward[state, -2] = (number[cell, "taxi", goal], -1) if can_pick_up else (state, -10)
-        successor[state, -1], reward[state, -1] = (done, 20) if can_put_down else (state, -10)
+        can_pick_up = STANDS.get(place) == cell
+        successor[state, -2] = number[cell, "taxi", goal] if can_pick_up else state
+        reward[state, -2] = -1 if can_pick_up else -10
+        can_put_down = place == "taxi" and STANDS[goal] == cell
+        successor[state, -1] = done if can_put_down else state
+        reward[state, -1] = 20 if can_put_down else -10
     world = MDP.from_arrays(
         sparse.eye_array(done + 1, format="csr")[successor.ravel()],
         reward,
@@ -108,6 +114,7 @@ def cell_in(label: str) -> Cell:
 
 
 def _neighbour(cell: Cell, heading: str) -> Cell:
-    (x, y), (dx, dy) = cell, HEADINGS[heading]
+    x, y = cell
+    dx, dy = HEADINGS[heading]
     blocked = (x + dx, y + dy) not in CELLS or (dx != 0 and (min(x, x + dx), y) in WALLS_EAST_OF)
     return cell if blocked else (x + dx, y + dy)

@@ -22,7 +22,10 @@ type Split = Literal["row", "goal"]
 CREDIT = "Data: West, Pineau & Precup (IJCAI 2009); West & Leskovec (WWW 2012)."
 URL = "https://snap.stanford.edu/data/wikispeedia/wikispeedia_paths-and-graph.tar.gz"
 SHA256 = "97697096f5d2dcb77aa69e3992305c6c561de89edb9fb10b5ad9feaf8ba534d5"
-DISCOUNT, GOAL_REWARD, OPTION_BETA, MOST_CLICKS = 0.9, 21.0, 3.0, 20
+DISCOUNT = 0.9
+GOAL_REWARD = 21.0
+OPTION_BETA = 3.0
+MOST_CLICKS = 20
 _FOLDER = "wikispeedia_paths-and-graph"
 _BACK = "<"
 
@@ -73,8 +76,9 @@ class Wikispeedia:
 
     def split(self, split: Split) -> tuple[list[Trajectory], list[Trajectory]]:
         """Return the training games and the test games."""
-        keys: list[Any] = [own.id if split == "row" else target_hash(own) for own in self.games]
-        train, test = ([own for own, key in zip(self.games, keys, strict=True) if key % 2 == odd] for odd in (0, 1))
+        keys: list[Any] = [game.id if split == "row" else target_hash(game) for game in self.games]
+        train = [game for game, key in zip(self.games, keys, strict=True) if key % 2 == 0]
+        test = [game for game, key in zip(self.games, keys, strict=True) if key % 2 == 1]
         if not train or not test:
             raise ValueError(f"the split {split!r} leaves no {'test' if train else 'training'} game")
         return train, test
@@ -88,7 +92,7 @@ class Wikispeedia:
         removed = "; ".join(f"{number:,} {rule}" for rule, number in self.removed.items())
         return (
             f"{len(self.graph):,} articles, {self.graph.number_of_edges():,} links, {len(self.games):,} games, "
-            f"{len({own.goal for own in self.games}):,} targets.\nGames removed: {removed}.\n{CREDIT}"
+            f"{len({game.goal for game in self.games}):,} targets.\nGames removed: {removed}.\n{CREDIT}"
         )
 
     @cached_property
@@ -97,11 +101,12 @@ class Wikispeedia:
             "with a back click": lambda path: _BACK in path,
             f"with no click or over {MOST_CLICKS}": lambda path: not 1 <= len(path) - 1 <= MOST_CLICKS,
             "with a click that is no kept link": lambda path: (
-                not all(self.graph.has_edge(*own) for own in pairwise(path))
+                not all(self.graph.has_edge(*click) for click in pairwise(path))
             ),
             "that met the target before the end": lambda path: path[-1] in path[:-1],
         }
-        games, removed = [], Counter(dict.fromkeys(rules, 0))
+        games = []
+        removed = Counter(dict.fromkeys(rules, 0))
         for number, cells in enumerate(self._rows("paths_finished.tsv", 5)):
             path = cells[3].split(";")
             if broken := next((rule for rule, breaks in rules.items() if breaks(path)), None):
@@ -111,10 +116,12 @@ class Wikispeedia:
         return games, dict(removed)
 
     def _rows(self, name: str, n_columns: int) -> Iterator[list[str]]:
-        if not (path := self.folder / name).is_file():
+        path = self.folder / name
+        if not path.is_file():
             raise ValueError(f"{self.folder} has no {name}; the files are in {URL}")
         lines = enumerate(read_text(path).splitlines(), start=1)
-        if not (rows := [(number, line) for number, line in lines if line.strip() and not line.startswith("#")]):
+        rows = [(number, line) for number, line in lines if line.strip() and not line.startswith("#")]
+        if not rows:
             raise ValueError(f"{path} has no row")
         for number, line in rows:
             cells = [cell.strip() for cell in line.split("\t")]

@@ -20,46 +20,50 @@ class Features:
     """Each is scaled to a standard deviation of 1 over links, so that one prior suits all."""
 
     def __init__(self, data: Wikispeedia) -> None:
-        self._graph, links = data.graph, data.mdp._graph.astype(np.float32)
+        self._graph = data.graph
+        links = data.mdp._graph.astype(np.float32)
         self._tail, self._head = links.nonzero()
-        both, categories = (links + links.T).sign(), _memberships(data)
+        both = (links + links.T).sign()
+        categories = _memberships(data)
         likeness = {
             "links_out": _cosines(links),
             "links_in": _cosines(links.T),
             "categories": _cosines(categories),
             "topic": _embedded_cosines(both),
         }
-        closeness, dense = _log_closeness(both), links.toarray()
+        closeness = _log_closeness(both)
+        dense = links.toarray()
         by_article = {"out_degree": np.log(links.sum(axis=1)), "in_degree": np.log(links.sum(axis=0))}
-        by_article |= {f"{name}_squared": (own - own.mean()) ** 2 for name, own in by_article.items()}
+        by_article |= {f"{name}_squared": (values - values.mean()) ** 2 for name, values in by_article.items()}
         by_article["links_returned"] = (dense * dense.T).sum(axis=1) / dense.sum(axis=1)
         by_article["clustering"] = (likeness["topic"] * dense).sum(axis=1) / dense.sum(axis=1)
-        by_link = {name: own[self._head] for name, own in by_article.items()}
-        by_link |= {f"like_here_{name}": own[self._tail, self._head] for name, own in likeness.items()}
+        by_link = {name: values[self._head] for name, values in by_article.items()}
+        by_link |= {f"like_here_{name}": table[self._tail, self._head] for name, table in likeness.items()}
         by_link["like_here_topic_squared"] = by_link["like_here_topic"] ** 2
-        by_link["like_here_by_degree"] = _standard(by_link["like_here_topic"]) * _standard(by_link["in_degree"])
-        by_link["degree_by_degree_here"] = _standard(by_link["in_degree"]) * _standard(
-            by_article["in_degree"][self._tail]
-        )
+        degree_there = _standard(by_link["in_degree"])
+        by_link["like_here_by_degree"] = _standard(by_link["like_here_topic"]) * degree_there
+        by_link["degree_by_degree_here"] = degree_there * _standard(by_article["in_degree"][self._tail])
         by_link["close_to_here"] = closeness[self._tail, self._head]
         by_link |= {"links_back": dense[self._head, self._tail], "self_link": self._tail == self._head}
-        by_link |= {f"is_{name}": own[self._head] for name, own in _broad_kinds(data).items()}
-        self.of_links = {name: _standard(own) for name, own in by_link.items()}
+        by_link |= {f"is_{name}": is_kind[self._head] for name, is_kind in _broad_kinds(data).items()}
+        self.of_links = {name: _standard(values) for name, values in by_link.items()}
 
-        by_goal = {f"like_goal_{name}": own for name, own in likeness.items()}
+        by_goal = {f"like_goal_{name}": table for name, table in likeness.items()}
         by_goal |= {"close_to_goal": closeness, "goal_links_here": dense, "links_to_goal": dense.T}
         by_goal["clicks_to_goal"] = shortest_path(links, unweighted=True).T
         by_goal["like_goal_topic_squared"] = likeness["topic"].clip(0) ** 2
-        by_goal["like_goal_by_degree"] = _standard(likeness["topic"]) * _standard(by_article["in_degree"])
-        by_goal["degree_by_degree_of_goal"] = np.outer(*[_standard(by_article["in_degree"])] * 2)
+        degree = _standard(by_article["in_degree"])
+        by_goal["like_goal_by_degree"] = _standard(likeness["topic"]) * degree
+        by_goal["degree_by_degree_of_goal"] = np.outer(degree, degree)
         by_goal["two_click_routes"] = np.log1p((links @ dense).T)
-        self.of_goals: dict[Hashable, np.ndarray] = {name: _centred(own) for name, own in by_goal.items()}
+        self.of_goals: dict[Hashable, np.ndarray] = {name: _centred(table) for name, table in by_goal.items()}
         # It frees the goal's reward.
         self.of_arriving: dict[Hashable, np.ndarray] = {"is_goal": 5 * np.eye(len(dense), dtype=np.int8)}
 
     def mdp(self) -> MDP:
         """Return the world in which a click costs 1, plus what θ makes of the links' features."""
-        graph, names = nx.DiGraph(), list(self._graph)
+        names = list(self._graph)
+        graph = nx.DiGraph()
         graph.add_nodes_from(names)
         rows = pd.DataFrame(self.of_links).to_dict("records")
         graph.add_edges_from(
@@ -70,11 +74,13 @@ class Features:
 
 def _memberships(data: Wikispeedia) -> sparse.csr_array:
     """Mark each article's categories and all their ancestors, [article, category]."""
-    number, columns, marks = data.mdp._state_number, dict[str, int](), set()
+    number = data.mdp._state_number
+    columns: dict[str, int] = {}
+    marks = set()
     for article, category in data.categories():
         if article in number:
             ancestors = accumulate(category.split("."), lambda parent, child: f"{parent}.{child}")
-            marks |= {(number[article], columns.setdefault(own, len(columns))) for own in ancestors}
+            marks |= {(number[article], columns.setdefault(ancestor, len(columns))) for ancestor in ancestors}
     rows, places = np.reshape(sorted(marks), (-1, 2)).T.astype(int)
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, places)), (len(number), len(columns)))
 
@@ -99,7 +105,8 @@ def _cosines(table: sparse.sparray) -> np.ndarray:
 
 
 def _embedded_cosines(table: sparse.sparray) -> np.ndarray:
-    rows, start = _weighted_rows(table), np.ones(table.shape[0])
+    rows = _weighted_rows(table)
+    start = np.ones(table.shape[0])
     left, sizes, _ = sparse.linalg.svds(rows, min(_DIMENSIONS, table.shape[0] - 1), v0=start)
     places = (left * sizes).astype(np.float32)
     places /= np.maximum(np.linalg.norm(places, axis=1, keepdims=True), 1e-12)

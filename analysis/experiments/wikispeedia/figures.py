@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from bihrl.analysis.experiments.wikispeedia.data import Split, Wikispeedia
 from bihrl.analysis.experiments.wikispeedia.scoring import LENGTHS, SEEN, Judge, plan_articles, top_options
 
-FIGURES, TABLES = ("figure3.png", "figure4.png"), ("figure3.csv", "figure4.csv")
+FIGURES = ("figure3.png", "figure4.png")
+TABLES = ("figure3.csv", "figure4.csv")
 _BETAS = (0.4, 0.6, 0.8, 1.0, 1.2)
 # From the authors' plotting code: the training loss for each number of options and β, and accuracies [k, n].
 _PAPER_NLL = {
@@ -34,8 +35,10 @@ def reproduce(
     data: Wikispeedia, split: Split, executor: Executor | None, say: Callable[[str], None]
 ) -> tuple[dict[str, Figure], dict[str, pd.DataFrame]]:
     """Return the figures and their numbers, by file name. Figure 4's models have the least training loss."""
-    (train, test), rows = data.split(split), []
-    options, goals = top_options(data.mdp, train, max(_PAPER_NLL)), list(dict.fromkeys(own.goal for own in train))
+    train, test = data.split(split)
+    options = top_options(data.mdp, train, max(_PAPER_NLL))
+    goals = list(dict.fromkeys(game.goal for game in train))
+    rows = []
     for count, papers in _PAPER_NLL.items():
         say(f"Planning with {count} options")
         for beta, paper in zip(_BETAS, papers, strict=True):
@@ -43,14 +46,15 @@ def reproduce(
             rows.append((count, beta, -plan.log_likelihood(train).sum(), paper))
     losses = pd.DataFrame(rows, columns=["options", "beta", "train_nll", "paper"])
 
-    judge, cells = Judge(data, test, executor), {}
-    for _, own in losses.groupby(losses["options"] > 0):
-        count, beta, *_ = rows[own["train_nll"].idxmin()]
+    judge = Judge(data, test, executor)
+    cells = {}
+    for _, settings in losses.groupby(losses["options"] > 0):
+        count, beta, *_ = rows[settings["train_nll"].idxmin()]
         plan = plan_articles(data.mdp, options[:count], beta, executor)
         cells[f"{count or 'no'} options, β = {beta}"] = judge.summary(plan)["accuracy_by_k_and_n"]
     cells |= {"shortest path": judge.summary(None)["accuracy_by_k_and_n"]} | _WEST_AND_LESKOVEC
     columns = [f"k{k}_n{n}" for k, n in product(SEEN, LENGTHS)]
-    accuracies = pd.DataFrame([np.ravel(own) for own in cells.values()], list(cells), columns)
+    accuracies = pd.DataFrame([np.ravel(table) for table in cells.values()], list(cells), columns)
     means = pd.concat([accuracies.mean(axis=1), pd.Series(_PAPER_ACCURACY)]).rename("mean")
     tables = losses, means.to_frame().join(accuracies).rename_axis("model").reset_index()
     figures = _plot_losses(losses), _plot_accuracies(accuracies, means)
@@ -61,9 +65,9 @@ def _plot_losses(losses: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(10, 4), layout="constrained")
     titles = {"train_nll": "bihrl", "paper": "The paper, whose normaliser leaves out the options"}
     for panel, (column, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        for count, own in losses.groupby("options"):
+        for count, curve in losses.groupby("options"):
             colour = colormaps["viridis"](0.9 * count / max(_PAPER_NLL)) if count else "#e66101"
-            panel.plot(own["beta"], own[column] / 1000, "o-", color=colour, label=f"{count} options")
+            panel.plot(curve["beta"], curve[column] / 1000, "o-", color=colour, label=f"{count} options")
         panel.set(title=title, xlabel="β", xticks=_BETAS, ylabel="training loss, thousands of nats")
         panel.spines[["top", "right"]].set_visible(False)
     figure.legend(*panel.get_legend_handles_labels(), loc="outside right center", frameon=False)

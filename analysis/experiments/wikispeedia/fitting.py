@@ -54,7 +54,8 @@ _LEARNED_SETTINGS = [
     _Setting(0.45, "logsumexp", True),
     _Setting(0.75, "logsumexp", True),
 ]
-_N_RANDOM_SETS, _SIMULATED_SHARE = 3, 0.1
+_N_RANDOM_SETS = 3
+_SIMULATED_SHARE = 0.1
 
 
 class _Costs(NamedTuple):
@@ -69,12 +70,17 @@ class Fitter:
     def __init__(
         self, data: Wikispeedia, split: Split, seed: int, executor: Executor | None, say: Callable[[str], None]
     ) -> None:
-        self._data, self._split, self._executor, self._say = data, split, executor, say
-        (self._train, self._test), self._rng = data.split(split), np.random.default_rng(seed)
+        self._data = data
+        self._split = split
+        self._executor = executor
+        self._say = say
+        self._train, self._test = data.split(split)
+        self._rng = np.random.default_rng(seed)
 
     def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
         """Return the figures of the model with costs and options, its parameters, and the ablation."""
-        judge, features = Judge(self._data, self._test, self._executor), Features(self._data)
+        judge = Judge(self._data, self._test, self._executor)
+        features = Features(self._data)
         plain, flat_start, flat_validation = self._choose("flat", _FLAT_SETTINGS, self._data.mdp, features)
         costs, costs_start, validation = self._choose("costs", _LEARNED_SETTINGS, features.mdp(), features)
         candidates = top_options(self._data.mdp, self._train, n_candidates)
@@ -88,17 +94,19 @@ class Fitter:
         fits["options"] = self._fit("options", *models["options"], self._train, fits["flat"])
         fits["costs"] = self._fit("costs", *models["costs"], self._train, costs_start)
         fits["both"] = self._fit("both", *models["both"], self._train, fits["costs"], intervals=True)
-        ablation, losses = {}, {}
-        for name, (own_costs, options) in models.items():
+        ablation = {}
+        losses = {}
+        for name, (model_costs, options) in models.items():
             self._say(f"Scoring {name}")
-            plan, fit = self._plan(own_costs, options, fits[name]), fits[name]
+            fit = fits[name]
+            plan = self._plan(model_costs, options, fit)
             losses[name] = -plan.log_likelihood(self._test)
             about: dict[str, Any] = {
                 "options": int((fit.omega > 0).sum()),
                 "beta": fit.beta,
                 "train_nll": -fit.log_likelihood,
             }
-            about |= {"discount": own_costs.mdp.discount, "backup": own_costs.backup}
+            about |= {"discount": model_costs.mdp.discount, "backup": model_costs.backup}
             ablation[name] = about | judge.summary(plan, losses[name]) | {"converged": fit.converged}
         best = fits["both"]
         result = ablation["both"] | {
@@ -120,18 +128,22 @@ class Fitter:
         self, name: str, settings: list[_Setting], mdp: MDP, features: Features
     ) -> tuple[_Costs, GoalFit, list[dict[str, Any]]]:
         """Fit each setting to the training games of a quarter of the targets, and score it on another quarter's."""
-        held, fitting = ([own for own in self._train if target_hash(own) // 2 % 4 == part] for part in (0, 1))
+        held = [game for game in self._train if target_hash(game) // 2 % 4 == 0]
+        fitting = [game for game in self._train if target_hash(game) // 2 % 4 == 1]
         if not fitting or not held:
             raise ValueError("there are too few targets to set some aside for validation")
-        world, losses, tried = cache(mdp.with_discount), list[float](), list[tuple[_Costs, GoalFit]]()
+        world = cache(mdp.with_discount)
+        losses: list[float] = []
+        tried: list[tuple[_Costs, GoalFit]] = []
         for discount, backup, by_goal in settings:
             of_goals = features.of_arriving | features.of_goals if by_goal else features.of_arriving
             costs = _Costs(world(discount), of_goals, backup)
             start = tried[np.argmin(losses)][1] if tried else None
             fit = self._fit(f"{name} for validation, {backup}, discount {discount}", costs, [], fitting, start)
-            losses.append(float(loss_per_click(-self._plan(costs, [], fit, held).log_likelihood(held), held)[0]))
+            held_losses = -self._plan(costs, [], fit, held).log_likelihood(held)
+            losses.append(float(loss_per_click(held_losses, held)[0]))
             tried.append((costs, fit))
-        table = [own._asdict() | {"nats_per_click": loss} for own, loss in zip(settings, losses, strict=True)]
+        table = [setting._asdict() | {"nats_per_click": loss} for setting, loss in zip(settings, losses, strict=True)]
         return *tried[np.argmin(losses)], table
 
     def _recover(self, costs: _Costs, candidates: list[Option], fit: GoalFit) -> dict[str, Any]:
@@ -140,19 +152,23 @@ class Fitter:
         plan = self._plan(costs, truth, fit, self._train, omega=None)
         games = plan.simulate(self._train, horizon=MOST_CLICKS, seed=self._rng)
         recovered = self._fit("simulated players", costs, candidates, games, fit, intervals=True)
-        found = {own["option"] for own in _landmarks(recovered)}
-        hits = len(found & {own.name for own in truth})
+        found = {landmark["option"] for landmark in _landmarks(recovered)}
+        hits = len(found & {option.name for option in truth})
         counts = {"candidates": len(candidates), "true": len(truth), "found": len(found)}
         return counts | {"precision": hits / max(len(found), 1), "recall": hits / len(truth)}
 
     def _compare_sets(self, costs: _Costs, candidates: list[Option], best: GoalFit, without: Floats) -> dict[str, Any]:
         """Refit the costs and the weights of each set of the landmarks' size, and give its gain on the test games."""
-        names = {own["option"] for own in _landmarks(best)}
-        sets = {"landmarks": [own for own in candidates if own.name in names], "most visited": candidates[: len(names)]}
+        names = {landmark["option"] for landmark in _landmarks(best)}
+        sets = {
+            "landmarks": [option for option in candidates if option.name in names],
+            "most visited": candidates[: len(names)],
+        }
         sets |= {f"random {number + 1}": self._some(candidates, len(names)) for number in range(_N_RANDOM_SETS)}
         gains = {}
         for name, options in sets.items():
-            plan = self._plan(costs, options, self._fit(name, costs, options, self._train, best), self._test)
+            fit = self._fit(name, costs, options, self._train, best)
+            plan = self._plan(costs, options, fit, self._test)
             gains[name] = self._gain(without + plan.log_likelihood(self._test))
         return gains
 
@@ -192,7 +208,7 @@ class Fitter:
         self, costs: _Costs, options: Sequence[Option], fit: GoalFit, games: Sequence[Trajectory] = (), **changes: Any
     ) -> GoalPlan:
         """Plan for these games' targets, or for every article."""
-        goals = list(dict.fromkeys(own.goal for own in games)) or None
+        goals = list(dict.fromkeys(game.goal for game in games)) or None
         setting = {"theta": fit.theta, "omega": fit.omega, "goal_features": costs.goal_features, "goals": goals}
         return plan_articles(costs.mdp, options, fit.beta, self._executor, backup=costs.backup, **setting | changes)
 

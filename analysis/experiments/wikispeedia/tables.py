@@ -32,29 +32,37 @@ def describe_fit(found: dict[str, Any]) -> str:
             f"precision {recovery['precision']:.2f} and recall {recovery['recall']:.2f}."
         )
     rows = [
-        [own["article"], f"{own['weight']:.2f} ({own['q5']:.2f} to {own['q95']:.2f})", f"{own['inclusion']:.2f}"]
-        for own in found["landmarks"]
+        [
+            landmark["article"],
+            f"{landmark['weight']:.2f} ({landmark['q5']:.2f} to {landmark['q95']:.2f})",
+            f"{landmark['inclusion']:.2f}",
+        ]
+        for landmark in found["landmarks"]
     ]
     lines += ["", *aligned([[f"the heaviest of {len(rows)} landmarks", "weight (90%)", "probability"], *rows[:_TOP]])]
     if gains := found.get("landmark_comparison"):
-        lines += ["", *aligned([["set", "nats saved a click"], *([name, _gain(own)] for name, own in gains.items())])]
+        rows = [[name, _gain(gain)] for name, gain in gains.items()]
+        lines += ["", *aligned([["set", "nats saved a click"], *rows])]
     return "\n".join(lines)
 
 
 def describe_prediction(clicks: list[dict[str, Any]]) -> str:
     """Give the likeliest targets after each click."""
-    tables = [
-        [[f"after {own['article']}", ""], *([f"  {name}", f"{p:.2%}"] for name, p in own["targets"].items())]
-        for own in clicks
-    ]
-    return "\n".join(aligned([row for own in tables for row in own]))
+    rows = []
+    for click in clicks:
+        rows.append([f"after {click['article']}", ""])
+        rows += [[f"  {name}", f"{p:.2%}"] for name, p in click["targets"].items()]
+    return "\n".join(aligned(rows))
 
 
 def _measures(models: Mapping[str, dict[str, Any]]) -> list[str]:
-    def cell(own: dict[str, Any], key: str, style: str) -> str:
-        return "{:{s}} ({:{s}} to {:{s}})".format(own[key], *own["intervals"][key], s=style) if key in own else ""
+    def cell(scores: dict[str, Any], key: str, style: str) -> str:
+        if key not in scores:
+            return ""
+        low, high = scores["intervals"][key]
+        return f"{scores[key]:{style}} ({low:{style}} to {high:{style}})"
 
-    rows = [[name, *(cell(own, *style) for style in _STYLES.items())] for name, own in models.items()]
+    rows = [[name, *(cell(scores, key, style) for key, style in _STYLES.items())] for name, scores in models.items()]
     return aligned([["test games (95%)", *_STYLES], *rows])
 
 
