@@ -42,13 +42,15 @@ def _analysing(
     with long_work(scheduler) as executor:
         from bihrl._cli.saved import add_analyses, saved_fit
 
-        idata = saved_fit(study, folder := out or results_of(study.path), seed, note, executor)
+        folder = out or results_of(study.path)
+        idata = saved_fit(study, folder, seed, note, executor)
         running = {
             "seed": int(idata.attrs["seed"]) if seed is None else seed,
             "executor": executor,
             "progressbar": True,
         }
-        yield (work := _Work(study, idata, running, {}))
+        work = _Work(study, idata, running, {})
+        yield work
         add_analyses(idata, work.found, folder, typer.echo)
 
 
@@ -82,7 +84,9 @@ def exact(
 def priors(study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None) -> None:
     """Show the posterior under each of the study's alternative priors, side by side."""
     with plain_errors():
-        if not (alternatives := (loaded := _open(study)).alternatives) or _OWN in alternatives:
+        loaded = _open(study)
+        alternatives = loaded.alternatives
+        if not alternatives or _OWN in alternatives:
             raise ValueError(
                 f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {_OWN!r}"
             )
@@ -109,7 +113,9 @@ def compare(
         from bihrl.analysis.draws import likely_options
         from bihrl.inference.sampling import lengths_of
 
-        field, lengths = bihrl.rivals(model := work.study.model), lengths_of(work.idata) | work.study.lengths
+        model = work.study.model
+        field = bihrl.rivals(model)
+        lengths = lengths_of(work.idata) | work.study.lengths
         if work.study.has_candidates_from_data:
             note(
                 "Warning: some candidates were picked from the same trajectories that score them, which favours "
@@ -129,7 +135,8 @@ def segment(study: StudyPath, out: Folder = None) -> None:
         from bihrl.analysis.exports import write_segments
 
         work.found["segments"] = bihrl.segment(work.idata, work.study.model)
-        write_segments(work.found["segments"], path := (out or results_of(study)) / SEGMENTS, overwrite=True)
+        path = (out or results_of(study)) / SEGMENTS
+        write_segments(work.found["segments"], path, overwrite=True)
         note(f"Wrote {path}")
 
 
@@ -156,10 +163,10 @@ def recover(
     with _analysing(_open(study), out, seed, scheduler) as work:
         import bihrl
 
-        model, settings = work.study.model, work.running | work.study.lengths
+        model = work.study.model
+        settings = work.running | work.study.lengths
         if models:
-            work.found["confusion"] = bihrl.recover_models(bihrl.rivals(model), count=count, **settings).to_dataset(
-                promote_attrs=True
-            )
+            confusion = bihrl.recover_models(bihrl.rivals(model), count=count, **settings)
+            work.found["confusion"] = confusion.to_dataset(promote_attrs=True)
         else:
             work.found["recovery"] = bihrl.recover(model, count=count, **settings)

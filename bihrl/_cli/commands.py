@@ -95,7 +95,7 @@ def simulate(
         claim_folder(path.parent, [path.name], overwrite=overwrite)
         drawn = simulate_study(loaded, seed)
         write_trajectories(drawn, path, overwrite=overwrite)
-        n_cut = sum(own.cut for own in drawn)
+        n_cut = sum(trajectory.cut for trajectory in drawn)
         cut = f"; {n_cut:,} reached no terminal state, and were cut at the horizon" if n_cut else ""
         typer.echo(f"Wrote {count(len(drawn), 'trajectory', 'trajectories')} to {path}{cut}")
 
@@ -110,7 +110,8 @@ def fit(
         from bihrl._study.study import Study
         from bihrl.analysis.report.summary import summarise
 
-        loaded, folder = Study(study), out or results_of(study)
+        loaded = Study(study)
+        folder = out or results_of(study)
         _ = loaded.model  # bad input leaves no folder behind
         claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
         idata = loaded.fit(seed, executor, folder)

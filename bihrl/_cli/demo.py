@@ -24,11 +24,16 @@ from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.worlds.grid import cell_name
 
-_RIDES, _STUDY, _FLAT_STUDY, _FLAT_POSTERIOR = "rides.csv", "study.toml", "flat.toml", "flat.nc"
+_RIDES = "rides.csv"
+_STUDY = "study.toml"
+_FLAT_STUDY = "flat.toml"
+_FLAT_POSTERIOR = "flat.nc"
 # The paper's driver, who has no free cell.
-_SKILLS, _BETA = ("go_x0y0", "go_x4y4"), 0.8
+_SKILLS = ("go_x0y0", "go_x4y4")
+_BETA = 0.8
 # The skills end beside the stands R and B, so rides between those are where they show.
-_FARES, _N_RIDES = ("R_B", "B_R"), 40
+_FARES = ("R_B", "B_R")
+_N_RIDES = 40
 _STUDY_TEXT = """\
 trajectories = "{rides}"
 
@@ -68,14 +73,16 @@ def run_demo(folder: Path, seed: int, say: Callable[[str], None], *, overwrite: 
         f"The probability of the true reward, no free cell, is {_p_no_free_cell(idata):.2f} under BIHRL and "
         f"{_p_no_free_cell(flat):.2f} under flat BIRL."
     )
-    if not (flat_diagnosis := diagnose(flat)).converged:
+    flat_diagnosis = diagnose(flat)
+    if not flat_diagnosis.converged:
         finding += f" The flat fit's verdict: {flat_diagnosis}"
     write_results(idata, folder, [_comparison(idata, flat, finding)], overwrite=overwrite)
     say(f"\n{summarise(idata)}\n\n{finding}")
 
 
 def _simulate_rides(seed: int) -> list[SimulatedTrajectory]:
-    mdp, rng = taxi.mdp(), np.random.default_rng(seed)
+    mdp = taxi.mdp()
+    rng = np.random.default_rng(seed)
     cells = [cell_name(*taxi.CELLS[index]) for index in rng.integers(len(taxi.CELLS), size=_N_RIDES)]
     starts = [f"{cell}_{_FARES[ride % len(_FARES)]}" for ride, cell in enumerate(cells)]
     named = [Trajectory([start], id=f"ride{number}") for number, start in enumerate(starts, start=1)]

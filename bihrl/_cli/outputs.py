@@ -13,7 +13,9 @@ from bihrl.analysis.files import save_result, write_whole
 from bihrl.analysis.report.page import write_report_with
 from bihrl.analysis.report.sections import Picture
 
-POSTERIOR, REPORT, SEGMENTS = "posterior.nc", "report.html", "segments.csv"
+POSTERIOR = "posterior.nc"
+REPORT = "report.html"
+SEGMENTS = "segments.csv"
 
 
 def claim_folder(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:

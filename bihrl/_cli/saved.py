@@ -22,15 +22,15 @@ def saved_fit(
     study: Study, folder: Path, seed: int | None, say: Callable[[str], None], executor: Executor | None
 ) -> xr.DataTree:
     """Open the study's result in `folder`, or make it. One of another model or other data is refused."""
-    model, path = study.model, folder / POSTERIOR
+    model = study.model
+    path = folder / POSTERIOR
     if not path.exists():
         claim_folder(folder, [REPORT], overwrite=False)
         say(f"There is no {path} yet, so the study is fitted first.")
         write_results(study.fit(seed, executor, folder), folder, overwrite=False)
     idata = _with_record(path)
-    then, now = (
-        own.model_dump(exclude=_LEAVE_THE_MODEL_ALONE) for own in (parse_study(idata.attrs["study"], path), study.file)
-    )
+    then = parse_study(idata.attrs["study"], path).model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
+    now = study.file.model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
     changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + _changed_inputs(idata, study)
     if changes or not all(rv.name in idata["posterior"] for rv in model.free_RVs):
         raise ValueError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
@@ -46,8 +46,8 @@ def add_analyses(
     latest = load_result(folder / POSTERIOR)  # another command may have written it in the meantime
     if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
         raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
-    for name, own in groups.items():
-        latest[name] = xr.DataTree(own)
+    for name, group in groups.items():
+        latest[name] = xr.DataTree(group)
     write_results(latest, folder, overwrite=True)
     show(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}")
 
@@ -61,8 +61,13 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
         model = study.model
     except ValueError as error:
         raise ValueError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
-    then, now = (json.loads(own["versions"]) for own in (idata.attrs, provenance(0)))
-    versions = [f"{own} was {then[own]}, and is {now.get(own)}" for own in then if then[own] != now.get(own)]
+    then = json.loads(idata.attrs["versions"])
+    now = json.loads(provenance(0)["versions"])
+    versions = [
+        f"{package} was {then[package]}, and is {now.get(package)}"
+        for package in then
+        if then[package] != now.get(package)
+    ]
     say(f"Inputs: {'; '.join(_changed_inputs(idata, study)) or 'the same'}.")
     say(f"Versions: {'; '.join(versions) or 'the same'}.")
     again = sample(**lengths_of(idata), seed=int(idata.attrs["seed"]), model=model, executor=executor)
@@ -80,7 +85,8 @@ def _with_record(path: Path) -> xr.DataTree:
 
 def _changed_inputs(idata: xr.DataTree, study: Study) -> list[str]:
     """Compare the files that the study reads. The first hash is that of the study file itself."""
-    then, now = (dict(list(own.items())[1:]) for own in (json.loads(idata.attrs["input_sha256"]), study.hashes()))
+    recorded = json.loads(idata.attrs["input_sha256"])
+    then, now = (dict(list(hashes.items())[1:]) for hashes in (recorded, study.hashes()))
     return [
         f"{name} {'is new' if name not in then else 'is gone' if name not in now else 'has changed'}"
         for name in then | now

@@ -44,7 +44,8 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
 
 def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     given = section.model_dump(exclude_unset=True)
-    if len(kinds := [key for key in ("go_to", "sequence", "candidates") if key in given]) != 1:
+    kinds = [key for key in ("go_to", "sequence", "candidates") if key in given]
+    if len(kinds) != 1:
         raise ValueError("give exactly one of the keys go_to, sequence and candidates")
     kind = section.candidates or kinds[0]
     if strays := [key for key in given if key not in (*kinds, *_OWN_KEYS[kind], "name", "tasks")]:
@@ -52,7 +53,8 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     if "count" in _OWN_KEYS[kind] and section.count is None:
         raise ValueError(f"{kind} needs the key 'count'")
 
-    states, actions = Vocabulary("state", mdp.states), Vocabulary("action", mdp.actions)
+    states = Vocabulary("state", mdp.states)
+    actions = Vocabulary("action", mdp.actions)
     arguments = {key: given[key] for key in _OWN_KEYS[kind] if key in given}
     if section.ties is not None:
         arguments["ties"] = list(map(actions.find, section.ties))
@@ -69,8 +71,10 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
         options = candidates.frequent_sequences(data(), **arguments)
     elif kind == "most_visited":
         options = candidates.most_visited(mdp, data(), **arguments)
+    elif kind == "bottlenecks":
+        options = candidates.bottlenecks(mdp, **arguments)
     else:
-        options = (candidates.bottlenecks if kind == "bottlenecks" else candidates.every_state)(mdp, **arguments)
+        options = candidates.every_state(mdp, **arguments)
     return [replace(option, name=f"{section.name}_{option.name}") for option in options] if section.name else options
 
 
