@@ -17,7 +17,7 @@ from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import CHAINS, DRAWS, as_seed, checked_lengths
-from bihrl.model.distributions.hierarchical_planner import only_planner
+from bihrl.model.distributions.observations import only_planner
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import as_count
@@ -158,7 +158,7 @@ def _r_hat(totals: Floats) -> float:
 
 def _folds(model: pm.Model, by: By, folds: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """Return each trajectory's unit, and each unit's fold."""
-    observation = only_planner(model, "compare")[1]
+    observation = only_planner(model, "compare")
     if by == "subject" and any(own.subject is None for own in observation.trajectories):
         raise ValueError("comparing by held-out subject needs a subject for every trajectory")
     subject = observation.encoded.subject
@@ -195,5 +195,5 @@ def _scores_in(idata: xr.DataTree, name: str) -> Floats:
 
 def _states_of(given: pm.Model | xr.DataTree) -> tuple[str, ...] | None:
     if isinstance(given, pm.Model):
-        return tuple(str(state) for own in only_planner(given, "compare")[1].trajectories for state in own.states)
+        return tuple(str(state) for own in only_planner(given, "compare").trajectories for state in own.states)
     return tuple(observed["state"].to_numpy()) if "state" in (observed := group(given, "observed_data")) else None

@@ -10,8 +10,9 @@ import xarray as xr
 
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.density import UNCOMPILED
-from bihrl.model.distributions.hierarchical_planner import only_planner, settings_of
-from bihrl.model.kernels.tables import BETA
+from bihrl.model.agent.settings import columns_of
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.ops import settings_of
 from bihrl.model.support.arrays import Floats
 
 _ENOUGH_DRAWS = 400
@@ -35,14 +36,15 @@ def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: 
 
 def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     """Return the planner's settings, [draw, group, parameter]."""
-    table = settings_of(only_planner(model, "this")[0])
+    table = settings_of(only_planner(model, "this").rv)
     function = pm.compile(model.free_RVs, table, on_unused_input="ignore", **UNCOMPILED)
     return np.array([function(*own) for own in draws])
 
 
 def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:
     """Return the heaviest options, each with its mean weight when on: as many as are expected, and at least one."""
-    tasks, settings = only_planner(model, "this")[1].tasks, settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS))
-    omega = pd.DataFrame(np.concatenate(settings)[:, len(tasks.feature_names) : BETA], columns=tasks.option_names)
+    problem = only_planner(model, "this").problem
+    settings = np.concatenate(settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS)))
+    omega = pd.DataFrame(settings[:, columns_of(problem)["omega"]], columns=problem.option_names)
     heaviest = omega.mean().nlargest(max(round((omega > 0).sum(axis=1).mean()), 1)).index
     return omega[omega > 0].mean().fillna(1)[heaviest].to_dict()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 FORMAT_VERSION = 1
@@ -20,7 +21,7 @@ def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: 
     ----------
     idata : xarray.DataTree
         It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, dicts) become JSON
-        text, and labels that it cannot hold (tuples) become their text.
+        text, and labels that it cannot hold (tuples) become their text. Lists of unequal lengths are padded with NaN.
     path : path
     overwrite : bool
         Without it, an existing file raises ``FileExistsError``.
@@ -68,10 +69,22 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
         if name in dataset.dims and labels.dtype == object:
             dataset = dataset.drop_vars(dataset.xindexes.get_all_coords(name))
             dataset = dataset.assign_coords({name: [str(label) for label in labels]})
+    for name, variable in list(dataset.data_vars.items()):
+        if variable.dtype == object and not all(isinstance(item, str) for item in variable.to_numpy().flat):
+            dataset[name] = _as_numbers(variable)
     holders: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for holder in holders:
         holder.attrs = {key: _storable_attribute(value) for key, value in holder.attrs.items()}
     return dataset
+
+
+def _as_numbers(variable: xr.DataArray) -> xr.DataArray:
+    """Convert numbers, or lists of them, that are held as objects. `pm.sample_smc` gives each chain its own stages."""
+    items = variable.to_numpy().ravel()
+    if not any(isinstance(item, list | tuple | np.ndarray) for item in items):
+        return variable.astype(float)
+    padded = pd.DataFrame([np.ravel(item) for item in items], dtype=float).to_numpy().reshape(*variable.shape, -1)
+    return xr.DataArray(padded, variable.coords, (*variable.dims, f"{variable.name}_stage"), attrs=variable.attrs)
 
 
 def _storable_attribute(value: Any) -> Any:

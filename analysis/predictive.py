@@ -9,9 +9,10 @@ from scipy import sparse
 
 from bihrl.analysis.draws import pooled, settings_at
 from bihrl.inference.refits import Refitter, as_recorded
-from bihrl.model.distributions.hierarchical_planner import Observation, only_planner
-from bihrl.model.distributions.ops import draw_rows
-from bihrl.model.kernels.tables import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.data.trajectories import steps_in
+from bihrl.model.distributions.observations import Observation, only_planner
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
@@ -47,7 +48,7 @@ def predictive_check(
         as extreme, which is two-sided but for the distance; and ``passed``, where p is at least 0.01. ``visits``,
         ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
     """
-    observation, rng = only_planner(model, "predictive_check")[1], np.random.default_rng(seed)
+    observation, rng = only_planner(model, "predictive_check"), np.random.default_rng(seed)
     as_count(draws, "draws", least=round(2 / LEAST_P))
     if idata is None:
         refitter = Refitter(model, "predictive_check")
@@ -60,9 +61,7 @@ def predictive_check(
     visits = np.zeros((draws, len(tally.states)))
     real_lengths, real_totals, real_visits = tally.of(real)
     for at, settings in enumerate(drawn):
-        rows = draw_rows(
-            observation.tasks.world, observation.jobs, observation.horizons, settings, observation.solver, rng
-        )
+        rows = draw_rows(observation.design, observation.process.horizons, settings, rng)
         lengths, totals, visits[at] = tally.of(as_recorded(rows, real))
         weights = np.column_stack([np.ones(len(settings)), settings[:, : totals.shape[1] - 1]])
         for table, (own_lengths, own_totals) in [
@@ -98,41 +97,49 @@ class _Tally:
     """Counts what trajectories did. A step with no recorded action earns the mean of the actions that fit it."""
 
     def __init__(self, observation: Observation, n_groups: int) -> None:
-        tasks, self._jobs, self._n_groups = observation.tasks, observation.jobs, n_groups
-        world, n_pairs = tasks.world, tasks.world.pair_start[-1]
-        self._state_key, self._n_states, self._n_actions = (
-            world.state_key,
-            len(world.block),
-            world.label[:n_pairs].max(initial=0) + 1,
-        )
-        self.states = list(map(str, dict.fromkeys(state for mdp in tasks.mdps for state in mdp.states)))
-        pair = np.repeat(np.arange(n_pairs), np.diff(world.successor_start))
-        state = np.repeat(np.arange(self._n_states), np.diff(world.pair_start))[pair]
-        keys = [
-            self._key(state, action, world.successor_state)
-            for action in (world.label[pair], np.full(len(pair), ABSENT))
-        ]
-        self._keys, place, counts = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
-        fitting = sparse.csr_array((1 / counts[place], (place, np.tile(pair, 2))), (len(self._keys), len(world.label)))
-        features = (world.feature_value, world.feature_index, world.feature_start)
-        shape = (len(world.label), len(tasks.feature_names))
-        self._earnings = fitting @ sparse.hstack([world.base_reward[:, None], sparse.csr_array(features, shape)], "csr")
+        design = observation.design
+        tables, dynamics = design.planner.tables, design.dynamics
+        choices = tables.choices
+        n_pairs = tables.pair_start[-1]
+        task = tables.tasks[design.starts.task]
+        self.states = list(map(str, dict.fromkeys(state for base in design.problem.bases for state in base.states)))
+        self._n_groups = n_groups
+        self._n_states = len(tables.block)
+        self._n_actions = choices.label[:n_pairs].max(initial=0) + 1
+        self._state_key = dynamics.state_key
+        self._group = design.group[design.cohort] % n_groups
+        self._state_offset = task["state_start"]
+        self._goal = task["goal"]
+        self._goal_value = task["goal_value"]
+
+        pair = np.repeat(np.arange(n_pairs), np.diff(dynamics.successor_start))
+        state = np.repeat(np.arange(self._n_states), np.diff(tables.pair_start))[pair]
+        actions = choices.label[pair], np.full(len(pair), ABSENT)
+        keys = np.concatenate([self._key(state, action, dynamics.successor_state) for action in actions])
+        self._keys, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        n_rows = len(choices.base_reward)
+        fitting = sparse.csr_array((1 / counts[kind], (kind, np.tile(pair, 2))), (len(self._keys), n_rows))
+        features = (choices.feature_value, choices.feature_index, choices.feature_start)
+        earned = [choices.base_reward[:, None], sparse.csr_array(features, (n_rows, tables.n_features))]
+        exits = (choices.exit_weight, choices.exit_state, choices.exit_start)
+        self._earnings = fitting @ sparse.hstack(earned, "csr")
+        self._exits = fitting @ sparse.csr_array(exits, (n_rows, self._n_states))
 
     def of(self, rows: Rows) -> tuple[Ints, Floats, Ints]:
         """Return the lengths, each group's total base reward and features, and the visits to each state's label."""
-        jobs, steps = self._jobs, np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
-        job = jobs.job[rows[:, TRAJECTORY]]
-        state = rows[:, STATE] + jobs.state_offset[job]
-        kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], state[steps + 1]))
-        counts = sparse.csr_array(
-            (np.ones(len(steps)), (jobs.group[job[steps]] % self._n_groups, kind)), (self._n_groups, len(self._keys))
-        )
-        lengths = np.bincount(rows[steps, TRAJECTORY], minlength=len(jobs.job))
-        return (
-            lengths,
-            (counts @ self._earnings).toarray(),
-            np.bincount(self._state_key[state], minlength=len(self.states)),
-        )
+        steps = steps_in(rows)
+        trajectory = rows[steps, TRAJECTORY]
+        group = self._group[trajectory]
+        state = rows[:, STATE] + self._state_offset[rows[:, TRAJECTORY]]
+        kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], rows[steps + 1, STATE]))
+        counts = sparse.csr_array((np.ones(len(steps)), (group, kind)), (self._n_groups, len(self._keys)))
+        totals = (counts @ self._earnings).toarray()
+        if (has_goal := self._goal[trajectory] != ABSENT).any():
+            heading = trajectory[has_goal]
+            from_goal = self._exits[kind[has_goal], self._goal[heading]] * self._goal_value[heading]
+            totals[:, 0] += np.bincount(group[has_goal], from_goal, self._n_groups)
+        lengths = np.bincount(trajectory, minlength=len(self._group))
+        return lengths, totals, np.bincount(self._state_key[state], minlength=len(self.states))
 
     def _key(self, state: Ints, action: Ints, successor: Ints) -> Ints:
         return (state * (self._n_actions + 1) + action + 1) * self._n_states + successor

@@ -10,19 +10,22 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.logprob import conditional_logp
+from pytensor.graph.replace import graph_replace
 
 from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.draws import pooled, settings_at
 from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
+from bihrl.inference.chains import Sampler
 from bihrl.inference.density import FAILURES, UNCOMPILED
 from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
 from bihrl.inference.steps.set_walk import is_binary
-from bihrl.model.distributions.hierarchical_planner import PARAMETERS, only_planner
+from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.labels import unknown
+from bihrl.model.support.parameters import PARAMETERS
 
 REWEIGHTED, REFITTED = "reweighted", "refitted"
 _LEAST_SHARE = 0.1  # of the draws, that the weights must be worth
@@ -76,7 +79,7 @@ def swap_priors(
             )
         else:
             result = _resampled(idata, log_weights, rng)
-            result["prior"] = draw_prior(new, rng)
+            result["prior"] = draw_prior(new, rng)[0]
         result.attrs.update(method=REFITTED if log_weights is None else REWEIGHTED, reason=reason)
         results[name] = result
     return results
@@ -133,6 +136,8 @@ def _try_weights(
         settings_at(old, some), settings_at(new, reordered(some, 0))
     ):
         return None, "the models differ in more than their priors"
+    if Sampler(old).has_constraints or Sampler(new).has_constraints:
+        return None, "a transform constrains one of the priors"
     probes = _probes(new, rng)
     if (np.isfinite(_log_prior(new, probes)) & ~np.isfinite(_log_prior(old, reordered(probes, 1)))).any():
         return None, "the new prior allows values that the old one ruled out"
@@ -148,17 +153,23 @@ def _try_weights(
 
 
 def _same_likelihood(old: pm.Model, new: pm.Model) -> bool:
-    one, other = (only_planner(own, "swap_priors")[1] for own in (old, new))
-    tables = ([*own.tasks.world, *own.jobs, own.encoded.rows, own.solver] for own in (one, other))
-    return all(map(np.array_equal, *tables))
+    def arrays_of(model: pm.Model) -> list[Any]:
+        observation = only_planner(model, "swap_priors")
+        design = observation.design
+        choices, *tables = design.planner.tables
+        trajectories = [*design.starts, design.group[design.cohort], observation.encoded.rows]
+        return [*choices, *tables, *design.dynamics, *trajectories, design.planner.solver, design.repeats]
+
+    return all(map(np.array_equal, arrays_of(old), arrays_of(new)))
 
 
 def _log_prior(model: pm.Model, points: Sequence[Sequence[Any]]) -> Floats:
     values = {rv: rv.type() for rv in model.free_RVs}
-    total = pt.sum([own.sum() for own in conditional_logp(values).values()])
+    terms = [*conditional_logp(values).values(), *graph_replace(model.potentials, values, strict=False)]
+    total = pt.sum([term.sum() for term in terms])
     function = pm.compile(list(values.values()), total, on_unused_input="ignore", **UNCOMPILED)
     with np.errstate(all="ignore"):
-        return np.array([function(*own) for own in points])
+        return np.array([function(*point) for point in points])
 
 
 def _probes(model: pm.Model, rng: np.random.Generator) -> list[list[Any]]:

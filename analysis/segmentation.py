@@ -8,10 +8,8 @@ import xarray as xr
 
 from bihrl.analysis.draws import pooled, settings_at
 from bihrl.model.data.trajectories import distinct_ids
-from bihrl.model.distributions.hierarchical_planner import only_planner
-from bihrl.model.kernels.scores import attribute
-from bihrl.model.kernels.tables import ABSENT, TRAJECTORY
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
 
@@ -36,15 +34,13 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps.
     """
     model = pm.modelcontext(model)
-    observation = only_planner(model, "segment")[1]
-    scorer, names, (rows, row_start, *_) = observation.scorer(), observation.tasks.option_names, observation.encoded
+    observation = only_planner(model, "segment")
+    scorer, names, (rows, row_start, *_) = observation.scorer(), observation.problem.option_names, observation.encoded
     require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
     drawn = settings_at(model, pooled(idata, model, most=as_count(draws, "draws", least=1)))
     acting, votes = np.zeros((len(rows), len(names) + 1)), [Counter[bytes]() for _ in observation.trajectories]
     for settings, times in zip(*np.unique(drawn, axis=0, return_counts=True), strict=True):
-        found = attribute(scorer.world, scorer.jobs, scorer.steps, settings.copy(), scorer.solver)
-        if np.isnan(found.log_share).any():
-            raise ConvergenceError(NOT_CONVERGED)
+        found = scorer.attribute(settings)
         acting += times / draws * found.acting
         for tally, chosen, log_share in zip(
             votes, np.split(found.chosen, row_start[1:-1]), found.log_share, strict=True

@@ -13,10 +13,10 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
-from bihrl.model.agent.parameters import as_solver
-from bihrl.model.agent.problem import Tasks
+from bihrl.model.agent.settings import as_solver
 from bihrl.model.kernels.state_lanes.solve import Solution, solve
 from bihrl.model.kernels.tables import Setting
+from bihrl.model.worlds.tasks import Tasks
 from measures import duration, in_turn, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4

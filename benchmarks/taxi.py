@@ -8,8 +8,9 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.distributions.hierarchical_planner import observation_of
-from bihrl.model.kernels.simd.lanes import WIDTH, exp, filled, lane, load
+from bihrl.model.distributions.observations import observation_of
+from bihrl.model.kernels.simd.elementary import exp
+from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
 from bihrl.model.kernels.state_lanes.backup import back_up
 from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
 from bihrl.model.kernels.tables import Setting

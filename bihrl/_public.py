@@ -6,10 +6,12 @@ from bihrl.analysis.diagnostics import Diagnosis, diagnose
 from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
 from bihrl.analysis.marginals import likeliest_sets
+from bihrl.analysis.placebos import placebos
 from bihrl.analysis.predictive import predictive_check
 from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 from bihrl.analysis.recovery import recover, recover_models
 from bihrl.analysis.report.page import write_report
+from bihrl.analysis.rivals import rivals
 from bihrl.analysis.segmentation import segment
 from bihrl.inference.enumeration import ExactPosterior, exact
 from bihrl.inference.goals.fit import GoalFit, fit_goals
@@ -22,13 +24,12 @@ from bihrl.model.agent.plan import Plan, plan
 from bihrl.model.agent.problem import coords
 from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.files import TrajectoryList, read_trajectories
+from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner, predicted_trajectories
 from bihrl.model.distributions.subset import Subset
-from bihrl.model.distributions.variants import placebos, rivals
 from bihrl.model.options.option import Option
 from bihrl.model.support.failures import ConvergenceError, ConvergenceWarning
-from bihrl.model.worlds.goals import goal_tasks
 from bihrl.model.worlds.mdp import MDP
 
 __all__ = [

@@ -1,6 +1,8 @@
 """A model compiled once, for any number of chains and data sets."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import checkpoint
 
 _MAX_START_TRIES = 100
+_PRIOR_THINNING = 5
+_PROBES = 100  # draws in which a transform must show that it is a constraint
 
 
 class Chain(NamedTuple):
@@ -37,6 +41,8 @@ class Sampler:
         self.reals = [name for rv, name in named.items() if rv.dtype.startswith("float")]
         self.integers = {name: _n_categories(rv) for rv, name in named.items() if name not in {*self.sets, *self.reals}}
         self.has_variables = bool(named)
+        self._has_potentials = bool(model.potentials)
+        self._has_transforms = any(model.rvs_to_transforms[rv] is not None for rv in model.free_RVs)
         self.default_tune = random_walk.TUNING_DRAWS if self.reals or self.integers else set_walk.TUNING_DRAWS
 
         drawn = make_initial_point_expression(
@@ -53,8 +59,8 @@ class Sampler:
         self._show = pm.compile(model.value_vars, shown, on_unused_input="ignore", **UNCOMPILED)
 
     def draw_prior(self, rng: np.random.Generator) -> Point:
-        """Draw a point."""
-        with GRAPH_LOCK:
+        """Draw each variable from its own distribution. That is the prior only if it `has_plain_prior`."""
+        with GRAPH_LOCK, np.errstate(invalid="ignore"):
             reseed_rngs(self._rngs, int(rng.integers(2**63)))
             return self.graph.own_copy(dict(zip(self._value_names, self._draw(), strict=True)))
 
@@ -64,18 +70,37 @@ class Sampler:
             return dict(zip(self.names, map(np.array, self._show(*point.values())), strict=True))
 
     def starts(self, density: Density, rng: np.random.Generator) -> Iterator[Point]:
-        """Draw points from the prior that have a finite logp, for as long as they are asked for."""
-        misses = 0
-        while misses < _MAX_START_TRIES:
-            if np.isfinite(density(point := self.draw_prior(rng))):
-                misses = 0
-                yield point
-            else:
-                misses += 1
-        raise ValueError(
-            f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
-            "or soft value iteration did not converge"
-        )
+        """Give `draw_prior` points that have a finite logp, for as long as they are asked for."""
+        return _finite((self.draw_prior(rng) for _ in count()), density)
+
+    @cached_property
+    def has_constraints(self) -> bool:
+        """Whether a transform, such as ``ordered``, rules out values that a variable's distribution gives."""
+        rng = np.random.default_rng(0)
+        points = (self.draw_prior(rng) for _ in range(_PROBES * self._has_transforms))
+        return any(np.isnan(value).any() for point in points for value in point.values())
+
+    @property
+    def has_plain_prior(self) -> bool:
+        """Whether the prior is just the variables' own distributions, with no potential or constraint on top."""
+        return not (self._has_potentials or self.has_constraints)
+
+    def walk_prior(self, rng: np.random.Generator, thin: int) -> Iterator[Point]:
+        """Sample any prior by Metropolis, and give every `thin`-th point after tuning."""
+        density = Density(self.graph, [])
+        point = next(self.starts(density, rng))
+        walks = self.walks(point, self.default_tune)
+        for number in count(-self.default_tune):
+            for walk in walks:
+                walk.move(point, density, rng, tune=number < 0)
+            if number >= 0 and number % thin == 0:
+                yield self.graph.own_copy(point)
+
+    def prior_points(self, density: Density, rng: np.random.Generator) -> Iterator[Point]:
+        """Draw from the prior. As in a chain, a point whose `density` is not finite is passed over."""
+        if self.has_plain_prior:
+            return self.starts(density, rng)
+        return _finite(self.walk_prior(rng, _PRIOR_THINNING), density)
 
     def walks(self, point: Point, tune: int) -> list[Any]:
         """Return a fresh step for each kind of variable that the model has."""
@@ -112,6 +137,20 @@ class Sampler:
 def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
     """Join dictionaries with the same keys along a new first axis."""
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _finite(points: Iterator[Point], density: Density) -> Iterator[Point]:
+    misses = 0
+    for point in points:
+        # A NaN is where a transform is undefined, and no failure of the likelihood's.
+        if not any(np.isnan(value).any() for value in point.values()) and np.isfinite(density(point)):
+            misses = 0
+            yield point
+        elif (misses := misses + 1) == _MAX_START_TRIES:
+            raise ValueError(
+                f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
+                "or soft value iteration did not converge"
+            )
 
 
 def _n_categories(rv: Any) -> int | None:

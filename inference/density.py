@@ -1,7 +1,8 @@
 """A model's log density, as the Metropolis steps evaluate it.
 
 Planning is the dear part. So the planners are scored outside the compiled graph, one group at a time: a proposal for
-one subject plans for that subject alone, and no setting is planned twice while it is remembered.
+one subject plans for that subject alone, and no setting is planned twice while it is remembered. Groups are never
+planned together here, so that a group's score does not depend on which others changed with it.
 """
 
 import math
@@ -11,11 +12,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.pytensorf import extract_obs_data
 
 from bihrl.model.agent.scorer import Scorer
-from bihrl.model.distributions.hierarchical_planner import planners_of, settings_of
-from bihrl.model.kernels.support import INSIDE, OUTSIDE, locate
+from bihrl.model.distributions.observations import observation_of, planners_of
+from bihrl.model.distributions.ops import settings_of
+from bihrl.model.kernels.support import INSIDE, OUTSIDE
 from bihrl.model.support.arrays import Bools, Floats
 from bihrl.model.support.failures import failures_so_far, report_failure
 
@@ -58,17 +59,19 @@ class Likelihood:
     """
 
     def __init__(self, scorer: Scorer, included: Bools | None = None) -> None:
-        self.scorer, self._included = scorer, np.ones(len(scorer.jobs.job), bool) if included is None else included
+        self.scorer = scorer
+        self._included = np.ones(len(scorer.design.cohort), bool) if included is None else included
         self._remembered: dict[tuple[int, bytes], tuple[float, Floats]] = {}
 
     def of_group(self, settings: Floats, group: int) -> tuple[float, Floats]:
         """Return a group's total, and its members' scores: −inf outside the support, and NaN where planning failed."""
-        key, scorer = (group, settings[group].tobytes()), self.scorer
+        key = group, settings[group].tobytes()
         if (found := self._remembered.get(key)) is None:
-            row, members = settings[group : group + 1].copy(), scorer.members(group, len(settings))
-            place = locate(row, len(scorer.world.phase_start) - 1, scorer.solver.backup)
+            row = settings[group : group + 1].copy()
+            members = self.scorer.members(group, len(settings))
+            place = self.scorer.design.locate(row)
             if place == INSIDE:
-                scores = scorer.of_group(row, group, len(settings))[0]
+                scores = self.scorer.of_group(row, group, len(settings))
                 found = float(scores.sum(where=self._included[members] | np.isnan(scores))), scores
             else:
                 found = (total := -math.inf if place == OUTSIDE else math.nan), np.full(len(members), total)
@@ -87,14 +90,14 @@ class Likelihood:
 
 def likelihoods_of(model: pm.Model) -> list[Likelihood]:
     """Return the likelihood of what each planner observes."""
-    return [
-        Likelihood(observation.scorer(np.array(extract_obs_data(model.rvs_to_values[rv]), np.int32)))
-        for rv, observation in planners_of(model).items()
-    ]
+    return [Likelihood(observation_of(model, rv).scorer()) for rv in planners_of(model)]
 
 
 class Density:
-    """One chain's logp. It depends on the point alone; what it remembers only saves time."""
+    """One chain's logp. It depends on the point alone; what it remembers only saves time.
+
+    With no likelihoods, it is the prior's.
+    """
 
     def __init__(self, graph: CompiledModel, likelihoods: Sequence[Likelihood]) -> None:
         self.graph, self.likelihoods = graph, likelihoods
@@ -114,7 +117,7 @@ class Density:
                 self._remembered.clear()
             rest, *tables = self.graph(point)
             logp = float(rest)
-            for likelihood, settings in zip(self.likelihoods, tables, strict=True):
+            for likelihood, settings in zip(self.likelihoods, tables, strict=bool(self.likelihoods)):
                 if logp > -math.inf:
                     logp += self._total(likelihood, settings)
             if math.isnan(logp):

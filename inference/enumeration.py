@@ -18,12 +18,15 @@ from scipy.special import logsumexp, softmax
 from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of
 from bihrl.inference.sampling import labelled
 from bihrl.inference.steps.set_walk import is_binary, max_size_of
-from bihrl.model.distributions.hierarchical_planner import only_planner, settings_of
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.ops import settings_of
+from bihrl.model.kernels.support import INSIDE, OUTSIDE, UNDEFINED
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
-from bihrl.model.support.parallel import checkpoint, n_cores, run_pieces
+from bihrl.model.support.parallel import n_cores, run_pieces
 from bihrl.model.support.wording import duration
 
 MAX_POINTS = 1_000_000
@@ -113,7 +116,8 @@ def exact(
     if not np.isfinite(log_joint[-1]).any():
         raise ValueError("no point of the prior has a likelihood")
     probability = xr.DataArray(softmax(log_joint, axis=1), {"seen": np.arange(len(log_joint))}, ("seen", "point"))
-    last, log_evidence = probability.isel(seen=-1, drop=True), float(logsumexp(log_joint[-1]))
+    last = probability.isel(seen=-1, drop=True)
+    log_evidence = float(logsumexp(log_joint[-1]) - logsumexp(terms[:, 0]))  # a potential leaves the prior unnormalised
     return ExactPosterior(points, last, log_evidence, probability if history else None)
 
 
@@ -121,7 +125,7 @@ def score_prior(
     model: pm.Model, history: bool, max_points: int, executor: Executor | None, progressbar: bool
 ) -> tuple[xr.Dataset, Floats]:
     """Return the prior's points, and [point, term]: the log prior, then the log-likelihood, whole or by trajectory."""
-    observation, supports = only_planner(model, "exact")[1], {rv.name: _support_of(rv) for rv in model.free_RVs}
+    observation, supports = only_planner(model, "exact"), {rv.name: _support_of(rv) for rv in model.free_RVs}
     if not supports:
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
     n_points, (likelihood,) = math.prod(own.n_points for own in supports.values()), likelihoods_of(model)
@@ -141,7 +145,7 @@ def score_prior(
         {name: own[at : at + _POINTS_PER_PIECE] for name, own in points.items()}
         for at in range(0, n_points, _POINTS_PER_PIECE)
     ]
-    shared, label = (CompiledModel(model), likelihood, history), "Enumerating" if progressbar else None
+    shared, label = (CompiledModel(model), likelihood.scorer, history), "Enumerating" if progressbar else None
     terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
@@ -199,20 +203,26 @@ def _support_of(rv: Any) -> _Support:
     )
 
 
-def _score_points(shared: tuple[CompiledModel, Likelihood, bool], points: dict[str, np.ndarray]) -> Floats:
-    (graph, likelihood, history), rows = shared, list(zip(*points.values(), strict=True))
-    terms = np.zeros((len(rows), 1 + (len(likelihood.scorer.jobs.job) if history else 1)))
-    for own, values in zip(terms, rows, strict=True):
-        own[0], settings = graph(graph.own_copy(dict(zip(points, values, strict=True))))
-        if own[0] > -np.inf:
-            scores = likelihood.by_trajectory(settings)
-            own[1:] = scores if history else scores.sum()
-        checkpoint(1 / len(rows))
+def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:
+    graph, scorer, history = shared
+    log_priors, tables = [], []
+    for values in zip(*points.values(), strict=True):
+        log_prior, settings = graph(graph.own_copy(dict(zip(points, values, strict=True))))
+        log_priors.append(float(log_prior))
+        tables.append(settings.copy())
+    place = np.array([scorer.design.locate(settings) for settings in tables])
+    is_scored = (place == INSIDE) & (np.array(log_priors) > -np.inf)
+    terms = np.zeros((len(tables), 1 + (len(scorer.design.cohort) if history else 1)))
+    terms[:, 0] = log_priors
+    terms[place == OUTSIDE, 1:] = -np.inf
+    terms[(place == UNDEFINED) & (terms[:, 0] > -np.inf), 1:] = np.nan
+    scores = scorer.by_trajectory(np.array(tables)[is_scored])
+    terms[is_scored, 1:] = scores if history else scores.sum(axis=1, keepdims=True)
     return terms
 
 
 def _seconds_a_point(model: pm.Model, likelihood: Likelihood) -> float:
-    from_prior = pm.draw(settings_of(only_planner(model, "exact")[0]), _TIMED_POINTS, 0, **UNCOMPILED)
+    from_prior = pm.draw(settings_of(only_planner(model, "exact").rv), _TIMED_POINTS, 0, **UNCOMPILED)
     times = []
     for settings in from_prior:
         began = time.perf_counter()

@@ -8,10 +8,10 @@ import pymc as pm
 
 from bihrl.inference.chains import Chain, Sampler
 from bihrl.inference.density import FAILURES, Density, Likelihood, Point
+from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.scorer import Scorer
-from bihrl.model.distributions.hierarchical_planner import only_planner
-from bihrl.model.distributions.ops import draw_rows
-from bihrl.model.kernels.tables import ABSENT, ACTION, TRAJECTORY, Rows
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.support.arrays import Bools, Floats
 
 
@@ -27,23 +27,24 @@ class Refitter:
     """A model of one planner, without its labels."""
 
     def __init__(self, model: pm.Model, caller: str) -> None:
-        observation = only_planner(model, caller)[1]
-        self.sampler, self.horizons = Sampler(model), observation.horizons
-        self.world, self.jobs, self.solver = observation.tasks.world, observation.jobs, observation.solver
+        observation = only_planner(model, caller)
+        self.sampler = Sampler(model)
+        self.design = observation.design
+        self.horizons = observation.process.horizons
         self.rows = observation.encoded.rows
 
     def likelihood(self, rows: Rows, included: Bools | None = None) -> Likelihood:
         """Return the likelihood of a data set with the same starts."""
-        return Likelihood(Scorer(self.world, self.jobs, rows, self.solver), included)
+        return Likelihood(Scorer(self.design, rows), included)
 
     def prior_points(self, rng: np.random.Generator) -> Iterator[Point]:
         """Draw from the prior. As in a chain, a point that has no plan is passed over."""
-        return self.sampler.starts(Density(self.sampler.graph, [self.likelihood(self.rows)]), rng)
+        return self.sampler.prior_points(Density(self.sampler.graph, [self.likelihood(self.rows)]), rng)
 
     def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
         """Draw a point from the prior, and data from it. Actions are recorded where the real ones were."""
         point = next(self.prior_points(rng))
-        drawn = draw_rows(self.world, self.jobs, self.horizons, self.sampler.graph(point)[1], self.solver, rng)
+        drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1], rng)
         return point, as_recorded(drawn, self.rows)
 
     def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> list[Chain]:

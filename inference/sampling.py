@@ -4,6 +4,7 @@ import secrets
 import time
 import warnings
 from concurrent.futures import Executor
+from itertools import islice
 from typing import Any
 
 import arviz as az
@@ -17,7 +18,7 @@ from bihrl.inference.chains import Chain, Sampler, stacked
 from bihrl.inference.density import UNCOMPILED, Likelihood, likelihoods_of
 from bihrl.inference.results.records import label_observations, provenance
 from bihrl.inference.steps.set_walk import is_binary
-from bihrl.model.distributions.hierarchical_planner import planners_of
+from bihrl.model.distributions.observations import planners_of
 from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.support.limits import as_count
 from bihrl.model.support.parallel import run_pieces
@@ -73,7 +74,8 @@ def sample(
     cores = None if cores is None else as_count(cores, "cores", least=1)
     seed = as_seed(seed)
     prior_rng, *chain_rngs = np.random.default_rng(seed).spawn(1 + chains)
-    prior, sampler, began = draw_prior(model, prior_rng), Sampler(model), time.perf_counter()
+    prior, sampler = draw_prior(model, prior_rng)
+    began = time.perf_counter()
     shared, label = (sampler, likelihoods_of(model), draws, tune), "Sampling" if progressbar else None
     drawn = run_pieces(_run_chain, shared, chain_rngs, executor=executor, cores=cores, progress=label)
     about = {
@@ -148,12 +150,19 @@ def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> x
     return idata
 
 
-def draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
-    """Draw the free variables. Where each item's inclusion probability is known exactly, note it too."""
+def draw_prior(model: pm.Model, rng: np.random.Generator) -> tuple[xr.Dataset, Sampler]:
+    """Draw the free variables, and return the model's sampler too.
+
+    Where each item's inclusion probability is known exactly, that is noted.
+    """
     try:
         drawn = pm.draw(model.free_RVs, _PRIOR_DRAWS, rng, **UNCOMPILED)
     except NotImplementedError as error:
         raise ValueError(f"chains start from the prior, so it must be a proper one: {error}") from None
+    sampler = Sampler(model)
+    if not sampler.has_plain_prior:
+        values = stacked([sampler.values_at(point) for point in islice(sampler.walk_prior(rng, 1), _PRIOR_DRAWS)])
+        return labelled(model, {rv.name: values[rv.name][None] for rv in model.free_RVs}), sampler
     prior = labelled(model, {rv.name: own[None] for rv, own in zip(model.free_RVs, drawn, strict=True)})
     for rv in filter(is_binary, model.free_RVs):
         if (sizes := log_size_probabilities(rv)) is not None:
@@ -162,4 +171,4 @@ def draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
             prior[rv.name].attrs["inclusion"] = np.broadcast_to(
                 p.eval(**UNCOMPILED), prior[rv.name].shape[2:]
             ).flatten()
-    return prior
+    return prior, sampler

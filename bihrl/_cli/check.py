@@ -12,7 +12,7 @@ from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
 from bihrl.inference.results.records import data_groups
-from bihrl.model.distributions.hierarchical_planner import observation_of
+from bihrl.model.distributions.observations import observation_of
 from bihrl.model.support.wording import count, duration
 
 _MAX_LISTED = 8
@@ -21,8 +21,7 @@ _MAX_LISTED = 8
 def check_study(study: Study, picture: Path) -> Iterator[str]:
     """Read everything, draw the world into `picture`, and give the findings line by line."""
     model = study.model
-    observation = observation_of(model[OBSERVED])
-    assert observation is not None
+    observation = observation_of(model, model[OBSERVED])
     groups = xr.DataTree.from_dict(data_groups(observation))
     for task, mdp in study.by_task.items():
         yield _line(
@@ -30,8 +29,8 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
             f"{count(len(mdp.states), 'state')} ({mdp.terminal.sum():,} terminal), "
             f"{count(len(mdp.actions), 'action')}, discount {mdp.discount}",
         )
-    yield _line("Features", _listed(observation.tasks.feature_names))
-    yield _line("Options", _listed(observation.tasks.option_names))
+    yield _line("Features", _listed(observation.problem.feature_names))
+    yield _line("Options", _listed(observation.problem.option_names))
     yield _line("Files", _listed(path.name for path in study.data_files))
     yield _line("Data", describe_data(groups))
     for field in ("subject", "goal"):

@@ -12,7 +12,8 @@ from bihrl.analysis.draws import settings_at
 from bihrl.analysis.marginals import labels_of
 from bihrl.analysis.report.sections import aligned
 from bihrl.inference.enumeration import ExactPosterior
-from bihrl.model.agent.parameters import unpacked
+from bihrl.model.agent.settings import columns_of
+from bihrl.model.distributions.observations import only_planner
 
 _TOP = 5
 
@@ -20,9 +21,10 @@ _TOP = 5
 def as_data(found: ExactPosterior, model: pm.Model) -> dict[str, Any]:
     """Return what --json prints. A fixed θ or ω has its value as its mean."""
     first = [own.to_numpy()[0].astype(model[name].dtype) for name, own in found.points.items()]
-    fixed = unpacked(settings_at(model, [first])[0, 0], len(model.coords["feature"] or ()))
+    fixed = settings_at(model, [first])[0, 0]
+    columns = columns_of(only_planner(model, "exact").problem)
     data: dict[str, Any] = {
-        f"{name}_mean": dict(zip(map(str, model.coords[axis] or ()), getattr(fixed, name).tolist(), strict=True))
+        f"{name}_mean": dict(zip(map(str, model.coords[axis] or ()), fixed[columns[name]].tolist(), strict=True))
         for name, axis in [("theta", "feature"), ("omega", "option")]
     }
     data |= {f"{name}_mean": _by_label(own) for name, own in found.mean.items()}

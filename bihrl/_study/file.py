@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
 
-from bihrl.model.agent.parameters import MAX_SWEEPS, TOLERANCE, Backup, Repeats
+from bihrl.model.agent.settings import Backup, Repeats
 from bihrl.model.data.files import AfterGoal
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.labels import unknown
+from bihrl.model.support.parameters import PARAMETERS
 
 type Count = Annotated[int, Field(ge=1)]
 type Text = Annotated[str, Field(min_length=1)]
@@ -95,14 +97,13 @@ class OptionSection(_Section):
     initiation: Label | Labels | None = None
 
 
-class PriorsSection(_Section):
-    """A distribution or a fixed value for each parameter. They are checked against the world's labels later."""
-
-    theta: Any = None
-    omega: Any = None
-    beta: Any = None
-    perseveration: Any = None
-    lapse: Any = None
+_PARAMETER_KEYS: dict[str, Any] = dict.fromkeys(PARAMETERS, (Any, None))
+PriorsSection: Any = create_model(
+    "PriorsSection",
+    __base__=_Section,
+    __doc__="A distribution or a fixed value for each parameter. They are checked against the world's labels later.",
+    **_PARAMETER_KEYS,
+)
 
 
 class SimulationSection(PriorsSection):

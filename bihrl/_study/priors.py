@@ -9,12 +9,11 @@ import pymc as pm
 
 from bihrl._study.file import blaming
 from bihrl.model.data.trajectories import Trajectory
-from bihrl.model.distributions.hierarchical_planner import PARAMETERS
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.labels import coordinate, unknown
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
-HABITS = ("perseveration", "lapse")  # which may be left out
 _FIELDS = ("subject", "task", "goal")
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
@@ -26,14 +25,14 @@ _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
 def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], section: str) -> dict[str, Any]:
     """Add the priors to the current model, and return the planner's parameters, with `group` if one has `per`."""
     parameters, codes = dict[str, Any](), dict[str, Ints]()
-    for name, axis in PARAMETERS.items():
+    for name, parameter in PARAMETERS.items():
         with blaming(f"{section}.{name}"):
             given = stated[name]
-            if given is None and name in HABITS:
+            if given is None and name in UNFORESEEN:
                 continue
             if isinstance(given, dict) and "dist" in given and "per" in given:
                 codes[name] = _add_column(given["per"], trajectories)
-            parameters[name] = _as_parameter(name, given, axis)
+            parameters[name] = _as_parameter(name, given, parameter.axis)
     if codes:
         combinations, parameters["group"] = np.unique(list(codes.values()), axis=1, return_inverse=True)
         for name, rows in zip(codes, combinations, strict=True):

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from bihrl._study.file import blaming
-from bihrl._study.priors import HABITS, as_fixed
+from bihrl._study.priors import as_fixed
 from bihrl._study.study import Study
 from bihrl.model.agent.problem import coords
 from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
-from bihrl.model.distributions.hierarchical_planner import PARAMETERS
 from bihrl.model.support.labels import Vocabulary
 from bihrl.model.support.limits import MAX_ROWS, require_within
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -43,9 +43,10 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
         ]
     mdp, options = study.worlds_for(starts)
     labels, parameters = coords(mdp, options), {}
-    for name, axis in PARAMETERS.items():
+    for name, parameter in PARAMETERS.items():
+        axis = parameter.axis
         with blaming(study.path, f"simulation.{name}"):
-            if (stated := _stated(study, name)) is not None or name not in HABITS:
+            if (stated := _stated(study, name)) is not None or name not in UNFORESEEN:
                 parameters[name] = as_fixed(stated, axis, labels[axis] if axis else ())
     with blaming(study.path, "simulation"):
         planner = study.file.planner.model_dump()

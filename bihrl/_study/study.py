@@ -20,16 +20,17 @@ from bihrl._study.priors import build_priors
 from bihrl._study.worlds import build_world, file_of, merged, reward_for
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.inference.sampling import sample
-from bihrl.model.agent.problem import Options, Tasks, Worlds, coords
+from bihrl.model.agent.problem import Options, Problem, coords
 from bihrl.model.data.files import TrajectoryList, read_trajectories
+from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.tables import files_of
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.options.option import Option
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.text_files import read_text
-from bihrl.model.worlds.goals import goal_tasks
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Worlds
 
 OBSERVED = "trajectories"
 _FROM_DATA = ("most_visited", "frequent_sequences")
@@ -103,6 +104,9 @@ class Study:
     @cached_property
     def model(self) -> pm.Model:
         """The PyMC model."""
+        mdp, options = self._worlds
+        with blaming(self.path):
+            _warn_of_idle_parts(Problem(mdp, options))
         return self._model_with(dict(self.file.priors), "priors")
 
     @cached_property
@@ -151,10 +155,7 @@ class Study:
 
     @cached_property
     def _worlds(self) -> tuple[Worlds, Options]:
-        mdp, options = self.worlds_for(self.trajectories)
-        with blaming(self.path):
-            _warn_of_idle_parts(Tasks(mdp, options))
-        return mdp, options
+        return self.worlds_for(self.trajectories)
 
     def _model_with(self, priors: dict[str, Any], section: str) -> pm.Model:
         (mdp, options), planner = self._worlds, self.file.planner.model_dump()
@@ -181,12 +182,12 @@ class Study:
             return False
 
 
-def _warn_of_idle_parts(tasks: Tasks) -> None:
+def _warn_of_idle_parts(problem: Problem) -> None:
     """Name what can never affect a choice, and so would only give its prior back."""
-    world = tasks.world
+    choices = problem.tables.choices
     for labels, used, fault in [
-        (tasks.feature_names, world.feature_index, "these features are 0 on every step"),
-        (tasks.option_names, world.label[world.pair_start[-1] :], "these options can start nowhere"),
+        (problem.feature_names, choices.feature_index, "these features are 0 on every step"),
+        (problem.option_names, choices.label[problem.tables.pair_start[-1] :], "these options can start nowhere"),
     ]:
         if idle := [repr(labels[number]) for number in np.setdiff1d(range(len(labels)), used)]:
             warnings.warn(f"{fault}, so the data say nothing of them: {', '.join(idle[:10])}", stacklevel=2)

@@ -12,14 +12,16 @@ import pandas as pd
 from bihrl.inference.goals.mode import maximise
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
 from bihrl.inference.goals.target import LEAST_WEIGHT, Evaluation, Target
-from bihrl.model.agent.goal_plan import as_index
-from bihrl.model.agent.goal_problem import LOOSE_TOLERANCE, GoalFeatures, GoalProblem
-from bihrl.model.agent.parameters import MAX_SWEEPS, Backup, as_solver
-from bihrl.model.agent.problem import Options
+from bihrl.model.agent.goal_plan import goal_problem, goals_of, require_base_world
+from bihrl.model.agent.problem import GoalFeatures, Options, Problem
+from bihrl.model.agent.settings import Backup, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.kernels.tables import MAX
+from bihrl.model.planning.bundles import LOOSE_TOLERANCE
+from bihrl.model.planning.planner import MAX_SWEEPS
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import ConvergenceWarning
+from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import as_count
 from bihrl.model.worlds.mdp import MDP
 
@@ -116,17 +118,17 @@ def fit_goals(
     ]:
         if not isinstance(value, Real) or not 0 < value < most:
             raise ValueError(f"{name} must be a number between 0 and {most}, not {value!r}")
-    problem, solver = GoalProblem(mdp, options, goal_reward, goal_features), as_solver(backup, tolerance, max_sweeps)
-    if problem.landmarks is None or solver.backup == MAX:
+    require_base_world(mdp, goal_reward)
+    solver = as_solver(backup, tolerance, max_sweeps)
+    if not (trajectories := as_trajectories(trajectories, "trajectories")):
+        raise ValueError("there is no trajectory to fit")
+    problem = goal_problem(mdp, options, goals_of(trajectories, mdp), goal_reward, goal_features)
+    target = Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
+    if not target.slopes.is_quick or solver.backup == MAX:
         raise ValueError(
             'fit_goals needs deterministic actions, options that each end in one state, and a backup other than "max"; '
             "otherwise use HierarchicalPlanner with goal_tasks"
         )
-    if not (trajectories := as_trajectories(trajectories, "trajectories")):
-        raise ValueError("there is no trajectory to fit")
-    target = Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
-    if ends := [mdp.states[goal] for goal in target.walks.members if problem.is_dead_end[goal]]:
-        raise ValueError(f"the goal {ends[0]!r} is terminal and options can end there, which fit_goals cannot handle")
     point, converged = maximise(
         target, _first_point(problem, start), as_count(max_steps, "max_steps", least=1), on_step
     )
@@ -137,12 +139,13 @@ def fit_goals(
     return _describe(target, point, converged, *(_approximate(target, point, omega_p) if intervals else unknown))
 
 
-def _first_point(problem: GoalProblem, start: GoalFit | None) -> Floats:
+def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
     theta, omega = (dict(getattr(start, name).items()) if start else {} for name in ("theta", "omega"))
-    options = problem.tasks.option_names
+    options = problem.option_names
     weights = [max(omega.get(name, min(1, 10 / len(options))), LEAST_WEIGHT) for name in options]
-    beta = start.beta if start else 1 / (2 * abs(problem.world.base_reward[: problem.world.pair_start[-1]]).mean() or 1)
-    return np.array([*(theta.get(name, 0.0) for name in problem.feature_names), *weights, beta])
+    (base,) = problem.bases
+    beta = start.beta if start else 1 / (2 * abs(base._pairs.base_reward).mean() or 1)
+    return np.array([*(theta.get(name, 0.0) for name in problem.labels["feature"]), *weights, beta])
 
 
 def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Floats, float]:
@@ -156,7 +159,7 @@ def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Flo
 
 
 def _describe(target: Target, point: Evaluation, converged: bool, draws: Floats, overdispersion: float) -> GoalFit:
-    features, options = target.problem.feature_names, target.problem.tasks.option_names
+    features, options = target.problem.labels["feature"], target.problem.labels["option"]
     mode = np.where(target.is_least(point.at), 0, point.at)
     labels = [*(("theta", str(own)) for own in features), *(("omega", own) for own in options), ("beta", "")]
     columns = {

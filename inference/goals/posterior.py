@@ -10,11 +10,12 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import softmax
 
-from bihrl.model.agent.goal_plan import GoalPlan, as_index
-from bihrl.model.agent.parameters import Weights, as_weights
-from bihrl.model.data.trajectories import StepError, Trajectory, as_trajectories, encode
-from bihrl.model.kernels.tables import Rows
+from bihrl.inference.goals.filter import GoalFilter
+from bihrl.model.agent.goal_plan import GoalPlan
+from bihrl.model.agent.settings import Weights, as_weights
+from bihrl.model.data.trajectories import StepError, Trajectory, as_trajectories
 from bihrl.model.support.arrays import Floats
+from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 
 
@@ -42,10 +43,12 @@ def goal_posterior(
     """
     if not isinstance(trajectory, Trajectory):
         raise ValueError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
-    log_prior, scores = _log_prior(plan, prior), prefix_scores(plan, _rows_of(plan, trajectory))
+    log_prior = _log_prior(plan, prior)
+    goal_filter = GoalFilter(plan)
+    scores = goal_filter.prefix_scores(goal_filter.rows_of(trajectory))
     rows = [
-        _normalised(plan, log_prior + own, state, unfinished)
-        for own, state in zip(scores, trajectory.states, strict=True)
+        _normalised(goal_filter, log_prior + by_goal, state, unfinished)
+        for by_goal, state in zip(scores, trajectory.states, strict=True)
     ]
     coords = {
         "step": np.arange(len(rows)),
@@ -74,9 +77,12 @@ class GoalTracker:
     """
 
     def __init__(self, plan: GoalPlan, start: Hashable, *, prior: Weights = None, unfinished: bool = False) -> None:
-        _rows_of(plan, Trajectory([start]))
-        self._plan, self._log_prior, self._unfinished = plan, _log_prior(plan, prior), unfinished
-        self._belief, self._goals = plan._first_belief(), as_index(plan.goals)
+        self._filter = GoalFilter(plan)
+        self._filter.rows_of(Trajectory([start]))
+        self._log_prior = _log_prior(plan, prior)
+        self._unfinished = unfinished
+        self._belief = self._filter.first_belief()
+        self._goals = as_index(plan.goals)
         self._arrive(start, np.zeros(len(plan.goals)))
 
     def step(self, state: Hashable, action: Hashable = None) -> xr.DataArray:
@@ -95,16 +101,16 @@ class GoalTracker:
             The new posterior.
         """
         try:
-            rows = _rows_of(self._plan, Trajectory([self.state, state], None if action is None else [action]))
+            rows = self._filter.rows_of(Trajectory([self.state, state], None if action is None else [action]))
         except StepError as error:
             raise ValueError(error.cause) from None
         belief = copy.deepcopy(self._belief)
-        self._arrive(state, self._plan._advance(rows, belief)[0])
+        self._arrive(state, self._filter.advance(rows, belief)[0])
         self._belief = belief
         return self.posterior
 
     def _arrive(self, state: Hashable, scores: Floats) -> None:
-        probability = _normalised(self._plan, self._log_prior + scores, state, self._unfinished)
+        probability = _normalised(self._filter, self._log_prior + scores, state, self._unfinished)
         self.state, self.posterior = state, xr.DataArray(probability, {"goal": self._goals}, "goal", "probability")
 
 
@@ -131,26 +137,18 @@ def GoalSeeker(name: str, plan: GoalPlan, *, goal: Any, observed: Iterable[Traje
     ):
         raise ValueError(f"goal must be one integer, or one for each of the {len(walks)} trajectories")
     require_within(len(walks) * len(plan.goals), MAX_TABLE_ENTRIES, "pairs of a walk and a goal")
-    scores = [prefix_scores(plan, _rows_of(plan, own))[-1] for own in walks]
+    goal_filter = GoalFilter(plan)
+    scores = [goal_filter.prefix_scores(goal_filter.rows_of(trajectory))[-1] for trajectory in walks]
     table = pt.as_tensor(np.reshape(scores, (len(walks), len(plan.goals))))
     return pm.CustomDist(
         name, goal, table, logp=_look_up, signature="(),(w,g)->()", observed=np.arange(len(walks)), dtype="int64"
     )
 
 
-def prefix_scores(plan: GoalPlan, rows: Rows) -> Floats:
-    """Return the log-likelihood [step, goal] of every prefix, from the empty one on."""
-    return np.vstack([np.zeros(len(plan.goals)), plan._advance(rows, plan._first_belief())])
-
-
 def _look_up(walk: Any, goal: Any, table: Any) -> Any:
     table = table.reshape(table.shape[-2:])
     is_goal = (goal >= 0) & (goal < table.shape[1])
     return pt.switch(is_goal, table[walk, goal * is_goal], -np.inf)
-
-
-def _rows_of(plan: GoalPlan, trajectory: Trajectory) -> Rows:
-    return encode(plan._planner.problem.tasks, [trajectory], with_goals=False).rows
 
 
 def _log_prior(plan: GoalPlan, prior: Weights) -> Floats:
@@ -160,9 +158,9 @@ def _log_prior(plan: GoalPlan, prior: Weights) -> Floats:
     return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
 
 
-def _normalised(plan: GoalPlan, log_joint: Floats, state: Hashable, unfinished: bool) -> Floats:
-    if unfinished and (place := plan._place.get(plan._planner.problem.mdp._state_number[state])) is not None:
-        log_joint[place] = -np.inf
+def _normalised(goal_filter: GoalFilter, log_joint: Floats, state: Hashable, unfinished: bool) -> Floats:
+    if unfinished:
+        log_joint[goal_filter.is_goal(state)] = -np.inf
     if not np.isfinite(log_joint).any():
         raise ValueError(f"no goal explains the walk as far as {state!r}: it has passed all that the prior allows")
     return softmax(log_joint)

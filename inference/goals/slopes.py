@@ -1,82 +1,53 @@
-"""The log-likelihood of walks to many goals, and its gradient, goal by goal."""
+"""The log-likelihood of trajectories to many goals, and its gradient, in batches that each have one goal."""
 
-from collections.abc import Sequence
+import math
 from concurrent.futures import Executor
-from itertools import batched
 
 import numpy as np
 
-from bihrl.model.agent.goal_plan import GoalWalks
-from bihrl.model.agent.goal_problem import GoalPlanner
-from bihrl.model.kernels.goal_walks import Goal
-from bihrl.model.kernels.job_lanes.adjoint import ThroughValues, pull_through
-from bihrl.model.kernels.job_lanes.solve import OUT_OF_RANGE, Block
-from bihrl.model.kernels.simd.aligned import aligned_like
-from bihrl.model.kernels.tables import BETA
-from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.failures import ConvergenceError
-from bihrl.model.support.parallel import run_pieces
-
-type Batch = tuple[int, Ints]  # a goal's state, and some of the trajectories that head there
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.problem import Problem
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.kernels.rows import Rows
+from bihrl.model.kernels.steps import Starts
+from bihrl.model.kernels.tables import Solver
+from bihrl.model.support.arrays import Floats, Ints, starts_of
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 
-def batches_of(walks: GoalWalks, most: int | None = None) -> list[Batch]:
-    """Give each goal a batch of its trajectories, or as many batches as keep each to `most`."""
-    return [
-        (goal, part)
-        for goal, members in walks.members.items()
-        for part in np.array_split(members, 1 if most is None else -(-len(members) // most))
-    ]
+def batches_of(task: Ints, most: int | None = None) -> list[Ints]:
+    """Give each task a batch of its trajectories, or as many batches as keep each to `most`."""
+    by_task = np.split(np.argsort(task, stable=True), starts_of(np.unique(task, return_counts=True)[1])[1:-1])
+    return [part for whole in by_task for part in np.array_split(whole, math.ceil(len(whole) / (most or len(whole))))]
 
 
-def slopes_by_batch(
-    planner: GoalPlanner, walks: GoalWalks, batches: Sequence[Batch], executor: Executor | None
-) -> tuple[Floats, Floats]:
-    """Return the log-likelihood [batch], and its gradient [batch, parameter] in θ, then ω, then β."""
-    shared, pieces = (planner, walks), planner.pieces_of(batches)
-    table = np.concatenate(run_pieces(_slopes_of_piece, shared, pieces, executor=executor, resident=planner.problem))
-    return table[:, 0], table[:, 1:]
+def settings_at(at: Floats) -> Floats:
+    """Complete θ, ω and β as the settings [1, parameter] of an agent without habits."""
+    return np.array([[*at, *(PARAMETERS[name].default for name in UNFORESEEN)]])
 
 
-def _slopes_of_piece(
-    shared: tuple[GoalPlanner, GoalWalks], batches: Sequence[Batch], in_double: bool = False
-) -> Floats:
-    """Return a row for each batch: its log-likelihood, and then the gradient."""
-    planner, rows = shared[0], []
-    blocks = planner.in_lanes(
-        np.array([goal for goal, _ in batches]), np.dtype(float) if in_double else planner.precision
-    )
-    for block, own in zip(blocks, batched(batches, len(blocks[0].goal)), strict=True):
-        if not (block.status == OUT_OF_RANGE).any():
-            rows.append(_slopes_of_block(*shared, block, own))
-        elif block.values.dtype == np.float32:
-            rows.append(_slopes_of_piece(shared, own, in_double=True))
-        else:
-            raise ConvergenceError("β times the range of the values is too large to take a gradient across goals")
-    return np.concatenate(rows)
+class GoalSlopes:
+    """A function from θ, ω and β to each batch's log-likelihood and gradient. Each batch is a job."""
 
+    def __init__(self, problem: Problem, solver: Solver, starts: Starts, rows: Rows, most: int | None = None) -> None:
+        group = np.zeros(len(starts.task), np.int64)
+        for number, batch in enumerate(batches_of(starts.task, most)):
+            group[batch] = number
+        self._scorer = Scorer(Design(problem, solver, starts, group), rows)
 
-def _slopes_of_block(planner: GoalPlanner, walks: GoalWalks, block: Block, batches: Sequence[Batch]) -> Floats:
-    planner.require_converged(block)
-    problem, setting, goals = planner.problem, planner.setting, np.array([goal for goal, _ in batches])
-    precision = block.values.dtype
-    pull, owed, direct, log_likelihoods = walks.empty_pull(), aligned_like(block.values), [], []
-    for lane, (state, members) in enumerate(batches):
-        tables = (own[:, lane].astype(np.float64) for own in (block.arrival, block.values, block.log_partition))
-        scores, slopes = walks.explain(planner, Goal(state, planner.reward, *tables), members, pull)
-        owed[:, lane] = slopes.by_value
-        direct.append(slopes)
-        log_likelihoods.append(scores.sum())
+    @property
+    def is_quick(self) -> bool:
+        """Whether the planner can take many goals at a time."""
+        return self._scorer.design.planner.has_bundles
 
-    n_features, is_on, width = len(setting.theta), setting.omega > 0, len(block.goal)
-    shapes = (n_features, width), (is_on.sum(), width), (width,), block.values.shape
-    through = ThroughValues(*(aligned_like(np.empty(shape, precision)) for shape in shapes))
-    if not pull_through(problem.world, planner.graph(precision), planner.option_choice, block, owed, through):
-        raise ConvergenceError("the adjoint solve of the gradient did not converge; raise max_sweeps")
-    by_theta, by_log_weight, by_beta, by_arrival = (own[..., : len(batches)].T for own in through)
-    by_setting = np.array([own.by_setting for own in direct])
-    by_omega, by_arrival = by_setting[:, n_features:BETA], by_arrival + [own.by_arrival for own in direct]
-    by_omega[:, is_on] += by_log_weight / setting.omega[is_on]
-    by_goal_theta = [(by_arrival * table[goals]).sum(axis=1) for table in problem.goal_features]
-    columns = [by_setting[:, :n_features] + by_theta, *by_goal_theta, by_omega, by_setting[:, BETA] + by_beta]
-    return np.column_stack([log_likelihoods, *columns])
+    def __call__(self, at: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
+        """Return the log-likelihood [batch], and its gradient [batch, parameter]."""
+        scores, slopes = self._scorer.gradient_by_cohort(settings_at(at), executor)
+        if np.isnan(scores).any():
+            design = self._scorer.design
+            task = design.starts.task[np.argmax(np.isnan(scores)[design.cohort])]
+            raise ConvergenceError(f"for the goal {design.problem.mdps[task].goal!r}, {NOT_CONVERGED}")
+        if np.isnan(slopes).any():
+            raise ConvergenceError("the adjoint solve of the gradient did not converge; raise max_sweeps")
+        return scores, slopes[:, : len(at)]

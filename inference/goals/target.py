@@ -6,16 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bihrl.inference.goals.slopes import batches_of, slopes_by_batch
-from bihrl.model.agent.goal_plan import GoalWalks, solve_goals
-from bihrl.model.agent.goal_problem import GoalPlanner, GoalProblem
+from bihrl.inference.goals.slopes import GoalSlopes, batches_of, settings_at
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agent.goal_plan import encode_for_goals
+from bihrl.model.agent.problem import Problem
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.steps import Starts
 from bihrl.model.kernels.tables import Solver
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
 LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a slope
 _LEAST_BETA = 1e-3
-_WALKS_PER_BATCH = 12  # for the information, so that a popular goal is many samples and not one
+_BATCH_SIZE = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
 
 
@@ -45,7 +49,7 @@ class Target:
 
     def __init__(
         self,
-        problem: GoalProblem,
+        problem: Problem,
         solver: Solver,
         trajectories: Sequence[Trajectory],
         theta_sigma: float,
@@ -53,20 +57,29 @@ class Target:
         executor: Executor | None,
         rng: np.random.Generator,
     ) -> None:
-        self.problem, self.solver, self.executor, self.rng = problem, solver, executor, rng
-        self.trajectories, self.walks, self.omega_scale = trajectories, GoalWalks.of(problem, trajectories), omega_scale
-        self._batches, self._small_batches = batches_of(self.walks), batches_of(self.walks, _WALKS_PER_BATCH)
-        self._horizon = max(len(own.states) for own in trajectories) - 1
-        sizes = [len(problem.feature_names), len(problem.tasks.option_names), 1]
-        self.is_theta, self.is_weight = np.repeat([True, False, False], sizes), np.repeat([False, True, False], sizes)
+        self.problem = problem
+        self.solver = solver
+        self.executor = executor
+        self.rng = rng
+        self.omega_scale = omega_scale
+        encoded = encode_for_goals(problem, trajectories)
+        self._starts = encoded.starts
+        self._n_steps = np.diff(encoded.row_start) - 1
+        last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
+        self._is_finished = last_state == problem.tables.tasks["goal"][encoded.task]
+        self.slopes = GoalSlopes(problem, solver, self._starts, encoded.rows)
+        self._small_batches = batches_of(encoded.task, _BATCH_SIZE)
+        sizes = [len(problem.labels["feature"]), len(problem.labels["option"]), 1]
+        self.is_theta = np.repeat([True, False, False], sizes)
+        self.is_weight = np.repeat([False, True, False], sizes)
         self.lowest = np.repeat([-np.inf, LEAST_WEIGHT, _LEAST_BETA], sizes)
         self.prior_precision = np.repeat([theta_sigma**-2.0, 0, 0], sizes)
 
     def __call__(self, at: Floats) -> Evaluation:
         """Plan every goal, and take the gradient."""
-        scores, by_goal = slopes_by_batch(self._planner(at), self.walks, self._batches, self.executor)
+        scores, by_goal = self.slopes(at, self.executor)
         if not np.isfinite(scores).all():
-            goal = self.problem.mdp.states[list(self.walks.members)[np.argmin(scores)]]
+            goal = self.problem.mdps[np.argmin(scores)].goal
             raise ValueError(f"a trajectory goes on after its goal {goal!r}")
         by_goal[:, self.is_off(at)] = 0
         penalty = self.prior_precision @ at**2 / 2 + at[self.is_weight].sum() / self.omega_scale
@@ -86,26 +99,26 @@ class Target:
 
         They repeat the real walks' missions: all of them if `from_all`, and otherwise just enough.
         """
-        planner, batches = self._planner(at), self._small_batches
+        batches = self._small_batches
         wanted = _LEAST_BATCHES_PER_PARAMETER * max(int((~self.is_off(at)).sum()), 100)
         if from_all or wanted > len(batches):
             batches = batches * -(-wanted // len(batches))
         else:
-            batches = [batches[own] for own in self.rng.choice(len(batches), wanted, replace=False)]
-        real = [self.trajectories[own] for _, members in batches for own in members]
-        plan = solve_goals(planner, tuple(dict.fromkeys(own.goal for own in real)), self.executor, False)
-        drawn = plan.simulate(real, horizon=self._horizon, seed=self.rng)
-        twins = GoalWalks.of(self.problem, [*map(_seen_like, drawn, real)])
-        slopes = slopes_by_batch(planner, twins, batches_of(twins, _WALKS_PER_BATCH), self.executor)[1]
+            batches = [batches[number] for number in self.rng.choice(len(batches), wanted, replace=False)]
+        real = np.concatenate(batches)
+        starts = Starts(self._starts.task[real], self._starts.state[real], np.arange(len(real)))
+        horizons = np.full(len(real), self._n_steps.max())
+        design = Design(self.problem, self.solver, starts)
+        drawn = draw_rows(design, horizons, settings_at(at), self.rng, self.executor)
+        simulated = GoalSlopes(self.problem, self.solver, starts, self._seen_like(drawn, real), _BATCH_SIZE)
+        slopes = simulated(at, self.executor)[1]
         slopes[:, self.is_off(at)] = 0
-        return slopes.T @ slopes * (len(self.trajectories) / len(real))
+        return slopes.T @ slopes * (len(self._n_steps) / len(real))
 
-    def _planner(self, at: Floats) -> GoalPlanner:
-        return GoalPlanner(self.problem, at[: len(self.problem.feature_names)], at[self.is_weight], at[-1], self.solver)
-
-
-def _seen_like(twin: Trajectory, real: Trajectory) -> Trajectory:
-    """Cut a simulated walk where the record of an unfinished real one ends, so that it tells no more."""
-    if real.states[-1] == real.goal:
-        return twin
-    return Trajectory(twin.states[: len(real.states)], goal=twin.goal)
+    def _seen_like(self, drawn: Rows, real: Ints) -> Rows:
+        """Cut a simulated trajectory where the record of an unfinished real one ends, so that it tells no more."""
+        original = real[drawn[:, TRAJECTORY]]
+        first_row = np.unique(drawn[:, TRAJECTORY], return_index=True)[1]
+        time = np.arange(len(drawn)) - first_row[drawn[:, TRAJECTORY]]
+        drawn[~self._is_finished[original], ACTION] = ABSENT
+        return drawn[self._is_finished[original] | (time <= self._n_steps[original])]

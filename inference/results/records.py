@@ -11,7 +11,7 @@ import xarray as xr
 
 from bihrl.inference.results.worlds import drawable_worlds
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
-from bihrl.model.distributions.hierarchical_planner import Observation, observation_of
+from bihrl.model.distributions.observations import Observation, observation_of, planners_of
 
 _PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
 
@@ -25,9 +25,8 @@ def provenance(seed: int) -> dict[str, Any]:
 def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
     """Index the log-likelihood by trajectory, and replace each planner's table of numbers by its labels."""
     log_likelihood, observed = idata["log_likelihood"].to_dataset(), idata["observed_data"].to_dataset()
-    for rv in model.observed_RVs:
-        if (observation := observation_of(rv)) is None:
-            continue
+    for rv in planners_of(model):
+        observation = observation_of(model, rv)
         prefix, groups = f"{rv.name}_" if len(model.observed_RVs) > 1 else "", data_groups(observation)
         data = groups.pop("observed_data")
         data = data.rename({name: f"{prefix}{name}" for name in {*data.variables, *data.dims}})

@@ -6,9 +6,9 @@ import networkx as nx
 import numpy as np
 import xarray as xr
 
-from bihrl.model.distributions.hierarchical_planner import Observation
-from bihrl.model.kernels.tables import STATE, TRAJECTORY
-from bihrl.model.options.models import option_model
+from bihrl.model.distributions.observations import Observation
+from bihrl.model.kernels.rows import STATE, TRAJECTORY
+from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.arrays import Floats, row_of_each_entry
 from bihrl.model.support.labels import coordinate
 from bihrl.model.worlds.mdp import MDP
@@ -27,7 +27,7 @@ _MAX_WORLDS, _MAX_CELLS, _MAX_PLACED_NODES, _MAX_UNPLACED_NODES, _MAX_LINKS, _MA
 def drawable_worlds(observation: Observation) -> list[xr.Dataset]:
     """Describe each world that can be drawn legibly; the goal tasks of one world share a picture."""
     by_base: dict[MDP, list[int]] = {}
-    for task, mdp in enumerate(observation.tasks.mdps):
+    for task, mdp in enumerate(observation.problem.mdps):
         by_base.setdefault(mdp._base or mdp, []).append(task)
     if len(by_base) > _MAX_WORLDS:
         return []
@@ -48,7 +48,7 @@ def _positions(mdp: MDP) -> Floats | None:
 
 
 def _describe(observation: Observation, base: MDP, own_tasks: list[int], position: Floats) -> xr.Dataset:
-    tasks, (rows, row_start, task, _), n = observation.tasks, observation.encoded, len(base.states)
+    tasks, (rows, row_start, task, _), n = observation.problem, observation.encoded, len(base.states)
     pair, head = row_of_each_entry(base._pairs.transitions), base._pairs.transitions.indices
     links, first = np.unique(base._pairs.state[pair] * n + head, return_index=True)
 
@@ -76,7 +76,7 @@ def _describe(observation: Observation, base: MDP, own_tasks: list[int], positio
         else:
             data["link_features"] = (("link", "feature"), base._pairs.features[pair[first]].toarray())
     options = tasks.options[own_tasks[0]]
-    targets = {option.name: option_model(option, tasks.mdps[own_tasks[0]]).behaviour.target for option in options}
+    targets = {option.name: behaviour_of(option, base).target for option in options}
     if heading := {name: target for name, target in targets.items() if target is not None}:
         coords["option"], data["target"] = list(heading), (("option", "state"), np.array(list(heading.values())))
 

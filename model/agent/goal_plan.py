@@ -1,39 +1,38 @@
 """Plans for many goals in one world."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
+from numbers import Real
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bihrl.model.agent.goal_problem import GoalFeatures, GoalPlanner, GoalProblem
-from bihrl.model.agent.parameters import (
-    MAX_SWEEPS,
-    TOLERANCE,
-    Backup,
-    Weights,
-    as_beta,
-    as_omega,
-    as_solver,
-    as_weights,
-)
-from bihrl.model.agent.problem import Options
-from bihrl.model.agent.simulation import DEFAULT_HORIZON, SimulatedTrajectory, decode, same_horizon
-from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
-from bihrl.model.kernels.goal_filter import NEVER, Belief, Solved, advance
-from bihrl.model.kernels.goal_walks import Goal, Slopes, draw_walks, explain_walks
-from bihrl.model.kernels.gradient import Pull
-from bihrl.model.kernels.scores import Steps, read_steps
-from bihrl.model.kernels.tables import NOTHING, SCALARS, Jobs, Rows
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agent.problem import GoalFeatures, Options, Problem
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agent.settings import Backup, Weights, as_settings, as_solver
+from bihrl.model.agent.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
+from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, name_of
+from bihrl.model.kernels.goal_filter import SolvedGoals
+from bihrl.model.kernels.job_lanes.block import Reals
+from bihrl.model.kernels.simd.aligned import aligned_zeros
+from bihrl.model.kernels.simd.codegen import BYTES
+from bihrl.model.kernels.tables import OUTCOME, Jobs, Solution, Solver
+from bihrl.model.planning.bundles import precisions_for
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, Planner
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.labels import Labels, plain, require_distinct
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.labels import Labels, as_index, plain, require_distinct, unknown
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Tasks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,16 +51,19 @@ class GoalPlan:
 
     goals: Labels
     sweeps: Ints
-    _planner: GoalPlanner
-    _solved: Solved
+    _problem: Problem  # with a task for each goal
+    _solver: Solver
+    _settings: Floats  # [1, parameter]
+    _solved: SolvedGoals
 
     @cached_property
     def values(self) -> xr.DataArray:
         """V(s), with dims (goal, state)."""
-        states = self._planner.problem.mdp.states
-        table = self._solved.values.transpose(0, 2, 1).reshape(-1, len(states))[: len(self.goals)].copy()
-        table[np.arange(len(table)), self._solved.goal.ravel()[: len(table)].astype(int)] = 0
-        return xr.DataArray(table, {"goal": as_index(self.goals), "state": as_index(states)}, ("goal", "state"))
+        (base,) = self._problem.bases
+        places = np.arange(len(self.goals))
+        table = _from_blocks(self._solved.values, places)
+        table[places, self._problem.tables.tasks["goal"]] = 0
+        return xr.DataArray(table, {"goal": as_index(self.goals), "state": as_index(base.states)}, ("goal", "state"))
 
     def log_likelihood(self, trajectories: Iterable[Trajectory]) -> Floats:
         """Return each trajectory's log probability under its own `goal`, given its first state.
@@ -74,11 +76,8 @@ class GoalPlan:
         -------
         ndarray, shape (trajectory,)
         """
-        walks = GoalWalks.of(self._planner.problem, as_trajectories(trajectories, "trajectories"))
-        result, pull = np.zeros(len(walks.jobs.job)), walks.empty_pull()
-        for goal, members in walks.members.items():
-            result[members] = walks.explain(self._planner, self._goal(goal), members, pull)[0]
-        return result
+        encoded = encode_for_goals(self._problem, as_trajectories(trajectories, "trajectories"))
+        return Scorer(self._design(encoded), encoded.rows).by_trajectory(self._settings)
 
     def simulate(
         self,
@@ -87,54 +86,45 @@ class GoalPlan:
         horizon: int = DEFAULT_HORIZON,
         seed: int | np.random.Generator | None = None,
     ) -> list[SimulatedTrajectory]:
-        """Draw one walk from each trajectory's first state towards its `goal`.
+        """Draw one trajectory from each start's first state towards its `goal`.
 
         Parameters
         ----------
         starts : sequence of Trajectory
         horizon : int
-            The most steps that a walk takes. One that has not arrived by then is marked as `cut`.
+            The most steps that it takes. One that has not arrived by then is marked as `cut`.
         seed : int or numpy.random.Generator, optional
 
         Returns
         -------
         list of SimulatedTrajectory
         """
-        twins = [Trajectory(own.states[:1], **own._names()) for own in as_trajectories(starts, "starts")]
-        problem, rng = self._planner.problem, np.random.default_rng(seed)
-        walks, _ = GoalWalks.of(problem, twins), same_horizon(horizon, len(twins))
-        drawn = [
-            draw_walks(problem.world, walks.jobs, members, self._goal(goal), self._planner.setting, horizon, rng)
-            for goal, members in walks.members.items()
-        ]
-        return decode(problem.tasks, twins, np.concatenate([walks.steps.rows[:0], *drawn]), with_goals=False)
+        beginnings = [start._beginning() for start in as_trajectories(starts, "starts")]
+        design = self._design(encode_for_goals(self._problem, beginnings))
+        rows = draw_rows(design, same_horizon(horizon, len(beginnings)), self._settings, np.random.default_rng(seed))
+        return as_simulated(self._problem, beginnings, rows)
 
     def __repr__(self) -> str:
         return f"<GoalPlan: {len(self.goals):,} goals among {self._solved.values.shape[1]:,} states>"
 
-    @cached_property
-    def _place(self) -> dict[int, int]:
-        return {int(state): at for at, state in enumerate(self._solved.goal.ravel()[: len(self.goals)])}
+    def _design(self, encoded: Encoded) -> Design:
+        # As groups, the goals' numbers keep a seed's draws from depending on the order of `goals`.
+        goal = self._problem.tables.tasks["goal"][encoded.task]
+        return Design(self._problem, self._solver, encoded.starts, goal, make_planner=partial(_Recall, self._solved))
 
-    def _goal(self, state: int) -> Goal:
-        if state not in self._place:
-            raise ValueError(f"the goal {self._planner.problem.mdp.states[state]!r} was not planned for")
-        block, lane = divmod(self._place[state], self._planner.width)
-        _, *tables = self._solved
-        return Goal(state, self._planner.reward, *(own[block % len(own), :, lane].astype(np.float64) for own in tables))
 
-    def _first_belief(self) -> Belief:
-        world, (n_blocks, width) = self._planner.problem.world, self._solved.goal.shape
-        n_phases = np.diff(world.phase_start)[self._planner.setting.omega > 0].sum()
-        return Belief(
-            np.zeros_like(self._solved.goal), np.full((n_blocks, n_phases, width), NEVER, self._planner.precision)
-        )
+class _Recall(Planner):
+    """A planner that looks its answers up."""
 
-    def _advance(self, rows: Rows, belief: Belief) -> Floats:
-        """Take more steps into `belief`, and return the log-likelihood [step, goal] after each."""
-        planner = self._planner
-        result = advance(planner.problem.world, planner.reward, planner.setting, self._solved, rows, belief)
-        return result.reshape(len(result), belief.free.size)[:, : len(self.goals)].astype(np.float64)
+    def __init__(self, solved: SolvedGoals, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._solved = solved
+
+    def solve(self, jobs: Jobs) -> Solution:
+        outcome = np.zeros(len(jobs.task), OUTCOME)
+        outcome["converged"] = True
+        values = _from_blocks(self._solved.values, jobs.task).astype(np.float64)
+        return Solution(values, _from_blocks(self._solved.log_partition, jobs.task).astype(np.float64), outcome)
 
 
 def plan_goals(
@@ -156,8 +146,8 @@ def plan_goals(
     """Solve the planner for many goals at once.
 
     Each goal's plan is that of ``mdp.with_goal(goal, reward=goal_reward, options_see_goal=False)``, whichever other
-    goals are asked for. Deterministic worlds whose options each end in one state get a kernel that is vectorised
-    across goals; any other world gets that of `plan`, goal by goal.
+    goals are asked for. In a deterministic world whose options each end in one state, the work is vectorised across
+    goals.
 
     Parameters
     ----------
@@ -188,69 +178,98 @@ def plan_goals(
     ConvergenceError
         If the tolerance was not reached for some goal.
     """
-    problem, solver = GoalProblem(mdp, options, goal_reward, goal_features), as_solver(backup, tolerance, max_sweeps)
-    vectors = as_weights(theta, "theta", "feature", problem.feature_names, 0.0), as_omega(omega, problem.tasks)
-    if any(own.ndim > 1 for own in vectors) or np.ndim(beta):
-        raise ValueError("plan_goals takes one setting of theta, omega and beta, not a batch")
     if isinstance(goals, str):
         raise ValueError(f"goals must be a list of states; try [{goals!r}]")
-    planner = GoalPlanner(problem, *vectors, float(as_beta(beta, solver)), solver)
-    return solve_goals(planner, mdp.states if goals is None else tuple(map(plain, goals)), executor, progressbar)
+    require_base_world(mdp, goal_reward)
+    labels = mdp.states if goals is None else tuple(map(plain, goals))
+    entries = 3 * len(labels) * len(mdp.states)
+    require_within(entries, MAX_TABLE_ENTRIES, f"table entries for {len(labels):,} goals", "plan fewer at a time")
+    problem = goal_problem(mdp, options, labels, goal_reward, goal_features)
+    solver = as_solver(backup, tolerance, max_sweeps)
+    settings = as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta})
+    if settings.ndim > 2:
+        raise ValueError("plan_goals takes one setting of theta, omega and beta, not a batch")
+
+    tasks = np.arange(len(labels))
+    everywhere = [np.arange(len(mdp.states))] * len(labels)
+    planner = Planner(problem.tables, problem.mdps, solver, tasks, everywhere, problem.goal_features, each_alone=True)
+    pieces = [tasks[piece] for piece in planner.pieces(len(tasks))]
+    label = "Planning" if progressbar else None
+    found = run_pieces(
+        _plan_piece, (problem, planner, settings), pieces, executor=executor, progress=label, resident=problem
+    )
+    sweeps, *tables = zip(*found, strict=True)
+    solved = SolvedGoals(*(_in_blocks(parts, precisions_for(solver)[0]) for parts in tables))
+    return GoalPlan(labels, np.concatenate(sweeps), problem, solver, settings, solved)
 
 
-def solve_goals(planner: GoalPlanner, goals: Labels, executor: Executor | None, progressbar: bool) -> GoalPlan:
-    """Plan the goals block by block."""
+def require_base_world(mdp: MDP, goal_reward: float) -> None:
+    """Check what all the goals share."""
+    if not isinstance(mdp, MDP) or mdp.goal is not None:
+        raise ValueError("mdp must be a single MDP that has no goal yet")
+    if not isinstance(goal_reward, Real) or not math.isfinite(goal_reward):
+        raise ValueError(f"goal_reward must be a finite number, not {goal_reward!r}")
+
+
+def goal_problem(mdp: MDP, options: Options, goals: Labels, goal_reward: float, goal_features: GoalFeatures) -> Problem:
+    """Return a task for each goal, in their order, with options that overlook it."""
     require_distinct(goals, "goals")
     if not goals:
         raise ValueError("there is no goal to plan for")
-    entries = 3 * len(goals) * len(planner.problem.mdp.states)
-    require_within(entries, MAX_TABLE_ENTRIES, f"table entries for {len(goals):,} goals", "plan fewer at a time")
-    pieces, label = planner.pieces_of(planner.problem.numbers_of(goals)), "Planning" if progressbar else None
-    found = run_pieces(GoalPlanner.solve, planner, pieces, executor=executor, progress=label, resident=planner.problem)
-    blocks = list(chain(*found))
-    solved = Solved(
-        np.stack([own.goal for own in blocks]),
-        np.stack([own.arrival for own in (blocks if planner.problem.goal_features else blocks[:1])]),
-        np.stack([own.values for own in blocks]),
-        np.stack([own.log_partition for own in blocks]),
-    )
-    return GoalPlan(goals, np.concatenate([own.sweeps for own in blocks])[: len(goals)], planner, solved)
+    _require_states(goals, mdp)
+    tasks = {(None, goal): mdp.with_goal(goal, reward=goal_reward, options_see_goal=False) for goal in goals}
+    return Problem(tasks, options, goal_features)
 
 
-def as_index(labels: Sequence[Hashable]) -> pd.Index:
-    """Return labels as a coordinate, in which a tuple stays one label."""
-    return pd.Index(list(labels), tupleize_cols=False)
+def goals_of(trajectories: Sequence[Trajectory], mdp: MDP) -> Labels:
+    """Return the distinct goals of trajectories, which must all name one, in the order of the states."""
+    for number, trajectory in enumerate(trajectories):
+        if trajectory.goal is None:
+            raise ValueError(f"{name_of(trajectories, number)} has no goal")
+    goals = dict.fromkeys(trajectory.goal for trajectory in trajectories)
+    _require_states(goals, mdp)
+    return tuple(sorted(goals, key=mdp._state_number.__getitem__))
 
 
-@dataclass(frozen=True)
-class GoalWalks:
-    """Trajectories in a base world, sorted by their goals."""
+def encode_for_goals(problem: Problem, trajectories: Sequence[Trajectory]) -> Encoded:
+    """Encode trajectories in the tasks of `goal_problem`. One that goes on after its goal is let through."""
+    (base,) = problem.bases
+    place = {mdp.goal: task for task, mdp in enumerate(problem.mdps)}
+    if strays := [goal for goal in goals_of(trajectories, base) if goal not in place]:
+        raise ValueError(f"the goal {strays[0]!r} was not planned for")
+    task = np.array([place[trajectory.goal] for trajectory in trajectories], np.int64)
+    return encode(Tasks(base), trajectories, with_goals=False)._replace(task=task)
 
-    problem: GoalProblem
-    jobs: Jobs
-    steps: Steps
-    members: dict[int, Ints]  # by the goal's state
 
-    @classmethod
-    def of(cls, problem: GoalProblem, trajectories: Sequence[Trajectory]) -> "GoalWalks":
-        """Encode trajectories, which must all name their goals."""
-        for number, own in enumerate(trajectories):
-            if own.goal is None:
-                raise ValueError(f"trajectory {number if own.id is None else own.id!r} has no goal")
-        encoded = encode(problem.tasks, trajectories, with_goals=False)
-        jobs = problem.tasks.jobs(encoded.task, encoded.task, encoded.first_state)
-        goals = pd.Series(problem.numbers_of([own.goal for own in trajectories]))
-        members = {int(goal): own.astype(np.int64) for goal, own in goals.groupby(goals).indices.items()}
-        return cls(problem, jobs, read_steps(problem.world, jobs, encoded.rows, NOTHING), members)
+def _require_states(goals: Iterable[Hashable], mdp: MDP) -> None:
+    if strays := [goal for goal in goals if goal not in mdp._state_number]:
+        raise ValueError(f"goals: {unknown('state', strays[0], mdp.states)}")
 
-    def empty_pull(self) -> Pull:
-        """Allocate the working space of `explain`."""
-        return Pull(np.zeros(len(self.problem.world.label)), np.zeros(len(self.problem.mdp.states)))
 
-    def explain(self, planner: GoalPlanner, goal: Goal, members: Ints, pull: Pull) -> tuple[Floats, Slopes]:
-        """Return these trajectories' log-likelihoods, and the slopes of their sum with the values held still."""
-        setting = planner.setting
-        slopes = Slopes(
-            np.zeros(len(setting.theta) + len(setting.omega) + len(SCALARS)), *np.zeros((2, len(goal.values)))
-        )
-        return explain_walks(self.problem.world, self.jobs, self.steps, members, goal, setting, pull, slopes), slopes
+def _plan_piece(shared: tuple[Problem, Planner, Floats], tasks: Ints) -> tuple[Ints, Reals, Reals, Reals]:
+    """Return the sweeps [goal], and the values, the log partitions and the arrivals [goal, state]."""
+    problem, planner, settings = shared
+    jobs = planner.jobs(tasks, settings.repeat(len(tasks), axis=0))
+    values, log_partition, outcome = planner.solve(jobs)
+    if len(failed := tasks[~outcome["converged"]]):
+        raise ConvergenceError(f"for the goal {problem.mdps[failed[0]].goal!r}, {NOT_CONVERGED}")
+    precision = precisions_for(planner.solver)[0].dtype
+    return outcome["sweeps"], values.astype(precision), log_partition.astype(precision), jobs.arrival.astype(precision)
+
+
+def _in_blocks(parts: Sequence[Reals], like: Reals) -> Reals:
+    """Join tables [goal, state] as [block, state, lane]. Spare lanes hold 0."""
+    width = BYTES // like.itemsize
+    n_states = parts[0].shape[1]
+    n_blocks = math.ceil(sum(map(len, parts)) / width) if n_states else 0
+    blocks = aligned_zeros(n_blocks * n_states * width, like).reshape(n_blocks, n_states, width)
+    if n_blocks:
+        for place, by_state in enumerate(chain.from_iterable(parts)):
+            blocks[place // width, :, place % width] = by_state
+    return blocks
+
+
+def _from_blocks(blocks: Reals, places: Ints) -> Reals:
+    """Return [goal, state] for the goals at these places."""
+    block, lane = np.divmod(places, blocks.shape[2])
+    return np.ascontiguousarray(blocks[block, :, lane])

@@ -5,22 +5,16 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.agent.parameters import (
-    MAX_SWEEPS,
-    TOLERANCE,
-    Backup,
-    Repeats,
-    Weights,
-    as_group,
-    as_settings,
-    as_solver,
-)
-from bihrl.model.agent.perseveration import require_repeatable
-from bihrl.model.agent.problem import Options, Tasks, Worlds
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.habits import as_repeats
+from bihrl.model.agent.problem import Options, Problem
 from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_settings, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.worlds.tasks import Worlds
 
 
 def log_likelihood(
@@ -35,6 +29,7 @@ def log_likelihood(
     backup: Backup = "boltzmann",
     perseveration: ArrayLike | None = None,
     lapse: ArrayLike | None = None,
+    backtracking: ArrayLike | None = None,
     repeats: Repeats = "previous",
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
@@ -59,6 +54,9 @@ def log_likelihood(
         κ, added to the logit of the action that repeats an earlier one. The planner does not foresee it.
     lapse : array, shape (...), optional
         ε, the probability that a decision is an action drawn evenly from those available.
+    backtracking : array, shape (...), optional
+        ρ, added to each action's logit in proportion to its probability of returning to the state just left. It is
+        negative for an agent who seldom turns back. The planner does not foresee it.
     repeats : {"previous", "state"}
         Which action κ favours: the one just taken, or the subject's last in this state, in the order of `trajectories`.
     backup, tolerance, max_sweeps
@@ -73,12 +71,22 @@ def log_likelihood(
     ConvergenceError
         If planning did not converge for some setting.
     """
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
+    parameters = {
+        "theta": theta,
+        "omega": omega,
+        "beta": beta,
+        "perseveration": perseveration,
+        "lapse": lapse,
+        "backtracking": backtracking,
+    }
+    problem = Problem(mdp, options)
+    solver = as_solver(backup, tolerance, max_sweeps)
     trajectories = as_trajectories(trajectories, "trajectories")
-    encoded, groups = encode(tasks, trajectories), as_group(group, len(trajectories))
-    require_repeatable(tasks, encoded, trajectories, solver)
-    settings = as_settings(tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups)
-    result = Scorer(tasks.world, encoded.jobs(tasks, groups), encoded.rows, solver).by_trajectory(settings)
+    encoded = encode(problem, trajectories)
+    groups = as_group(group, len(trajectories))
+    memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
+    settings = as_settings(problem, solver, parameters, groups)
+    result = Scorer(Design(problem, solver, encoded.starts, groups, memory), encoded.rows).by_trajectory(settings)
     if len(failed := np.argwhere(np.isnan(result))):
         index = tuple(failed[0, :-1].tolist())
         raise ConvergenceError(f"at batch index {index}, {NOT_CONVERGED}" if index else NOT_CONVERGED)

@@ -4,25 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from scipy import sparse
 
-from bihrl.model.agent.parameters import (
-    MAX_SWEEPS,
-    TOLERANCE,
-    Backup,
-    Weights,
-    as_one_setting,
-    as_settings,
-    as_solver,
-    unpacked,
-)
-from bihrl.model.agent.problem import Options, Tasks
-from bihrl.model.kernels.state_lanes.solve import Solution, solve
-from bihrl.model.support.arrays import Floats
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.agent.problem import Options, Problem
+from bihrl.model.agent.settings import Backup, Weights, as_one_setting, as_settings, as_solver, columns_of
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, solve_whole
+from bihrl.model.support.arrays import Floats, Ints, softmax_within
+from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -48,39 +38,48 @@ class Plan:
     values: Floats
     residual: float
     sweeps: int
-    _tasks: Tasks
-    _theta: Floats
-    _log_policy: Floats
+    _problem: Problem
+    _setting: Floats
+    _q: Floats  # [choice]
 
     @cached_property
     def q(self) -> xr.DataArray:
         """Q(s,c), with dims (state, choice)."""
-        world, n_choices = self._tasks.world, len(self._log_policy)
-        features = (world.feature_value, world.feature_index, world.feature_start)
-        exits = (world.exit_weight, world.exit_state, world.exit_start)
-        reward = world.base_reward + sparse.csr_array(features, (n_choices, len(self._theta))) @ self._theta
-        return self._labelled(
-            "q", reward + sparse.csr_array(exits, (n_choices, len(self.values))) @ self.values, np.nan
-        )
+        return self._labelled("q", self._q, np.nan)
 
     @cached_property
     def policy(self) -> xr.DataArray:
         """π(c|s), with dims (state, choice)."""
-        return self._labelled("policy", np.exp(self._log_policy), 0.0)
+        state, column = self._places
+        omega = self._setting[columns_of(self._problem)["omega"]]
+        weight = np.concatenate([np.ones(len(self._problem.mdps[0].actions)), omega])[column]
+        with np.errstate(divide="ignore"):
+            logits = self._setting[BETA] * self._q + np.log(weight)
+        return self._labelled("policy", softmax_within(logits, state), 0.0)
 
     def __repr__(self) -> str:
         return f"<Plan: {len(self.values)} states, residual {self.residual:.1e} after {self.sweeps} sweeps>"
 
+    @cached_property
+    def _places(self) -> tuple[Ints, Ints]:
+        """Each choice's row and column in the labelled tables."""
+        tables = self._problem.tables
+        (mdp,) = self._problem.mdps
+        states = np.arange(len(mdp.states))
+        state = np.concatenate([states.repeat(np.diff(start)) for start in (tables.pair_start, tables.option_start)])
+        is_option = np.arange(len(state)) >= tables.pair_start[-1]
+        return state, tables.choices.label + is_option * len(mdp.actions)
+
     def _labelled(self, name: str, by_choice: Floats, elsewhere: float) -> xr.DataArray:
-        world, (mdp,) = self._tasks.world, self._tasks.mdps
-        labels = {"state": mdp.states, "choice": mdp.actions + self._tasks.option_names}
-        require_within(len(mdp.states) * len(labels["choice"]), MAX_TABLE_ENTRIES, f"entries of {name}", "use values")
-        table = np.full((len(mdp.states), len(labels["choice"])), elsewhere)
-        for start, first_column in [(world.pair_start, 0), (world.option_start, len(mdp.actions))]:
-            own, state = slice(start[0], start[-1]), np.repeat(np.arange(len(mdp.states)), np.diff(start))
-            table[state, first_column + world.label[own]] = by_choice[own]
-        indexes = {axis: pd.Index(list(own), tupleize_cols=False) for axis, own in labels.items()}
-        return xr.DataArray(table, indexes, ("state", "choice"), name)
+        (mdp,) = self._problem.mdps
+        choices = mdp.actions + self._problem.option_names
+        require_within(len(mdp.states) * len(choices), MAX_TABLE_ENTRIES, f"entries of {name}", "use values")
+        table = np.full((len(mdp.states), len(choices)), elsewhere)
+        table[self._places] = by_choice
+        table[mdp.terminal] = elsewhere
+        return xr.DataArray(
+            table, {"state": as_index(mdp.states), "choice": as_index(choices)}, ("state", "choice"), name
+        )
 
 
 def plan(
@@ -127,13 +126,8 @@ def plan(
     """
     if not isinstance(mdp, MDP):
         raise ValueError("plan takes a single MDP; call it once for each task")
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps)
-    (row,) = as_one_setting(as_settings(tasks, solver, theta, omega, beta), "plan")
-    setting = unpacked(row, len(tasks.feature_names))
-    n_states = len(mdp.states)
-    jobs = tasks.whole_job()
-    solution = Solution(np.zeros(n_states), np.full(len(tasks.world.label), -np.inf), np.zeros(n_states, np.int64))
-    ending = solve(tasks.world, jobs, 0, setting, solver, solution)
-    if not ending.converged:
-        raise ConvergenceError(f"{NOT_CONVERGED} (residual {ending.residual:.3g} after {ending.sweeps} sweeps)")
-    return Plan(solution.values, ending.residual, ending.sweeps, tasks, setting.theta, solution.log_policy)
+    problem = Problem(mdp, options)
+    solver = as_solver(backup, tolerance, max_sweeps)
+    (setting,) = as_one_setting(as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta}), "plan")
+    solved = solve_whole(problem.tables, mdp, solver, setting)
+    return Plan(solved.values, solved.residual, solved.sweeps, problem, setting, solved.q)

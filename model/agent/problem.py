@@ -1,23 +1,26 @@
-"""An experiment's worlds and options, matched by name and laid out as the kernels' tables."""
+"""An experiment's tasks and options, matched by name and compiled into the kernels' tables."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from bihrl.model.kernels.tables import Jobs, World
-from bihrl.model.options.models import OptionModel, option_model
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.tables import Dynamics, Tables
+from bihrl.model.options.models import OptionModel, option_model, passages_through, require_few_passages
 from bihrl.model.options.option import Option
-from bihrl.model.support.arrays import Ints, starts_of
-from bihrl.model.support.graphs import reachable_from
-from bihrl.model.support.labels import coordinate, require_distinct, unknown
+from bihrl.model.planning.tables import OptionTable, World, build_tables
+from bihrl.model.support.arrays import Floats, Ints, compressed, starts_of
+from bihrl.model.support.labels import Labels, coordinate, require_distinct, unknown
 from bihrl.model.support.limits import MAX_OPTION_ENTRIES, MAX_OPTIONS, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Tasks, Worlds
 
-type Worlds = MDP | Mapping[Any, MDP]
 type Options = Iterable[Option] | Mapping[Any, Iterable[Option]]
+type GoalFeatures = Mapping[Hashable, ArrayLike] | None
 
 
 def coords(mdp: Worlds, options: Options = ()) -> dict[str, list[int] | list[str]]:
@@ -34,177 +37,149 @@ def coords(mdp: Worlds, options: Options = ()) -> dict[str, list[int] | list[str
         ``"feature"`` and ``"option"``, each in order of first appearance. Labels that are neither all integers nor all
         text, such as tuples, become text, so that results can be saved.
     """
-    tasks = Tasks(mdp, options)
-    return {"feature": coordinate(tasks.feature_names), "option": coordinate(tasks.option_names)}
+    return {axis: coordinate(labels) for axis, labels in Problem(mdp, options).labels.items()}
 
 
-class Tasks:
-    """One world or several, which share one θ and one ω."""
+class _Compiled(NamedTuple):
+    """A base world with its options' models, and the tasks that share them."""
 
-    def __init__(self, mdp: Worlds, options: Options) -> None:
-        self.named = isinstance(mdp, Mapping)
-        by_task: Mapping[Hashable, MDP] = mdp if isinstance(mdp, Mapping) else {None: mdp}
-        if not by_task or not all(isinstance(world, MDP) for world in by_task.values()):
-            raise ValueError("mdp must be an MDP, or a mapping from each task to one")
-        self.names, self.mdps = tuple(by_task), tuple(by_task.values())
-        self._number = {name: number for number, name in enumerate(self.names)}
-        if isinstance(options, Mapping):
-            if not self.named:
-                raise ValueError("options can be a mapping by task only if mdp is one too")
-            # A goal task is keyed by (task, goal), and takes its task's options.
-            owners = [name[0] if name not in options and isinstance(name, tuple) else name for name in self.names]
-            if strays := [task for task in options if task not in owners]:
-                raise ValueError(f"options: {unknown('task', strays[0], owners)}")
-            self.options = [_as_options(options.get(task, ())) for task in owners]
-        else:
-            self.options = [_as_options(options)] * len(self.names)
-        self.feature_names = tuple(dict.fromkeys(name for world in self.mdps for name in world.feature_names))
-        self.option_names = tuple(dict.fromkeys(option.name for own in self.options for option in own))
-        self.state_offset = starts_of([len(world.states) for world in self.mdps])
+    base: MDP
+    models: dict[int, OptionModel]  # by the option's number
+    tasks: list[int]
 
-    def number_of(self, task: Hashable, goal: Hashable = None) -> int:
-        """Return the place of a trajectory's world. With a single world, its task is only a note."""
-        keys = [(task, goal), (None, goal), task] if self.named else [None]
-        number = next((self._number[key] for key in keys if key in self._number), None)
-        if goal is not None and (number is None or self.mdps[number].goal != goal):
-            raise ValueError(
-                f"no world has its goal {goal!r}; pass bihrl.goal_tasks(mdp, trajectories, reward=...) as mdp"
-            )
-        if number is None:
-            raise ValueError(unknown("task", task, self.names))
-        return number
+
+class Problem(Tasks):
+    """Tasks with their options, which share one θ and one ω. The tables are built when first needed.
+
+    `goal_features` are arrays [goal, state] of the first task's world, as in `plan_goals`.
+    """
+
+    def __init__(self, mdp: Worlds, options: Options, goal_features: GoalFeatures = None) -> None:
+        super().__init__(mdp)
+        self.options = self._options_by_task(options)
+        self.option_names = tuple(dict.fromkeys(option.name for some in dict.fromkeys(self.options) for option in some))
+        self.goal_features = [_as_goal_feature(*named, self.mdps[0]) for named in (goal_features or {}).items()]
+        self.labels: dict[str, Labels] = {
+            "feature": (*self.feature_names, *(goal_features or ())),
+            "option": self.option_names,
+        }
+        require_distinct(self.labels["feature"], "the features")
 
     @cached_property
-    def world(self) -> World:
-        """The tables of all tasks, side by side."""
-        for mdp in self.mdps:
-            mdp._require_values()
-        return self.tables()
+    def tables(self) -> Tables:
+        """What the planner reads."""
+        worlds = []
+        world_of_task = np.zeros(len(self.mdps), int)
+        n_passages = 0
+        for number, compiled in enumerate(self._compile()):
+            world_of_task[compiled.tasks] = number
+            mdps = [self.mdps[task] for task in compiled.tasks]
+            seen_goals = np.unique([mdp._goal_number for mdp in mdps if mdp._base and mdp._options_see_goal])
+            options = []
+            for option, model in compiled.models.items():
+                passages = passages_through(model, compiled.base, seen_goals) if len(seen_goals) else None
+                require_few_passages(n_passages := n_passages + (passages.weight.nnz if passages else 0))
+                options.append(OptionTable(option, model.nodes[model.start], model.rows.take(model.start), passages))
+            worlds.append(World(compiled.base, options))
+        tasks = list(zip(world_of_task.tolist(), self.mdps, strict=True))
+        return build_tables(worlds, tasks, self.feature_names, len(self.option_names))
 
-    def tables(self) -> World:
-        """Build `world`, even where it has no values until a goal is added."""
-        option_number = {name: number for number, name in enumerate(self.option_names)}
-        self._require_within_limits()
-        models, n_entries = [], 0
-        for task, own in enumerate(self.options):
-            for option in own:
-                models.append((task, option_number[option.name], model := self._model(task, option)))
-                n_entries += model.exits.nnz + model.features.nnz
-                require_within(n_entries, 4 * MAX_OPTION_ENTRIES, "entries in the options' models", "use fewer options")
-        pairs, offset, n_states = [mdp._pairs for mdp in self.mdps], self.state_offset, self.state_offset[-1]
-        pair_state = np.concatenate([own.state + offset[task] for task, own in enumerate(pairs)])
-        option_state = np.concatenate([pair_state[:0], *(model.start + offset[task] for task, _, model in models)])
-        order = np.concatenate([np.arange(len(pair_state)), len(pair_state) + np.argsort(option_state, stable=True)])
-
-        feature_number = {name: number for number, name in enumerate(self.feature_names)}
-        feature_columns = [np.array([feature_number[name] for name in mdp.feature_names], int) for mdp in self.mdps]
-        state_columns = [np.arange(offset[task], offset[task + 1]) for task in range(len(self.mdps))]
-        label = [own.action for own in pairs] + [np.full(len(model.start), option) for _, option, model in models]
-        base_reward = [own.base_reward for own in pairs] + [model.base_reward for *_, model in models]
-        features = [(task, own.features) for task, own in enumerate(pairs)]
-        features += [(task, model.features) for task, _, model in models]
-        exits = [(task, float(mdp.discount) * mdp._pairs.transitions) for task, mdp in enumerate(self.mdps)]
-        exits += [(task, model.exits) for task, _, model in models]
-        successors = [(task, own.transitions) for task, own in enumerate(pairs)]
-        tables: list[Any] = [
-            starts_of(np.bincount(pair_state, minlength=n_states)),
-            starts_of(np.bincount(option_state, minlength=n_states)) + len(pair_state),
-            np.concatenate([mdp._block for mdp in self.mdps]),
-            np.concatenate(label)[order],
-            np.concatenate(base_reward)[order],
-            *_arrays_of(_stack(features, feature_columns, len(self.feature_names))[order]),
-            *_arrays_of(_stack(exits, state_columns, n_states)[order]),
-            *_arrays_of(_stack(successors, state_columns, n_states)),
-            *self._keys(),
-            *self._phase_tables(models),
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """What the likelihood and the simulation read as well."""
+        worlds = self._compile()
+        bases = [world.base for world in worlds]
+        width = max(len(base.states) for base in bases)
+        transitions = [base._pairs.transitions for base in bases]
+        widened = [
+            sparse.csr_array((part.data, part.indices, part.indptr), (part.shape[0], width)) for part in transitions
         ]
-        return World(*tables)
-
-    def whole_job(self) -> Jobs:
-        """Plan for every state of the only task."""
-        zeros = np.zeros(len(self.mdps[0].states), np.int64)
-        return self.jobs(zeros, zeros, np.arange(len(zeros)))
-
-    def jobs(
-        self, task: Ints, group: Ints, first_state: Ints, subject: Ints | None = None, first_alike: Ints | None = None
-    ) -> Jobs:
-        """Plan once for each distinct (group, task), over the states that its trajectories' starts can reach."""
-        distinct, job = np.unique(np.column_stack([group, task]), axis=0, return_inverse=True)
-        member, member_start = np.argsort(job, stable=True), starts_of(np.bincount(job))
-        regions: dict[bytes, int] = {}
-        region = []
-        for own_task, start, stop in zip(distinct[:, 1], member_start[:-1], member_start[1:], strict=True):
-            mdp = self.mdps[own_task]
-            starts = np.bincount(first_state[member[start:stop]], minlength=len(mdp.states)) > 0
-            states = mdp._planning_order[reachable_from(mdp._valued_in._graph, starts)[mdp._planning_order]]
-            region.append(regions.setdefault((states + self.state_offset[own_task]).tobytes(), len(regions)))
-        region_states = [np.frombuffer(states, np.int64) for states in regions]
-        subject = np.arange(len(task)) if subject is None else subject
-        return Jobs(
-            distinct[:, 0].copy(),
-            np.array([self.mdps[own_task].discount for own_task in distinct[:, 1]], np.float64),
-            np.array([not self.mdps[own_task]._options_see_goal for own_task in distinct[:, 1]], bool),
-            self.state_offset[distinct[:, 1]],
-            np.array(region, np.int64),
-            starts_of([len(states) for states in region_states]),
-            np.concatenate([first_state[:0], *region_states]),
-            member_start,
-            member,
-            job.astype(np.int64),
-            subject,
-            np.argsort(subject, stable=True),
-            np.arange(len(task)) if first_alike is None else first_alike,
-            first_state,
+        successor_start, successor_state, successor_probability = compressed(sparse.vstack(widened, "csr").copy())
+        state_keys, action_keys = dict[Hashable, int](), dict[Hashable, int]()
+        return Dynamics(
+            successor_start,
+            successor_state,
+            successor_probability,
+            np.concatenate([_numbered(base.states, state_keys) for base in bases]),
+            np.concatenate([_numbered(base.actions, action_keys)[base._pairs.action] for base in bases]),
+            *self._phase_tables(worlds),
         )
 
-    def _keys(self) -> tuple[Ints, Ints]:
-        """Give the states, and the actions of the pairs, numbers that follow their labels across tasks."""
-        state_key, action_key = dict[Hashable, int](), dict[Hashable, int]()
-        keys = {
-            base: (_numbered(base.states, state_key), _numbered(base.actions, action_key))
-            for base in dict.fromkeys(mdp._base or mdp for mdp in self.mdps)
-        }
-        return (
-            np.concatenate([keys[mdp._base or mdp][0] for mdp in self.mdps]),
-            np.concatenate([keys[mdp._base or mdp][1][mdp._pairs.action] for mdp in self.mdps]),
-        )
+    def _options_by_task(self, options: Options) -> list[tuple[Option, ...]]:
+        if not isinstance(options, Mapping):
+            return [_as_options(options)] * len(self.names)
+        if not self.named:
+            raise ValueError("options can be a mapping by task only if mdp is one too")
+        # A goal task is keyed by (task, goal), and takes its task's options.
+        owners = [name[0] if name not in options and isinstance(name, tuple) else name for name in self.names]
+        by_owner = {task: _as_options(options.get(task, ())) for task in dict.fromkeys(owners)}
+        if strays := [task for task in options if task not in by_owner]:
+            raise ValueError(f"options: {unknown('task', strays[0], by_owner)}")
+        return [by_owner[task] for task in owners]
 
-    def _require_within_limits(self) -> None:
-        require_within(len(self.option_names), MAX_OPTIONS, "options")
-        # Each option holds a policy by pair and a few numbers by state in every task, and the tables copy them.
-        per_option = sum(2 * len(mdp._pairs.state) + 12 * len(mdp.states) for mdp in self.mdps)
-        what = (
-            f"table entries for {len(self.option_names):,} options over {self.state_offset[-1]:,} states in all tasks"
-        )
-        require_within(len(self.option_names) * per_option, MAX_TABLE_ENTRIES, what, "use fewer options or tasks")
+    def _compile(self) -> list[_Compiled]:
+        """Solve the options' models, once for all the goals of a world."""
+        sharing: dict[tuple[MDP, tuple[Option, ...]], list[int]] = {}
+        for task, (mdp, options) in enumerate(zip(self.mdps, self.options, strict=True)):
+            mdp._require_values()
+            sharing.setdefault((mdp._base or mdp, options), []).append(task)
+        self._require_within_limits([base for base, _ in sharing])
+        worlds = []
+        for (base, _), tasks in sharing.items():
+            try:
+                worlds.append(_Compiled(base, self._models(tasks[0], ABSENT), tasks))
+            except ValueError:
+                # An option may make sense only because a goal stops it, like one that never ends at discount 1.
+                for task in tasks:
+                    stop_at = self.mdps[task]._goal_number if self.mdps[task]._options_see_goal else ABSENT
+                    worlds.append(_Compiled(base, self._models(task, stop_at), [task]))
+                    if task == tasks[0]:  # only now, so that a limit does not hide a fault of the option's
+                        self._require_within_limits([base] * len(tasks))
+        n_entries = sum(_n_entries(model) for world in worlds for model in world.models.values())
+        _require_small_models(n_entries)
+        return worlds
 
-    def _model(self, task: int, option: Option) -> OptionModel:
-        where = f"task {self.names[task]!r}: " if self.named else ""
-        if option.name in self.mdps[task]._action_number:
-            raise ValueError(f"{where}option {option.name!r} has the name of an action; give it another")
+    def _models(self, task: int, stop_at: int) -> dict[int, OptionModel]:
+        mdp = self.mdps[task]
+        number_of = {name: number for number, name in enumerate(self.option_names)}
+        models = {}
+        n_entries = 0
         try:
-            return option_model(option, self.mdps[task])
+            for option in self.options[task]:
+                if option.name in mdp._action_number:
+                    raise ValueError(f"option {option.name!r} has the name of an action; give it another")
+                models[number_of[option.name]] = model = option_model(option, mdp._base or mdp, stop_at)
+                _require_small_models(n_entries := n_entries + _n_entries(model))
         except ValueError as error:
-            raise ValueError(f"{where}{error}") from None
+            raise ValueError(f"task {self.names[task]!r}: {error}" if self.named else str(error)) from None
+        return models
 
-    def _phase_tables(
-        self, models: Sequence[tuple[int, int, OptionModel]]
-    ) -> tuple[Ints, Ints, np.ndarray, np.ndarray]:
-        own_next_phase = {option: model.behaviour.next_phase for _, option, model in models}
-        phase_start = starts_of([len(own_next_phase[option]) for option in range(len(self.option_names))])
-        pair_offset = starts_of([len(mdp._pairs.state) for mdp in self.mdps])
+    def _require_within_limits(self, bases: Sequence[MDP]) -> None:
+        n_options = len(self.option_names)
+        require_within(n_options, MAX_OPTIONS, "options")
+        # Each option holds a policy by pair and a few numbers by state in every world, and the tables copy them.
+        per_option = sum(2 * len(base._pairs.state) + 12 * len(base.states) for base in bases)
+        n_states = sum(len(base.states) for base in bases)
+        what = f"table entries for {n_options:,} options over {n_states:,} states in all tasks"
+        require_within(n_options * per_option, MAX_TABLE_ENTRIES, what, "use fewer options or tasks")
+
+    def _phase_tables(self, worlds: Sequence[_Compiled]) -> tuple[Ints, Ints, Floats, Floats]:
+        programme = {option: model.behaviour.next_phase for world in worlds for option, model in world.models.items()}
+        phase_start = starts_of([len(programme[option]) for option in range(len(self.option_names))])
+        pair_start = starts_of([len(world.base._pairs.state) for world in worlds])
+        state_start = starts_of([len(world.base.states) for world in worlds])
         next_phase = np.zeros(phase_start[-1], np.int64)
-        policy = np.zeros((pair_offset[-1], phase_start[-1]))
-        termination = np.ones((self.state_offset[-1], phase_start[-1]))
-        for task, option, model in models:
-            if not np.array_equal(model.behaviour.next_phase, own_next_phase[option]):
-                raise ValueError(
-                    f"option {self.option_names[option]!r} must be a policy in every task, or a sequence of one length"
-                )
-            phases = slice(phase_start[option], phase_start[option + 1])
-            next_phase[phases] = phases.start + model.behaviour.next_phase
-            policy[pair_offset[task] : pair_offset[task + 1], phases] = model.behaviour.policy.T
-            termination[self.state_offset[task] : self.state_offset[task + 1], phases] = model.behaviour.termination.T
+        policy = np.zeros((pair_start[-1], phase_start[-1]))
+        termination = np.ones((state_start[-1], phase_start[-1]))
+        for number, world in enumerate(worlds):
+            for option, model in world.models.items():
+                if not np.array_equal(model.behaviour.next_phase, programme[option]):
+                    name = self.option_names[option]
+                    raise ValueError(f"option {name!r} must be a policy in every task, or a sequence of one length")
+                phases = slice(phase_start[option], phase_start[option + 1])
+                next_phase[phases] = phases.start + model.behaviour.next_phase
+                policy[pair_start[number] : pair_start[number + 1], phases] = model.behaviour.policy.T
+                termination[state_start[number] : state_start[number + 1], phases] = model.behaviour.termination.T
         return phase_start, next_phase, policy, termination
 
 
@@ -216,20 +191,21 @@ def _as_options(given: Iterable[Option]) -> tuple[Option, ...]:
     return options
 
 
+def _as_goal_feature(name: Hashable, given: ArrayLike, mdp: MDP) -> NDArray[Any]:
+    table = np.asarray(given)
+    shape = (len(mdp.states),) * 2
+    if table.shape != shape or table.dtype.kind not in "biuf" or not np.isfinite(table).all():
+        raise ValueError(f"goal feature {name!r} must be finite numbers with the axes [goal, state], here {shape}")
+    return table
+
+
+def _n_entries(model: OptionModel) -> int:
+    return model.rows.exits.nnz + model.rows.features.nnz
+
+
+def _require_small_models(n_entries: int) -> None:
+    require_within(n_entries, 4 * MAX_OPTION_ENTRIES, "entries in the options' models", "use fewer options")
+
+
 def _numbered(labels: Sequence[Hashable], number: dict[Hashable, int]) -> Ints:
     return np.array([number.setdefault(label, len(number)) for label in labels], np.int64)
-
-
-def _stack(tables: Sequence[tuple[int, sparse.csr_array]], columns: Sequence[Ints], width: int) -> sparse.csr_array:
-    """Stack (task, table) rows, moving each table's columns to where its task's belong."""
-    moved = [
-        sparse.csr_array((table.data, columns[task][table.indices], table.indptr), (table.shape[0], width))
-        for task, table in tables
-    ]
-    return sparse.vstack(moved, "csr")
-
-
-def _arrays_of(table: sparse.csr_array) -> tuple[Ints, Ints, np.ndarray]:
-    table.eliminate_zeros()
-    table.sort_indices()
-    return table.indptr.astype(np.int64), table.indices.astype(np.int64), np.ascontiguousarray(table.data, np.float64)

@@ -1,45 +1,188 @@
-"""Trajectories in their worlds, ready to be scored under many settings."""
+"""One data set's log-likelihood, gradient and segmentation: plan each job, and then run the forward–backward passes."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.scores import read_steps, score
-from bihrl.model.kernels.tables import Jobs, Rows, Solver, World
-from bihrl.model.support.arrays import Floats
+from bihrl.model.agent.design import Design
+from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
+from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_scores, score
+from bihrl.model.kernels.steps import Steps
+from bihrl.model.kernels.tables import Cotangents, Jobs, Solution
+from bihrl.model.support.arrays import Floats, Ints, distinct_rows, starts_of
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.parameters import BETA
 
-_WORK_PER_CALL = 1_000_000  # choices and rows; a kernel cannot be interrupted, so each call is kept short
+_MOST_KEPT_VALUES = 25_000_000  # jobs × states
+
+
+class _Batch(NamedTuple):
+    """Jobs that have not been built yet: each is a cohort under one row of `settings`."""
+
+    cohort: Ints  # [job]
+    row: Ints  # [job]
+    settings: Floats  # [row, parameter]
+    kept: dict[int, Solution] | None = None  # by the first job of each piece, if they may be needed again
 
 
 class Scorer:
-    """The kernels' view of one data set. Settings must lie in the support. Threads may share it."""
+    """Trajectories with a design's starts. Settings must lie in the support. Threads may share it.
 
-    def __init__(self, world: World, jobs: Jobs, rows: Rows, solver: Solver) -> None:
-        self.world, self.jobs, self.solver = world, jobs, solver
-        self.steps = read_steps(world, jobs, rows, solver.repeats)
+    A score is NaN where planning did not converge, and −inf for a trajectory that its task does not allow.
+    """
+
+    def __init__(self, design: Design, rows: Rows) -> None:
+        self.design = design
+        steps = design.read_steps(rows)
+        self._data = Data(
+            design.dynamics, steps, design.member_start, design.trajectory, _first_alike(design, steps, rows)
+        )
+        self._cohorts = np.arange(len(design.group))
+        self._of_group: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        self._last: _Batch | None = None
 
     def by_trajectory(self, settings: Floats) -> Floats:
-        """Score settings [..., group, parameter] as [..., trajectory]; NaN where planning did not converge."""
-        batch, n_trajectories = settings.shape[:-2], len(self.jobs.job)
-        settings = settings.reshape(math.prod(batch), *settings.shape[-2:])
-        result = np.empty((len(settings), n_trajectories))
-        for group in range(settings.shape[1]):
-            # Draws of a chain often repeat, and more often still within one group.
-            rows, place = np.unique(settings[:, group], axis=0, return_inverse=True)
-            members = self.members(group, settings.shape[1])
-            size = max(_WORK_PER_CALL // (len(self.world.label) + len(self.steps.rows) + 1), 1)
-            scores = [self.of_group(rows[at : at + size], group, settings.shape[1]) for at in range(0, len(rows), size)]
-            result[:, members] = np.concatenate([np.zeros((0, len(members))), *scores])[place]
-        return result.reshape(*batch, n_trajectories)
+        """Score settings [..., group, parameter] as [..., trajectory]."""
+        design = self.design
+        if settings.ndim == 2:
+            scores = np.empty(len(design.cohort))
+            scores[design.trajectory] = self._scores(self._whole(settings))
+            return scores
+        *leading, n_groups, n_parameters = settings.shape
+        table = settings.reshape(-1, n_parameters)
+        # A chain's draws often repeat, and more often still within one group. Like options sort together.
+        has_option = table[:, BETA - design.planner.tables.n_options : BETA] > 0
+        first, row = distinct_rows(np.column_stack([has_option, table]))
+        n_cohorts = max(len(self._cohorts), 1)
+        keys = (
+            row.reshape(math.prod(leading), n_groups).take(design.group, axis=1, mode="clip") * n_cohorts
+            + self._cohorts
+        )
+        jobs, job = np.unique(keys, return_inverse=True)
+        batch = _Batch(jobs % n_cohorts, first[jobs // n_cohorts], table)
+        first_score = starts_of(np.diff(design.member_start)[batch.cohort])
+        place_in_cohort = np.argsort(design.trajectory) - design.member_start[design.cohort]
+        scores = self._scores(batch)[first_score[job[:, design.cohort]] + place_in_cohort]
+        return scores.reshape(*leading, len(design.cohort))
 
-    def of_group(self, rows: Floats, group: int, n_groups: int) -> Floats:
-        """Score one group's settings [batch, parameter] as [batch, member], planning for that group alone."""
-        return score(self.world, self.jobs, self.steps, rows[:, None], self.solver, *self._jobs_of(group, n_groups))
+    def of_group(self, setting: Floats, group: int, n_groups: int) -> Floats:
+        """Score one group's `members` under its setting [1, parameter], planning for that group alone."""
+        cohorts = self._cohorts_and_members(group, n_groups)[0]
+        if len(cohorts) == 1:  # the commonest case inside a chain
+            jobs = self.design.planner.jobs(cohorts, setting)
+            return self._score_jobs(jobs, self.design.planner.solve(jobs), None)
+        return self._scores(_Batch(cohorts, np.zeros_like(cohorts), setting))
 
-    def members(self, group: int, n_groups: int) -> np.ndarray:
+    def members(self, group: int, n_groups: int) -> Ints:
         """Return the trajectories that a row of settings serves, in the order of their scores."""
-        first, stop = self._jobs_of(group, n_groups)
-        return self.jobs.member[self.jobs.member_start[first] : self.jobs.member_start[stop]]
+        return self._cohorts_and_members(group, n_groups)[1]
 
-    def _jobs_of(self, group: int, n_groups: int) -> list[int]:
-        return [0, len(self.jobs.group)] if n_groups == 1 else self.jobs.group.searchsorted((group, group + 1)).tolist()
+    def gradient(self, settings: Floats, weights: Floats) -> Floats:
+        """Return the slope of Σ weights · score in `settings` [group, parameter]. That of an ω of 0 is given as 0."""
+        batch = self._whole(settings)
+        slopes = np.zeros(settings.shape)
+        np.add.at(slopes, batch.row, self._slopes(batch, weights, None)[1])
+        return slopes
+
+    def gradient_by_cohort(self, settings: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
+        """Return each cohort's total score, and its slope [cohort, parameter]."""
+        batch = self._whole(settings)._replace(kept=None)
+        return self._slopes(batch, np.ones(len(self.design.cohort)), executor)
+
+    def attribute(self, settings: Floats) -> Attribution:
+        """Share out every step among the options, under `settings` [group, parameter]."""
+        n_rows = len(self._data.steps.state)
+        acting = np.zeros((n_rows, self.design.planner.tables.n_options + 1))
+        found = Attribution(acting, np.full(n_rows, ABSENT), np.zeros(len(self.design.cohort)))
+        self._in_pieces(Scorer._attribute_jobs, self._whole(settings), found, None)
+        return found
+
+    def _cohorts_and_members(self, group: int, n_groups: int) -> tuple[Ints, Ints]:
+        if (group, n_groups) not in self._of_group:
+            design = self.design
+            first, stop = (0, len(design.group)) if n_groups == 1 else design.group.searchsorted((group, group + 1))
+            members = design.trajectory[design.member_start[first] : design.member_start[stop]]
+            self._of_group[group, n_groups] = self._cohorts[first:stop], members
+        return self._of_group[group, n_groups]
+
+    def _whole(self, settings: Floats) -> _Batch:
+        """Return a job for each cohort. A value and its gradient come as two calls, which share the plans."""
+        batch = self._last
+        if batch is None or batch.settings.tobytes() != settings.tobytes():
+            row = self.design.group if len(settings) > 1 else np.zeros(len(self._cohorts), np.int64)
+            is_small = len(self._cohorts) * self.design.planner.n_states <= _MOST_KEPT_VALUES
+            batch = self._last = _Batch(self._cohorts, row, settings.copy(), {} if is_small else None)
+        return batch
+
+    def _scores(self, batch: _Batch) -> Floats:
+        parts = self._in_pieces(Scorer._score_jobs, batch, None, None)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _slopes(self, batch: _Batch, weights: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
+        pooled = np.bincount(self._data.same_as, weights[self.design.trajectory], len(weights)).astype(float)
+        totals, slopes = zip(*self._in_pieces(Scorer._slopes_of_jobs, batch, pooled, executor), strict=True)
+        return np.concatenate(totals), np.concatenate(slopes)
+
+    def _in_pieces[Result](
+        self,
+        use: Callable[["Scorer", Jobs, Solution, Any], Result],
+        batch: _Batch,
+        more: Any,
+        executor: Executor | None,
+    ) -> list[Result]:
+        """Plan the jobs piece by piece, and `use` each piece's solution."""
+        pieces = self.design.planner.pieces(len(batch.cohort))
+        shared = self, use, batch, more
+        if len(pieces) == 1 and executor is None:
+            return [_plan_and_use(shared, pieces[0])]
+        return run_pieces(_plan_and_use, shared, pieces, executor=executor, resident=self.design.problem)
+
+    def _score_jobs(self, jobs: Jobs, solution: Solution, _: None) -> Floats:
+        return score(self.design.planner.tables, self._data, jobs, solution)
+
+    def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, weights: Floats) -> tuple[Floats, Floats]:
+        if not solution.outcome["converged"].all():
+            return np.where(solution.outcome["converged"], 0, np.nan), np.full(jobs.settings.shape, np.nan)
+        planner = self.design.planner
+        cotangents = Cotangents(
+            np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), np.zeros(solution.values.shape)
+        )
+        totals = pull_back_scores(planner.tables, self._data, jobs, solution, weights, cotangents)
+        return totals, planner.pull_back(jobs, solution, cotangents)
+
+    def _attribute_jobs(self, jobs: Jobs, solution: Solution, found: Attribution) -> None:
+        if not solution.outcome["converged"].all():
+            raise ConvergenceError(NOT_CONVERGED)
+        attribute(self.design.planner.tables, self._data, jobs, solution, found)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+
+def _plan_and_use[Result](
+    shared: tuple[Scorer, Callable[[Scorer, Jobs, Solution, Any], Result], _Batch, Any], piece: slice
+) -> Result:
+    scorer, use, batch, more = shared
+    planner = scorer.design.planner
+    jobs = planner.jobs(batch.cohort[piece], batch.settings.take(batch.row[piece], axis=0))
+    if batch.kept is None:
+        return use(scorer, jobs, planner.solve(jobs), more)
+    if piece.start not in batch.kept:
+        batch.kept[piece.start] = planner.solve(jobs)
+    return use(scorer, jobs, batch.kept[piece.start], more)
+
+
+def _first_alike(design: Design, steps: Steps, rows: Rows) -> Ints:
+    """Return, for each member, the first of its cohort that took the same steps with the same things in mind."""
+    seen = np.column_stack([steps.state, rows[:, ACTION], steps.recalled])
+    first_with = dict[tuple[int, bool, bytes], int]()
+    alike = []
+    for member, trajectory in enumerate(design.trajectory.tolist()):
+        first = steps.first[trajectory]
+        taken = seen[first : first + steps.n_steps[trajectory] + 1].tobytes()
+        alike.append(first_with.setdefault((design.cohort[trajectory], steps.is_possible[trajectory], taken), member))
+    return np.array(alike, np.int64)

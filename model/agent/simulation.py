@@ -9,25 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.agent.parameters import (
-    MAX_SWEEPS,
-    TOLERANCE,
-    Backup,
-    Repeats,
-    Weights,
-    as_group,
-    as_one_setting,
-    as_settings,
-    as_solver,
-)
-from bihrl.model.agent.perseveration import require_repeatable
-from bihrl.model.agent.problem import Options, Tasks, Worlds
-from bihrl.model.data.trajectories import Trajectory, encode
-from bihrl.model.kernels.rollout import roll_out
-from bihrl.model.kernels.tables import ABSENT, ACTION, CUT, DECISION, OPTION, STATE, TRAJECTORY, Rows
-from bihrl.model.support.arrays import Ints, starts_of
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agent.habits import as_repeats
+from bihrl.model.agent.problem import Options, Problem
+from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_one_setting, as_settings, as_solver
+from bihrl.model.data.trajectories import Trajectory, decode, encode
+from bihrl.model.kernels.rows import ABSENT, CUT, DECISION, OPTION, Rows
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.support.arrays import Ints
 from bihrl.model.support.limits import MAX_ROWS, as_count, require_within
+from bihrl.model.worlds.tasks import Worlds
 
 DEFAULT_HORIZON = 1000
 
@@ -78,6 +70,7 @@ def simulate(
     backup: Backup = "boltzmann",
     perseveration: ArrayLike | None = None,
     lapse: ArrayLike | None = None,
+    backtracking: ArrayLike | None = None,
     repeats: Repeats = "previous",
     horizon: int | None = None,
     seed: int | np.random.Generator | None = None,
@@ -92,7 +85,7 @@ def simulate(
         As in `log_likelihood`.
     starts : sequence of state labels or of Trajectory
         A trajectory lends its first state, id, subject, task, goal and extras; that is how a start names its world.
-    beta, theta, omega, group, backup, perseveration, lapse, repeats, tolerance, max_sweeps
+    beta, theta, omega, group, backup, perseveration, lapse, backtracking, repeats, tolerance, max_sweeps
         As in `log_likelihood`, with no batch axes.
     horizon : int, optional
         The most steps that a trajectory takes. Without it the limit is 1,000, and reaching that gives a warning.
@@ -103,25 +96,29 @@ def simulate(
     list of SimulatedTrajectory
         In the order of `starts`.
     """
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
+    parameters = {
+        "theta": theta,
+        "omega": omega,
+        "beta": beta,
+        "perseveration": perseveration,
+        "lapse": lapse,
+        "backtracking": backtracking,
+    }
+    problem = Problem(mdp, options)
+    solver = as_solver(backup, tolerance, max_sweeps)
     if isinstance(starts, str) or not isinstance(starts, Iterable):
         raise ValueError(f"starts must be a sequence, with a state for each trajectory; try [{starts!r}]")
-    twins = [
-        Trajectory(start.states[:1], **start._names())
-        if isinstance(start, Trajectory)
-        else Trajectory([start], id=number)
+    beginnings = [
+        start._beginning() if isinstance(start, Trajectory) else Trajectory([start], id=number)
         for number, start in enumerate(starts)
     ]
-    encoded, groups = encode(tasks, twins), as_group(group, len(twins))
-    require_repeatable(tasks, encoded, twins, solver)
-    settings = as_settings(tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups)
-    horizons = same_horizon(DEFAULT_HORIZON if horizon is None else horizon, len(twins))
-    jobs = tasks.jobs(encoded.task, groups, encoded.first_state, encoded.subject)
-    setting, rng = as_one_setting(settings, "simulate"), np.random.default_rng(seed)
-    rows, converged = roll_out(tasks.world, jobs, horizons, setting, solver, rng)
-    if not converged:
-        raise ConvergenceError(NOT_CONVERGED)
-    drawn = decode(tasks, twins, rows)
+    encoded = encode(problem, beginnings)
+    groups = as_group(group, len(beginnings))
+    memory = as_repeats(repeats, parameters, problem, encoded, beginnings)
+    settings = as_one_setting(as_settings(problem, solver, parameters, groups), "simulate")
+    horizons = same_horizon(DEFAULT_HORIZON if horizon is None else horizon, len(beginnings))
+    design = Design(problem, solver, encoded.starts, groups, memory)
+    drawn = as_simulated(problem, beginnings, draw_rows(design, horizons, settings, np.random.default_rng(seed)))
     if horizon is None and (n_cut := sum(trajectory.cut for trajectory in drawn)):
         warnings.warn(
             f"{n_cut} of {len(drawn)} trajectories reached no terminal state, and were cut at the horizon of "
@@ -138,23 +135,17 @@ def same_horizon(horizon: int, n_trajectories: int) -> Ints:
     return np.full(n_trajectories, horizon, np.int64)
 
 
-def decode(
-    tasks: Tasks, twins: Sequence[Trajectory], rows: Rows, *, with_goals: bool = True
-) -> list[SimulatedTrajectory]:
-    """Give simulated rows their labels, and each trajectory the names of its twin."""
-    rows = rows[rows[:, TRAJECTORY] != ABSENT]
-    rows = rows[np.argsort(rows[:, TRAJECTORY], stable=True)]
-    bounds = starts_of(np.bincount(rows[:, TRAJECTORY], minlength=len(twins)))
+def as_simulated(problem: Problem, originals: Sequence[Trajectory], rows: Rows) -> list[SimulatedTrajectory]:
+    """Give simulated rows their labels, and each trajectory the names of the one whose start it took."""
     drawn = []
-    for twin, (start, stop) in zip(twins, pairwise(bounds), strict=True):
-        mdp, own = tasks.mdps[tasks.number_of(twin.task, twin.goal if with_goals else None)], rows[start:stop].tolist()
-        states, actions = [mdp.states[row[STATE]] for row in own], [mdp.actions[row[ACTION]] for row in own[:-1]]
-        decisions = [step for step, row in enumerate(own) if row[DECISION] == 1]
+    for original, (states, actions, table) in zip(originals, decode(problem, originals, rows), strict=True):
+        decisions = np.flatnonzero(table[:, DECISION] == 1).tolist()
+        options = table[:, OPTION].tolist()
         segments = tuple(
-            Segment(first, end, None if own[first][OPTION] == ABSENT else tasks.option_names[own[first][OPTION]])
-            for first, end in pairwise([*decisions, len(actions)])
+            Segment(start, stop, None if options[start] == ABSENT else problem.option_names[options[start]])
+            for start, stop in pairwise([*decisions, len(states) - 1])
         )
-        trajectory = SimulatedTrajectory(states, actions, **twin._names())
-        vars(trajectory).update(segments=segments, cut=own[-1][CUT] == 1)
+        trajectory = SimulatedTrajectory(states, actions, **original._names())
+        vars(trajectory).update(segments=segments, cut=bool(table[-1, CUT] == 1))
         drawn.append(trajectory)
     return drawn

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
-from bihrl.model.agent.problem import Tasks, Worlds
 from bihrl.model.data.tables import Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
 from bihrl.model.support.labels import Labels, Vocabulary, unknown
+from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type AfterGoal = Literal["error", "truncate"]
 
@@ -66,19 +66,27 @@ def read_trajectories(
     """
     if after_goal not in ("error", "truncate"):
         raise ValueError(unknown("after_goal", after_goal, ("error", "truncate")))
-    tasks, tables = Tasks(mdp, ()), tables_of(source)
+    tasks = Tasks(mdp)
+    tables = tables_of(source)
     require_same_roles(tables, columns or {})
     kept = kept_rows(tables, where or {})
-    runs = [run for own in zip(tables, kept, strict=True) for run in runs_of(*own, columns or {}, path_separator)]
+    runs = [
+        run
+        for table, flags in zip(tables, kept, strict=True)
+        for run in runs_of(table, flags, columns or {}, path_separator)
+    ]
     task_names = Vocabulary("task", tasks.names)
-    vocabularies = [(Vocabulary("state", own.states), Vocabulary("action", own.actions)) for own in tasks.mdps]
-    endings = [{state for state, ends in zip(own.states, own.terminal, strict=True) if ends} for own in tasks.mdps]
+    vocabularies = [(Vocabulary("state", world.states), Vocabulary("action", world.actions)) for world in tasks.mdps]
+    endings = [
+        {state for state, ends in zip(world.states, world.terminal, strict=True) if ends} for world in tasks.mdps
+    ]
 
     trajectories = TrajectoryList()
     trajectories.rows_filtered = sum(flags.count(False) for flags in kept)
     for run in runs:
         task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
-        (states, actions), ending = vocabularies[tasks.number_of(task)], endings[tasks.number_of(task)]
+        states, actions = vocabularies[tasks.number_of(task)]
+        ending = endings[tasks.number_of(task)]
         has_goal = run.goal not in _MISSING or run.goal in states
         goal = _look_up([run.goal], states, run, "goal: ")[0] if has_goal else None
         visited = _look_up(run.states, states, run)

@@ -1,17 +1,19 @@
 """Trajectories, and their form as the kernels' table of rows."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.model.agent.problem import Tasks
-from bihrl.model.kernels.tables import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Jobs, Rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.steps import Starts
 from bihrl.model.support.arrays import Bools, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.labels import Labels, coordinate, plain, unknown
 from bihrl.model.support.limits import MAX_ROWS, require_within
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Tasks
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -55,7 +57,8 @@ class Trajectory:
         goal: Hashable = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
-        states, actions = tuple(map(plain, states)), None if actions is None else tuple(map(plain, actions))
+        states = tuple(map(plain, states))
+        actions = None if actions is None else tuple(map(plain, actions))
         name = "a trajectory" if id is None else f"trajectory {id!r}"
         if not states:
             raise ValueError(f"{name} needs at least its first state")
@@ -69,6 +72,10 @@ class Trajectory:
     def _names(self) -> dict[str, Any]:
         """Return all but the steps, as the arguments for another trajectory."""
         return {"id": self.id, "subject": self.subject, "task": self.task, "goal": self.goal, "extra": self.extra}
+
+    def _beginning(self) -> "Trajectory":
+        """Return this trajectory before its first step."""
+        return Trajectory(self.states[:1], **self._names())
 
     def __repr__(self) -> str:
         name = "" if self.id is None else f" {self.id!r}"
@@ -92,16 +99,19 @@ class Encoded(NamedTuple):
     subject: Ints  # [trajectory]; one with no subject has a number to itself
 
     @property
-    def first_state(self) -> Ints:
-        """Each trajectory's first state, numbered within its task."""
-        return self.rows[self.row_start[:-1], STATE].astype(np.int64)
+    def starts(self) -> Starts:
+        """What is given of each trajectory, and not modelled."""
+        return Starts(self.task, self.rows[self.row_start[:-1], STATE].astype(np.int64), self.subject)
 
-    def jobs(self, tasks: Tasks, group: Ints) -> Jobs:
-        """Share out the planning, and note which trajectories must score the same."""
-        steps, first = self.rows[:, [STATE, ACTION]], dict[Hashable, int]()
-        keys = zip(self.task.tolist(), group.tolist(), self.row_start[:-1], self.row_start[1:], strict=True)
-        alike = [first.setdefault((*job, steps[start:stop].tobytes()), n) for n, (*job, start, stop) in enumerate(keys)]
-        return tasks.jobs(self.task, group, self.first_state, self.subject, np.array(alike, np.int64))
+    @property
+    def steps(self) -> Ints:
+        """The rows from which a step is taken."""
+        return steps_in(self.rows)
+
+
+def steps_in(rows: Rows) -> Ints:
+    """Return the rows from which a step is taken."""
+    return np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
 
 
 def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Trajectory, ...]:
@@ -114,17 +124,21 @@ def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Traject
 
 def distinct_ids(trajectories: Sequence[Trajectory]) -> list[int] | list[str]:
     """Return the trajectories' ids if these tell them apart, and otherwise their positions."""
-    ids = coordinate(own.id for own in trajectories)
-    usable = len(set(ids)) == len(ids) and all(own.id is not None for own in trajectories)
+    ids = coordinate(trajectory.id for trajectory in trajectories)
+    usable = len(set(ids)) == len(ids) and all(trajectory.id is not None for trajectory in trajectories)
     return ids if usable else list(range(len(ids)))
 
 
+def name_of(trajectories: Sequence[Trajectory], number: int) -> str:
+    """Name one of these trajectories in a message."""
+    return f"trajectory {number if trajectories[number].id is None else trajectories[number].id!r}"
+
+
 def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool = True) -> Encoded:
-    """Turn labels into numbers, and check that each world allows every step."""
+    """Turn labels into numbers, and check that each task allows every step."""
 
     def error(number: int, row: int, cause: str) -> StepError:
-        name = number if trajectories[number].id is None else trajectories[number].id
-        return StepError(f"trajectory {name!r}, row {row}: {cause}", number, row, cause)
+        return StepError(f"{name_of(trajectories, number)}, row {row}: {cause}", number, row, cause)
 
     row_start = starts_of([len(trajectory.states) for trajectory in trajectories])
     require_within(row_start[-1], MAX_ROWS, "visited states")
@@ -135,8 +149,9 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
             task[number] = tasks.number_of(trajectory.task, trajectory.goal if with_goals else None)
         except ValueError as cause:
             raise error(number, 0, str(cause)) from None
-        mdp, own = tasks.mdps[task[number]], rows[row_start[number] : row_start[number + 1]]
-        own[:, TRAJECTORY] = number
+        mdp = tasks.mdps[task[number]]
+        table = rows[row_start[number] : row_start[number + 1]]
+        table[:, TRAJECTORY] = number
         for column, labels, known in [
             (STATE, trajectory.states, mdp._state_number),
             (ACTION, trajectory.actions or (), mdp._action_number),
@@ -145,22 +160,38 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
             if ABSENT in numbers:
                 row = numbers.index(ABSENT)
                 raise error(number, row, unknown(FIELDS[column], labels[row], known))
-            own[: len(numbers), column] = numbers
-        if len(own) > 1 and own[-1, STATE] in mdp._ending_twin:
-            own[-1, STATE] = _state_or_its_ending_twin(mdp, own[-2, STATE], own[-2, ACTION], own[-1, STATE])
+            table[: len(numbers), column] = numbers
+        if len(table) > 1 and table[-1, STATE] in mdp._ending_twin:
+            table[-1, STATE] = _state_or_its_ending_twin(mdp, table[-2, STATE], table[-2, ACTION], table[-1, STATE])
 
-    steps = np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
-    step_task = task[rows[steps, TRAJECTORY]]
-    for own_task in np.unique(step_task):
-        mdp, own_steps = tasks.mdps[own_task], steps[step_task == own_task]
-        state, action, successor = rows[own_steps, STATE], rows[own_steps, ACTION], rows[own_steps + 1, STATE]
-        if len(bad := np.flatnonzero(~_possible(mdp, state, action, successor))):
-            step, number = bad[0], int(rows[own_steps[bad[0]], TRAJECTORY])
-            cause_text = _why_impossible(mdp, state[step], action[step], successor[step])
-            raise error(number, int(own_steps[step] - row_start[number]), cause_text)
+    goal = np.array([mdp._goal_number for mdp in tasks.mdps])
+    for base, steps in tasks.by_base(steps_in(rows), task[rows[:, TRAJECTORY]]):
+        state, action, successor = rows[steps, STATE], rows[steps, ACTION], rows[steps + 1, STATE]
+        is_possible = _possible(base, state, action, successor) & (state != goal[task[rows[steps, TRAJECTORY]]])
+        if not is_possible.all():
+            at = is_possible.argmin()
+            number = int(rows[steps[at], TRAJECTORY])
+            cause_text = _why_impossible(tasks.mdps[task[number]], state[at], action[at], successor[at])
+            raise error(number, int(steps[at] - row_start[number]), cause_text)
+
     first_of = dict[Hashable, int]()
-    subject = [n if own.subject is None else first_of.setdefault(own.subject, n) for n, own in enumerate(trajectories)]
+    subject = [
+        number if trajectory.subject is None else first_of.setdefault(trajectory.subject, number)
+        for number, trajectory in enumerate(trajectories)
+    ]
     return Encoded(rows, row_start, task, np.array(subject, np.int64))
+
+
+def decode(tasks: Tasks, originals: Sequence[Trajectory], rows: Rows) -> Iterator[tuple[Labels, Labels | None, Rows]]:
+    """Give the states, the actions and the rows of each trajectory in a table that repeats the `originals`' tasks."""
+    rows = rows[rows[:, TRAJECTORY] != ABSENT]
+    rows = rows[np.argsort(rows[:, TRAJECTORY], stable=True)]
+    bounds = starts_of(np.bincount(rows[:, TRAJECTORY], minlength=len(originals)))
+    for original, (start, stop) in zip(originals, pairwise(bounds), strict=True):
+        mdp = tasks.mdps[tasks.number_of(original.task, original.goal)]
+        states = tuple(mdp.states[state] for state in rows[start:stop, STATE].tolist())
+        actions = rows[start : stop - 1, ACTION].tolist()
+        yield states, None if ABSENT in actions else tuple(mdp.actions[action] for action in actions), rows[start:stop]
 
 
 def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int) -> int:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,52 +11,32 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.xtensor.type import XTensorVariable
 
-from bihrl.model.agent.parameters import (
-    MAX_SWEEPS,
-    TOLERANCE,
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.habits import as_repeats
+from bihrl.model.agent.problem import Options, Problem
+from bihrl.model.agent.settings import (
     Backup,
     Repeats,
-    as_beta,
     as_group,
-    as_lapse,
-    as_omega,
-    as_perseveration,
+    as_parameter,
     as_solver,
-    as_theta,
     require_groups,
     require_last_axis,
 )
-from bihrl.model.agent.perseveration import require_repeatable
-from bihrl.model.agent.problem import Options, Tasks, Worlds
-from bihrl.model.agent.scorer import Scorer
-from bihrl.model.agent.simulation import SimulatedTrajectory, decode, same_horizon
+from bihrl.model.agent.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode
 from bihrl.model.distributions.ops import PlannerRV
-from bihrl.model.kernels.tables import FIELDS, STATE, Jobs, Rows, Solver
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.distributions.process import Labelling, Process
+from bihrl.model.kernels.rows import FIELDS, STATE
+from bihrl.model.kernels.tables import Solver
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.support.arrays import Ints
 from bihrl.model.support.labels import coordinate
-
-# Each parameter of a planner, with its axis if it is a vector.
-PARAMETERS = {"theta": "feature", "omega": "option", "beta": None, "perseveration": None, "lapse": None}
-
-
-class Observation(NamedTuple):
-    """What a `HierarchicalPlanner` was given, kept so that it can be scored directly and results can be labelled."""
-
-    tasks: Tasks
-    trajectories: tuple[Trajectory, ...]
-    encoded: Encoded
-    left_out: dict[str, int]  # by the reader
-    jobs: Jobs
-    solver: Solver
-    horizons: Ints  # [trajectory]
-    arguments: dict[str, Any]  # all but the name, from which to build it again
-
-    def scorer(self, rows: Rows | None = None) -> Scorer:
-        """Return the likelihood of the data, or of a draw of it, outside any graph."""
-        return Scorer(self.tasks.world, self.jobs, self.encoded.rows if rows is None else rows, self.solver)
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+from bihrl.model.worlds.tasks import Worlds
 
 
 def HierarchicalPlanner(
@@ -72,6 +52,7 @@ def HierarchicalPlanner(
     backup: Backup = "boltzmann",
     perseveration: Any = None,
     lapse: Any = None,
+    backtracking: Any = None,
     repeats: Repeats = "previous",
     horizon: int | None = None,
     tolerance: float = TOLERANCE,
@@ -94,46 +75,54 @@ def HierarchicalPlanner(
         The defaults are those of `plan`. A negative ω or β has probability 0.
     group : array of int, shape (trajectory,), optional
         Each trajectory's row in those parameters that have a group axis.
-    perseveration, lapse : constant or PyMC expression, shape () or (group,), optional
+    perseveration, lapse, backtracking : constant or PyMC expression, shape () or (group,), optional
     repeats : {"previous", "state"}
         As in `log_likelihood`.
     backup, tolerance, max_sweeps
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
-        The most steps in a predictive draw, which starts where its observed twin did. By default, a twin that ended in
-        a terminal state allows four times its own steps and at least 100, and any other exactly its own.
+        The most steps in a predictive draw, which starts where an observed trajectory did. By default, one that ended
+        in a terminal state allows four times its own steps and at least 100, and any other exactly its own.
 
     Returns
     -------
     TensorVariable
     """
-    model = pm.modelcontext(None)
-    tasks, solver = Tasks(mdp, options), as_solver(backup, tolerance, max_sweeps, repeats, perseveration)
-    trajectories = as_trajectories(observed, "observed")
-    encoded, groups = encode(tasks, trajectories), as_group(group, len(trajectories))
-    require_repeatable(tasks, encoded, trajectories, solver)
-    parameters = _as_tensors(
-        model, tasks, solver, theta, omega, beta, perseveration, lapse, None if group is None else groups
-    )
-    _warn_if_only_product_is_identified(model, tasks, parameters[0], parameters[2])
-    horizons = _default_horizons(tasks, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
-
-    # As constants, the tables would be compiled into every function that uses them.
-    jobs = encoded.jobs(tasks, groups)
-    horizon_input, *table_inputs = (pytensor.shared(array, borrow=True) for array in [horizons, *tasks.world, *jobs])
-    rv: Any = PlannerRV(solver)(
-        pt.random.shared_rng(seed=None), horizon_input, _side_by_side(parameters), *table_inputs
-    )
-    left_out = vars(observed) if isinstance(observed, TrajectoryList) else {}
-    arguments = {
-        "mdp": mdp,
-        "options": dict(zip(tasks.names, tasks.options, strict=True)) if tasks.named else tasks.options[0],
-        "observed": observed if isinstance(observed, TrajectoryList) else trajectories,
-        **dict(zip(PARAMETERS, (theta, omega, beta, perseveration, lapse), strict=True)),
-        **{"group": group, "backup": backup, "repeats": repeats, "horizon": horizon},
-        **{"tolerance": tolerance, "max_sweeps": max_sweeps},
+    parameters = {
+        "theta": theta,
+        "omega": omega,
+        "beta": beta,
+        "perseveration": perseveration,
+        "lapse": lapse,
+        "backtracking": backtracking,
     }
-    rv.tag.observation = Observation(tasks, trajectories, encoded, dict(left_out), jobs, solver, horizons, arguments)
+    model = pm.modelcontext(None)
+    problem = Problem(mdp, options)
+    solver = as_solver(backup, tolerance, max_sweeps)
+    trajectories = as_trajectories(observed, "observed")
+    encoded = encode(problem, trajectories)
+    groups = as_group(group, len(trajectories))
+    memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
+    tensors = {
+        parameter: _as_tensor(parameter, given, model, problem, solver)
+        for parameter, given in parameters.items()
+        if given is not None or parameter not in UNFORESEEN
+    }
+    shapes = _checked_shapes(tensors, problem, groups)
+    _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
+    horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
+
+    process = Process(Design(problem, solver, encoded.starts, groups, memory), horizons, shapes, groups)
+    left_out = dict(vars(observed)) if isinstance(observed, TrajectoryList) else {}
+    choices = {
+        "backup": backup,
+        "repeats": repeats,
+        "horizon": horizon,
+        "tolerance": tolerance,
+        "max_sweeps": max_sweeps,
+    }
+    op = PlannerRV(process, Labelling(trajectories, encoded, left_out), choices)
+    rv: Any = op(pt.random.shared_rng(seed=None), pytensor.shared(np.array([process.handle])), *tensors.values())
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
 
@@ -152,111 +141,71 @@ def predicted_trajectories(variable: pt.TensorVariable, draw: ArrayLike) -> list
     list of SimulatedTrajectory
         One for each observed trajectory, in the same order.
     """
-    observation, rows = observation_of(variable), np.asarray(draw)
-    if observation is None:
+    op = variable.owner.op if variable.owner else None
+    if not isinstance(op, PlannerRV):
         raise ValueError(f"{variable} is not a HierarchicalPlanner")
+    rows = np.asarray(draw)
     if rows.shape[1:] != (len(FIELDS),):
         raise ValueError(
             f"draw must be one table of shape (row, {len(FIELDS)}), not {rows.shape}; select a single draw"
         )
-    return decode(observation.tasks, observation.trajectories, rows)
+    return as_simulated(op.process.design.problem, op.labelling.trajectories, rows)
 
 
-def observation_of(variable: Variable) -> Observation | None:
-    """Return what a `HierarchicalPlanner` was given, or None for any other variable."""
-    return getattr(variable.tag, "observation", None)
-
-
-def planners_of(model: pm.Model) -> dict[Any, Observation]:
-    """Return a model's `HierarchicalPlanner` variables, each with what it was given."""
-    return {rv: observation for rv in model.observed_RVs if (observation := observation_of(rv)) is not None}
-
-
-def only_planner(model: pm.Model, caller: str) -> tuple[Any, Observation]:
-    """Return the planner of a model that has one, and observes nothing else."""
-    if len(planners := planners_of(model)) != 1 or len(model.observed_RVs) != 1:
-        raise ValueError(f"{caller} needs a model whose only observed variable is a HierarchicalPlanner")
-    return next(iter(planners.items()))
-
-
-def settings_of(planner: Variable) -> Variable:
-    """Return a planner's table of parameters, [group, parameter]."""
-    return planner.owner.op.dist_params(planner.owner)[0]
-
-
-def _side_by_side(parameters: list[pt.TensorVariable]) -> pt.TensorVariable:
-    n_groups, *others = sorted({own.type.shape[0] or 1 for own in parameters}, reverse=True)
-    if others and others[0] != 1:
-        raise ValueError(f"one parameter has {n_groups} groups and another {others[0]}; they must agree")
-    return pt.concatenate([pt.broadcast_to(own, (n_groups, own.type.shape[1])) for own in parameters], axis=1)
-
-
-def _as_tensors(
-    model: pm.Model,
-    tasks: Tasks,
-    solver: Solver,
-    theta: Any,
-    omega: Any,
-    beta: Any,
-    perseveration: Any,
-    lapse: Any,
-    group: Ints | None,
-) -> list[pt.TensorVariable]:
-    """Return θ, ω, β, κ and ε, each as [group, column]; one that is shared has a single row."""
-    theta = theta if _is_symbolic(theta) else as_theta(theta, tasks)
-    omega = omega if _is_symbolic(omega) else as_omega(omega, tasks)
-    beta = beta if _is_symbolic(beta) else as_beta(beta, solver)
-    perseveration = perseveration if _is_symbolic(perseveration) else as_perseveration(perseveration)
-    lapse = lapse if _is_symbolic(lapse) else as_lapse(lapse)
-    _require_same_order(model, theta, "feature", coordinate(tasks.feature_names))
-    _require_same_order(model, omega, "option", coordinate(tasks.option_names))
-    return [
-        _with_group_axis(theta, "theta", group, {"feature": len(tasks.feature_names)}),
-        _with_group_axis(omega, "omega", group, {"option": len(tasks.option_names)}),
-        _with_group_axis(beta, "beta", group, {}),
-        _with_group_axis(perseveration, "perseveration", group, {}),
-        _with_group_axis(lapse, "lapse", group, {}),
-    ]
+def _as_tensor(name: str, given: Any, model: pm.Model, problem: Problem, solver: Solver) -> pt.TensorVariable:
+    """Check a constant parameter, or take a symbolic one as it is."""
+    if not _is_symbolic(given):
+        return pt.as_tensor_variable(as_parameter(name, given, problem, solver))
+    axis = PARAMETERS[name].axis
+    dims = model.named_vars_to_dims.get(given.name) if isinstance(given, Variable) else None
+    if isinstance(given, XTensorVariable):
+        given = given.transpose(..., axis) if axis and axis in given.type.dims else given
+        dims = given.type.dims
+        given = given.values
+    if axis and dims:
+        # Coordinates in another order would put the right numbers under the wrong names.
+        named, labels = list(model.coords.get(dims[-1]) or ()), coordinate(problem.labels[axis])
+        if named != labels and set(named) == set(labels):
+            raise ValueError(
+                f"{given.name or name} lists the {axis}s in another order than the planner; use bihrl.coords"
+            )
+    return pt.as_tensor_variable(given)
 
 
 def _is_symbolic(given: Any) -> bool:
     return isinstance(given, Variable) or (isinstance(given, list | tuple) and any(map(_is_symbolic, given)))
 
 
-def _require_same_order(model: pm.Model, given: Any, axis: str, labels: list[Any]) -> None:
-    """Refuse coordinates that would put the right numbers under the wrong names."""
-    dims = model.named_vars_to_dims.get(given.name) if isinstance(given, Variable) else None
-    named = list(model.coords.get(dims[-1]) or ()) if dims else []
-    if named != labels and set(named) == set(labels):
-        raise ValueError(f"{given.name} lists the {axis}s in another order than the planner; use bihrl.coords")
+def _checked_shapes(
+    tensors: dict[str, pt.TensorVariable], problem: Problem, group: Ints | None
+) -> dict[str, tuple[int, ...]]:
+    """Return each parameter's shape, which is its own axis if it has one, after at most one axis of groups."""
+    shapes = {}
+    n_groups = set()
+    for name, tensor in tensors.items():
+        leading = shapes[name] = shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
+        if axis := PARAMETERS[name].axis:
+            require_last_axis(shape, name, axis, len(problem.labels[axis]))
+            leading = shape[:-1]
+        if len(leading) > (0 if group is None else 1):
+            raise ValueError(
+                f"{name} has the shape {shape}; it can have one leading axis, of groups, if group is given"
+            )
+        if leading and group is not None:
+            require_groups(leading[0], name, group)
+            n_groups.add(leading[0])
+    if len(sizes := sorted(n_groups - {1}, reverse=True)) > 1:
+        raise ValueError(f"one parameter has {sizes[0]} groups and another {sizes[1]}; they must agree")
+    return shapes
 
 
-def _with_group_axis(given: Any, argument: str, group: Ints | None, last_axis: dict[str, int]) -> pt.TensorVariable:
-    tensor = pt.as_tensor_variable(given).astype("float64")
-    shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
-    for axis, length in last_axis.items():
-        require_last_axis(shape, argument, axis, length)
-    leading = shape[: len(shape) - len(last_axis)]
-    if len(leading) > (0 if group is None else 1):
-        raise ValueError(
-            f"{argument} has the shape {shape}; it can have one leading axis, of groups, if group is given"
-        )
-    if leading and group is not None:
-        require_groups(leading[0], argument, group)
-    # The kernels do not check bounds, so the shape is checked on every call.
-    tensor = pt.specify_shape(tensor, shape)
-    tensor = tensor if leading else tensor[None]
-    return tensor if last_axis else tensor[:, None]
-
-
-def _warn_if_only_product_is_identified(model: pm.Model, tasks: Tasks, theta: Variable, beta: Variable) -> None:
+def _warn_if_only_product_is_identified(model: pm.Model, problem: Problem, theta: Variable, beta: Variable) -> None:
     def is_free_and_real(tensor: Variable) -> bool:
-        return any(
-            rv.type.dtype.startswith("float") for rv in set(ancestors([tensor], model.free_RVs)) & {*model.free_RVs}
-        )
+        sources = set(ancestors([tensor], model.free_RVs)) & {*model.free_RVs}
+        return any(rv.type.dtype.startswith("float") for rv in sources)
 
-    base_reward: Floats = tasks.world.base_reward
-    if not base_reward.any() and is_free_and_real(theta) and is_free_and_real(beta):
+    has_base_reward = problem.tables.choices.base_reward.any() or problem.tables.tasks["goal_value"].any()
+    if not has_base_reward and is_free_and_real(theta) and is_free_and_real(beta):
         warnings.warn(
             "beta and a real-valued theta are both free and the world has no base reward, so only their product is "
             "identified; fix beta, or fix one reward as the base",
@@ -264,8 +213,10 @@ def _warn_if_only_product_is_identified(model: pm.Model, tasks: Tasks, theta: Va
         )
 
 
-def _default_horizons(tasks: Tasks, encoded: Encoded) -> Ints:
-    steps = np.diff(encoded.row_start) - 1
-    last_state = tasks.state_offset[encoded.task] + encoded.rows[encoded.row_start[1:] - 1, STATE]
-    ended = np.concatenate([mdp.terminal for mdp in tasks.mdps])[last_state]
-    return np.where(ended, np.maximum(4 * steps, 100), steps)
+def _default_horizons(problem: Problem, encoded: Encoded) -> Ints:
+    n_steps = np.diff(encoded.row_start) - 1
+    last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
+    task = problem.tables.tasks[encoded.task]
+    is_terminal = np.diff(problem.tables.pair_start) == 0
+    has_ended = is_terminal[task["state_start"] + last_state] | (last_state == task["goal"])
+    return np.where(has_ended, np.maximum(4 * n_steps, 100), n_steps)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numba
 
-SOURCE_HASH = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-).hexdigest()[:12]
+from bihrl.model.support import parameters
+
+# The table of parameters is compiled in too, as the numbers of its columns.
+_SOURCES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(parameters.__file__)]
+_SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
@@ -30,7 +32,7 @@ def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
 def _compile(function: Any, **options: Any) -> Any:
     # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
     # It names its files after the qualified name.
-    function.__qualname__ += f"_{SOURCE_HASH}"
+    function.__qualname__ += f"_{_SOURCE_HASH}"
     # Fused multiply-add is the only licence given: the kernels rely on infinities and NaN.
     options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", fastmath={"contract"}, **options)(function)

@@ -1,89 +1,91 @@
-"""Perseveration and lapses, which bend the planner's policy at each decision."""
+"""What the agent remembers, and which actions each habit favours because of it.
 
-import math
+A habit adds weight · cue(action) to the logit of each primitive action. To add one, give it a row in
+`support/parameters.py` and a case in `cue`. Its likelihood, gradient and simulation follow.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop, subroutine
-from bihrl.model.kernels.tables import ABSENT, PREVIOUS, Index, Jobs, Setting, World
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.kernels.choices import find
+from bihrl.model.kernels.compilation import inner_loop, kernel
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.tables import Dynamics, Index
+from bihrl.model.support.arrays import Ints
+from bihrl.model.support.parameters import COLUMN
+
+# Which earlier action perseveration favours. NO_HABITS is for an agent who need not remember anything.
+REPEATS = ("previous", "state")
+PREVIOUS, IN_STATE, NO_HABITS = range(len(REPEATS) + 1)
+
+# What the agent recalls at one step, as a short vector. An entry is ABSENT where there is nothing to recall.
+N_RECALLED = 2
+_ACTION_TO_REPEAT, _STATE_JUST_LEFT = range(N_RECALLED)
+
+_PERSEVERATION = COLUMN["perseveration"]
+_BACKTRACKING = COLUMN["backtracking"]
 
 
 class Memory(NamedTuple):
-    """The last action taken under each cue, and by whom. A cue is a state's key, or 0 for the previous action."""
+    """One agent's memory, which subjects use in turn."""
 
-    action_key: Ints
-    owner: Ints
-
-
-class Bend(NamedTuple):
-    """What turns log π into the log probability of a decision, in one state at one time."""
-
-    repeated: int  # the pair that repeats the remembered action, or ABSENT
-    bonus: float  # κ
-    log_normaliser: float  # of the policy with the bonus
-    log_heeding: float  # log(1 − ε)
-    log_lapse: float  # log(ε / actions)
+    repeats: int
+    recalled: Ints  # [N_RECALLED], at the current step
+    last_action: Ints  # [state key], under IN_STATE
+    last_subject: Ints  # [state key], who took that action
 
 
 @inner_loop
-def log_add(a: float, b: float) -> float:
-    """Return log(exp a + exp b)."""
-    high, low = max(a, b), min(a, b)
-    return high if low == -np.inf else high + math.log1p(math.exp(low - high))
-
-
-@subroutine
-def empty_memory(world: World) -> Memory:
-    """Allocate a memory that subjects can use in turn."""
-    return Memory(np.zeros(len(world.state_key), np.int64), np.full(len(world.state_key), ABSENT, np.int64))
+def cue(habit: Index, dynamics: Dynamics, recalled: Ints, pair: int) -> float:
+    """Return how much a habit, named by its column in a setting, favours an action."""
+    if habit == _PERSEVERATION:  # 1 if it repeats the remembered action
+        return 1.0 if dynamics.action_key[pair] == recalled[_ACTION_TO_REPEAT] else 0.0
+    if habit == _BACKTRACKING:  # its probability of returning to the state just left
+        return probability_of(dynamics, pair, recalled[_STATE_JUST_LEFT])
+    return np.nan
 
 
 @inner_loop
-def _cue_and_owner(world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int) -> tuple[int, int]:
-    return (0, trajectory) if repeats == PREVIOUS else (world.state_key[state], jobs.subject[trajectory])
+def probability_of(dynamics: Dynamics, pair: int, successor: Index) -> float:
+    """Return P(s'|s,a), which is 0 for an ABSENT s'."""
+    entry = find(
+        dynamics.successor_state, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], successor
+    )
+    return dynamics.successor_probability[entry] if entry >= 0 else 0.0
+
+
+@kernel
+def empty_memory(dynamics: Dynamics, repeats: int) -> Memory:
+    """Allocate a memory."""
+    n_keys = len(dynamics.state_key) if repeats == IN_STATE else 0
+    memory = Memory(repeats, np.zeros(N_RECALLED, np.int64), np.zeros(n_keys, np.int64), np.zeros(n_keys, np.int64))
+    memory.last_subject.fill(ABSENT)
+    return memory
 
 
 @inner_loop
-def recall(memory: Memory, world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int) -> int:
-    """Return the pair that would repeat the remembered action here, or ABSENT."""
-    cue, owner = _cue_and_owner(world, jobs, repeats, trajectory, state)
-    if memory.owner[cue] == owner:
-        for pair in range(world.pair_start[state], world.pair_start[state + 1]):
-            if world.action_key[pair] == memory.action_key[cue]:
-                return pair
-    return ABSENT
+def begin_trajectory(memory: Memory, dynamics: Dynamics, subject: int, state_offset: int, state: int) -> None:
+    """Set `memory.recalled` for a first step."""
+    memory.recalled.fill(ABSENT)
+    _recall_state(memory, dynamics.state_key[state_offset + state], subject)
 
 
 @inner_loop
-def remember(memory: Memory, world: World, jobs: Jobs, repeats: Index, trajectory: int, state: int, pair: int) -> None:
-    """Note the action that was just taken."""
-    cue, owner = _cue_and_owner(world, jobs, repeats, trajectory, state)
-    memory.action_key[cue], memory.owner[cue] = world.action_key[pair], owner
+def remember_step(
+    memory: Memory, dynamics: Dynamics, subject: int, state_offset: int, state: int, pair: int, successor: int
+) -> None:
+    """Take in a step, inside an option or not, and set `memory.recalled` for the next."""
+    memory.recalled[_STATE_JUST_LEFT] = ABSENT if successor == state else state
+    memory.recalled[_ACTION_TO_REPEAT] = dynamics.action_key[pair]
+    if memory.repeats == IN_STATE:
+        memory.last_action[dynamics.state_key[state_offset + state]] = dynamics.action_key[pair]
+        memory.last_subject[dynamics.state_key[state_offset + state]] = subject
+    _recall_state(memory, dynamics.state_key[state_offset + successor], subject)
 
 
 @inner_loop
-def bend_at(world: World, log_policy: Floats, setting: Setting, state: int, repeated: int) -> Bend:
-    """Work out the bend in a state where the pair `repeated`, if any, has the bonus."""
-    log_normaliser, log_heeding, log_lapse = 0.0, 0.0, -np.inf
-    if repeated != ABSENT:
-        others = -math.expm1(min(log_policy[repeated], 0.0))
-        log_normaliser = log_add(math.log(others), log_policy[repeated] + setting.perseveration)
-    if setting.lapse > 0:
-        log_heeding = math.log1p(-setting.lapse)
-        log_lapse = math.log(setting.lapse / (world.pair_start[state + 1] - world.pair_start[state]))
-    return Bend(repeated, setting.perseveration, log_normaliser, log_heeding, log_lapse)
-
-
-@inner_loop
-def log_intention(log_policy: Floats, bend: Bend, choice: int) -> float:
-    """Return the log probability of a choice, given that the agent does not lapse."""
-    return log_policy[choice] + (bend.bonus if choice == bend.repeated else 0.0) - bend.log_normaliser
-
-
-@inner_loop
-def log_decision(log_policy: Floats, bend: Bend, choice: int, is_action: bool) -> float:
-    """Return the log probability of deciding on a choice."""
-    heeded = bend.log_heeding + log_intention(log_policy, bend, choice)
-    return log_add(heeded, bend.log_lapse) if is_action else heeded
+def _recall_state(memory: Memory, state_key: int, subject: int) -> None:
+    if memory.repeats == IN_STATE:
+        has_been_here = memory.last_subject[state_key] == subject
+        memory.recalled[_ACTION_TO_REPEAT] = memory.last_action[state_key] if has_been_here else ABSENT

@@ -1,133 +1,38 @@
-"""Plan each job, and explain its trajectories."""
+"""The three uses of the forward–backward passes on solved jobs: the likelihood, its adjoint, and the segmentation."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from bihrl.model.kernels.choices import job_at
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.habits import empty_memory, recall, remember
-from bihrl.model.kernels.segmentations import Walk, empty_lattice, explain, fit_of, share_out, step_of
-from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
-from bihrl.model.kernels.tables import (
-    ABSENT,
-    ACTION,
-    NOTHING,
-    STATE,
-    TRAJECTORY,
-    Index,
-    Jobs,
-    Rows,
-    Solver,
-    World,
-    setting_of,
+from bihrl.model.kernels.forward_backward import (
+    FREE,
+    Lattice,
+    Terms,
+    backward_pass,
+    begin,
+    empty_lattice,
+    empty_terms,
+    forward_pass,
 )
+from bihrl.model.kernels.policy import LogitCotangent, policy_of, pull_back_policy
+from bihrl.model.kernels.steps import Steps
+from bihrl.model.kernels.tables import Cotangents, Dynamics, Flag, Index, Jobs, Solution, Tables
+from bihrl.model.kernels.terms import Agent, columns_of, fill_terms, pull_back_terms
 from bihrl.model.support.arrays import Floats, Ints
 
-
-class Steps(NamedTuple):
-    """A table of rows, with what can be read from it before any parameter is known."""
-
-    rows: Rows
-    start: Ints  # [trajectory]
-    stop: Ints  # [trajectory]
-    repeated: Ints  # [row], as in `Walk`
-    twin: Ints  # [trajectory], the first that must score the same; ABSENT if nothing was planned for its start
+_WINDOW = 128  # steps; the likelihood alone needs no more of the lattice at a time
 
 
-@subroutine
-def walk_of(jobs: Jobs, steps: Steps, trajectory: int) -> Walk:
-    """Return one trajectory."""
-    start, stop = steps.start[trajectory], steps.stop[trajectory]
-    return Walk(steps.rows[start:stop], steps.repeated[start:stop], jobs.state_offset[jobs.job[trajectory]])
+class Data(NamedTuple):
+    """Trajectories, sorted into the cohorts that share a plan. A *member* is a place in that order."""
 
-
-@subroutine
-def members_of(jobs: Jobs, job: int) -> Ints:
-    """Return the trajectories that a job serves."""
-    return jobs.member[jobs.member_start[job] : jobs.member_start[job + 1]]
-
-
-@inner_loop
-def most_steps(steps: Steps, trajectories: Ints) -> int:
-    """Return the length of the longest of these trajectories."""
-    most = 0
-    for trajectory in trajectories:
-        most = max(most, steps.stop[trajectory] - steps.start[trajectory] - 1)
-    return most
-
-
-@inner_loop
-def _are_alike(these: Walk, those: Walk) -> bool:
-    """Compare two trajectories. Those that were observed alike need not be alike in a simulated table."""
-    if len(these.rows) != len(those.rows):
-        return False
-    for t in range(len(these.rows)):
-        if these.rows[t, STATE] != those.rows[t, STATE] or these.rows[t, ACTION] != those.rows[t, ACTION]:
-            return False
-        if these.repeated[t] != those.repeated[t]:
-            return False
-    return True
-
-
-@kernel
-def read_steps(world: World, jobs: Jobs, rows: Rows, repeats: int) -> Steps:
-    """Find each trajectory in `rows`, and what its agent would have remembered at each step."""
-    found = np.zeros((3, len(jobs.job)), np.int64)
-    steps = Steps(rows, found[0], found[1], np.full(len(rows), ABSENT, np.int64), found[2])
-    for row in range(len(rows)):
-        trajectory = rows[row, TRAJECTORY]
-        if 0 <= trajectory < len(jobs.job):
-            if steps.stop[trajectory] == 0:
-                steps.start[trajectory] = row
-            steps.stop[trajectory] = row + 1
-    if repeats != NOTHING:
-        memory = empty_memory(world)
-        for trajectory in jobs.by_subject:
-            walk = walk_of(jobs, steps, trajectory)
-            for t in range(len(walk.rows) - 1):
-                state, action, successor = step_of(walk, t)
-                walk.repeated[t] = recall(memory, world, jobs, repeats, trajectory, state)
-                for pair in range(world.pair_start[state], world.pair_start[state + 1]):
-                    if fit_of(world, pair, action, successor) > 0:
-                        remember(memory, world, jobs, repeats, trajectory, state, pair)
-    for trajectory, alike in enumerate(jobs.first_alike):
-        walk = walk_of(jobs, steps, trajectory)
-        if len(walk.rows) == 0 or walk.rows[0, STATE] != jobs.first_state[trajectory]:
-            steps.twin[trajectory] = ABSENT
-        else:
-            is_twin = alike < trajectory and _are_alike(walk, walk_of(jobs, steps, alike))
-            steps.twin[trajectory] = alike if is_twin else trajectory
-    return steps
-
-
-@kernel
-def score(
-    world: World, jobs: Jobs, steps: Steps, settings: Floats, solver: Solver, first_job: Index, stop_job: int
-) -> Floats:
-    """Return the log-likelihoods [batch, member] of some jobs' trajectories; NaN where planning did not converge.
-
-    `settings` has the axes [batch, group, parameter].
-    """
-    first_member, solution = jobs.member_start[first_job], empty_solution(world)
-    result = np.zeros((len(settings), jobs.member_start[stop_job] - first_member))
-    by_trajectory = np.empty(len(jobs.job))
-    for batch in range(len(settings)):
-        for job in range(first_job, stop_job):
-            setting = setting_of(world, settings[batch], jobs.group[job])
-            ending = solve_menu(world, jobs, job, setting, solver, solution)[0]
-            lattice = empty_lattice(world, setting.omega, 0)
-            for member in range(jobs.member_start[job], jobs.member_start[job + 1]):
-                trajectory = jobs.member[member]
-                if not ending.converged:
-                    value = np.nan
-                elif steps.twin[trajectory] != trajectory:
-                    value = -np.inf if steps.twin[trajectory] == ABSENT else by_trajectory[steps.twin[trajectory]]
-                else:
-                    value = explain(
-                        world, solution.log_policy, setting, walk_of(jobs, steps, trajectory), False, lattice
-                    )
-                result[batch, member - first_member] = by_trajectory[trajectory] = value
-    return result
+    dynamics: Dynamics
+    steps: Steps
+    member_start: Ints  # [cohort + 1]
+    trajectory: Ints  # [member]
+    same_as: Ints  # [member], the first member that must score the same
 
 
 class Attribution(NamedTuple):
@@ -135,35 +40,130 @@ class Attribution(NamedTuple):
 
     acting: Floats  # [row, option + 1], the posterior probability; the last column is a primitive action
     chosen: Ints  # [row], the column that the likeliest segmentation starts here, or ABSENT
-    log_share: Floats  # [trajectory], that segmentation's posterior probability; NaN if planning did not converge
+    log_share: Floats  # [trajectory], that segmentation's posterior probability
+
+
+@subroutine
+def _agent_of(tables: Tables, dynamics: Dynamics, jobs: Jobs, solution: Solution, number: int) -> Agent:
+    job = job_at(tables, jobs, number)
+    return Agent(job, policy_of(job, solution, number), dynamics, columns_of(dynamics, job.omega))
+
+
+@inner_loop
+def _members_of(data: Data, cohort: int) -> range:
+    return range(data.member_start[cohort], data.member_start[cohort + 1])
+
+
+@inner_loop
+def _most_steps(data: Data, cohort: int) -> int:
+    most = 1
+    for member in _members_of(data, cohort):
+        most = max(most, data.steps.n_steps[data.trajectory[member]])
+    return most
+
+
+@subroutine
+def _forward(agent: Agent, steps: Steps, trajectory: Index, likeliest: Flag, terms: Terms, lattice: Lattice) -> float:
+    """Return log P(steps | first state), in as many windows as it takes. The last is left in `terms` and `lattice`."""
+    first_row = steps.first[trajectory]
+    stop_row = first_row + steps.n_steps[trajectory]
+    begin(lattice)
+    n_steps = 0
+    for row in range(first_row, stop_row, len(terms.act)):
+        for column in range(lattice.ready.shape[1]):
+            lattice.ready[0, column] = lattice.ready[n_steps, column]
+        n_steps = min(len(terms.act), stop_row - row)
+        fill_terms(agent, steps, row, n_steps, stop_row - 1, terms)
+        forward_pass(terms, agent.columns.following, n_steps, likeliest, lattice)
+    return lattice.ready[n_steps, FREE]
 
 
 @kernel
-def attribute(world: World, jobs: Jobs, steps: Steps, settings: Floats, solver: Solver) -> Attribution:
-    """Share out every step among the options, under one table of settings."""
-    n_options, solution = len(world.phase_start) - 1, empty_solution(world)
-    chosen = np.full(len(steps.rows), ABSENT, np.int64)
-    found = Attribution(np.zeros((len(steps.rows), n_options + 1)), chosen, np.full(len(jobs.job), np.nan))
-    for job, group in enumerate(jobs.group):
-        setting = setting_of(world, settings, group)
-        if not solve_menu(world, jobs, job, setting, solver, solution)[0].converged:
-            continue
-        lattice = empty_lattice(world, setting.omega, most_steps(steps, members_of(jobs, job)))
-        option = np.full(len(lattice.phase) + 1, n_options, np.int64)
-        for own in range(n_options):
-            if lattice.column[own] != ABSENT:
-                for k in range(world.phase_start[own + 1] - world.phase_start[own]):
-                    option[lattice.column[own] + k] = own
-        for trajectory in members_of(jobs, job):
-            walk, first, log_share = walk_of(jobs, steps, trajectory), steps.start[trajectory], 0.0
-            for likeliest in (False, True):
-                log_share = explain(world, solution.log_policy, setting, walk, likeliest, lattice) - log_share
-                share_out(world, len(walk.rows) - 1, lattice)
-                for t in range(len(walk.rows) - 1):
-                    for k in range(len(option)):
-                        if not likeliest:
-                            found.acting[first + t, option[k]] += lattice.ending[t, k]
-                        elif lattice.decided[t, k] > 0:
-                            found.chosen[first + t] = option[k]
-            found.log_share[trajectory] = log_share
-    return found
+def score(tables: Tables, data: Data, jobs: Jobs, solution: Solution) -> Floats:
+    """Return the log-likelihood of each job's members, end to end; NaN where planning did not converge."""
+    n_scores = 0
+    for cohort in jobs.cohort:
+        n_scores += len(_members_of(data, cohort))
+    scores = np.empty(n_scores)
+    at = 0
+    for number, cohort in enumerate(jobs.cohort):
+        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        window = min(_most_steps(data, cohort), _WINDOW)
+        terms = empty_terms(window, len(agent.columns.phase))
+        lattice = empty_lattice(window, len(agent.columns.phase))
+        for member in _members_of(data, cohort):
+            trajectory = data.trajectory[member]
+            if not solution.outcome[number]["converged"]:
+                scores[at] = np.nan
+            elif not data.steps.is_possible[trajectory]:
+                scores[at] = -np.inf
+            elif data.same_as[member] != member:
+                scores[at] = scores[at - member + data.same_as[member]]
+            else:
+                scores[at] = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
+            at += 1
+    return scores
+
+
+@kernel
+def pull_back_scores(
+    tables: Tables, data: Data, jobs: Jobs, solution: Solution, weights: Floats, cotangents: Cotangents
+) -> Floats:
+    """Add the slopes of Σ weights · log-likelihood to `cotangents`, with V held still; return that sum for each job.
+
+    `weights` [member] are pooled on the first of those that score the same. Every job must have converged.
+    """
+    steps = data.steps
+    by_logit = LogitCotangent(np.zeros(len(tables.choices.label)), np.zeros(solution.values.shape[1]))
+    totals = np.zeros(len(jobs.cohort))
+    for number, cohort in enumerate(jobs.cohort):
+        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        n_columns = len(agent.columns.phase)
+        terms = empty_terms(_most_steps(data, cohort), n_columns)
+        posterior = empty_terms(len(terms.act), n_columns)
+        lattice = empty_lattice(len(terms.act), n_columns)
+        by_setting = cotangents.settings[number]
+        for member in _members_of(data, cohort):
+            trajectory, weight = data.trajectory[member], weights[member]
+            if weight == 0:
+                continue
+            log_likelihood = -np.inf
+            if steps.is_possible[trajectory]:
+                log_likelihood = _forward(agent, steps, trajectory, np.bool_(False), terms, lattice)
+            totals[number] += weight * log_likelihood
+            if log_likelihood > -np.inf:
+                n_steps = steps.n_steps[trajectory]
+                backward_pass(terms, agent.columns.following, n_steps, np.bool_(False), lattice, posterior)
+                pull_back_terms(agent, steps, trajectory, terms, posterior, weight, by_logit, by_setting)
+        pull_back_policy(agent.job, agent.policy, by_logit, cotangents, number)
+    return totals
+
+
+@kernel
+def attribute(tables: Tables, data: Data, jobs: Jobs, solution: Solution, found: Attribution) -> None:
+    """Share out the jobs' steps among the options. Every job must have converged, and every trajectory be possible."""
+    primitive = tables.n_options
+    for number, cohort in enumerate(jobs.cohort):
+        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        columns = agent.columns
+        terms = empty_terms(_most_steps(data, cohort), len(columns.phase))
+        posterior = empty_terms(len(terms.act), len(columns.phase))
+        lattice = empty_lattice(len(terms.act), len(columns.phase))
+        for member in _members_of(data, cohort):
+            trajectory = data.trajectory[member]
+            first, n_steps = data.steps.first[trajectory], data.steps.n_steps[trajectory]
+
+            of_all = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
+            backward_pass(terms, columns.following, n_steps, np.bool_(False), lattice, posterior)
+            for t in range(n_steps):
+                found.acting[first + t, primitive] = posterior.decide[t, FREE]
+                for k in range(FREE + 1, len(columns.phase)):
+                    found.acting[first + t, columns.option[k]] += posterior.act[t, k]
+
+            of_likeliest = _forward(agent, data.steps, trajectory, np.bool_(True), terms, lattice)
+            backward_pass(terms, columns.following, n_steps, np.bool_(True), lattice, posterior)
+            found.log_share[trajectory] = of_likeliest - of_all
+            for t in range(n_steps):
+                for k in range(len(columns.phase)):
+                    if posterior.decide[t, k] > 0:
+                        found.chosen[first + t] = primitive if k == FREE else columns.option[k]

@@ -1,104 +1,134 @@
 """The arrays that kernels read.
 
-Axes: a *state* is numbered across all tasks, laid side by side. A *pair* is a state with an action available in it.
-A *choice* is a pair, or a state with an option that can start in it; pairs come first, so a pair's number is also its
-choice's. A *phase* is an option's position in its own programme: a policy has one, a sequence one per action.
-Every `*_start` array delimits the rows of a compressed sparse table.
+A *world* is an MDP without a goal, with its options. A *task* is a world and at most one goal, so any number of tasks
+can share a world's tables. A *pair* is a state with an action that is available in it. A *choice* is a pair, or a state
+with an option that can start in it; pairs come first, so a pair's number is also its choice's. A *phase* is an option's
+position in its own programme: a policy has one, and a sequence one for each action.
+
+States are numbered within their world. An array by [world's state] lays the worlds end to end, and a task says where
+its own begins. Every `*_start` array delimits the rows of a compressed sparse table.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bihrl.model.kernels.compilation import subroutine
-from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.arrays import Floats, Ints
 
-type Rows = NDArray[np.int32]
 type Index = int | np.integer  # callers widen a literal with np.int64, so that Numba compiles its callee once
+type Flag = bool | np.bool_  # likewise
+type Records = NDArray[Any]
 
 BACKUPS = ("boltzmann", "max", "logsumexp")
 BOLTZMANN, MAX, LOGSUMEXP = range(len(BACKUPS))
-# Which earlier action perseveration favours.
-REPEATS = ("previous", "state")
-PREVIOUS, IN_STATE, NOTHING = range(len(REPEATS) + 1)
 
-# Parameters travel as one table, `settings`, with a row for each group: θ, then ω, and then these.
-SCALARS = ("beta", "perseveration", "lapse")
-BETA, PERSEVERATION, LAPSE = range(-len(SCALARS), 0)
+TASK = np.dtype(
+    [
+        ("state_start", np.int64),  # its world's part of an array by [world's state]
+        ("state_stop", np.int64),
+        ("discount", np.float64),
+        ("goal", np.int64),  # or ABSENT
+        ("goal_value", np.float64),  # V is pinned there to the goal's reward / γ
+        ("overlooks_goal", np.bool_),  # whether options are valued as if they could run on through it
+        ("passage_start", np.int64),  # its part of `Tables.passages`
+        ("passage_stop", np.int64),
+    ],
+    align=True,
+)
 
-# Trajectories lie end to end in one table, `Rows`, with a row for each state visited.
-FIELDS = ("trajectory", "state", "action", "option", "decision", "cut")
-TRAJECTORY, STATE, ACTION, OPTION, DECISION, CUT = range(len(FIELDS))
-ABSENT = -1
+# A way in which an option would run through a task's goal. See `choices.py`.
+PASSAGE = np.dtype(
+    [
+        ("choice", np.int32),
+        ("rest", np.int32),  # the row of `Choices` for what the option would have done from the goal on
+        ("weight", np.float64),  # H = E[γ^k · 1{it first enters the goal at step k, and would go on}]
+    ]
+)
+
+OUTCOME = np.dtype(
+    [
+        ("converged", np.bool_),
+        ("residual", np.float64),  # max |B(V) − V|
+        ("sweeps", np.int64),
+        ("lane_bytes", np.int64),  # the precision in which job lanes solved it; 0 if they did not
+        ("step", np.float64),  # the damping η that they ended with
+    ],
+    align=True,
+)
 
 
-class World(NamedTuple):
-    """Every task's choices, as Q(s,c) = base + features · θ + Σ exit_weight V(exit_state), and its dynamics."""
+class Choices(NamedTuple):
+    """Q(s,c) = base_reward + features · θ + Σ exit_weight V(exit_state), where there is no goal.
 
-    pair_start: Ints  # [state + 1]; a terminal state has no pair
-    option_start: Ints  # [state + 1], the state's other choices
-    block: Ints  # [state], its strongly connected component
+    After the choices come the rows that only passages refer to.
+    """
+
     label: Ints  # [choice], the action's or the option's number
-    base_reward: Floats  # [choice]
-    feature_start: Ints  # [choice + 1]
+    base_reward: Floats  # [row]
+    feature_start: Ints  # [row + 1]
     feature_index: Ints
     feature_value: Floats
-    exit_start: Ints  # [choice + 1], rows of M_c(s,s')
+    exit_start: Ints  # [row + 1], of M_c(s,s') in order of s'
     exit_state: Ints
     exit_weight: Floats
-    successor_start: Ints  # [pair + 1], rows of P(s'|s,a) in order of s'
+
+
+class Tables(NamedTuple):
+    """All that planning reads, whatever the parameters."""
+
+    choices: Choices
+    pair_start: Ints  # [world's state + 1]; a terminal state has no pair
+    option_start: Ints  # [world's state + 1], the state's other choices
+    block: Ints  # [world's state], its strongly connected component
+    tasks: Records  # of TASK
+    passages: Records  # of PASSAGE, by task and then by choice
+    n_features: int
+    n_options: int
+
+
+class Dynamics(NamedTuple):
+    """How the world and the options move, step by step."""
+
+    successor_start: Ints  # [pair + 1], of P(s'|s,a) in order of s'
     successor_state: Ints
     successor_probability: Floats
-    state_key: Ints  # [state], the same for states of different tasks that have one label
+    state_key: Ints  # [world's state], the same for states of different worlds that have one label
     action_key: Ints  # [pair], likewise
     phase_start: Ints  # [option + 1]; an option begins in its first phase
     next_phase: Ints  # [phase]
     phase_policy: Floats  # [pair, phase], π_o(a|s)
-    phase_termination: Floats  # [state, phase], α_o(s')
-
-
-class Jobs(NamedTuple):
-    """One planning problem for each distinct (group, task), and the trajectories that it serves."""
-
-    group: Ints  # [job]
-    discount: Floats  # [job]
-    is_goal_blind: Bools  # [job], whether its options are valued without regard to its goal
-    state_offset: Ints  # [job], the number of its task's first state
-    region: Ints  # [job]; jobs that reach the same states share one
-    region_start: Ints  # [region + 1]
-    region_state: Ints  # the non-terminal states that can be reached, block by block, successors first
-    member_start: Ints  # [job + 1]
-    member: Ints  # trajectory numbers
-    job: Ints  # [trajectory]
-    subject: Ints  # [trajectory]; one with no subject has a number to itself
-    by_subject: Ints  # trajectory numbers, by subject and then as in the data
-    first_alike: Ints  # [trajectory], the first of its job that was observed to take the same steps
-    first_state: Ints  # [trajectory], numbered within its task
+    phase_termination: Floats  # [world's state, phase], α_o(s')
 
 
 class Solver(NamedTuple):
-    """Which fixed point to find, how hard to try, and which action the agent tends to repeat."""
+    """Which fixed point to find, and how hard to try."""
 
     backup: int
     tolerance: float
     max_sweeps: int
-    repeats: int = NOTHING
 
 
-class Setting(NamedTuple):
-    """One group's parameters."""
+class Jobs(NamedTuple):
+    """Planning problems, each a task under one setting of the parameters."""
 
-    theta: Floats  # [feature]
-    omega: Floats  # [option]
-    beta: float
-    perseveration: float  # κ
-    lapse: float  # ε
+    cohort: Ints  # [job], the trajectories that it serves
+    task: Ints  # [job]
+    settings: Floats  # [job, parameter]
+    arrival: Floats  # [job, state], what goal features add to an action that enters it; no columns without them
 
 
-@subroutine
-def setting_of(world: World, settings: Floats, group: int) -> Setting:
-    """Read a group's row of `settings`, or the only row if all groups share it."""
-    row = settings[group % len(settings)]
-    first_option = len(row) - len(SCALARS) - (len(world.phase_start) - 1)
-    return Setting(row[:first_option], row[first_option:BETA], row[BETA], row[PERSEVERATION], row[LAPSE])
+class Solution(NamedTuple):
+    """What the planner gives for each job. It holds for the states that the job's trajectories can reach."""
+
+    values: Floats  # [job, state], V, with `goal_value` at the goal
+    log_partition: Floats  # [job, state], log Σ_c ω_c exp β Q(s,c)
+    outcome: Records  # [job], of OUTCOME
+
+
+class Cotangents(NamedTuple):
+    """The slopes of a log-likelihood in each job's inputs, and in its values."""
+
+    settings: Floats  # [job, parameter]
+    arrival: Floats  # as in `Jobs`
+    values: Floats  # [job, state]

@@ -1,5 +1,9 @@
-"""What an option does in one world, and the two kinds that users spell out in full."""
+"""What an option does in one world, and the two kinds that users spell out in full.
 
+Each kind of option is a frozen description with the method ``behaviour_in(mdp)``, where `mdp` has no goal.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +14,7 @@ from bihrl.model.worlds.mdp import MDP
 
 
 class Behaviour(NamedTuple):
-    """An option starts in phase 0, and moves to `next_phase` after each step."""
+    """An option starts in phase 0, and moves to `next_phase` after each step. With several, it returns to none."""
 
     initiation: Bools  # [state]
     policy: Floats  # [phase, pair], π_o(a|s)
@@ -19,34 +23,48 @@ class Behaviour(NamedTuple):
     target: Bools | None = None  # [state], where it is heading, if it is heading somewhere
 
 
-def follow_policy(policy: Floats, termination: Floats, initiation: Bools | None, mdp: MDP) -> Behaviour:
-    """See `Option.from_policy`."""
-    n_states, n_actions = len(mdp.states), len(mdp.actions)
-    if initiation is None:
-        initiation = np.ones(n_states, bool)
-    for argument, array, axes, shape in [
-        ("policy", policy, "[state, action]", (n_states, n_actions)),
-        ("termination", termination, "[state]", (n_states,)),
-        ("initiation", initiation, "[state]", (n_states,)),
-    ]:
-        if array.shape != shape:
-            raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
-    termination = np.where(mdp.terminal, 1.0, termination)
-    if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
-        raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
-    by_pair = policy[mdp._pairs.state, mdp._pairs.action]
-    return Behaviour(initiation & ~mdp.terminal, by_pair[None], termination[None], np.zeros(1, np.int64))
+@dataclass(frozen=True, eq=False)
+class FixedPolicy:
+    """The arguments of `Option.from_policy`."""
+
+    policy: Floats
+    termination: Floats
+    initiation: Bools | None
+
+    def behaviour_in(self, mdp: MDP) -> Behaviour:
+        """Check the arrays against the world."""
+        n_states, n_actions = len(mdp.states), len(mdp.actions)
+        initiation = np.ones(n_states, bool) if self.initiation is None else self.initiation
+        for argument, array, axes, shape in [
+            ("policy", self.policy, "[state, action]", (n_states, n_actions)),
+            ("termination", self.termination, "[state]", (n_states,)),
+            ("initiation", initiation, "[state]", (n_states,)),
+        ]:
+            if array.shape != shape:
+                raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
+        termination = np.where(mdp.terminal, 1.0, self.termination)
+        if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
+            raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
+        by_pair = self.policy[mdp._pairs.state, mdp._pairs.action]
+        return Behaviour(initiation & ~mdp.terminal, by_pair[None], termination[None], np.zeros(1, np.int64))
 
 
-def follow_sequence(actions: Labels, mdp: MDP) -> Behaviour:
-    """See `Option.sequence`."""
-    for action in actions:
-        if action not in mdp._action_number:
-            raise ValueError(unknown("action", action, mdp.actions))
-    takes = np.array([mdp._pairs.action == mdp._action_number[action] for action in actions])
-    # One row more than actions: after the last, nothing is available.
-    available = np.zeros((len(actions) + 1, len(mdp.states)), bool)
-    phase, pair = np.nonzero(takes)
-    available[phase, mdp._pairs.state[pair]] = True
-    next_phase = np.minimum(np.arange(1, len(actions) + 1), len(actions) - 1)
-    return Behaviour(available[0], takes.astype(np.float64), 1.0 - available[1:], next_phase)
+@dataclass(frozen=True, eq=False)
+class ActionSequence:
+    """The argument of `Option.sequence`."""
+
+    actions: Labels
+
+    def behaviour_in(self, mdp: MDP) -> Behaviour:
+        """Give each action a phase."""
+        for action in self.actions:
+            if action not in mdp._action_number:
+                raise ValueError(unknown("action", action, mdp.actions))
+        length = len(self.actions)
+        takes = np.array([mdp._pairs.action == mdp._action_number[action] for action in self.actions])
+        # One row more than actions: after the last, nothing is available.
+        available = np.zeros((length + 1, len(mdp.states)), bool)
+        phase, pair = np.nonzero(takes)
+        available[phase, mdp._pairs.state[pair]] = True
+        next_phase = np.minimum(np.arange(1, length + 1), length - 1)
+        return Behaviour(available[0], takes.astype(np.float64), 1.0 - available[1:], next_phase)

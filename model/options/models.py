@@ -1,99 +1,152 @@
-"""An option's exact model: its expected reward R_o, and where it ends, M_o."""
+"""An option's exact model in a world (Sutton, Precup & Singh 1999).
 
-from collections.abc import Callable
-from functools import reduce
+With k the number of steps that it runs,
+
+    R_o(s) = E[ Σ_{i<k} γ^i r_i ]        M_o(s,s') = E[ γ^k · 1{it ends in s'} ]
+"""
+
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.options.behaviour import Behaviour
 from bihrl.model.options.option import Option
-from bihrl.model.support.arrays import SUM_TOLERANCE, Floats, Ints
+from bihrl.model.options.series import sum_of_powers
+from bihrl.model.planning.tables import ChoiceRows, Passages
+from bihrl.model.support.arrays import SUM_TOLERANCE, Bools, Ints
 from bihrl.model.support.graphs import reachable_from
 from bihrl.model.support.limits import MAX_OPTION_ENTRIES, require_within
 from bihrl.model.worlds.mdp import MDP
 
-_DENSE_CHUNK = 4_000_000  # entries solved for at a time
-_MOST_TERMS = 60  # of a series that is summed as it stands
+_NEGLIGIBLE = 1e-15  # a passage of less weight is rounding, or changes no value by more
+_ENTRIES_AT_A_TIME = 4_000_000  # of nodes × goals
+_MOST_KEPT = 32  # sets of goals whose passages an option remembers
 
 
 class OptionModel(NamedTuple):
-    """An option in one world, with a row for each state that it can start in."""
+    """An option in one world. A *node* is a phase and a state in which it can act, numbered phase × states + state."""
 
     behaviour: Behaviour
-    start: Ints  # [start], state numbers
-    base_reward: Floats  # [start], E[Σ_{i<k} γ^i base_i]
-    features: sparse.csr_array  # [start, feature], E[Σ_{i<k} γ^i features_i]
-    exits: sparse.csr_array  # [start, state], E[γ^k 1{ends in s'}]
+    nodes: Ints
+    rows: ChoiceRows  # [node], R and M from there on
+    start: Ints  # [start], its places among the nodes; in phase 0, a node's number is its state's
+    passages: dict[bytes, Passages]  # by the goals that they were found for
 
 
 _behaviours: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, Behaviour]] = WeakKeyDictionary()
-_models: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, OptionModel]] = WeakKeyDictionary()
+_models: WeakKeyDictionary[Option, WeakKeyDictionary[MDP, dict[int, OptionModel]]] = WeakKeyDictionary()
 
 
-def option_model(option: Option, mdp: MDP) -> OptionModel:
-    """Return the model of `option` in `mdp`, which is solved once for as long as both exist."""
-    by_world = _models.setdefault(option, WeakKeyDictionary())
-    if mdp not in by_world:
+def behaviour_of(option: Option, base: MDP) -> Behaviour:
+    """Return how an option acts in a world without a goal. It is worked out once for as long as both exist."""
+    by_world = _behaviours.setdefault(option, WeakKeyDictionary())
+    if base not in by_world:
+        by_world[base] = option._kind.behaviour_in(base)
+    return by_world[base]
+
+
+def option_model(option: Option, base: MDP, stop_at: int = ABSENT) -> OptionModel:
+    """Return an option's model in a world without a goal, or that of the option if it also ended at one more state."""
+    by_stop = _models.setdefault(option, WeakKeyDictionary()).setdefault(base, {})
+    if stop_at not in by_stop:
         try:
-            behaviour = _behaviour(option, mdp)
-            by_world[mdp] = (
-                _solve_model(behaviour, mdp) if mdp._valued_in is mdp else _blind_model(option, behaviour, mdp)
+            behaviour = behaviour_of(option, base)
+            stops = np.arange(len(base.states)) == stop_at
+            stopping = behaviour._replace(
+                initiation=behaviour.initiation & ~stops, termination=np.where(stops, 1.0, behaviour.termination)
             )
+            by_stop[stop_at] = _solve_model(stopping, base)
         except ValueError as error:
             raise type(error)(f"option {option.name!r}: {error}") from None
-    return by_world[mdp]
+    return by_stop[stop_at]
 
 
-def _behaviour(option: Option, mdp: MDP) -> Behaviour:
-    """Find how the option acts. A goal does not change that, but ends it."""
-    base, by_world = mdp._base or mdp, _behaviours.setdefault(option, WeakKeyDictionary())
-    if base not in by_world:
-        by_world[base] = option._behaviour_in(base)
-    behaviour = by_world[base]
-    return behaviour._replace(
-        initiation=behaviour.initiation & ~mdp.terminal,
-        policy=behaviour.policy[:, ~mdp.terminal[base._pairs.state]],
-        termination=np.where(mdp.terminal, 1.0, behaviour.termination),
-    )
+def passages_through(model: OptionModel, base: MDP, goals: Ints) -> Passages:
+    """Find where the option would run through each of these states.
+
+    With A = γ · goes_on, G = (I − A)⁻¹ and D the nodes at one goal, the first passages are H = G[:,D] G[D,D]⁻¹.
+    """
+    if goals.tobytes() not in model.passages:
+        goes_on = base.discount * _goes_on(model.behaviour, base)[model.nodes][:, model.nodes]
+        state = model.nodes % len(base.states)
+        is_entered = np.bincount(goes_on.indices, minlength=len(state)) > 0
+        at_goals = np.flatnonzero(is_entered & np.isin(state, goals))
+        at_goals = at_goals[np.argsort(state[at_goals], stable=True)]
+        n_phases = len(model.behaviour.next_phase)
+        goals_at_a_time = max(_ENTRIES_AT_A_TIME // max(len(state) * n_phases, 1), 1)
+        cuts = np.searchsorted(state[at_goals], np.unique(state[at_goals])[goals_at_a_time::goals_at_a_time])
+        weights = []
+        for nodes in np.split(at_goals, cuts):
+            weights.append(_first_passages(goes_on, nodes, state, n_phases)[model.start])
+            require_few_passages(sum(part.nnz for part in weights))
+        if len(model.passages) >= _MOST_KEPT:
+            model.passages.clear()
+        found = Passages(state[at_goals], model.rows.take(at_goals), sparse.hstack(weights, "csr"))
+        model.passages[goals.tobytes()] = found
+        return found
+    return model.passages[goals.tobytes()]
 
 
-def _blind_model(option: Option, behaviour: Behaviour, mdp: MDP) -> OptionModel:
-    """Value the option as if there were no goal, except that ending on the goal earns its reward."""
-    base, goal = option_model(option, mdp._valued_in), mdp._state_number[mdp.goal]
-    kept = np.flatnonzero(base.start != goal)
-    reward = base.base_reward + base.exits[:, [goal]].toarray()[:, 0] * mdp._goal_reward / mdp.discount
-    return OptionModel(
-        _normalised(behaviour, mdp)[0], base.start[kept], reward[kept], base.features[kept], base.exits[kept]
-    )
+def require_few_passages(count: int) -> None:
+    """Refuse more than would fit in memory."""
+    what = "ways for an option to run through a goal"
+    require_within(count, MAX_OPTION_ENTRIES, what, "set options_see_goal to false, or use fewer options")
+
+
+def _first_passages(goes_on: sparse.csr_array, nodes: Ints, state: Ints, n_phases: int) -> sparse.csr_array:
+    """Return H [node, one of `nodes`]."""
+    if not len(nodes):
+        return sparse.csr_array((len(state), 0))
+    visits = sum_of_powers(goes_on, sparse.eye_array(len(state), format="csc")[:, nodes].tocsr())
+    among = visits[nodes].tocoo()
+    returns = among.diagonal()
+    is_later_phase = (state[nodes[among.row]] == state[nodes[among.col]]) & (among.row != among.col)
+    later = sparse.csr_array((among.data * is_later_phase / returns[among.col], among.coords), among.shape)
+    # G[D,D] = (I + later) diag(returns), and `later` vanishes within as many powers as there are phases.
+    term = first = visits @ sparse.diags_array(1 / returns)
+    for _ in range(n_phases - 1):
+        term = -term @ later
+        first = first + term
+    first = first.tocoo()
+    is_kept = (first.data > _NEGLIGIBLE) & (state[first.row] != state[nodes[first.col]])
+    return sparse.csr_array((first.data[is_kept], (first.row[is_kept], first.col[is_kept])), first.shape)
+
+
+def _goes_on(behaviour: Behaviour, mdp: MDP) -> sparse.csr_array:
+    """Return the probability [node, node] of taking a step and not ending, over all phases and states."""
+    n_states, n_phases = len(mdp.states), len(behaviour.next_phase)
+    blocks = []
+    for policy, termination, following in zip(
+        behaviour.policy, behaviour.termination, behaviour.next_phase, strict=True
+    ):
+        lands = sparse.diags_array(1 - termination, offsets=following * n_states, shape=(n_states, n_phases * n_states))
+        blocks.append(mdp._mix_pairs(policy) @ mdp._pairs.transitions @ lands)
+    goes_on = sparse.vstack(blocks, "csr")
+    goes_on.eliminate_zeros()
+    return goes_on
 
 
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
-    """Solve X = step + γ · goes_on · X over the nodes (phase, state) in which the option can act."""
-    pairs, n_states, n_phases = mdp._pairs, len(mdp.states), len(behaviour.next_phase)
-    behaviour, faulty = _normalised(behaviour, mdp)
-    goes_on_blocks, step_blocks, can_end = [], [], []
-    for policy, termination, next_phase in zip(
-        behaviour.policy, behaviour.termination, behaviour.next_phase, strict=True
-    ):
+    """Solve X = step + γ · goes_on · X, where a row of X holds the base reward, the features and the exits."""
+    pairs = mdp._pairs
+    n_states = len(mdp.states)
+    behaviour, is_faulty = _normalised(behaviour, mdp)
+    step_blocks, can_end = [], []
+    for policy, termination in zip(behaviour.policy, behaviour.termination, strict=True):
         acts = mdp._mix_pairs(policy)
         moves = acts @ pairs.transitions
-        lands = sparse.diags_array(
-            1 - termination, offsets=next_phase * n_states, shape=(n_states, n_phases * n_states)
-        )
-        goes_on_blocks.append(moves @ lands)
         exits = moves @ sparse.diags_array(mdp.discount * termination)
         step_blocks.append(sparse.hstack([(acts @ pairs.base_reward)[:, None], acts @ pairs.features, exits]))
         can_end.append(moves @ termination > 0)
-    goes_on, step = sparse.vstack(goes_on_blocks, "csr"), sparse.vstack(step_blocks, "csr")
-    goes_on.eliminate_zeros()
+    goes_on = _goes_on(behaviour, mdp)
+    step = sparse.vstack(step_blocks, "csr")
 
-    starts = np.pad(behaviour.initiation, (0, (n_phases - 1) * n_states))
+    starts = np.pad(behaviour.initiation, (0, step.shape[0] - n_states))
     acting = reachable_from(goes_on, starts)
-    if len(bad := np.flatnonzero(acting & faulty.ravel())):
+    if len(bad := np.flatnonzero(acting & is_faulty.ravel())):
         raise ValueError(
             f"it can act in state {mdp.states[bad[0] % n_states]!r}, but its policy there is not a set of "
             "probabilities that sum to 1 over the available actions"
@@ -104,57 +157,17 @@ def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
         )
 
     nodes = np.flatnonzero(acting)
-    total = _sum_of_powers(mdp.discount * goes_on[nodes][:, nodes], step[nodes])[np.flatnonzero(starts[nodes])]
+    total = sum_of_powers(mdp.discount * goes_on[nodes][:, nodes], step[nodes])
     first_exit = 1 + len(mdp.feature_names)
-    base_reward = total[:, :1].toarray()[:, 0]
-    return OptionModel(behaviour, np.flatnonzero(starts), base_reward, total[:, 1:first_exit], total[:, first_exit:])
+    rows = ChoiceRows(total[:, :1].toarray()[:, 0], total[:, 1:first_exit], total[:, first_exit:])
+    return OptionModel(behaviour, nodes, rows, np.flatnonzero(starts[nodes]), {})
 
 
-def _normalised(behaviour: Behaviour, mdp: MDP) -> tuple[Behaviour, np.ndarray]:
+def _normalised(behaviour: Behaviour, mdp: MDP) -> tuple[Behaviour, Bools]:
     """Make each valid row of the policy sum to exactly 1 and each other row zero; mark the latter, [phase, state]."""
-    state, n_states = mdp._pairs.state, len(mdp.states)
+    state = mdp._pairs.state
     spoilt = np.where(behaviour.policy >= 0, behaviour.policy, np.nan)
-    total = np.array([np.bincount(state, policy, n_states) for policy in spoilt])
-    valid = abs(total - 1) <= SUM_TOLERANCE
-    policy = np.divide(spoilt, total[:, state], out=np.zeros_like(spoilt), where=valid[:, state])
-    return behaviour._replace(policy=policy), ~valid
-
-
-def _sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
-    """Return (I − matrix)⁻¹ right, keeping it sparse."""
-    right.eliminate_zeros()
-    columns, n = np.unique(right.indices), matrix.shape[0]
-    if matrix.nnz == 0 or len(columns) == 0:
-        return right
-    if n * len(columns) > MAX_OPTION_ENTRIES:
-        # Too many columns to solve for. The series Σ matrixᵏ right may still be sparse; each pass doubles its terms.
-        while matrix.sum(axis=1).max() > np.finfo(np.float64).eps:
-            right, matrix = right + _bounded_product(matrix, right), _bounded_product(matrix, matrix)
-        return right
-    solve = _series_solver(matrix) or _direct_solver(matrix)
-    chunks = np.array_split(columns, min(len(columns), 1 + n * len(columns) // _DENSE_CHUNK))
-    solved = sparse.hstack([sparse.csr_array(solve(right[:, chunk].toarray())) for chunk in chunks], "csr")
-    return sparse.csr_array((solved.data, columns[solved.indices], solved.indptr), right.shape)
-
-
-def _series_solver(matrix: sparse.csr_array) -> Callable[[Floats], Floats] | None:
-    """Sum the series if it vanishes soon. Factors fill in where a graph is well linked, and there options are brief."""
-    still_running, n_terms = np.ones(matrix.shape[0]), 0
-    while still_running.max() > np.finfo(np.float64).eps:
-        still_running, n_terms = matrix @ still_running, n_terms + 1
-        if n_terms > _MOST_TERMS:
-            return None
-    return lambda right: reduce(lambda total, _: right + matrix @ total, range(n_terms - 1), right)
-
-
-def _direct_solver(matrix: sparse.csr_array) -> Callable[[Floats], Floats]:
-    # I − matrix is diagonally dominant. Without pivoting, what cannot be reached stays exactly zero.
-    system = (sparse.eye_array(matrix.shape[0]) - matrix).tocsc()
-    return splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
-
-
-def _bounded_product(left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
-    terms_by_row = left.astype(bool) @ np.diff(right.indptr).astype(np.int64)
-    most = np.minimum(terms_by_row, right.shape[1]).sum()
-    require_within(most, MAX_OPTION_ENTRIES, "entries in its model", "let it start in fewer states, or end in fewer")
-    return left @ right
+    total = np.array([np.bincount(state, policy, len(mdp.states)) for policy in spoilt])
+    is_valid = abs(total - 1) <= SUM_TOLERANCE
+    policy = np.divide(spoilt, total[:, state], out=np.zeros_like(spoilt), where=is_valid[:, state])
+    return behaviour._replace(policy=policy), ~is_valid

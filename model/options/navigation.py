@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.kernels.tables import BOLTZMANN, MAX, Solver
 from bihrl.model.options.behaviour import Behaviour
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, solve_whole
+from bihrl.model.planning.tables import World, build_tables
+from bihrl.model.support.arrays import Bools, Floats, softmax_within
 from bihrl.model.support.graphs import hops_from
 from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.support.parameters import BETA, SCALARS
 from bihrl.model.worlds.edits import with_endings
 from bihrl.model.worlds.mdp import MDP
 
@@ -20,28 +25,59 @@ _SOLVER_TOLERANCE = 1e-11
 _LOSS_IN_DIAMETERS = 100
 
 
-def head_for(
-    target: Any, initiation: Any, beta: float | None, goal_reward: float, cost: str, ties: Labels | None, mdp: MDP
-) -> Behaviour:
-    """See `Option.go_to`."""
-    arrived = states_in(target, mdp)
-    hops = hops_from(mdp._graph.T, arrived)
-    on_the_way = np.isfinite(hops) & ~arrived
-    acting = on_the_way[mdp._pairs.state]
-    step_reward = mdp._pairs.base_reward if cost == "reward" else np.full(len(acting), -1.0)
-    if (step_reward[acting] >= 0).any():
-        raise ValueError('cost="reward" needs the base reward of every step to be negative')
+@dataclass(frozen=True, eq=False)
+class GoTo:
+    """The arguments of `Option.go_to`."""
 
-    policy = np.zeros(len(acting))
-    if acting.any():
-        deterministic = mdp._pairs.transitions.nnz == len(acting)
-        if beta is None and cost == "steps" and deterministic:
-            policy[acting] = _best(-hops[mdp._pairs.transitions.indices][acting], acting, ties, mdp)
-        else:
-            q, chosen = _solve_errand(mdp, arrived, hops, step_reward, beta, goal_reward)
-            policy[acting] = chosen if beta is not None else _best(q, acting, ties, mdp)
-    starts = on_the_way if initiation is None else on_the_way & states_in(initiation, mdp)
-    return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
+    target: Any
+    initiation: Any
+    beta: float | None
+    goal_reward: float
+    cost: str
+    ties: Labels | None
+
+    def behaviour_in(self, mdp: MDP) -> Behaviour:
+        """Find the way to the target."""
+        arrived = states_in(self.target, mdp)
+        hops = hops_from(mdp._graph.T, arrived)
+        on_the_way = np.isfinite(hops) & ~arrived
+        acting = on_the_way[mdp._pairs.state]
+        step_reward = mdp._pairs.base_reward if self.cost == "reward" else np.full(len(acting), -1.0)
+        if (step_reward[acting] >= 0).any():
+            raise ValueError('cost="reward" needs the base reward of every step to be negative')
+
+        policy = np.zeros(len(acting))
+        if acting.any():
+            is_deterministic = mdp._pairs.transitions.nnz == len(acting)
+            if self.beta is None and self.cost == "steps" and is_deterministic:
+                q = -hops[mdp._pairs.transitions.indices][acting]
+            else:
+                q = self._plan_errand(mdp, arrived, hops, step_reward)
+            if self.beta is None:
+                policy[acting] = _best(q, acting, self.ties, mdp)
+            else:
+                policy[acting] = softmax_within(self.beta * q, mdp._pairs.state[acting])
+        starts = on_the_way if self.initiation is None else on_the_way & states_in(self.initiation, mdp)
+        return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
+
+    def _plan_errand(self, mdp: MDP, arrived: Bools, hops: Floats, step_reward: Floats) -> Floats:
+        """Plan, without options, for reaching the target and nothing else; return Q by the pairs on the way."""
+        lost = np.isinf(hops)
+        discount = 1.0 if self.beta is None else mdp.discount
+        # To be lost is to walk for ever; without a discount that needs a finite stand-in.
+        steps_if_lost = _LOSS_IN_DIAMETERS * hops[~lost].max() if discount == 1 else discount / (1 - discount)
+        arrival = np.where(lost, steps_if_lost * min(step_reward.min(), 0), self.goal_reward * arrived)
+        pairs = mdp._pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
+        parts = with_endings(mdp._parts._replace(feature_names=(), pairs=pairs), arrived | lost, arrival)
+        errand = MDP(*parts, discount)
+        solver = (
+            Solver(MAX, _SOLVER_TOLERANCE, MAX_SWEEPS)
+            if self.beta is None
+            else Solver(BOLTZMANN, TOLERANCE, MAX_SWEEPS)
+        )
+        setting = np.zeros(len(SCALARS))
+        setting[BETA] = self.beta or 0
+        return solve_whole(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, setting).q
 
 
 def states_in(place: Any, mdp: MDP) -> Bools:
@@ -64,26 +100,6 @@ def states_in(place: Any, mdp: MDP) -> Bools:
 def _as_cell(place: Any) -> tuple[int, ...] | None:
     named = isinstance(place, str) and re.fullmatch(r"x(\d+)y(\d+)", place)
     return tuple(map(int, named.groups())) if named else None
-
-
-def _solve_errand(
-    mdp: MDP, arrived: Bools, hops: Floats, step_reward: Floats, beta: float | None, goal_reward: float
-) -> tuple[Floats, Floats]:
-    """Plan, without options, for reaching the target and nothing else; return Q and π by the pairs on the way."""
-    from bihrl.model.agent.plan import plan  # the planner itself takes options
-
-    lost, discount = np.isinf(hops), 1.0 if beta is None else mdp.discount
-    # To be lost is to walk for ever; without a discount that needs a finite stand-in.
-    steps_if_lost = _LOSS_IN_DIAMETERS * hops[~lost].max() if discount == 1 else discount / (1 - discount)
-    arrival = np.where(lost, steps_if_lost * min(step_reward.min(), 0), goal_reward * arrived)
-    pairs = mdp._pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
-    errand = MDP(*with_endings(mdp._parts._replace(feature_names=(), pairs=pairs), arrived | lost, arrival), discount)
-    if beta is None:
-        solved = plan(errand, beta=0, backup="max", tolerance=_SOLVER_TOLERANCE)
-    else:
-        solved = plan(errand, beta=beta)
-    q = errand._pairs.base_reward + discount * (errand._pairs.transitions @ solved.values)
-    return q, np.exp(solved._log_policy)
 
 
 def _best(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Floats:

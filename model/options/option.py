@@ -1,19 +1,17 @@
 """Options: the skills that an agent may plan with."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.options.behaviour import Behaviour, follow_policy, follow_sequence
-from bihrl.model.options.navigation import head_for
+from bihrl.model.options.behaviour import ActionSequence, FixedPolicy
+from bihrl.model.options.navigation import GoTo
 from bihrl.model.support.arrays import as_floats, as_mask
 from bihrl.model.support.labels import plain, unknown
-from bihrl.model.worlds.mdp import MDP
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +27,7 @@ class Option:
     """
 
     name: str
-    _behaviour_in: Callable[[MDP], Behaviour]
+    _kind: GoTo | FixedPolicy | ActionSequence
 
     @classmethod
     def go_to(
@@ -76,13 +74,8 @@ class Option:
                 raise ValueError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
         if (beta is None and goal_reward) or (beta is not None and ties is not None):
             raise ValueError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
-        target, initiation = (
-            list(own) if isinstance(own, Iterable) and not isinstance(own, str | tuple) else own
-            for own in (target, initiation)
-        )
-        return cls(
-            name, partial(head_for, target, initiation, beta, goal_reward, cost, None if ties is None else tuple(ties))
-        )
+        ties = None if ties is None else tuple(ties)
+        return cls(name, GoTo(_as_place(target), _as_place(initiation), beta, goal_reward, cost, ties))
 
     @classmethod
     def from_policy(
@@ -110,7 +103,7 @@ class Option:
             as_floats(termination, f"option {name!r}: termination"),
             None if initiation is None else as_mask(initiation, f"option {name!r}: initiation"),
         )
-        return cls(name, partial(follow_policy, *arrays))
+        return cls(name, FixedPolicy(*arrays))
 
     @classmethod
     def sequence(cls, name: str, actions: Iterable[Hashable]) -> Self:
@@ -132,7 +125,7 @@ class Option:
         labels = tuple(map(plain, actions))
         if not labels:
             raise ValueError(f"option {name!r}: a sequence needs at least one action")
-        return cls(name, partial(follow_sequence, labels))
+        return cls(name, ActionSequence(labels))
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -140,3 +133,8 @@ class Option:
 
     def __repr__(self) -> str:
         return f"<Option {self.name!r}>"
+
+
+def _as_place(given: Any) -> Any:
+    """Copy a collection of states. Text and tuples may be labels themselves."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | tuple) else given

@@ -54,3 +54,25 @@ def row_of_each_entry(table: sparse.csr_array) -> Ints:
 def starts_of(counts: Any) -> Ints:
     """Return where each of several runs of these lengths starts, laid end to end, and where the last ends."""
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def softmax_within(logits: Floats, state: Ints) -> Floats:
+    """Turn logits into probabilities that sum to 1 within each state."""
+    top = np.full(state.max(initial=0) + 1, -np.inf)
+    np.maximum.at(top, state, logits)
+    odds = np.exp(logits - top[state])
+    return odds / np.bincount(state, odds)[state]
+
+
+def compressed(table: sparse.csr_array) -> tuple[Ints, Ints, Floats]:
+    """Return the row starts, the columns and the values of a table, with no zeros and each row in order."""
+    table.eliminate_zeros()
+    table.sort_indices()
+    return table.indptr.astype(np.int64), table.indices.astype(np.int64), np.ascontiguousarray(table.data, np.float64)
+
+
+def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Return the first of each set of rows with the same bytes, sorted by those, and each row's place among them."""
+    table = np.ascontiguousarray(table)
+    _, first, place = np.unique(table.view(f"V{table.shape[1] * table.itemsize}")[:, 0], True, True)
+    return first, place

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 type Labels = tuple[Hashable, ...]
 
@@ -60,6 +61,11 @@ def coordinate(labels: Iterable[Hashable]) -> list[int] | list[str]:
     labels = list(labels)
     integers = [label for label in labels if type(label) is int]
     return integers if len(integers) == len(labels) else [str(label) for label in labels]
+
+
+def as_index(labels: Iterable[Hashable]) -> pd.Index:
+    """Return labels as a coordinate, in which a tuple stays one label."""
+    return pd.Index(list(labels), tupleize_cols=False)
 
 
 class Vocabulary:

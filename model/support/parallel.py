@@ -18,6 +18,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 _local = threading.local()  # in a thread of this process that is working on a piece, `report`
 _residents = weakref.WeakKeyDictionary[Any, tuple[Executor, Any]]()  # where each was last sent, and its handle there
+_WHOLE = "."  # the resident itself, as against one of its attributes
 
 
 def n_cores() -> int:
@@ -44,12 +45,17 @@ def run_pieces[Shared, Piece, Result](
     """Return `work(shared, piece)` for each piece, in order.
 
     Without an executor they run on threads, as the kernels release the GIL. `progress` labels a bar. `resident` is a
-    large part of `shared` that never changes, and stays on the workers from one call to the next.
+    large part of `shared` that never changes, and stays on the workers from one call to the next. So do the tuples and
+    lists among its attributes, wherever else `shared` refers to them.
     """
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
     if executor is None and hasattr(_local, "report"):  # already inside a piece, and the cores are taken
-        return [work(shared, piece) for piece in pieces]
+        results = []
+        for piece in pieces:
+            checkpoint(0)
+            results.append(work(shared, piece))
+        return results
     done = [0.0] * len(pieces)
     stopped = threading.Event()
 
@@ -115,9 +121,14 @@ class _Parcel:
     """What all pieces share, pickled once. Cloudpickle takes the lambdas that a user's model may hold."""
 
     def __init__(self, content: Any, left_out: Any = None) -> None:
+        names = {}
+        if left_out is not None:
+            names = {id(part): name for name, part in vars(left_out).items() if isinstance(part, tuple | list)}
+            names[id(left_out)] = _WHOLE
+
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, part: Any) -> str | None:
-                return "resident" if part is left_out is not None else None
+                return names.get(id(part))
 
         buffer = io.BytesIO()
         Pickler(buffer).dump(content)
@@ -156,8 +167,9 @@ def _opened_resident(parcel: _Parcel) -> Any:
 @lru_cache(maxsize=1)
 def _opened(parcel: _Parcel, resident: _Parcel | None) -> Any:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, _name: Any) -> Any:
-            return _opened_resident(resident)
+        def persistent_load(self, name: str) -> Any:
+            whole = _opened_resident(resident)
+            return whole if name == _WHOLE else getattr(whole, name)
 
     return Unpickler(io.BytesIO(parcel.pickled)).load()
 

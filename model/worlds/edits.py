@@ -1,8 +1,6 @@
 """Worlds made from other worlds."""
 
-import math
 from collections.abc import Hashable, Iterable, Mapping
-from numbers import Real
 
 import numpy as np
 from scipy import sparse
@@ -19,22 +17,18 @@ def with_endings(parts: Parts, ending: Bools, reward: Floats) -> Parts:
     return parts._replace(terminal=parts.terminal | ending, pairs=pairs)
 
 
-def with_goal_parts(parts: Parts, goal: Hashable, reward: float) -> Parts:
-    """See `MDP.with_goal`."""
-    if not isinstance(reward, Real) or not math.isfinite(reward):
-        raise ValueError(f"the goal's reward must be a finite number, not {reward!r}")
-    is_goal = mask_of([goal], parts.states, "goal")
-    return with_endings(parts, is_goal, np.where(is_goal, float(reward), 0.0))
-
-
 def with_state_feature_parts(parts: Parts, features: Mapping[Hashable, Iterable[Hashable]]) -> Parts:
     """See `MDP.with_state_features`."""
-    names, pairs = (*parts.feature_names, *features), parts.pairs
+    names = (*parts.feature_names, *features)
+    pairs = parts.pairs
     require_distinct(names, "the features")
-    members = {name: np.flatnonzero(mask_of(own, parts.states, f"feature {name!r}")) for name, own in features.items()}
+    members = {
+        name: np.flatnonzero(mask_of(labels, parts.states, f"feature {name!r}")) for name, labels in features.items()
+    }
     marks = sparse.lil_array((len(members), len(parts.states)))
     for row, states in enumerate(members.values()):
-        marks[row, [*states, *(parts.ending_twin[own] for own in states.tolist() if own in parts.ending_twin)]] = 1
+        twins = [parts.ending_twin[state] for state in states.tolist() if state in parts.ending_twin]
+        marks[row, [*states, *twins]] = 1
     moves = pairs.transitions.copy()
     moves.data[moves.indices == pairs.state[row_of_each_entry(moves)]] = 0
     return parts._replace(

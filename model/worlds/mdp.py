@@ -1,5 +1,6 @@
 """A finite Markov decision process with labelled states, actions and reward features."""
 
+import math
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -14,11 +15,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.graphs import blocks_successors_first, hops_from
-from bihrl.model.support.labels import Labels, plain
+from bihrl.model.support.labels import Labels, plain, unknown
 from bihrl.model.support.text_files import FilePath, read_text
-from bihrl.model.worlds.edits import with_goal_parts, with_state_feature_parts
+from bihrl.model.worlds.edits import with_state_feature_parts
 from bihrl.model.worlds.from_arrays import array_parts
 from bihrl.model.worlds.graph import graph_parts
 from bihrl.model.worlds.grid import grid_parts
@@ -48,7 +50,7 @@ class MDP:
     states: Labels
     actions: Labels
     feature_names: Labels
-    terminal: Bools
+    _terminal: Bools  # without the goal, like the pairs: a goal is three fields, and no copy of the world
     _pairs: Pairs
     _layout: Layout
     _ending_twin: Mapping[int, int]
@@ -240,6 +242,8 @@ class MDP:
     def with_goal(self, goal: Hashable, *, reward: float, options_see_goal: bool = True) -> "MDP":
         """Return the task of reaching one state. An option that passes through it ends there.
 
+        The task shares this world's tables, so thousands of them cost next to nothing.
+
         Parameters
         ----------
         goal : hashable
@@ -255,8 +259,13 @@ class MDP:
         MDP
         """
         base = self._base or self
-        parts = with_goal_parts(base._parts, goal, reward)
-        return MDP(*parts, base.discount, plain(goal), reward, base, bool(options_see_goal))
+        if not isinstance(reward, Real) or not math.isfinite(reward):
+            raise ValueError(f"the goal's reward must be a finite number, not {reward!r}")
+        if goal not in base._state_number:
+            raise ValueError(f"goal: {unknown('state', goal, base.states)}")
+        return replace(
+            base, goal=plain(goal), _goal_reward=float(reward), _base=base, _options_see_goal=bool(options_see_goal)
+        )
 
     def with_state_features(self, features: Mapping[Hashable, Iterable[Hashable]]) -> "MDP":
         """Return a copy with more features, each worth 1 on entering one of its states from another state.
@@ -286,20 +295,33 @@ class MDP:
         """
         return self._with_base(replace(self._base or self, discount=discount))
 
+    @property
+    def terminal(self) -> Bools:
+        """Where episodes end, with the shape (state,)."""
+        if self._base is None:
+            return self._terminal
+        terminal = self._terminal.copy()
+        terminal[self._goal_number] = True
+        terminal.flags.writeable = False
+        return terminal
+
     def __post_init__(self) -> None:
-        self.terminal.flags.writeable = False
+        self._terminal.flags.writeable = False
         if not isinstance(self.discount, Real) or not 0 < self.discount <= 1:
             raise ValueError(f"discount must be a number in (0, 1], not {self.discount!r}")
-        if self.terminal.any():  # otherwise it may be meant only as the base of goal tasks
+        if self._base or self._terminal.any():  # otherwise it may be meant only as the base of goal tasks
             self._require_values()
 
     def _require_values(self) -> None:
-        if self.discount == 1 and len(stuck := np.flatnonzero(np.isinf(self._hops_to_end))):
-            ending = "a terminal state" if self.goal is None else f"the goal {self.goal!r}"
-            raise ValueError(
-                f"state {self.states[stuck[0]]!r} cannot reach {ending}, so it has no value at discount 1; "
-                "lower the discount, or mark where episodes end"
-            )
+        base = self._base or self
+        if self.discount < 1 or not base._traps or (self._base and base._traps == {base._block[self._goal_number]}):
+            return
+        stuck = np.flatnonzero(np.isinf(hops_from(base._graph.T, self.terminal)))
+        ending = "a terminal state" if self.goal is None else f"the goal {self.goal!r}"
+        raise ValueError(
+            f"state {self.states[stuck[0]]!r} cannot reach {ending}, so it has no value at discount 1; "
+            "lower the discount, or mark where episodes end"
+        )
 
     def __repr__(self) -> str:
         return (
@@ -317,14 +339,13 @@ class MDP:
         return [state for state, ends in zip(self.states, self.terminal, strict=True) if not ends]
 
     @property
-    def _valued_in(self) -> "MDP":
-        """The world in which options are valued, and so whose links the planner may follow."""
-        return self._base if self._base and not self._options_see_goal else self
+    def _goal_number(self) -> int:
+        return ABSENT if self._base is None else self._state_number[self.goal]
 
     @property
     def _parts(self) -> Parts:
         return Parts(
-            self.states, self.actions, self.feature_names, self.terminal, self._pairs, self._layout, self._ending_twin
+            self.states, self.actions, self.feature_names, self._terminal, self._pairs, self._layout, self._ending_twin
         )
 
     @cached_property
@@ -337,22 +358,21 @@ class MDP:
 
     @cached_property
     def _graph(self) -> sparse.csr_array:
-        """Which state can follow which, [state, state]."""
+        """Which state can follow which, [state, state], if there were no goal."""
+        if self._base:
+            return self._base._graph
         return self._mix_pairs(np.ones(len(self._pairs.state))) @ self._pairs.transitions
 
     @cached_property
-    def _hops_to_end(self) -> Floats:
-        return hops_from(self._graph.T, self.terminal)
-
-    @cached_property
     def _block(self) -> Ints:
-        return blocks_successors_first(self._graph) if self._valued_in is self else self._valued_in._block
+        """Each state's strongly connected component in `_graph`."""
+        return self._base._block if self._base else blocks_successors_first(self._graph)
 
     @cached_property
-    def _planning_order(self) -> Ints:
-        """The non-terminal states, in the order that values spread: backwards from the end."""
-        order = np.lexsort([self._hops_to_end, self._block])
-        return order[~self.terminal[order]]
+    def _traps(self) -> set[int]:
+        """The blocks that cannot be left and are not terminal. Each state reaches one of these, or a terminal state."""
+        tail, head = (self._block[end] for end in self._graph.nonzero())
+        return set(np.setdiff1d(tail, tail[tail != head]).tolist())
 
     def _mix_pairs(self, weights: Floats) -> sparse.csr_array:
         """Return the [state, pair] matrix that sums over each state's pairs with these weights."""

@@ -8,9 +8,9 @@ import pytest
 from scipy.integrate import quad
 
 import bihrl
-from bihrl.inference.goals.slopes import batches_of, slopes_by_batch
+from bihrl.inference.goals.slopes import GoalSlopes
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
-from bihrl.model.agent.goal_plan import GoalWalks
+from bihrl.model.agent.goal_plan import encode_for_goals
 from worlds import linked_nodes, random_case, random_graph
 
 
@@ -30,9 +30,9 @@ def test_the_gradient_matches_central_differences(seed, tolerance, margin, backu
     def plan(at, tolerance=1e-11):
         return bihrl.plan_goals(mdp, options, theta=at[:3], omega=at[3:6], beta=at[6], tolerance=tolerance, **fixed)
 
-    walks, planner = walks_of(plan(at), 60, 19, rng), plan(at, tolerance)._planner
-    encoded = GoalWalks.of(planner.problem, walks)
-    scores, slopes = slopes_by_batch(planner, encoded, batches_of(encoded), None)
+    walks, planned = walks_of(plan(at), 60, 19, rng), plan(at, tolerance)
+    encoded = encode_for_goals(planned._problem, walks)
+    scores, slopes = GoalSlopes(planned._problem, planned._solver, encoded.starts, encoded.rows)(at, None)
     assert scores.sum() == pytest.approx(plan(at).log_likelihood(walks).sum(), abs=margin)
     ends = [[plan(at + sign * own).log_likelihood(walks).sum() for own in 1e-5 * np.eye(7)] for sign in (1, -1)]
     assert slopes.sum(axis=0) == pytest.approx(np.subtract(*ends) / 2e-5, abs=margin, rel=margin / 10)

@@ -25,8 +25,8 @@ from bihrl.analysis.experiments.wikispeedia.scoring import (
 )
 from bihrl.inference.goals.fit import GoalFit, fit_goals
 from bihrl.model.agent.goal_plan import GoalPlan
-from bihrl.model.agent.goal_problem import GoalFeatures
-from bihrl.model.agent.parameters import Backup
+from bihrl.model.agent.problem import GoalFeatures
+from bihrl.model.agent.settings import Backup
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Floats

@@ -10,17 +10,17 @@ import pandas as pd
 from scipy.sparse.csgraph import shortest_path
 
 from bihrl.analysis.experiments.wikispeedia.data import GOAL_REWARD, OPTION_BETA, Split, Wikispeedia
-from bihrl.inference.goals.posterior import prefix_scores
+from bihrl.inference.goals.filter import GoalFilter
 from bihrl.model.agent.goal_plan import GoalPlan, plan_goals
-from bihrl.model.agent.goal_problem import LOOSE_TOLERANCE
-from bihrl.model.agent.problem import Tasks
 from bihrl.model.data.trajectories import Trajectory, encode
-from bihrl.model.kernels.tables import STATE, Rows
+from bihrl.model.kernels.rows import STATE, Rows
 from bihrl.model.options.candidates import most_visited
 from bihrl.model.options.option import Option
+from bihrl.model.planning.bundles import LOOSE_TOLERANCE
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Tasks
 
 SEEN, LENGTHS = (2, 3, 4), (5, 6, 7)  # in articles: k and n
 MEASURES = ("accuracy", "top_1", "top_10", "log_loss")
@@ -45,14 +45,17 @@ class Judge:
         self.games, self._executor, mdp = games, executor, data.mdp
         self._distance = shortest_path(mdp._graph, unweighted=True).astype(np.int16)
         self._is_target = np.isin(np.array(mdp.states), [str(own.goal) for own in data.games])
-        encoded = encode(Tasks(mdp, ()), [own for own in games if len(own.states) in LENGTHS], with_goals=False)
+        encoded = encode(Tasks(mdp), [own for own in games if len(own.states) in LENGTHS], with_goals=False)
         self._rows = np.split(encoded.rows, encoded.row_start[1:-1]) if len(encoded.rows) else []
         if {len(own) for own in self._rows} != set(LENGTHS):
             raise ValueError("the accuracy needs test games of 5, of 6 and of 7 articles")
 
     def cases(self, plan: GoalPlan | None) -> pd.DataFrame:
         """Return a row for each game and k. Without a plan, a goal scores by how much nearer the clicks came to it."""
-        shared, pieces = (plan, self._distance, self._is_target), list(batched(self._rows, _GAMES_PER_PIECE))
+        shared, pieces = (
+            (GoalFilter(plan) if plan else None, self._distance, self._is_target),
+            list(batched(self._rows, _GAMES_PER_PIECE)),
+        )
         found = run_pieces(_judge_games, shared, pieces, executor=self._executor, progress="Scoring")
         return pd.DataFrame([row for own in found for row in own], columns=["target", "k", "n", *MEASURES])
 
@@ -114,12 +117,16 @@ def interval_of(resampled: Floats) -> list[float]:
 
 
 def _judge_games(
-    shared: tuple[GoalPlan | None, np.ndarray, np.ndarray], games: Sequence[Rows]
+    shared: tuple[GoalFilter | None, np.ndarray, np.ndarray], games: Sequence[Rows]
 ) -> list[tuple[Any, ...]]:
-    (plan, distance, is_target), found = shared, []
+    (goal_filter, distance, is_target), found = shared, []
     for rows in games:
         path = rows[:, STATE]
-        by_step = prefix_scores(plan, rows[: max(SEEN)]) if plan else (distance[path[0]] - distance[path]).astype(float)
+        by_step = (
+            goal_filter.prefix_scores(rows[: max(SEEN)])
+            if goal_filter
+            else (distance[path[0]] - distance[path]).astype(float)
+        )
         for k in SEEN:
             scores, truth = by_step[k - 1], by_step[k - 1, path[-1]]
             scores[path[:k]] = -np.inf  # the game went on

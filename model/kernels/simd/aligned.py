@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bihrl.model.kernels.compilation import kernel
-from bihrl.model.kernels.simd.lanes import BYTES
+from bihrl.model.kernels.simd.codegen import BYTES
+from bihrl.model.kernels.tables import Index
 
 
 @kernel
-def aligned_zeros(size: int, like: NDArray[Any]) -> NDArray[Any]:
+def aligned_zeros(size: Index, like: NDArray[Any]) -> NDArray[Any]:
     """Return `size` zeros of the precision of `like`."""
     space = np.zeros(size + BYTES // like.itemsize, like.dtype)
     first = -np.int64(space.ctypes.data) % BYTES // like.itemsize
@@ -18,6 +19,6 @@ def aligned_zeros(size: int, like: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
-def aligned_like(table: NDArray[Any]) -> NDArray[Any]:
-    """Return zeros of this shape and precision."""
-    return aligned_zeros(table.size, table).reshape(table.shape)
+def aligned_table(n_rows: Index, n_columns: Index, like: NDArray[Any]) -> NDArray[Any]:
+    """Return a table of zeros of the precision of `like`."""
+    return aligned_zeros(n_rows * n_columns, like).reshape(n_rows, n_columns)

@@ -1,4 +1,11 @@
-"""One backup B(V) of all states at once, and its tangent."""
+"""One backup B(V) of all states at once, and its tangent.
+
+With Q(s,c) = R_c(s) + Σ M_c(s,s') V(s') and π(c|s) ∝ ω_c exp β Q(s,c), B(V)(s) is
+
+    Σ_c π(c|s) Q(s,c)                "boltzmann" (Cundy & Filan 2018)
+    max_c Q(s,c)                     "max"
+    (1/β) log Σ_c ω_c exp β Q(s,c)   "logsumexp"
+"""
 
 from typing import NamedTuple
 
@@ -6,19 +13,9 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.simd.aligned import aligned_zeros
-from bihrl.model.kernels.simd.lanes import (
-    WIDTH,
-    exp,
-    filled,
-    gather,
-    if_below,
-    larger,
-    load,
-    log,
-    magnitude,
-    store,
-)
-from bihrl.model.kernels.state_lanes.choice_table import Menu
+from bihrl.model.kernels.simd.elementary import exp, log
+from bihrl.model.kernels.simd.lanes import WIDTH, filled, gather, if_below, larger, load, magnitude, store
+from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable
 from bihrl.model.kernels.tables import BOLTZMANN, MAX
 from bihrl.model.support.arrays import Floats
 
@@ -41,38 +38,56 @@ class Sweep(NamedTuple):
 
 
 @subroutine
-def empty_sweep(menu: Menu) -> Sweep:
-    """Allocate the space for a menu's backups."""
-    rows = aligned_zeros(7 * len(menu.state), menu.reward).reshape(7, len(menu.state))
-    tables = aligned_zeros(3 * len(menu.reward), menu.reward).reshape(3, len(menu.reward))
-    return Sweep(rows[0], tables[0], tables[1], tables[2], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6])
+def empty_sweep(table: ChoiceTable) -> Sweep:
+    """Allocate the space for backups of these choices."""
+    by_position = aligned_zeros(7 * len(table.state), table.reward).reshape(7, len(table.state))
+    by_entry = aligned_zeros(3 * len(table.reward), table.reward).reshape(3, len(table.reward))
+    return Sweep(
+        values=by_position[0],
+        q=by_entry[0],
+        odds=by_entry[1],
+        slope=by_entry[2],
+        top=by_position[1],
+        partition=by_position[2],
+        backed_up=by_position[3],
+        drift=by_position[4],
+        earlier_values=by_position[5],
+        earlier_drift=by_position[6],
+    )
 
 
 @inner_loop
-def back_up(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
+def _entries_of(table: ChoiceTable, number: int) -> range:
+    """Return the first entry of each vector in a slice."""
+    return range(table.slice_start[number], table.slice_start[number + 1], WIDTH)
+
+
+@inner_loop
+def back_up(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
     """Fill `q` and `backed_up` from `values`, and `weigh` the choices unless the backup is "max"."""
     values, q = sweep.values, sweep.q
     for entry in range(0, len(q), WIDTH):
-        ahead = load(menu.exit_weight, entry) * gather(values, menu.exit_position, entry)
-        store(q, entry, load(menu.reward, entry) + ahead)
-    for k in range(len(menu.extra_entry)):
-        q[menu.extra_entry[k]] += menu.extra_weight[k] * values[menu.extra_position[k]]
+        ahead = load(table.exit_weight, entry) * gather(values, table.exit_position, entry)
+        store(q, entry, load(table.reward, entry) + ahead)
+    for k in range(len(table.extra_entry)):
+        q[table.extra_entry[k]] += table.extra_weight[k] * values[table.extra_position[k]]
     if backup != MAX:
-        weigh(menu, beta, backup, sweep)
+        weigh(table, beta, backup, sweep)
         return
-    for number in range(1, len(menu.slice_start) - 1):
+    for number in range(1, len(table.slice_start) - 1):
         value = filled(q, -np.inf)
-        for entry in range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH):
-            value = larger(if_below(-np.inf, load(menu.log_weight, entry), load(q, entry), -np.inf), value)
+        for entry in _entries_of(table, number):
+            value = larger(if_below(-np.inf, load(table.log_weight, entry), load(q, entry), -np.inf), value)
         store(sweep.backed_up, number * WIDTH, value)
 
 
 @inner_loop
-def weigh(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
+def weigh(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
     """Fill `top`, `odds` and `partition` from `q`, and also `backed_up` unless the backup is "max"."""
-    q, log_weight, odds = sweep.q, menu.log_weight, sweep.odds
-    for number in range(1, len(menu.slice_start) - 1):
-        entries, top = range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH), filled(q, -np.inf)
+    q, log_weight, odds = sweep.q, table.log_weight, sweep.odds
+    for number in range(1, len(table.slice_start) - 1):
+        entries = _entries_of(table, number)
+        top = filled(q, -np.inf)
         for entry in entries:
             top = larger(beta * load(q, entry) + load(log_weight, entry), top)
         store(sweep.top, number * WIDTH, top)
@@ -80,9 +95,10 @@ def weigh(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
             store(odds, entry, beta * load(q, entry) + load(log_weight, entry) - top)
     for entry in range(0, len(odds), WIDTH):  # in a loop of their own, more of these overlap
         store(odds, entry, exp(load(odds, entry)))
-    for number in range(1, len(menu.slice_start) - 1):
-        top, partition, value = load(sweep.top, number * WIDTH), filled(q, 0), filled(q, 0)
-        for entry in range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH):
+    for number in range(1, len(table.slice_start) - 1):
+        top = load(sweep.top, number * WIDTH)
+        partition = value = filled(q, 0)
+        for entry in _entries_of(table, number):
             partition += load(odds, entry)
             value += load(odds, entry) * load(q, entry)
         store(sweep.partition, number * WIDTH, partition)
@@ -93,37 +109,42 @@ def weigh(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
 
 
 @inner_loop
-def linearise(menu: Menu, beta: float, backup: int, sweep: Sweep) -> None:
-    """Fill `slope` from the last backup."""
-    for number in range(1, len(menu.slice_start) - 1):
-        entries, at = range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH), number * WIDTH
+def linearise(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
+    """Fill `slope` from the last backup.
+
+    ∂B/∂Q is π (1 + β (Q − B)) under "boltzmann" and π under "logsumexp". Under "max" the best choices share 1.
+    """
+    for number in range(1, len(table.slice_start) - 1):
+        entries = _entries_of(table, number)
+        at = number * WIDTH
         value = load(sweep.backed_up, at)
         if backup == MAX:
             n_best = filled(value, 0)
             for entry in entries:
                 is_best = if_below(load(sweep.q, entry), value - _TIE * magnitude(value), 0, 1)
-                store(sweep.slope, entry, if_below(-np.inf, load(menu.log_weight, entry), is_best, 0))
+                store(sweep.slope, entry, if_below(-np.inf, load(table.log_weight, entry), is_best, 0))
                 n_best += load(sweep.slope, entry)
             for entry in entries:
                 store(sweep.slope, entry, load(sweep.slope, entry) / n_best)
         else:
-            scale, tilt = 1 / load(sweep.partition, at), beta if backup == BOLTZMANN else 0.0
+            scale = 1 / load(sweep.partition, at)
+            tilt = beta if backup == BOLTZMANN else 0.0
             for entry in entries:
                 policy = scale * load(sweep.odds, entry)
                 store(sweep.slope, entry, policy * (1 + tilt * (load(sweep.q, entry) - value)))
 
 
 @inner_loop
-def extrapolate(menu: Menu, step: float, sweep: Sweep) -> None:
-    """Move `backed_up` along the tangent, as V has moved by `step` times `drift`. It takes no `exp`."""
-    for number in range(1, len(menu.slice_start) - 1):
+def extrapolate(table: ChoiceTable, step: float, sweep: Sweep) -> None:
+    """Add (∂B/∂V) · `step` · `drift` to `backed_up`, as V has moved by that much. It takes no `exp`."""
+    for number in range(1, len(table.slice_start) - 1):
         change = filled(sweep.q, 0)
-        for entry in range(menu.slice_start[number], menu.slice_start[number + 1], WIDTH):
-            ahead = gather(sweep.drift, menu.exit_position, entry)
-            change += load(sweep.slope, entry) * load(menu.exit_weight, entry) * ahead
+        for entry in _entries_of(table, number):
+            ahead = gather(sweep.drift, table.exit_position, entry)
+            change += load(sweep.slope, entry) * load(table.exit_weight, entry) * ahead
         store(sweep.backed_up, number * WIDTH, load(sweep.backed_up, number * WIDTH) + step * change)
-    for position in range(len(menu.state) if len(menu.extra_entry) else 0):
+    for position in range(len(table.state) if len(table.extra_entry) else 0):
         further = 0.0
-        for k in range(np.uint64(menu.extra_start[position]), np.uint64(menu.extra_start[position + 1])):
-            further += sweep.slope[menu.extra_entry[k]] * menu.extra_weight[k] * sweep.drift[menu.extra_position[k]]
+        for k in range(np.uint64(table.extra_start[position]), np.uint64(table.extra_start[position + 1])):
+            further += sweep.slope[table.extra_entry[k]] * table.extra_weight[k] * sweep.drift[table.extra_position[k]]
         sweep.backed_up[position] += step * further

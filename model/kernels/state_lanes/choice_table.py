@@ -1,26 +1,29 @@
-"""The choices on offer under one (θ, ω), laid out so that a backup works on eight states at a time."""
+"""The choices on offer in one job, laid out so that a backup works on eight states at a time."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bihrl.model.kernels.choices import Job, exit_weight_of, exits_of, option_of, options_in, pairs_in, reward_of
 from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.aligned import aligned_zeros
 from bihrl.model.kernels.simd.lanes import WIDTH
-from bihrl.model.kernels.tables import ABSENT, World
+from bihrl.model.kernels.tables import Index
 from bihrl.model.support.arrays import Floats, Ints
 
 
-class Menu(NamedTuple):
-    """A region's choices with ω > 0, as a sliced table.
+class ChoiceTable(NamedTuple):
+    """A region's choices with ω > 0, in the sliced ELLPACK format.
 
     States are sorted into *positions* by how many choices they have, most first, and cut into *slices* of `WIDTH`. A
     slice's *entries* are its states' first choices, then their second ones, and so on; gaps have the weight 0. The
-    first slice holds no state, so position 0 keeps the value 0 and stands for every state outside the region.
+    first slice holds no state, so position 0 keeps the value 0 and stands for every state outside the region. The
+    goal is one of those: its value is counted in the rewards.
     """
 
+    order: Ints  # the positions, in the order that values spread
     state: Ints  # [position], or ABSENT
     n_actions: Ints  # [position]; they come before its options
     n_choices: Ints  # [position]
@@ -37,116 +40,136 @@ class Menu(NamedTuple):
 
 
 @inner_loop
-def first_entry(menu: Menu, position: int) -> int:
+def first_entry(table: ChoiceTable, position: int) -> int:
     """Return the entry of a position's first choice. Its others follow, `WIDTH` apart."""
-    return menu.slice_start[position // WIDTH] + position % WIDTH
+    return table.slice_start[position // WIDTH] + position % WIDTH
 
 
 @subroutine
-def build_menu(world: World, region: Ints, theta: Floats, omega: Floats, position: Ints) -> Menu:
-    """Gather the choices of `region`, and write each state's place into `position`, which is 0 for other states."""
-    width = np.zeros(len(region), np.int64)
-    widest, n_extra = _count_choices(world, region, omega, width)
-    n_slices = 1 + (len(region) + WIDTH - 1) // WIDTH
+def build_choice_table(job: Job, padded_region: Ints) -> ChoiceTable:
+    """Gather the choices of a region: its states in the order that values spread, and then any number of ABSENT."""
+    n_states = 0
+    while n_states < len(padded_region) and padded_region[n_states] != ABSENT:
+        n_states += 1
+    region = padded_region[:n_states]
+    width = np.zeros(n_states, np.int64)
+    widest, n_extra = _count_choices(job, region, width)
+
+    n_slices = 1 + (n_states + WIDTH - 1) // WIDTH
     by_position = np.zeros((3, n_slices * WIDTH), np.int64)
     state, n_actions, n_choices = by_position[0], by_position[1], by_position[2]
+    position = np.zeros(len(job.block), np.int64)
     _sort_by_width(region, width, np.zeros(widest + 1, np.int64), state, n_choices, position)
+    order = np.empty(n_states, np.int64)
+    for at in range(n_states):
+        order[at] = position[region[at]]
+
     slice_start = np.zeros(n_slices + 1, np.int64)
     for number in range(n_slices):
         slice_start[number + 1] = slice_start[number] + WIDTH * n_choices[number * WIDTH]
     n_entries = slice_start[-1]
-    tables = aligned_zeros(3 * n_entries, theta).reshape(3, n_entries)
-    menu = Menu(
+    by_entry = aligned_zeros(3 * n_entries, job.setting).reshape(3, n_entries)
+    table = ChoiceTable(
+        order,
         state,
         n_actions,
         n_choices,
         slice_start,
         np.zeros(n_entries, np.int64),
-        tables[0],
-        tables[1],
+        by_entry[0],
+        by_entry[1],
         np.zeros(n_entries, np.uint32),
-        tables[2],
+        by_entry[2],
         np.zeros(len(state) + 1, np.int64),
         np.zeros(n_extra, np.uint32),
         np.zeros(n_extra, np.uint32),
         np.zeros(n_extra),
     )
-    log_omega = np.zeros(len(omega))
-    for option in range(len(omega)):
-        log_omega[option] = math.log(omega[option]) if omega[option] > 0 else -np.inf
-    _list_choices(world, theta, log_omega, position, menu)
-    return menu
+    _list_choices(job, position, table)
+    return table
 
 
 @inner_loop
-def _count_choices(world: World, region: Ints, omega: Floats, width: Ints) -> tuple[int, int]:
+def _n_further_exits(job: Job, choice: Index) -> int:
+    exit_start = job.choices.exit_start
+    return max(exit_start[np.uint64(choice + 1)] - exit_start[np.uint64(choice)] - 1, 0)
+
+
+@inner_loop
+def _count_choices(job: Job, region: Ints, width: Ints) -> tuple[int, int]:
     """Fill `width` with each state's number of choices; return the largest, and the number of further exits."""
-    widest, n_extra, one = 0, 0, np.uint64(1)
-    for i, state in enumerate(region):
-        width[i] = world.pair_start[state + 1] - world.pair_start[state]
-        for choice in range(np.uint64(world.pair_start[state]), np.uint64(world.pair_start[state + 1])):
-            n_extra += max(world.exit_start[choice + one] - world.exit_start[choice] - 1, 0)
-        for choice in range(np.uint64(world.option_start[state]), np.uint64(world.option_start[state + 1])):
-            if omega[np.uint64(world.label[choice])] > 0:
-                width[i] += 1  # in memory: with a local count, LLVM would vectorise this loop with slow gathers
-                n_extra += max(world.exit_start[choice + one] - world.exit_start[choice] - 1, 0)
-        widest = max(widest, width[i])
+    widest = n_extra = 0
+    for at, state in enumerate(region):
+        width[at] = job.pair_start[state + 1] - job.pair_start[state]
+        for choice in pairs_in(job, state):
+            n_extra += _n_further_exits(job, choice)
+        for choice in options_in(job, state):
+            if job.omega[np.uint64(option_of(job, choice))] > 0:
+                width[at] += 1  # in memory: with a local count, LLVM would vectorise this loop with slow gathers
+                n_extra += _n_further_exits(job, choice)
+        widest = max(widest, width[at])
     return widest, n_extra
 
 
 @inner_loop
 def _sort_by_width(region: Ints, width: Ints, wider: Ints, state_at: Ints, width_at: Ints, position: Ints) -> None:
     """Sort by counting. `wider[k]` states have over k choices, so that is where those with k begin."""
-    for own in width:
-        wider[own - 1] += 1
+    for count in width:
+        wider[count - 1] += 1
     for count in range(len(wider) - 2, -1, -1):
         wider[count] += wider[count + 1]
     for at in range(len(state_at)):
         state_at[at] = ABSENT
     for i, state in enumerate(region):
         position[state] = at = WIDTH + wider[width[i]]
-        state_at[at], width_at[at] = state, width[i]
+        state_at[at] = state
+        width_at[at] = width[i]
         wider[width[i]] += 1
 
 
 @inner_loop
-def _list_choices(world: World, theta: Floats, log_omega: Floats, position: Ints, menu: Menu) -> None:
-    extra = 0
-    for at in range(WIDTH, len(menu.state)):
-        state, entry = menu.state[at], first_entry(menu, at)
+def _list_choices(job: Job, position: Ints, table: ChoiceTable) -> None:
+    n_extra = 0
+    for at in range(WIDTH, len(table.state)):
+        state = table.state[at]
+        entry = first_entry(table, at)
         if state == ABSENT:
             entry += WIDTH  # one choice that is worth nothing keeps the value at 0
         else:
-            menu.n_actions[at] = world.pair_start[state + 1] - world.pair_start[state]
-            for choice in range(world.pair_start[state], world.pair_start[state + 1]):
-                extra = _describe(world, np.uint64(choice), theta, position, menu, np.uint64(entry), extra)
+            table.n_actions[at] = job.pair_start[state + 1] - job.pair_start[state]
+            for choice in pairs_in(job, state):
+                n_extra = _enter(job, choice, position, table, np.uint64(entry), n_extra)
                 entry += WIDTH
-            for choice in range(world.option_start[state], world.option_start[state + 1]):
-                log_weight = log_omega[np.uint64(world.label[np.uint64(choice)])]
+            for choice in options_in(job, state):
+                log_weight = job.log_omega[np.uint64(option_of(job, choice))]
                 if log_weight > -np.inf:
-                    menu.log_weight[entry] = log_weight
-                    extra = _describe(world, np.uint64(choice), theta, position, menu, np.uint64(entry), extra)
+                    table.log_weight[entry] = log_weight
+                    n_extra = _enter(job, choice, position, table, np.uint64(entry), n_extra)
                     entry += WIDTH
-        for gap in range(entry, menu.slice_start[at // WIDTH + 1], WIDTH):
-            menu.log_weight[gap] = -np.inf
-        menu.extra_start[at + 1] = extra
+        for gap in range(entry, table.slice_start[at // WIDTH + 1], WIDTH):
+            table.log_weight[gap] = -np.inf
+        table.extra_start[at + 1] = n_extra
 
 
 @inner_loop
-def _describe(
-    world: World, choice: np.uint64, theta: Floats, position: Ints, menu: Menu, entry: np.uint64, extra: int
-) -> int:
-    reward, after = world.base_reward[choice], choice + np.uint64(1)
-    for k in range(np.uint64(world.feature_start[choice]), np.uint64(world.feature_start[after])):
-        reward += world.feature_value[k] * theta[np.uint64(world.feature_index[k])]
-    menu.choice[entry], menu.reward[entry] = choice, reward
-    first, stop = world.exit_start[choice], world.exit_start[after]
-    if first < stop:
-        menu.exit_position[entry] = position[np.uint64(world.exit_state[np.uint64(first)])]
-        menu.exit_weight[entry] = world.exit_weight[np.uint64(first)]
-    for further in range(first + 1, stop):
-        menu.extra_entry[extra] = entry
-        menu.extra_position[extra] = position[world.exit_state[further]]
-        menu.extra_weight[extra] = world.exit_weight[further]
-        extra += 1
-    return extra
+def _enter(job: Job, choice: int, position: Ints, table: ChoiceTable, entry: np.uint64, n_extra: int) -> int:
+    """Write one choice into `entry`, and return how many further exits the table then has."""
+    reward = reward_of(job, choice)
+    is_first = True
+    for exit_entry in exits_of(job, choice):
+        state = job.choices.exit_state[exit_entry]
+        weight = exit_weight_of(job, choice, exit_entry)
+        if state == job.goal:
+            reward += weight * job.goal_value
+        if is_first:
+            table.exit_position[entry] = position[np.uint64(state)]
+            table.exit_weight[entry] = weight
+            is_first = False
+        else:
+            table.extra_entry[n_extra] = entry
+            table.extra_position[n_extra] = position[np.uint64(state)]
+            table.extra_weight[n_extra] = weight
+            n_extra += 1
+    table.choice[entry] = choice
+    table.reward[entry] = reward
+    return n_extra

@@ -32,7 +32,6 @@ def test_blind_options_are_valued_as_in_the_world_without_the_goal(seed, backup)
 def test_the_batched_kernel_equals_the_general_engine(seed, n_options, backup):
     mdp, options, setting = random_graph(seed, n_options)
     batch = bihrl.plan_goals(mdp, options, goal_reward=6, **setting, backup=backup)
-    assert batch._planner.uses_lanes
     loose = bihrl.plan_goals(mdp, options, goal_reward=6, **setting, backup=backup, tolerance=1e-3)
     assert (batch.values.dtype, loose.values.dtype) == (np.float64, np.float32)
     assert loose.values.data == pytest.approx(batch.values.data, abs=0.03)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import bihrl
 import oracles
 from bihrl import Option
-from bihrl.model.options import models as option_models
+from bihrl.model.options import series
 from worlds import Policy, as_options, deterministic, grid
 
 CORRIDOR = deterministic([[0, 1], [0, 2], [1, 3]], -np.ones((3, 2)), 1).mdp(states="abcd", actions=["left", "right"])
@@ -30,7 +30,7 @@ def test_rows_where_the_option_never_acts_are_ignored():
 
 
 def test_the_series_for_large_models_is_as_exact_as_the_direct_solve(monkeypatch):
-    monkeypatch.setattr(option_models, "MAX_OPTION_ENTRIES", 5000)  # under 144 states × 144 exits
+    monkeypatch.setattr(series, "MAX_OPTION_ENTRIES", 5000)  # under 144 states × 144 exits
     world = grid(12, np.random.default_rng(0).normal(size=(144, 4)), discount=0.8)
     skills = [Policy(np.eye(4)[[1] * 144], np.full(144, 0.2), np.ones(144, bool))]
     _, q, _ = oracles.solve(world, skills, theta=np.zeros(0), omega=[1], beta=1, backup="max")

@@ -2,14 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 
-import numpy as np
-
-from bihrl.model.agent.problem import Tasks, Worlds
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
-from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.worlds.mdp import MDP
-
-_ENTRIES_PER_TRANSITION = 12  # what a task's tables hold for each, with no options
+from bihrl.model.worlds.tasks import Tasks, Worlds
 
 
 def goal_tasks(
@@ -32,18 +27,12 @@ def goal_tasks(
     dict
         Results of `MDP.with_goal`, by ``(task, goal)``; the task is None if `mdp` is a single world.
     """
-    tasks = Tasks(mdp, ())
-    wanted = {(tasks.number_of(own.task), own.goal): None for own in as_trajectories(trajectories, "trajectories")}
+    tasks = Tasks(mdp)
+    trajectories = as_trajectories(trajectories, "trajectories")
+    wanted = dict.fromkeys((tasks.number_of(trajectory.task), trajectory.goal) for trajectory in trajectories)
     for task, goal in wanted:
         if goal is not None and tasks.mdps[task].goal not in (None, goal):
             raise ValueError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
-    size = np.sum([tasks.mdps[task]._pairs.transitions.nnz for task, _ in wanted], dtype=int) * _ENTRIES_PER_TRANSITION
-    require_within(
-        size,
-        MAX_TABLE_ENTRIES,
-        f"table entries for {len(wanted):,} goals",
-        "fit fewer goals at a time, or use plan_goals",
-    )
     return {
         (tasks.names[task], goal): tasks.mdps[task]
         if goal is None

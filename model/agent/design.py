@@ -1,0 +1,68 @@
+"""All that is fixed about an experiment before any step is taken or any parameter is known."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from bihrl.model.agent.problem import Problem
+from bihrl.model.agent.settings import support_of
+from bihrl.model.kernels.habits import NO_HABITS
+from bihrl.model.kernels.rows import Rows
+from bihrl.model.kernels.steps import Starts, Steps, read_steps
+from bihrl.model.kernels.support import locate
+from bihrl.model.kernels.tables import Jobs, Solver
+from bihrl.model.planning.planner import Planner
+from bihrl.model.support.arrays import Floats, Ints, starts_of
+
+
+class Design:
+    """Trajectories' starts, sorted into *cohorts*: one for each distinct (group, task), which is planned for once.
+
+    Attributes
+    ----------
+    cohort : array, shape (trajectory,)
+    group : array, shape (cohort,)
+        Cohorts are in order of group. Where settings have one row, it serves every group.
+    trajectory, member_start : arrays, shapes (member,) and (cohort + 1,)
+        The trajectories in order of cohort.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        solver: Solver,
+        starts: Starts,
+        group: Ints | None = None,
+        repeats: int = NO_HABITS,
+        make_planner: Callable[..., Planner] = Planner,
+    ) -> None:
+        self.problem = problem
+        self.dynamics = problem.dynamics
+        self.starts = starts
+        self.repeats = repeats
+        self.by_subject = np.argsort(starts.subject, stable=True)
+        n_tasks = len(problem.mdps)
+        keys, self.cohort = np.unique(starts.task + (0 if group is None else group) * n_tasks, return_inverse=True)
+        self.group, task = np.divmod(keys, n_tasks)
+        self.trajectory = np.argsort(self.cohort, stable=True)
+        self.member_start = starts_of(np.bincount(self.cohort))
+        first_states = np.split(starts.state[self.trajectory], self.member_start[1:-1])
+        self.planner = make_planner(problem.tables, problem.mdps, solver, task, first_states, problem.goal_features)
+
+    def jobs(self, cohorts: Ints, settings: Floats) -> Jobs:
+        """Give each of these cohorts its group's row of `settings` [group, parameter]."""
+        return self.planner.jobs(cohorts, settings.take(self.group[cohorts], axis=0, mode="clip"))
+
+    def locate(self, settings: Floats) -> int:
+        """Say whether contiguous `settings` [group, parameter] are `INSIDE` the support, `OUTSIDE` or `UNDEFINED`."""
+        return locate(settings, self._support)
+
+    def read_steps(self, rows: Rows) -> Steps:
+        """Read a table of trajectories that have these starts."""
+        rows = np.array(rows, np.int32, order="C")  # one kind of array, so that the kernel compiles once
+        return read_steps(self.planner.tables, self.dynamics, self.starts, self.by_subject, self.repeats, rows)
+
+    @cached_property
+    def _support(self) -> Floats:
+        return support_of(self.problem, self.planner.solver)

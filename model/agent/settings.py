@@ -1,0 +1,146 @@
+"""Users' parameters, checked against `support/parameters.py` and joined into settings; also groups and the solver."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from bihrl.model.agent.problem import Problem
+from bihrl.model.kernels.tables import BACKUPS, LOGSUMEXP, Solver
+from bihrl.model.support.arrays import Floats, Ints, as_floats, starts_of
+from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.support.limits import as_count
+from bihrl.model.support.parameters import BETA, PARAMETERS
+
+type Backup = Literal["boltzmann", "max", "logsumexp"]
+type Repeats = Literal["previous", "state"]
+type Weights = ArrayLike | Mapping[Any, float] | None
+
+
+def as_solver(backup: str, tolerance: float, max_sweeps: int) -> Solver:
+    """Check the solver's settings."""
+    if backup not in BACKUPS:
+        raise ValueError(unknown("backup", backup, BACKUPS))
+    if not isinstance(tolerance, Real) or not 0 < tolerance < np.inf:
+        raise ValueError(f"tolerance must be a positive number, not {tolerance!r}")
+    return Solver(BACKUPS.index(backup), float(tolerance), as_count(max_sweeps, "max_sweeps", least=1))
+
+
+def as_group(group: ArrayLike | None, n_trajectories: int) -> Ints | None:
+    """Check that there is a group's number for each trajectory, if there are groups."""
+    if group is None:
+        return None
+    numbers = np.asarray(group)
+    if numbers.shape != (n_trajectories,) or (numbers.size and (numbers.dtype.kind not in "iu" or numbers.min() < 0)):
+        raise ValueError(f"group must hold one integer, 0 or more, for each of the {n_trajectories} trajectories")
+    return numbers.astype(np.int64)
+
+
+def as_parameter(name: str, given: Any, problem: Problem, solver: Solver) -> Floats:
+    """Check one parameter, with any leading axes. None stands for its default."""
+    axis, default, lowest, highest, requirement, _ = PARAMETERS[name]
+    if axis is None:
+        values = as_floats(default if given is None else given, name)
+    else:
+        values = as_weights(given, name, axis, problem.labels[axis], default or 0.0)
+    if len(bad := np.argwhere(~(np.isfinite(values) & (values >= lowest) & (values <= highest)))):
+        if axis is None:
+            raise ValueError(f"{name} must be {requirement}, not {values[tuple(bad[0])]}")
+        label = problem.labels[axis][bad[0, -1]]
+        raise ValueError(f"{name} for {axis} {label!r} is negative; weights must be {requirement}")
+    if name == "beta" and solver.backup == LOGSUMEXP and (values == 0).any():
+        raise ValueError('beta must be above 0 under the "logsumexp" backup, which divides by it')
+    return values
+
+
+def columns_of(problem: Problem) -> dict[str, slice]:
+    """Return each parameter's part of a setting."""
+    widths = [1 if parameter.axis is None else len(problem.labels[parameter.axis]) for parameter in PARAMETERS.values()]
+    bounds = starts_of(widths).tolist()
+    return dict(zip(PARAMETERS, map(slice, bounds[:-1], bounds[1:]), strict=True))
+
+
+def support_of(problem: Problem, solver: Solver) -> Floats:
+    """Return the lowest and the highest value [2, parameter] of each column of a setting."""
+    widths = [part.stop - part.start for part in columns_of(problem).values()]
+    bounds = np.repeat([(parameter.lowest, parameter.highest) for parameter in PARAMETERS.values()], widths, axis=0).T
+    if solver.backup == LOGSUMEXP:
+        bounds[0, BETA] = np.finfo(float).tiny
+    return np.ascontiguousarray(bounds)
+
+
+def as_settings(problem: Problem, solver: Solver, given: Mapping[str, Any], group: Ints | None = None) -> Floats:
+    """Check the parameters, and join them as [..., group, parameter]; the group axis has length 1 if all is shared."""
+    arrays = {}
+    for name, parameter in PARAMETERS.items():
+        values = as_parameter(name, given.get(name), problem, solver)
+        arrays[name] = values if parameter.axis else values[..., None]
+    try:
+        leading = np.broadcast_shapes(*(array.shape[:-1] for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape[:-1]}" for name, array in arrays.items())
+        raise ValueError(f"the leading axes do not broadcast: {shapes}") from None
+    for name, array in arrays.items():
+        if group is not None and array.ndim > 1:
+            require_groups(array.shape[-2], name, group)
+    parts = [np.broadcast_to(array, (*leading, array.shape[-1])) for array in arrays.values()]
+    settings = np.concatenate(parts, axis=-1)
+    return np.ascontiguousarray(settings if group is not None and leading else settings[..., None, :])
+
+
+def as_one_setting(settings: Floats, caller: str) -> Floats:
+    """Refuse batch axes, for callers that take a single (θ, ω, β)."""
+    if batch := settings.shape[:-2]:
+        raise ValueError(f"{caller} takes one setting of theta, omega and beta, not a batch of shape {batch}")
+    return settings
+
+
+def require_last_axis(shape: tuple[int, ...], argument: str, axis: str, length: int) -> None:
+    """Check that the last axis runs over all features or all options."""
+    if shape[-1:] != (length,):
+        raise ValueError(
+            f"{argument} must have one entry per {axis} ({length}) on its last axis, not the shape {shape}"
+        )
+
+
+def require_groups(n_groups: int, argument: str, group: Ints) -> None:
+    """Check that a parameter is shared, or has an entry for every group."""
+    if n_groups != 1 and group.max(initial=0) >= n_groups:
+        raise ValueError(f"group runs up to {group.max(initial=0)}, but {argument} has only {n_groups} groups")
+
+
+def as_weights(given: Weights, argument: str, axis: str, labels: Labels, default: float) -> Floats:
+    """Check a vector [..., label], given as numbers, by label, or as the names that are 1."""
+    if given is None:
+        return np.full(len(labels), default)
+    if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
+        given = _in_order(xr.DataArray(given), argument, axis, labels)
+    if isinstance(given, list | tuple) and all(isinstance(label, str) for label in given):
+        given = dict.fromkeys(given, 1.0)
+    if isinstance(given, Mapping):
+        for label in given:
+            if label not in labels:
+                raise ValueError(f"{argument}: {unknown(axis, label, labels)}")
+        given = [given.get(label, 0.0) for label in labels]
+    weights = as_floats(given, argument)
+    require_last_axis(weights.shape, argument, axis, len(labels))
+    if len(bad := np.argwhere(~np.isfinite(weights))):
+        raise ValueError(f"{argument} for {axis} {labels[bad[0, -1]]!r} is {weights[tuple(bad[0])]}; it must be finite")
+    return weights
+
+
+def _in_order(given: xr.DataArray, argument: str, axis: str, labels: Labels) -> xr.DataArray:
+    """Align a labelled array by its labels. The index 0, 1, … counts as no labels, unless those are the world's."""
+    given = given.transpose(..., axis) if axis in given.dims else given
+    if not given.ndim or (index := given.indexes.get(given.dims[-1])) is None:
+        return given
+    place = {str(label): at for at, label in enumerate(index)}
+    if len(place) == len(index) and place.keys() == set(map(str, labels)):
+        return given[..., [place[str(label)] for label in labels]]
+    if index.equals(pd.RangeIndex(len(index))):
+        return given
+    raise ValueError(f"{argument} is labelled, so its labels must be exactly the {axis}s; for a few, pass a dict")

@@ -1,0 +1,103 @@
+"""What a `HierarchicalPlanner` computes, on plain arrays. Its Ops call these, compiled or not."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from bihrl.model.agent.design import Design
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agent.settings import as_settings
+from bihrl.model.data.trajectories import Encoded, Trajectory
+from bihrl.model.kernels.rows import ABSENT, Rows
+from bihrl.model.kernels.support import INSIDE, OUTSIDE
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.failures import report_failure
+
+_by_handle = WeakValueDictionary[int, "Process"]()
+
+
+class Labelling(NamedTuple):
+    """The trajectories that a planner was built with. They name the rows of whatever table it observes."""
+
+    trajectories: tuple[Trajectory, ...]
+    encoded: Encoded
+    left_out: dict[str, int]  # by the reader
+
+
+class Process:
+    """A distribution over tables of rows, given parameters.
+
+    Compiled code can carry no Python object, so it finds a process by its `handle`. That stays the same through
+    copies and pickles, in this process or another.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        horizons: Ints,
+        shapes: dict[str, tuple[int, ...]],
+        group: Ints | None,
+        handle: int | None = None,
+    ) -> None:
+        self.design = design
+        self.horizons = horizons
+        self.shapes = shapes  # of the parameters that it takes, in the order of their table
+        self.group = group
+        self.handle = secrets.randbits(63) if handle is None else handle
+        self._last: tuple[bytes, Scorer] | None = None
+        _by_handle[self.handle] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.design, self.horizons, self.shapes, self.group, self.handle)
+
+    def scorer(self, rows: Rows) -> Scorer:
+        """Return the likelihood of a table. A graph asks about the same one again and again."""
+        key = rows.tobytes()
+        last = self._last
+        if last is None or last[0] != key:
+            last = self._last = key, Scorer(self.design, rows)
+        return last[1]
+
+    def log_likelihood(self, rows: Rows, settings: Floats) -> Floats:
+        """Return each trajectory's log-likelihood. Where there is none it is −inf, and a failure is reported."""
+        settings = np.array(settings, order="C")
+        place = self.design.locate(settings)
+        if place == INSIDE:
+            scores = self.scorer(rows).by_trajectory(settings)
+        else:
+            scores = np.full(len(self.horizons), -np.inf if place == OUTSIDE else np.nan)
+        if (has_failed := np.isnan(scores)).any():
+            report_failure()
+            scores[has_failed] = -np.inf  # some of PyMC's steps would accept a NaN
+        return scores
+
+    def gradient(self, weights: Floats, rows: Rows, settings: Floats) -> Floats:
+        """Return the slope of Σ weights · log-likelihood in the settings. Outside the support it is 0."""
+        settings = np.array(settings, order="C")
+        if self.design.locate(settings) != INSIDE:
+            return np.zeros(settings.shape)
+        return self.scorer(rows).gradient(settings, weights)
+
+    def draw(self, rng: np.random.Generator, parameters: Sequence[Any]) -> Rows:
+        """Draw all trajectories end to end, and then unused rows up to a fixed size."""
+        given = dict(zip(self.shapes, parameters, strict=True))
+        try:
+            settings = as_settings(self.design.problem, self.design.planner.solver, given, self.group)
+        except ValueError as error:
+            raise ValueError(f"cannot simulate: {error}; give it a prior that keeps to that") from None
+        rows = draw_rows(self.design, self.horizons, settings, rng)
+        n_unused = int(self.horizons.sum()) + len(self.horizons) - len(rows)
+        return np.pad(rows, [(0, n_unused), (0, 0)], constant_values=ABSENT)
+
+
+def process_at(handle: Ints) -> Process:
+    """Return the process that a graph's input names."""
+    return _by_handle[handle.item()]
+
+
+def _restored(design: Design, horizons: Ints, shapes: Any, group: Ints | None, handle: int) -> Process:
+    return _by_handle.get(handle) or Process(design, horizons, shapes, group, handle)

@@ -1,0 +1,225 @@
+"""What a choice is worth in one job: Q(s,c) = R_c(s) + Σ M_c(s,s') V(s').
+
+The tables hold R and M for the world without a goal. A goal g changes two things. V(g) is pinned to its reward / γ,
+which pays the step that enters it. And an option that sees the goal stops there, so that
+
+    R_c(s) ← R_c(s) + H (V(g) − R_rest)        M_c(s,·) ← M_c(s,·) − H M_rest(·)
+
+for each of its passages, where "rest" is what it would have earned and reached from g on.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.tables import Choices, Index, Jobs, Records, Tables
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.parameters import BETA
+
+# Numba tests each signed index for wrap-around, which would take much of these loops' time.
+_ONE = np.uint64(1)
+
+
+class Job(NamedTuple):
+    """One of `Jobs`, with its own parts of the tables."""
+
+    choices: Choices
+    pair_start: Ints  # [state + 1]
+    option_start: Ints  # [state + 1]
+    block: Ints  # [state]
+    state_offset: int  # into arrays by [world's state]
+    discount: float
+    goal: int
+    goal_value: float
+    overlooks_goal: bool
+    passages: Records
+    arrival: Floats  # [state], or empty
+    setting: Floats  # [parameter]
+    beta: float
+    omega: Floats  # [option]
+    log_omega: Floats  # [option]
+
+
+@subroutine
+def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
+    """Pick out one job."""
+    task = tables.tasks[jobs.task[number]]
+    start, stop = task["state_start"], task["state_stop"]
+    setting = jobs.settings[number]
+    omega = setting[BETA - tables.n_options : BETA]
+    log_omega = np.empty(len(omega))
+    for option, weight in enumerate(omega):
+        log_omega[option] = math.log(weight) if weight > 0 else -np.inf
+    return Job(
+        tables.choices,
+        tables.pair_start[start : stop + 1],
+        tables.option_start[start : stop + 1],
+        tables.block[start:stop],
+        start,
+        task["discount"],
+        task["goal"],
+        task["goal_value"],
+        task["overlooks_goal"],
+        tables.passages[task["passage_start"] : task["passage_stop"]],
+        jobs.arrival[number],
+        setting,
+        setting[BETA],
+        omega,
+        log_omega,
+    )
+
+
+@inner_loop
+def pairs_in(job: Job, state: Index) -> range:
+    """Return a state's actions, as choices."""
+    return range(job.pair_start[state], job.pair_start[state + 1])
+
+
+@inner_loop
+def options_in(job: Job, state: Index) -> range:
+    """Return the options that can start in a state, as choices, whatever their weights."""
+    return range(job.option_start[state], job.option_start[state + 1])
+
+
+@inner_loop
+def option_of(job: Job, choice: Index) -> int:
+    """Return the number of the option that a choice starts."""
+    return job.choices.label[np.uint64(choice)]
+
+
+@inner_loop
+def exits_of(job: Job, choice: Index) -> range:
+    """Return the entries of a choice's row of M."""
+    row = np.uint64(choice)
+    return range(np.uint64(job.choices.exit_start[row]), np.uint64(job.choices.exit_start[row + _ONE]))
+
+
+@inner_loop
+def features_of(job: Job, choice: Index) -> range:
+    """Return the entries of a choice's row of features."""
+    row = np.uint64(choice)
+    return range(np.uint64(job.choices.feature_start[row]), np.uint64(job.choices.feature_start[row + _ONE]))
+
+
+@inner_loop
+def passages_of(job: Job, choice: Index) -> range:
+    """Return a choice's entries of `job.passages`."""
+    wanted = np.int64(choice)
+    first, stop = 0, len(job.passages)
+    while first < stop:
+        middle = (first + stop) // 2
+        if job.passages[middle]["choice"] < wanted:
+            first = middle + 1
+        else:
+            stop = middle
+    while stop < len(job.passages) and job.passages[stop]["choice"] == wanted:
+        stop += 1
+    return range(first, stop)
+
+
+@inner_loop
+def plain_reward(job: Job, choice: Index) -> float:
+    """Return base + features · θ, which takes no notice of the goal."""
+    choices = job.choices
+    reward = choices.base_reward[np.uint64(choice)]
+    for entry in features_of(job, choice):
+        reward += choices.feature_value[entry] * job.setting[np.uint64(choices.feature_index[entry])]
+    return reward
+
+
+@inner_loop
+def _has_arrival(job: Job, choice: Index) -> bool:
+    return len(job.arrival) > 0 and np.int64(choice) < job.pair_start[-1]
+
+
+@inner_loop
+def reward_of(job: Job, choice: Index) -> float:
+    """Return R_c(s)."""
+    reward = plain_reward(job, choice)
+    for at in passages_of(job, choice):
+        passage = job.passages[at]
+        reward += passage["weight"] * (job.goal_value - plain_reward(job, np.int64(passage["rest"])))
+    if _has_arrival(job, choice):
+        for entry in exits_of(job, choice):
+            reward += job.choices.exit_weight[entry] / job.discount * job.arrival[job.choices.exit_state[entry]]
+    return reward
+
+
+@inner_loop
+def exit_weight_of(job: Job, choice: Index, entry: Index) -> float:
+    """Return M_c(s,s') for one of `exits_of` the choice."""
+    choices = job.choices
+    weight = choices.exit_weight[entry]
+    for at in passages_of(job, choice):
+        passage = job.passages[at]
+        rest = passage["rest"]
+        found = find(
+            choices.exit_state, choices.exit_start[rest], choices.exit_start[rest + 1], choices.exit_state[entry]
+        )
+        if found >= 0:
+            weight -= passage["weight"] * choices.exit_weight[found]
+    return weight
+
+
+@inner_loop
+def find(ordered: Ints, first: Index, stop: Index, wanted: Index) -> int:
+    """Return the place of `wanted` in ``ordered[first:stop]``, or −1."""
+    low, high = np.int64(first), np.int64(stop)
+    while low < high:
+        middle = (low + high) // 2
+        if ordered[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return int(low) if low < stop and ordered[low] == wanted else -1
+
+
+@inner_loop
+def q_of(job: Job, values: Floats, choice: Index) -> float:
+    """Return Q(s,c)."""
+    q = reward_of(job, choice)
+    for entry in exits_of(job, choice):
+        q += exit_weight_of(job, choice, entry) * values[np.uint64(job.choices.exit_state[entry])]
+    return q
+
+
+@inner_loop
+def _add_feature_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
+    for entry in features_of(job, choice):
+        by_setting[np.uint64(job.choices.feature_index[entry])] += by_reward * job.choices.feature_value[entry]
+
+
+@inner_loop
+def add_passage_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
+    """Take off the slopes in θ of what the choice does not earn, because it stops at the goal."""
+    for at in passages_of(job, choice):
+        passage = job.passages[at]
+        _add_feature_slopes(job, np.int64(passage["rest"]), -by_reward * passage["weight"], by_setting)
+
+
+@inner_loop
+def add_reward_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats, by_arrival: Floats) -> None:
+    """Add `by_reward` · ∂R_c/∂(θ, arrival): the adjoint of `reward_of`."""
+    _add_feature_slopes(job, choice, by_reward, by_setting)
+    add_passage_slopes(job, choice, by_reward, by_setting)
+    if _has_arrival(job, choice):
+        for entry in exits_of(job, choice):
+            by_arrival[job.choices.exit_state[entry]] += by_reward * job.choices.exit_weight[entry] / job.discount
+
+
+@inner_loop
+def omega_column(job: Job, option: Index) -> int:
+    """Return the column of an option's weight in a setting."""
+    return len(job.setting) + BETA - len(job.omega) + int(option)
+
+
+@kernel
+def all_q(tables: Tables, jobs: Jobs, values: Floats) -> Floats:
+    """Return Q [choice] for the first job, whose world must be the only one."""
+    job = job_at(tables, jobs, np.int64(0))
+    q = np.empty(len(job.choices.label))
+    for choice in range(len(q)):
+        q[choice] = q_of(job, values, choice)
+    return q

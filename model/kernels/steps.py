@@ -1,0 +1,88 @@
+"""What can be read from trajectories before any parameter is known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.model.kernels.compilation import kernel
+from bihrl.model.kernels.habits import (
+    N_RECALLED,
+    NO_HABITS,
+    begin_trajectory,
+    empty_memory,
+    probability_of,
+    remember_step,
+)
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.tables import Dynamics, Tables
+from bihrl.model.support.arrays import Bools, Floats, Ints
+
+
+class Starts(NamedTuple):
+    """What is given of each trajectory, and not modelled."""
+
+    task: Ints  # [trajectory]
+    state: Ints  # [trajectory], its first
+    subject: Ints  # [trajectory]; one with no subject has a number to itself
+
+
+class Steps(NamedTuple):
+    """Trajectories as the likelihood reads them. A step has the number of the row that it leaves."""
+
+    state: Ints  # [row]
+    first: Ints  # [trajectory], its first row
+    n_steps: Ints  # [trajectory]
+    is_possible: Bools  # [trajectory], whether it has the given start, and its task allows every step
+    fit_start: Ints  # [row + 1], of the actions that fit a step: the recorded one, or any that could have made it
+    fit_pair: Ints
+    fit_probability: Floats  # P(s'|s,a)
+    recalled: Ints  # [row, entry], as in `habits.py`; no entries for an agent without habits
+
+
+@kernel
+def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: Ints, repeats: int, rows: Rows) -> Steps:
+    """Find each trajectory in `rows`, which may hold anything. `by_subject` orders them for the agent's memory."""
+    n_trajectories = len(starts.task)
+    state = np.zeros(len(rows), np.int64)
+    first = np.zeros(n_trajectories, np.int64)
+    n_steps = np.zeros(n_trajectories, np.int64)
+    is_possible = np.zeros(n_trajectories, np.bool_)
+    fit_start = np.zeros(len(rows) + 1, np.int64)
+    fit_pair = [np.int64(0) for _ in range(0)]
+    fit_probability = [0.0 for _ in range(0)]
+    for row in range(len(rows)):
+        state[row] = rows[row, STATE]
+        fit_start[row + 1] = fit_start[row]
+        trajectory = rows[row, TRAJECTORY]
+        if not 0 <= trajectory < n_trajectories:
+            continue
+        if row == 0 or rows[row - 1, TRAJECTORY] != trajectory:
+            first[trajectory] = row
+            is_possible[trajectory] = state[row] == starts.state[trajectory]
+        n_steps[trajectory] = row - first[trajectory]
+        # Each state is checked as the successor of the one before, so none is out of bounds here.
+        if is_possible[trajectory] and row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory:
+            task = tables.tasks[starts.task[trajectory]]
+            at = task["state_start"] + state[row]
+            for pair in range(tables.pair_start[at], tables.pair_start[at + 1]):
+                if rows[row, ACTION] == ABSENT or rows[row, ACTION] == tables.choices.label[pair]:
+                    probability = probability_of(dynamics, pair, np.int64(rows[row + 1, STATE]))
+                    if probability > 0:
+                        fit_pair.append(np.int64(pair))
+                        fit_probability.append(probability)
+            fit_start[row + 1] = len(fit_pair)
+            is_possible[trajectory] = fit_start[row + 1] > fit_start[row] and state[row] != task["goal"]
+
+    recalled = np.zeros((len(rows), 0 if repeats == NO_HABITS else N_RECALLED), np.int64)
+    memory = empty_memory(dynamics, repeats)
+    for trajectory in by_subject:
+        if repeats == NO_HABITS or not is_possible[trajectory]:
+            continue
+        subject = starts.subject[trajectory]
+        offset = tables.tasks[starts.task[trajectory]]["state_start"]
+        begin_trajectory(memory, dynamics, subject, offset, starts.state[trajectory])
+        for row in range(first[trajectory], first[trajectory] + n_steps[trajectory]):
+            for entry in range(N_RECALLED):
+                recalled[row, entry] = memory.recalled[entry]
+            remember_step(memory, dynamics, subject, offset, state[row], fit_pair[fit_start[row]], state[row + 1])
+    return Steps(state, first, n_steps, is_possible, fit_start, np.array(fit_pair), np.array(fit_probability), recalled)

@@ -1,0 +1,142 @@
+"""The per-step terms of `forward_backward.py`, from the agent's decisions and its options' policies. And their adjoint.
+
+With T = P(s'|s,a), and sums over the actions that fit the step:
+
+    decide[FREE] = log Σ_a P(decide on a) T        decide[k] = log P(decide on the option), in its first phase
+    act[k]       = log Σ_a π_o(a|s) T              end[k] = log α_o(s')        carry_on[k] = log(1 − α_o(s'))
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.model.kernels.choices import Job, option_of, options_in
+from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.decisions import Decision, habit_terms, log_decision, pull_back_choice, pull_back_normaliser
+from bihrl.model.kernels.forward_backward import FREE, Terms
+from bihrl.model.kernels.policy import LogitCotangent, Policy, work_out
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.simd.generic import log_add
+from bihrl.model.kernels.steps import Steps
+from bihrl.model.kernels.tables import Dynamics, Flag
+from bihrl.model.support.arrays import Floats, Ints
+
+
+class Columns(NamedTuple):
+    """The recursion's columns: `FREE`, and then each phase of each option with ω > 0."""
+
+    option: Ints  # [column]
+    phase: Ints  # [column]
+    following: Ints  # [column], that of the next phase
+    first: Ints  # [option], that of its first phase, or ABSENT
+
+
+class Agent(NamedTuple):
+    """One solved job, ready to explain steps."""
+
+    job: Job
+    policy: Policy
+    dynamics: Dynamics
+    columns: Columns
+
+
+@subroutine
+def columns_of(dynamics: Dynamics, omega: Floats) -> Columns:
+    """Give the phases in use their columns."""
+    by_column = np.zeros((3, len(dynamics.next_phase) + 1), np.int64)
+    first = np.empty(len(omega), np.int64)
+    count = FREE + 1
+    for option, weight in enumerate(omega):
+        first[option] = count if weight > 0 else ABSENT
+        if weight > 0:
+            for phase in range(dynamics.phase_start[option], dynamics.phase_start[option + 1]):
+                by_column[0, count] = option
+                by_column[1, count] = phase
+                by_column[2, count] = count + dynamics.next_phase[phase] - phase
+                count += 1
+    return Columns(by_column[0][:count], by_column[1][:count], by_column[2][:count], first)
+
+
+@inner_loop
+def _log(probability: float) -> float:
+    """Spare the call for the two probabilities that are commonest by far."""
+    if probability == 0 or probability == 1:
+        return 0.0 if probability else -np.inf
+    return math.log(probability)
+
+
+@inner_loop
+def fill_option_terms(
+    dynamics: Dynamics, columns: Columns, steps: Steps, state_offset: int, row: int, is_last: Flag, terms: Terms, t: int
+) -> None:
+    """Write `act`, `end` and `carry_on` for one step. A record may stop inside an option, so its last step ends all."""
+    successor = state_offset + steps.state[row + 1]
+    for k in range(FREE + 1, len(columns.phase)):
+        phase = np.uint64(columns.phase[k])
+        acts = 0.0
+        for fit in range(np.uint64(steps.fit_start[row]), np.uint64(steps.fit_start[row + 1])):
+            acts += dynamics.phase_policy[np.uint64(steps.fit_pair[fit]), phase] * steps.fit_probability[fit]
+        terms.act[t, k] = terms.end[t, k] = terms.carry_on[t, k] = -np.inf
+        if acts > 0:
+            ends = 1.0 if is_last else dynamics.phase_termination[successor, phase]
+            terms.act[t, k] = _log(acts)
+            terms.end[t, k] = _log(ends)
+            terms.carry_on[t, k] = _log(1 - ends)
+
+
+@inner_loop
+def fill_terms(agent: Agent, steps: Steps, first_row: int, n_steps: int, last_row: int, terms: Terms) -> None:
+    """Write the terms of `n_steps` steps from `first_row` on. `last_row` is the trajectory's last step."""
+    job, columns = agent.job, agent.columns
+    for t in range(n_steps):
+        row = first_row + t
+        state = steps.state[row]
+        work_out(job, agent.policy, state)
+        decision = Decision(job, agent.policy, agent.dynamics, state, steps.recalled[row])
+        shared = habit_terms(decision)
+        for k in range(len(columns.phase)):
+            terms.decide[t, k] = -np.inf
+        for fit in range(steps.fit_start[row], steps.fit_start[row + 1]):
+            by_action = log_decision(decision, shared, steps.fit_pair[fit]) + _log(steps.fit_probability[fit])
+            terms.decide[t, FREE] = log_add(terms.decide[t, FREE], by_action)
+        for choice in options_in(job, state):
+            k = columns.first[np.uint64(option_of(job, choice))]
+            if k != ABSENT:
+                terms.decide[t, k] = log_decision(decision, shared, choice)
+        fill_option_terms(agent.dynamics, columns, steps, job.state_offset, row, row == last_row, terms, t)
+
+
+@inner_loop
+def pull_back_terms(
+    agent: Agent,
+    steps: Steps,
+    trajectory: int,
+    terms: Terms,
+    posterior: Terms,
+    weight: float,
+    by_logit: LogitCotangent,
+    by_setting: Floats,
+) -> None:
+    """Carry `weight` times the posterior of `decide` back to the logits, the habits and the lapse rate."""
+    job = agent.job
+    for t in range(steps.n_steps[trajectory]):
+        row = steps.first[trajectory] + t
+        state = steps.state[row]
+        decision = Decision(job, agent.policy, agent.dynamics, state, steps.recalled[row])
+        shared = habit_terms(decision)
+        heeded = 0.0
+        if posterior.decide[t, FREE] > 0:
+            for fit in range(steps.fit_start[row], steps.fit_start[row + 1]):
+                pair = steps.fit_pair[fit]
+                share = steps.fit_probability[fit] * math.exp(
+                    log_decision(decision, shared, pair) - terms.decide[t, FREE]
+                )
+                chosen = weight * posterior.decide[t, FREE] * share
+                heeded += pull_back_choice(decision, shared, pair, chosen, by_logit, by_setting)
+        for choice in options_in(job, state):
+            k = agent.columns.first[option_of(job, choice)]
+            if k != ABSENT and posterior.decide[t, k] > 0:
+                chosen = weight * posterior.decide[t, k]
+                heeded += pull_back_choice(decision, shared, choice, chosen, by_logit, by_setting)
+        pull_back_normaliser(decision, shared, heeded, by_logit, by_setting)
