@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import bihrl
-from measures import duration, print_row
+from measures import duration, keep_to_one_core, print_row
 
 SIZES = [(10_000, 100_000), (100_000, 100_000), (10_000, 1_000_000), (100_000, 1_000_000)]  # states, steps
 N_OPTIONS, STEPS_EACH = 10, 100
@@ -38,6 +38,7 @@ def write_data(n_states: int, n_steps: int, path: Path) -> None:
 
 def measure(n_states: int, path: Path) -> list[str]:
     """Run in a new process, so that its peak memory is its own."""
+    keep_to_one_core()
     bihrl.log_likelihood(bihrl.taxi.mdp(), (), [bihrl.Trajectory(["done"])], beta=1)
     bihrl.plan(bihrl.taxi.mdp(), beta=1)
     idle, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, [time.perf_counter()]
@@ -49,7 +50,7 @@ def measure(n_states: int, path: Path) -> list[str]:
         times.append(time.perf_counter())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     read, first, one, three = np.diff(times)
-    steps, sweeps = sum(len(own.states) - 1 for own in data), bihrl.plan(mdp, options, **SETTING).sweeps
+    steps, sweeps = sum(len(trajectory.states) - 1 for trajectory in data), bihrl.plan(mdp, options, **SETTING).sweeps
     seconds = map(duration, (read, first, (three - one) / 2))
     added = f"{(peak - idle) / 1e3:.0f} MB"
     return [f"{n_states:,}", f"{steps:,}", *seconds, str(sweeps), added, f"{peak / 1e6:.1f} GB"]

@@ -20,6 +20,12 @@ def shared_file(name: str) -> Path:
     return path
 
 
+def keep_to_one_core() -> None:
+    """Pin this process, where the system allows it."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
 def seconds_of(work: Callable[..., Any], *arguments: Any) -> float:
     """Time one call."""
     start = time.perf_counter()
@@ -29,7 +35,7 @@ def seconds_of(work: Callable[..., Any], *arguments: Any) -> float:
 
 def in_turn(works: Sequence[Callable[[Any], Any]], inputs: Iterable[Any]) -> np.ndarray:
     """Return the seconds [work, round]. They alternate, so that a busy machine slows all alike. Round 0 is dropped."""
-    return np.array([[seconds_of(work, own) for work in works] for own in inputs])[1:].T
+    return np.array([[seconds_of(work, given) for work in works] for given in inputs])[1:].T
 
 
 def run_process(command: Sequence[object], **settings: Any) -> tuple[str, float, float]:

@@ -31,8 +31,8 @@ def main() -> None:
             fits.append(bihrl.sample(**LENGTHS, seed=seed, progressbar=False))
         rates.append(list(map(samples_a_second, fits)))
     nuts, *others = np.transpose(rates)
-    for name, own in zip(["pm.Metropolis", "bihrl.sample"], others, strict=True):
-        figures = f"{np.median(nuts):.3g}", f"`{name}`: {np.median(own):.3g}", f"{np.median(nuts / own):.3g}"
+    for name, rate in zip(["pm.Metropolis", "bihrl.sample"], others, strict=True):
+        figures = f"{np.median(nuts):.3g}", f"`{name}`: {np.median(rate):.3g}", f"{np.median(nuts / rate):.3g}"
         print_row("effective samples a second of NUTS, 25 rewards", *figures, "")
 
 

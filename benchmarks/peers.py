@@ -1,7 +1,6 @@
 """Flat planning with the "max" backup, on one core, against pymdptoolbox and memo. Set-up and compilation are apart."""
 
 import copy
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +12,10 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
-from bihrl.model.agent.settings import as_solver
-from bihrl.model.kernels.state_lanes.solve import Solution, solve
-from bihrl.model.kernels.tables import Setting
-from bihrl.model.worlds.tasks import Tasks
-from measures import duration, in_turn, print_row, seconds_of
+from bihrl.model.agent.problem import Problem
+from bihrl.model.agent.settings import as_settings, as_solver
+from bihrl.model.planning.planner import Planner
+from measures import duration, in_turn, keep_to_one_core, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4
 PATIENCE = 10  # seconds; a solve that would take longer is timed for one sweep
@@ -36,21 +34,26 @@ def moves_on(side: int) -> np.ndarray:
 def matrices_of(ahead: np.ndarray) -> list[Any]:
     """Return a sparse transition matrix for each move."""
     cells = np.arange(len(ahead))
-    return [sparse.csr_matrix((np.ones(len(cells)), (cells, own)), (len(cells),) * 2) for own in ahead.T]
+    return [sparse.csr_matrix((np.ones(len(cells)), (cells, heads)), (len(cells),) * 2) for heads in ahead.T]
 
 
 def with_bihrl(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int], np.ndarray]:
     """Return a function that solves one round's world, as `plan` does once it has laid out its tables."""
     ends = np.arange(len(ahead)) == len(ahead) - 1
     moves = sparse.csr_array((np.ones(ahead.size), (np.arange(ahead.size), ahead.ravel())))
-    tasks = [Tasks(bihrl.MDP.from_arrays(moves, own, discount=DISCOUNT, terminal=ends), ()) for own in rewards]
-    tables = [(own.world, own.whole_job()) for own in tasks]
-    setting, solver = Setting(np.zeros(0), np.zeros(0), 1.0, 0.0, 0.0), as_solver("max", RESIDUAL, 10_000)
+    solver = as_solver("max", RESIDUAL, 10_000)
+    first = np.zeros(1, np.int64)
+    prepared = []
+    for reward in rewards:
+        problem = Problem(bihrl.MDP.from_arrays(moves, reward, discount=DISCOUNT, terminal=ends), ())
+        planner = Planner(problem.tables, problem.mdps, solver, first, [np.arange(len(ahead))])
+        jobs = planner.jobs(first, as_settings(problem, solver, {"beta": 1}))
+        planner.solve(jobs)  # the first call finds the order of the states, which is part of the set-up
+        prepared.append((planner, jobs))
 
     def run(number: int) -> np.ndarray:
-        solution = Solution(np.zeros(len(ahead)), np.zeros(ahead.size), np.zeros(len(ahead), np.int64))
-        solve(*tables[number], 0, setting, solver, solution)
-        return solution.values
+        planner, jobs = prepared[number]
+        return planner.solve(jobs).values[0]
 
     return run
 
@@ -111,24 +114,23 @@ def compare_on(side: int) -> None:
     ahead, rng = moves_on(side), np.random.default_rng(0)
     rewards = -rng.uniform(0.5, 1, (ROUNDS, len(ahead)))[:, ahead]
     rewards[:, -1] = 0
-    ours, (toolbox, sweeps), by_memo = (own(ahead, rewards) for own in (with_bihrl, with_toolbox, with_memo))
+    ours, (toolbox, sweeps), by_memo = (prepare(ahead, rewards) for prepare in (with_bihrl, with_toolbox, with_memo))
     by_memo(0, 1)
     peers, memo_sweep = {"pymdptoolbox": toolbox}, seconds_of(by_memo, 0, 1)
     if memo_sweep * sweeps < PATIENCE:
         peers["memo"] = by_memo
     for peer in peers.values():
         np.testing.assert_allclose(peer(0), ours(0), atol=2 * RESIDUAL / (1 - DISCOUNT))
-    own, *theirs = in_turn([ours, *peers.values()], range(ROUNDS))
+    our_times, *theirs = in_turn([ours, *peers.values()], range(ROUNDS))
     others = [f"{name}: {duration(times)}" for name, times in zip(peers, theirs, strict=True)]
     if "memo" not in peers:
         others.append(f"memo: {duration(memo_sweep)} for one of {sweeps} sweeps")
-    ratio = f"{np.median(np.min(theirs, axis=0) / own):.3g} × as fast"
-    print_row(f'flat `"max"` planning, {len(ahead):,} states', duration(own), "; ".join(others), ratio, "≥ 10")
+    ratio = f"{np.median(np.min(theirs, axis=0) / our_times):.3g} × as fast"
+    print_row(f'flat `"max"` planning, {len(ahead):,} states', duration(our_times), "; ".join(others), ratio, "≥ 10")
 
 
 if __name__ == "__main__":
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    keep_to_one_core()
     jax.config.update("jax_enable_x64", True)
     compare_on(20)
     compare_on(100)

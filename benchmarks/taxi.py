@@ -8,13 +8,14 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.distributions.observations import observation_of
+from bihrl.model.agent.settings import as_settings
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.kernels.choices import job_at
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
-from bihrl.model.kernels.state_lanes.backup import back_up
-from bihrl.model.kernels.state_lanes.solve import empty_solution, solve_menu
-from bihrl.model.kernels.tables import Setting
-from measures import in_turn, print_times, shared_file
+from bihrl.model.kernels.state_lanes.backup import back_up, empty_sweep
+from bihrl.model.kernels.state_lanes.choice_table import build_choice_table
+from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50
 SKILLS, BETA = ["go_x0y0", "go_x4y4"], 0.8
@@ -31,17 +32,18 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
 
 
 @numba.njit
-def repeat_backup(world: Any, jobs: Any, setting: Setting, solver: Any, n_times: int) -> int:
-    """Solve once, and then back the values up so many times; return the number of choices in a backup."""
-    _, menu, sweep = solve_menu(world, jobs, 0, setting, solver, empty_solution(world))
-    _back_up_often(menu, setting.beta, solver.backup, sweep, n_times)
-    return len(menu.reward)
+def repeat_backup(tables: Any, jobs: Any, region: np.ndarray, backup: int, n_times: int) -> int:
+    """Back up one job's values so many times; return the number of choices in a backup."""
+    job = job_at(tables, jobs, np.int64(0))
+    table = build_choice_table(job, region)
+    _back_up_often(table, job.beta, backup, empty_sweep(table), n_times)
+    return len(table.reward)
 
 
 @numba.njit(_nrt=False, fastmath={"contract"}, error_model="numpy")
-def _back_up_often(menu: Any, beta: float, backup: int, sweep: Any, n_times: int) -> None:
+def _back_up_often(table: Any, beta: float, backup: int, sweep: Any, n_times: int) -> None:
     for _ in range(n_times):
-        back_up(menu, beta, backup, sweep)
+        back_up(table, beta, backup, sweep)
 
 
 def main() -> None:
@@ -60,23 +62,26 @@ def main() -> None:
     sets, reals = model_with(bihrl.Subset, max_size=5, uniform_over="size"), model_with(pm.Normal)
     logp, value = sets.compile_logp(), reals.compile_logp()
     with_gradient = reals.compile_fn([reals.logp(), reals.dlogp()], inputs=reals.value_vars)
-    seen, omega = observation_of(sets["rides"]), np.isin([own.name for own in options], SKILLS).astype(float)
+    design = only_planner(sets, "the benchmark").design
+    planner = design.planner
     theirs = []
 
     def backups(thetas: np.ndarray) -> int:
-        setting = Setting(thetas[0], omega, BETA, 0.0, 0.0)
-        return repeat_backup(seen.tasks.world, seen.jobs, setting, seen.solver, BACKUPS_PER_THETA * len(thetas))
+        settings = as_settings(design.problem, planner.solver, {"theta": thetas[0], "omega": SKILLS, "beta": BETA})
+        jobs = design.jobs(np.zeros(1, np.int64), settings)
+        n_times = BACKUPS_PER_THETA * len(thetas)
+        return repeat_backup(planner.tables, jobs, planner._region(0), planner.solver.backup, n_times)
 
     logits = -rng.random(backups(rounds[0]))
     compiled, batched, backed_up, alone, values, gradients, _ = (
         in_turn(
             [
-                lambda thetas: [logp({"theta": own}) for own in thetas.astype(np.int64)],
+                lambda thetas: [logp({"theta": theta}) for theta in thetas.astype(np.int64)],
                 lambda thetas: bihrl.log_likelihood(mdp, options, rides, theta=thetas, omega=SKILLS, beta=BETA),
                 backups,
                 lambda thetas: exponentiate(logits, BACKUPS_PER_THETA * len(thetas)),
-                lambda thetas: [value({"theta": own}) for own in thetas],
-                lambda thetas: [with_gradient({"theta": own}) for own in thetas],
+                lambda thetas: [value({"theta": theta}) for theta in thetas],
+                lambda thetas: [with_gradient({"theta": theta}) for theta in thetas],
                 lambda thetas: theirs.append(yardstick["seconds_per_evaluation"](thetas)),
             ],
             rounds,
@@ -91,4 +96,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    keep_to_one_core()
     main()

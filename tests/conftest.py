@@ -5,6 +5,8 @@ import matplotlib
 import pytest
 
 import bihrl
+from bihrl.model.planning.bundles import Bundler
+from bihrl.model.planning.planner import Planner
 
 matplotlib.use("agg")
 
@@ -40,3 +42,25 @@ def skills(taxi):
 @pytest.fixture(scope="session")
 def reference_rides(reference, taxi):
     return bihrl.read_trajectories(reference / "rides.csv", taxi)
+
+
+@pytest.fixture(params=["state lanes", "job lanes"])
+def back_end(request, monkeypatch):
+    """Overrule the planner's guess at which is quicker. Job lanes still leave the worlds that they cannot take."""
+    monkeypatch.setattr(Bundler, "pays", lambda *_: request.param == "job lanes")
+    return request.param
+
+
+@pytest.fixture
+def outcomes(monkeypatch):
+    """How the jobs of each call to the planner ended, and on which back end."""
+    seen = []
+    solve = Planner.solve
+
+    def recording(planner, jobs):
+        solution = solve(planner, jobs)
+        seen.append(solution.outcome)
+        return solution
+
+    monkeypatch.setattr(Planner, "solve", recording)
+    return seen

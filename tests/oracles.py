@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import numba
 import numpy as np
 from scipy.special import logsumexp, softmax
 
@@ -26,6 +27,12 @@ def ends(world, skill, position):
     if position + 1 == len(skill.actions):
         return np.ones(len(world.terminal))
     return 1.0 - world.available[:, skill.actions[position + 1]]
+
+
+def with_goal(world, goal, reward):
+    """A copy of the world in which the goal is terminal, and pays on being entered."""
+    is_goal = np.arange(len(world.terminal)) == goal
+    return world._replace(reward=world.reward + reward * world.transitions[..., goal], terminal=world.terminal | is_goal)
 
 
 def choice_models(world, skills, theta):
@@ -67,12 +74,45 @@ def solve(world, skills, *, theta, omega, beta, backup="boltzmann", blind_goal=N
     return values, q, softmax(beta * q + log_weights, 1) * ~world.terminal[:, None]
 
 
-def bent_policies(world, policy, states, actions, *, perseveration, lapse, repeats):
-    """π [step, state, choice], as perseveration and lapses change it along one trajectory."""
+@numba.njit
+def iterate(rewards, exits, offered, beta, step):
+    """Repeat V += step (B(V) − V) from V*, over the models [state, choice] and [state, choice, state]."""
+    n_states, n_choices = rewards.shape
+    values, gap, q = np.zeros(n_states), np.zeros(n_states), np.zeros(n_choices)
+    acting = np.flatnonzero(offered.sum(1))
+    for optimal in (True, False):
+        for _ in range(1_000_000):
+            for s in acting:
+                best, total, mean = -np.inf, 0.0, 0.0
+                for c in range(n_choices):
+                    q[c] = rewards[s, c]
+                    for successor in range(n_states):
+                        q[c] += exits[s, c, successor] * values[successor]
+                    best = max(best, q[c]) if offered[s, c] else best
+                for c in range(n_choices):
+                    odds = np.exp(beta * (q[c] - best)) if offered[s, c] else 0.0
+                    total, mean = total + odds, mean + odds * q[c]
+                gap[s] = (best if optimal else mean / total) - values[s]
+            if np.abs(gap).max() < 1e-8:
+                break
+            values += gap if optimal else step * gap
+    return values
+
+
+def values_by_steps_of(step, world, skills, beta):
+    offered = np.column_stack([world.available, *(starts(world, skill) for skill in skills)])
+    models = choice_models(world, skills, np.zeros(world.features.shape[-1]))
+    return iterate(*map(np.ascontiguousarray, models), offered, beta, step)
+
+
+def bent_policies(world, policy, states, actions, *, perseveration=0, backtracking=0, lapse=0, repeats="previous"):
+    """π [step, state, choice], as habits and lapses change it along one trajectory."""
     bent = np.repeat(policy[None], len(actions), axis=0)
     for t, state in enumerate(states[:-1]):
         if earlier := [actions[u] for u in range(t) if repeats == "previous" or states[u] == state]:
             bent[t, state, earlier[-1]] *= np.exp(perseveration)
+        if t > 0 and states[t - 1] != state:
+            bent[t, state, : world.reward.shape[1]] *= np.exp(backtracking * world.transitions[state, :, states[t - 1]])
         bent[t, state] *= (1 - lapse) / bent[t, state].sum()
         bent[t, state, : world.reward.shape[1]] += lapse * world.available[state] / world.available[state].sum()
     return bent

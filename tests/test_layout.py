@@ -1,41 +1,63 @@
-"""Imports point one way."""
+"""Imports point one way, and the table of parameters is the only list of them that needs care."""
 
 import ast
+import inspect
 from graphlib import TopologicalSorter
 
-LAYERS = ["bihrl.model.kernels", "bihrl.model", "bihrl.inference", "bihrl.analysis", "bihrl"]  # from the bottom
+import pytest
+
+import bihrl
+from bihrl.model.support.parameters import PARAMETERS
+
+MODEL_FOLDERS = ["support", "kernels", "worlds", "data", "planning", "options", "agent", "distributions"]
+LAYERS = [*(f"bihrl.model.{folder}" for folder in MODEL_FOLDERS), "bihrl.inference", "bihrl.analysis", "bihrl"]
 
 
-def imports_by_module(project, *, nested):
-    """Return what each module imports of bihrl: anywhere in it if `nested`, and otherwise on being imported."""
+def imports_in(source, modules):
+    """Return what some code imports of bihrl, inside functions too."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "a relative import"
+            wholes = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {whole if whole in modules else node.module for whole in wholes}
+    return {name for name in found if name.split(".")[0] == "bihrl"}
+
+
+@pytest.fixture(scope="module")
+def imports(project):
     paths = {
-        ".".join(["bihrl", *path.relative_to(project).with_suffix("").parts]).replace("bihrl.bihrl", "bihrl"): path
+        ".".join(["bihrl", *path.relative_to(project).with_suffix("").parts])
+        .replace("bihrl.bihrl", "bihrl")
+        .removesuffix(".__init__"): path
         for folder in ("bihrl", "model", "inference", "analysis")
         for path in (project / folder).rglob("*.py")
     }
-    found = {name: set() for name in paths}
-    for name, path in paths.items():
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        for node in ast.walk(tree) if nested else tree.body:
-            if isinstance(node, ast.Import):
-                found[name] |= {own.name for own in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{name} has a relative import"
-                wholes = [f"{node.module}.{own.name}" for own in node.names]
-                found[name] |= {own if own in paths else node.module for own in wholes}
-    return {name: {own for own in imported if own.split(".")[0] == "bihrl"} for name, imported in found.items()}
+    return {name: imports_in(path.read_text(encoding="utf-8"), paths) for name, path in paths.items()}
 
 
 def layer_of(module):
-    return next(height for height, own in enumerate(LAYERS) if f"{module}.".startswith(f"{own}."))
+    return next(height for height, layer in enumerate(LAYERS) if f"{module}.".startswith(f"{layer}."))
 
 
-def test_no_module_imports_from_a_higher_layer(project):
-    pairs = [(name, own) for name, imported in imports_by_module(project, nested=True).items() for own in imported]
+def test_an_import_inside_a_function_is_seen():
+    assert imports_in("def f():\n    from bihrl.a import b, c", {"bihrl.a.b"}) == {"bihrl.a", "bihrl.a.b"}
+
+
+def test_no_module_imports_from_a_higher_layer(imports):
+    pairs = [(name, imported) for name, some in imports.items() for imported in some]
     assert {layer_of(name) for name, _ in pairs} == set(range(len(LAYERS)))
-    assert [(name, own) for name, own in pairs if layer_of(own) > layer_of(name)] == []
+    assert [(name, imported) for name, imported in pairs if layer_of(imported) > layer_of(name)] == []
 
 
-def test_no_modules_import_one_another_in_a_ring(project):
-    order = list(TopologicalSorter(imports_by_module(project, nested=False)).static_order())  # raises on a ring
+def test_no_modules_import_one_another_in_a_ring(imports):
+    order = list(TopologicalSorter(imports).static_order())  # raises on a ring
     assert order.index("bihrl.model.worlds.mdp") < order.index("bihrl.inference.sampling")
+
+
+@pytest.mark.parametrize("function", [bihrl.log_likelihood, bihrl.simulate, bihrl.HierarchicalPlanner])
+def test_each_parameter_is_a_documented_keyword(function):
+    assert PARAMETERS.keys() <= inspect.signature(function).parameters.keys()
+    assert [name for name in PARAMETERS if name not in function.__doc__] == []

@@ -1,4 +1,4 @@
-"""Perseveration and lapses."""
+"""Perseveration, backtracking and lapses."""
 
 from collections import Counter
 
@@ -11,21 +11,26 @@ import bihrl
 import oracles
 from worlds import as_options, grid, random_case
 
-HABITS = {"perseveration": 1.3, "lapse": 0.15}
+HABITS = [
+    {"perseveration": 1.3, "lapse": 0.15, "repeats": "previous"},
+    {"perseveration": 1.3, "lapse": 0.15, "repeats": "state"},
+    {"backtracking": -1.7},
+    {"perseveration": -0.6, "lapse": 0.15, "backtracking": 2.1, "repeats": "state"},
+]
 
 
-@pytest.mark.parametrize("repeats", ["previous", "state"])
+@pytest.mark.parametrize("habits", HABITS)
 @pytest.mark.parametrize("seed", range(3))
-def test_histories_match_brute_force_sum_to_one_and_are_drawn_as_often(seed, repeats):
+def test_histories_match_brute_force_sum_to_one_and_are_drawn_as_often(seed, habits):
     world, skills, setting = random_case(seed)
     mdp, options, histories = world.mdp(), as_options(skills), oracles.histories(world, 0, 3)
-    setting_with_habits = setting | HABITS | {"repeats": repeats}
+    setting_with_habits = setting | habits
     walks = [bihrl.Trajectory(*own) for own in histories]
     found = np.exp(bihrl.log_likelihood(mdp, options, walks, **setting_with_habits))
     assert found.sum() == pytest.approx(1)
 
     policy = oracles.solve(world, skills, **setting)[2]
-    bent = [oracles.bent_policies(world, policy, *own, repeats=repeats, **HABITS) for own in histories]
+    bent = [oracles.bent_policies(world, policy, *own, **habits) for own in histories]
     wanted = [oracles.probability(world, skills, steps, *own) for steps, own in zip(bent, histories, strict=True)]
     assert found == pytest.approx(wanted, rel=1e-6)
 
@@ -34,6 +39,27 @@ def test_histories_match_brute_force_sum_to_one_and_are_drawn_as_often(seed, rep
     seen, common = np.array([counts[own] for own in histories]), found * len(drawn) >= 5
     pooled = [[*own[common], own[~common].sum() + 1] for own in (seen, found * len(drawn))]
     assert chisquare(*pooled).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_backtracking_needs_no_recorded_actions(seed):
+    world, skills, setting = random_case(seed)
+    histories = oracles.histories(world, 0, 3)
+    policy = oracles.solve(world, skills, **setting)[2]
+    wanted = Counter()
+    for states, actions in histories:
+        bent = oracles.bent_policies(world, policy, states, actions, backtracking=-1.7, lapse=0.1)
+        wanted[states] += oracles.probability(world, skills, bent, states, actions)
+    paths = list(map(bihrl.Trajectory, wanted))
+    found = bihrl.log_likelihood(world.mdp(), as_options(skills), paths, **setting, backtracking=-1.7, lapse=0.1)
+    assert np.exp(found) == pytest.approx(list(wanted.values()), rel=1e-6)
+
+
+def test_backtracking_serves_a_graph_whose_actions_have_no_shared_names():
+    ring = bihrl.MDP.from_graph(nx.cycle_graph(4), discount=0.9)
+    paths = [bihrl.Trajectory([0, 1, 0]), bihrl.Trajectory([0, 1, 2])]
+    scores = bihrl.log_likelihood(ring, (), paths, beta=1, backtracking=np.log(1 / 3))
+    assert np.exp(scores) == pytest.approx([0.5 * 0.25, 0.5 * 0.75])
 
 
 def test_a_subject_remembers_across_trajectories_and_tasks_in_data_order():

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,41 +6,11 @@ from scipy import sparse
 
 import bihrl
 import oracles
+from oracles import values_by_steps_of
 from worlds import BACKUPS, Chunk, as_options, deterministic, grid, random_case, random_policy, random_world
 
 TWO_FIXED_POINTS = deterministic([[3, 3, 2], [1, 3, 3], [1, 2, 1]], [[5, -4, 1], [-4, 3, 5], [0, 1, 0]], 0.9)
 PLAIN_ITERATION_CYCLES = deterministic([[1, 2, 3], [2, 2, 2], [1, 0, 2]], [[-5, -5, 1], [0, 4, -1], [-3, -3, -2]], 0.9)
-
-
-@numba.njit
-def iterate(rewards, exits, offered, beta, step):
-    """Repeat V += step (B(V) − V) from V*, over the models [state, choice] and [state, choice, state]."""
-    n_states, n_choices = rewards.shape
-    values, gap, q = np.zeros(n_states), np.zeros(n_states), np.zeros(n_choices)
-    acting = np.flatnonzero(offered.sum(1))
-    for optimal in (True, False):
-        for _ in range(1_000_000):
-            for s in acting:
-                best, total, mean = -np.inf, 0.0, 0.0
-                for c in range(n_choices):
-                    q[c] = rewards[s, c]
-                    for successor in range(n_states):
-                        q[c] += exits[s, c, successor] * values[successor]
-                    best = max(best, q[c]) if offered[s, c] else best
-                for c in range(n_choices):
-                    odds = np.exp(beta * (q[c] - best)) if offered[s, c] else 0.0
-                    total, mean = total + odds, mean + odds * q[c]
-                gap[s] = (best if optimal else mean / total) - values[s]
-            if np.abs(gap).max() < 1e-8:
-                break
-            values += gap if optimal else step * gap
-    return values
-
-
-def values_by_steps_of(step, world, skills, beta):
-    offered = np.column_stack([world.available, *(oracles.starts(world, skill) for skill in skills)])
-    models = oracles.choice_models(world, skills, np.zeros(world.features.shape[-1]))
-    return iterate(*map(np.ascontiguousarray, models), offered, beta, step)
 
 
 def test_reference_fixed_points_whatever_was_solved_before():

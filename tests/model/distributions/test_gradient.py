@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import bihrl
-from worlds import BACKUPS, as_options, grid, random_case
+from worlds import BACKUPS, as_options, grid, random_case, random_graph
 
 
 def slopes_and_differences(mdp, options, walks, point, mode="FAST_COMPILE", **fixed):
@@ -28,7 +28,7 @@ def slopes_and_differences(mdp, options, walks, point, mode="FAST_COMPILE", **fi
 
 @pytest.mark.filterwarnings("ignore:beta and a real-valued theta")
 @pytest.mark.parametrize("backup", BACKUPS)
-@pytest.mark.parametrize("kind", ["recorded", "unrecorded", "groups", "previous", "state"])
+@pytest.mark.parametrize("kind", ["recorded", "unrecorded", "groups", "previous", "state", "backtracking"])
 @pytest.mark.parametrize("seed", range(3))
 def test_it_matches_central_differences(seed, kind, backup):
     world, skills, point = random_case(seed)
@@ -40,12 +40,34 @@ def test_it_matches_central_differences(seed, kind, backup):
     walks += walks[:2]
     if kind == "unrecorded":
         walks = [bihrl.Trajectory(own.states) for own in walks]
+    elif kind == "backtracking":
+        walks += [bihrl.Trajectory(own.states) for own in walks]
+        point["backtracking"] = 1.2 * seed - 1.2
     elif kind == "groups":
         point |= {"theta": rng.normal(size=(2, 2)), "beta": np.array([0.4, 1.1])}
         fixed["group"] = np.arange(len(walks)) % 2
     elif kind != "recorded":
         point["perseveration"], fixed["repeats"] = 0.8 * seed - 0.8, kind
+        point["backtracking"] = -0.9
     found, wanted = slopes_and_differences(mdp, options, walks, point, **fixed)
+    assert found == pytest.approx(wanted, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:beta and a real-valued theta")
+@pytest.mark.parametrize("backup", BACKUPS)
+@pytest.mark.parametrize("options_see_goal", [True, False])
+@pytest.mark.parametrize("case", ["stochastic", "graph"])
+def test_it_matches_with_a_goal_for_each_trajectory(case, options_see_goal, backup, back_end):
+    if case == "graph":
+        mdp, options, point = random_graph(1, 3)
+    else:
+        world, skills, point = random_case(1)
+        mdp, options = world.mdp(), as_options(skills)
+    starts = [bihrl.Trajectory([0], goal=goal) for goal in mdp.states[1:]] * 2
+    tasks = bihrl.goal_tasks(mdp, starts, reward=3, options_see_goal=options_see_goal)
+    walks = bihrl.simulate(tasks, options, starts, beta=0.5, horizon=6, seed=0)
+    point |= {"omega": point["omega"] + 0.2, "backtracking": -0.5}
+    found, wanted = slopes_and_differences(tasks, options, walks, point, backup=backup)
     assert found == pytest.approx(wanted, rel=1e-5, abs=1e-5)
 
 
