@@ -20,25 +20,27 @@ _ENOUGH_DRAWS = 400
 
 def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: int | None = None) -> list[list[Any]]:
     """Return the free variables' values at each draw, or at `most` evenly spaced ones."""
-    draws, columns = group(idata, stage), []
+    draws = group(idata, stage)
+    columns = []
     for rv in model.free_RVs:
         if rv.name not in draws:
             raise ValueError(f"the result's {stage} has no {rv.name}, so it is not a fit of this model")
-        own, shape = draws[rv.name].transpose(*SAMPLE_DIMS, ...), tuple(rv.shape.eval(**UNCOMPILED))
-        labels = {dim: list(map(str, model.coords[dim])) for dim in own.dims[2:] if model.coords.get(dim) is not None}
-        if own.shape[2:] != shape or any(list(map(str, own[dim].to_numpy())) != labels[dim] for dim in labels):
+        drawn = draws[rv.name].transpose(*SAMPLE_DIMS, ...)
+        shape = tuple(rv.shape.eval(**UNCOMPILED))
+        labels = {dim: list(map(str, model.coords[dim])) for dim in drawn.dims[2:] if model.coords.get(dim) is not None}
+        if drawn.shape[2:] != shape or any(list(map(str, drawn[dim].to_numpy())) != labels[dim] for dim in labels):
             raise ValueError(f"the result's {rv.name} has other labels than the model's, so it is not a fit of it")
-        columns.append(own.to_numpy().reshape(-1, *shape).astype(rv.dtype))
+        columns.append(drawn.to_numpy().reshape(-1, *shape).astype(rv.dtype))
     n = len(columns[0]) if columns else 1
     chosen = np.arange(n) if most is None else np.arange(most) * n // most
-    return [[own[at] for own in columns] for at in chosen]
+    return [[column[at] for column in columns] for at in chosen]
 
 
 def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     """Return the planner's settings, [draw, group, parameter]."""
     table = settings_of(only_planner(model, "this").rv)
     function = pm.compile(model.free_RVs, table, on_unused_input="ignore", **UNCOMPILED)
-    return np.array([function(*own) for own in draws])
+    return np.array([function(*draw) for draw in draws])
 
 
 def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:

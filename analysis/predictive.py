@@ -48,14 +48,16 @@ def predictive_check(
         as extreme, which is two-sided but for the distance; and ``passed``, where p is at least 0.01. ``visits``,
         ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
     """
-    observation, rng = only_planner(model, "predictive_check"), np.random.default_rng(seed)
+    observation = only_planner(model, "predictive_check")
+    rng = np.random.default_rng(seed)
     as_count(draws, "draws", least=round(2 / LEAST_P))
     if idata is None:
         refitter = Refitter(model, "predictive_check")
-        drawn = np.array([refitter.sampler.graph(own)[1] for own in islice(refitter.prior_points(rng), draws)])
+        drawn = np.array([refitter.sampler.graph(point)[1] for point in islice(refitter.prior_points(rng), draws)])
     else:
         drawn = settings_at(model, pooled(idata, model, most=draws))
-    tally, real = _Tally(observation, drawn.shape[1]), observation.encoded.rows
+    tally = _Tally(observation, drawn.shape[1])
+    real = observation.encoded.rows
     require_within(draws * len(tally.states), MAX_TABLE_ENTRIES, "pairs of a draw and a state")
     observed, simulated = np.zeros((2, draws, len(STATISTICS)))
     visits = np.zeros((draws, len(tally.states)))
@@ -64,16 +66,15 @@ def predictive_check(
         rows = draw_rows(observation.design, observation.process.horizons, settings, rng)
         lengths, totals, visits[at] = tally.of(as_recorded(rows, real))
         weights = np.column_stack([np.ones(len(settings)), settings[:, : totals.shape[1] - 1]])
-        for table, (own_lengths, own_totals) in [
-            (observed, (real_lengths, real_totals)),
-            (simulated, (lengths, totals)),
-        ]:
-            table[at, :-1] = own_lengths.mean(), own_lengths.std(), (own_totals * weights).sum() / len(own_lengths)
+        observed[at, :-1] = _length_and_return(real_lengths, real_totals, weights)
+        simulated[at, :-1] = _length_and_return(lengths, totals, weights)
 
     # The real data join the pool, so that they are exchangeable with the simulations if the model is right.
-    roots = np.sqrt((pool := np.vstack([real_visits, visits])) / pool.sum(axis=1, keepdims=True))
+    pool = np.vstack([real_visits, visits])
+    roots = np.sqrt(pool / pool.sum(axis=1, keepdims=True))
     distance = np.linalg.norm(roots - np.sqrt((roots**2).mean(axis=0)), axis=1) / np.sqrt(2)
-    observed[:, -1], simulated[:, -1] = distance[0], distance[1:]
+    observed[:, -1] = distance[0]
+    simulated[:, -1] = distance[1:]
     above, below = ((sign * (simulated - observed) >= -1e-9).mean(axis=0) for sign in (1, -1))
     p = np.append(np.minimum(2 * np.minimum(above, below), 1)[:-1], above[-1])
     low, high = np.quantile(visits, [0.05, 0.95], axis=0)
@@ -83,14 +84,18 @@ def predictive_check(
             "simulated": (("draw", "statistic"), simulated),
             "p": ("statistic", p),
             "passed": ("statistic", p >= LEAST_P),
-            **{
-                name: ("state", own)
-                for name, own in [("visits", real_visits), ("visits_q5", low), ("visits_q95", high)]
-            },
+            "visits": ("state", real_visits),
+            "visits_q5": ("state", low),
+            "visits_q95": ("state", high),
         },
         {"statistic": list(STATISTICS), "state": tally.states},
         {"stage": "prior" if idata is None else "posterior"},
     )
+
+
+def _length_and_return(lengths: Ints, totals: Floats, weights: Floats) -> tuple[float, float, float]:
+    """Return the mean length, the sd of the lengths, and the mean return."""
+    return lengths.mean(), lengths.std(), (totals * weights).sum() / len(lengths)
 
 
 class _Tally:
@@ -98,7 +103,8 @@ class _Tally:
 
     def __init__(self, observation: Observation, n_groups: int) -> None:
         design = observation.design
-        tables, dynamics = design.planner.tables, design.dynamics
+        tables = design.planner.tables
+        dynamics = design.dynamics
         choices = tables.choices
         n_pairs = tables.pair_start[-1]
         task = tables.tasks[design.starts.task]
@@ -134,7 +140,8 @@ class _Tally:
         kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], rows[steps + 1, STATE]))
         counts = sparse.csr_array((np.ones(len(steps)), (group, kind)), (self._n_groups, len(self._keys)))
         totals = (counts @ self._earnings).toarray()
-        if (has_goal := self._goal[trajectory] != ABSENT).any():
+        has_goal = self._goal[trajectory] != ABSENT
+        if has_goal.any():
             heading = trajectory[has_goal]
             from_goal = self._exits[kind[has_goal], self._goal[heading]] * self._goal_value[heading]
             totals[:, 0] += np.bincount(group[has_goal], from_goal, self._n_groups)

@@ -65,17 +65,18 @@ def swap_priors(
     dict of xarray.DataTree
         Each has the attributes ``method``, ``"reweighted"`` or ``"refitted"``, and ``reason``.
     """
-    draws, results = pooled(idata, model), {}
-    for (name, given), own_seed in zip(
-        priors.items(), np.random.SeedSequence(as_seed(seed)).generate_state(len(priors)), strict=True
-    ):
+    draws = pooled(idata, model)
+    seeds = np.random.SeedSequence(as_seed(seed)).generate_state(len(priors))
+    results = {}
+    for (name, given), swap_seed in zip(priors.items(), seeds, strict=True):
         if not isinstance(given, pm.Model) and (strays := [key for key in given if key not in PARAMETERS]):
             raise ValueError(f"priors[{name!r}]: {unknown('parameter', strays[0], PARAMETERS)}")
-        new, rng = given if isinstance(given, pm.Model) else variant(model, given), np.random.default_rng(own_seed)
+        new = given if isinstance(given, pm.Model) else variant(model, given)
+        rng = np.random.default_rng(swap_seed)
         log_weights, reason = _try_weights(model, new, draws, rng)
         if log_weights is None:
             result = sample(
-                **lengths_of(idata), seed=int(own_seed), model=new, executor=executor, progressbar=progressbar
+                **lengths_of(idata), seed=int(swap_seed), model=new, executor=executor, progressbar=progressbar
             )
         else:
             result = _resampled(idata, log_weights, rng)
@@ -99,16 +100,16 @@ def side_by_side(results: Mapping[str, xr.DataTree]) -> xr.Dataset:
         ``mean``, ``q5`` and ``q95``; ``how`` (prior,) each was come by; and ``is_indicator`` (quantity,). The
         coordinates ``var_name`` and ``label`` name each quantity.
     """
-    table = pd.concat({name: marginals(own) for name, own in results.items()}, axis=1)
+    table = pd.concat({name: marginals(result) for name, result in results.items()}, axis=1)
     columns = {
-        own: (("prior", "quantity"), table.xs(own, axis=1, level=1).to_numpy().T) for own in ("mean", "q5", "q95")
+        name: (("prior", "quantity"), table.xs(name, axis=1, level=1).to_numpy().T) for name in ("mean", "q5", "q95")
     }
-    how = [_how(own) for own in results.values()]
+    how = [_how(result) for result in results.values()]
     names = {
         name: ("quantity", list(table.index.get_level_values(at))) for at, name in enumerate(("var_name", "label"))
     }
     indicators = {
-        name for own in results.values() for name, draws in group(own, "posterior").items() if is_indicator(draws)
+        name for result in results.values() for name, draws in group(result, "posterior").items() if is_indicator(draws)
     }
     kinds = ("quantity", table.index.get_level_values(0).isin(indicators))
     return xr.Dataset(columns | {"how": ("prior", how), "is_indicator": kinds}, names | {"prior": list(results)})
@@ -124,12 +125,12 @@ def _try_weights(
     old: pm.Model, new: pm.Model, draws: list[list[Any]], rng: np.random.Generator
 ) -> tuple[Floats | None, str]:
     """Return log weights if they will do, and say why or why not."""
-    kinds = [{rv.name: (rv.dtype, *rv.shape.eval(**UNCOMPILED)) for rv in own.free_RVs} for own in (old, new)]
+    kinds = [{rv.name: (rv.dtype, *rv.shape.eval(**UNCOMPILED)) for rv in model.free_RVs} for model in (old, new)]
     if kinds[0] != kinds[1] or old.potentials or new.potentials:
         return None, "the models have different variables"
 
     def reordered(points: Sequence[Sequence[Any]], source: int) -> list[list[Any]]:
-        return [[own[list(kinds[source]).index(name)] for name in kinds[1 - source]] for own in points]
+        return [[point[list(kinds[source]).index(name)] for name in kinds[1 - source]] for point in points]
 
     some = draws[:: max(len(draws) // 20, 1)]
     if not _same_likelihood(old, new) or not np.array_equal(
@@ -174,7 +175,7 @@ def _log_prior(model: pm.Model, points: Sequence[Sequence[Any]]) -> Floats:
 
 def _probes(model: pm.Model, rng: np.random.Generator) -> list[list[Any]]:
     """Draw from the prior, and add the extremes that draws seldom reach: sets and numbers of every size."""
-    points = [list(own) for own in zip(*pm.draw(model.free_RVs, _PROBES, rng, **UNCOMPILED), strict=True)]
+    points = [list(values) for values in zip(*pm.draw(model.free_RVs, _PROBES, rng, **UNCOMPILED), strict=True)]
     for place, rv in enumerate(model.free_RVs):
         shape = np.shape(points[0][place])
         if is_binary(rv) and shape:
@@ -190,12 +191,13 @@ def _probes(model: pm.Model, rng: np.random.Generator) -> list[list[Any]]:
 
 def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator) -> xr.DataTree:
     """Resample systematically, which keeps the draws in order, so that ArviZ's ESS still sees their correlation."""
-    sizes, n = [idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS], len(log_weights)
+    sizes = [idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS]
+    n = len(log_weights)
     total = np.exp(log_weights).cumsum()
     chosen = np.searchsorted(total / total[-1], (np.arange(n) + rng.random()) / n, "right")
     places = {
-        f"old_{dim}": xr.DataArray(own, dims=SAMPLE_DIMS)
-        for dim, own in zip(SAMPLE_DIMS, np.unravel_index(chosen.reshape(sizes), sizes), strict=True)
+        f"old_{dim}": xr.DataArray(indices, dims=SAMPLE_DIMS)
+        for dim, indices in zip(SAMPLE_DIMS, np.unravel_index(chosen.reshape(sizes), sizes), strict=True)
     }
     result = xr.DataTree.from_dict(
         {name: group(idata, name) for name in idata.children if name.startswith(("observed_data", "world_"))}
@@ -203,7 +205,7 @@ def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator
     # The first fit's failures and scattered starts bear on the verdict of these draws too.
     if FAILURES in group(idata, "sample_stats"):
         result["sample_stats"] = group(idata, "sample_stats")[[FAILURES]]
-    result.attrs = {key: own for key, own in idata.attrs.items() if key == "seed"}
+    result.attrs = {key: value for key, value in idata.attrs.items() if key == "seed"}
     for name in filter(idata.children.__contains__, ("posterior", "log_likelihood")):
         old = group(idata, name)
         moved = old.drop_vars(SAMPLE_DIMS).rename(dict(zip(SAMPLE_DIMS, places, strict=True))).isel(places)

@@ -57,12 +57,17 @@ def recover(
         (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks. ``failures`` (fit,) counts the points that
         were rejected because planning did not converge.
     """
-    model, rng = pm.modelcontext(model), np.random.default_rng(seed := as_seed(seed))
+    model = pm.modelcontext(model)
+    seed = as_seed(seed)
+    rng = np.random.default_rng(seed)
     if not model.free_RVs:
         raise ValueError("there is nothing to recover: give at least one of theta, omega and beta a prior")
-    refitter, lengths = Refitter(model, "recover"), Lengths(*checked_lengths(draws, tune, chains))
-    names, sets = [rv.name for rv in model.free_RVs], [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
-    pieces, label = rng.spawn(as_count(count, "count", least=2)), "Recovering" if progressbar else None
+    refitter = Refitter(model, "recover")
+    lengths = Lengths(*checked_lengths(draws, tune, chains))
+    names = [rv.name for rv in model.free_RVs]
+    sets = [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
+    pieces = rng.spawn(as_count(count, "count", least=2))
+    label = "Recovering" if progressbar else None
     fits = run_pieces(_recover_once, (refitter, lengths, names, sets), pieces, executor=executor, progress=label)
     table, failures = map(np.array, zip(*fits, strict=True))
 
@@ -108,17 +113,20 @@ def recover_models(
     xarray.DataArray, dims (truth, chosen)
         The confusion matrix, in counts.
     """
-    lengths, rng = Lengths(*checked_lengths(draws, tune, chains)), np.random.default_rng(seed := as_seed(seed))
-    fitted = {name: Refitter(own, "recover_models") for name, own in models.items()}
-    sources = fitted if truths is None else {name: Refitter(own, "recover_models") for name, own in truths.items()}
+    lengths = Lengths(*checked_lengths(draws, tune, chains))
+    seed = as_seed(seed)
+    rng = np.random.default_rng(seed)
+    fitted = {name: Refitter(model, "recover_models") for name, model in models.items()}
+    sources = fitted if truths is None else {name: Refitter(model, "recover_models") for name, model in truths.items()}
     first, *others = [*fitted.values(), *sources.values()]
-    if len(fitted) < 2 or not all(np.array_equal(own.rows, first.rows) for own in others):
+    if len(fitted) < 2 or not all(np.array_equal(other.rows, first.rows) for other in others):
         raise ValueError("recover_models needs at least two models, which all observe the same trajectories")
     names = [name for name, _ in product(sources, range(as_count(count, "count", least=1)))]
-    pieces, label = list(zip(names, rng.spawn(len(names)), strict=True)), "Recovering models" if progressbar else None
+    pieces = list(zip(names, rng.spawn(len(names)), strict=True))
+    label = "Recovering models" if progressbar else None
     chosen = run_pieces(_choose_once, (sources, fitted, lengths), pieces, executor=executor, progress=label)
     outcomes = list(zip(names, chosen, strict=True))
-    counts = [[outcomes.count((truth, own)) for own in fitted] for truth in sources]
+    counts = [[outcomes.count((truth, choice)) for choice in fitted] for truth in sources]
     return xr.DataArray(counts, {"truth": list(sources), "chosen": list(fitted)}, name="count", attrs={"seed": seed})
 
 
@@ -128,14 +136,17 @@ def _recover_once(
     """Return the table [column, quantity], and the number of failures."""
     refitter, lengths, names, sets = shared
     point, rows = refitter.simulate(rng)
-    chains = refitter.fit(likelihood := refitter.likelihood(rows), lengths, rng)
-    truth, true_scores = refitter.sampler.values_at(point), likelihood.by_trajectory(refitter.sampler.graph(point)[1])
+    likelihood = refitter.likelihood(rows)
+    chains = refitter.fit(likelihood, lengths, rng)
+    truth = refitter.sampler.values_at(point)
+    true_scores = likelihood.by_trajectory(refitter.sampler.graph(point)[1])
     # The truth is row 0.
-    values = {name: np.concatenate([truth[name][None], *(own.values[name] for own in chains)]) for name in names}
-    flat = {name: own.reshape(len(own), -1) for name, own in values.items()}
+    values = {name: np.concatenate([truth[name][None], *(chain.values[name] for chain in chains)]) for name in names}
+    flat = {name: array.reshape(len(array), -1) for name, array in values.items()}
     totals = np.vstack([true_scores, *scores_of(chains)]).sum(axis=1).round(6)
     true, *drawn = np.column_stack([*flat.values(), *(flat[name].sum(axis=1) for name in sets), totals])
-    below, tied = (np.array(drawn) < true).sum(axis=0), (np.array(drawn) == true).sum(axis=0)
+    below = (np.array(drawn) < true).sum(axis=0)
+    tied = (np.array(drawn) == true).sum(axis=0)
     rank = (below + rng.random(len(true)) * (tied + 1)) / (len(drawn) + 1)
     table = np.array([true, np.mean(drawn, axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0), rank])
     return table, failures_in(chains)
@@ -144,7 +155,11 @@ def _recover_once(
 def _choose_once(
     shared: tuple[dict[str, Refitter], dict[str, Refitter], Lengths], piece: tuple[str, np.random.Generator]
 ) -> str:
-    (sources, fitted, lengths), (truth, rng) = shared, piece
+    sources, fitted, lengths = shared
+    truth, rng = piece
     rows = sources[truth].simulate(rng)[1]
-    fits = {name: own.fit(own.likelihood(rows), lengths, rng, 1 / len(fitted)) for name, own in fitted.items()}
-    return str(ranked({name: leave_one_out(scores_of(own)) for name, own in fits.items()}).attrs["chosen"])
+    fits = {
+        name: refitter.fit(refitter.likelihood(rows), lengths, rng, 1 / len(fitted))
+        for name, refitter in fitted.items()
+    }
+    return str(ranked({name: leave_one_out(scores_of(chains)) for name, chains in fits.items()}).attrs["chosen"])

@@ -35,10 +35,13 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
-    scorer, names, (rows, row_start, *_) = observation.scorer(), observation.problem.option_names, observation.encoded
+    scorer = observation.scorer()
+    names = observation.problem.option_names
+    rows, row_start, *_ = observation.encoded
     require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
     drawn = settings_at(model, pooled(idata, model, most=as_count(draws, "draws", least=1)))
-    acting, votes = np.zeros((len(rows), len(names) + 1)), [Counter[bytes]() for _ in observation.trajectories]
+    acting = np.zeros((len(rows), len(names) + 1))
+    votes = [Counter[bytes]() for _ in observation.trajectories]
     for settings, times in zip(*np.unique(drawn, axis=0, return_counts=True), strict=True):
         found = scorer.attribute(settings)
         acting += times / draws * found.acting
@@ -50,13 +53,15 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     steps = np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
     chosen = np.frombuffer(b"".join(tally.most_common(1)[0][0] for tally in votes), np.int64)[steps]
     running = chosen[np.maximum.accumulate(np.where(chosen != ABSENT, np.arange(len(chosen)), 0))]
-    walks, trajectory = observation.trajectories, rows[steps, TRAJECTORY]
+    trajectories = observation.trajectories
+    trajectory_of_step = rows[steps, TRAJECTORY]
+    actions = [trajectory.actions or [""] * (len(trajectory.states) - 1) for trajectory in trajectories]
     described = {
-        "trajectory": np.array(distinct_ids(walks))[trajectory],
-        "time": steps - row_start[trajectory],
-        "state": [str(state) for own in walks for state in own.states[:-1]],
-        "action": [str(action) for own in walks for action in own.actions or [""] * (len(own.states) - 1)],
-        "next_state": [str(state) for own in walks for state in own.states[1:]],
+        "trajectory": np.array(distinct_ids(trajectories))[trajectory_of_step],
+        "time": steps - row_start[trajectory_of_step],
+        "state": [str(state) for trajectory in trajectories for state in trajectory.states[:-1]],
+        "action": [str(action) for taken in actions for action in taken],
+        "next_state": [str(state) for trajectory in trajectories for state in trajectory.states[1:]],
     }
     return xr.Dataset(
         {
@@ -65,5 +70,5 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
             "likeliest": ("step", np.array([*names, ""])[running]),
             "decision": ("step", chosen != ABSENT),
         },
-        {"option": list(names)} | {name: ("step", own) for name, own in described.items()},
+        {"option": list(names)} | {name: ("step", labels) for name, labels in described.items()},
     )

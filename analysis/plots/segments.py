@@ -49,14 +49,14 @@ def plot_segments(segments: xr.Dataset, idata: xr.DataTree) -> Figure:
     return figure
 
 
-def _draw_route(panel: Axes, walk: xr.Dataset, world: xr.Dataset | None, colours: dict[str, Any]) -> None:
+def _draw_route(panel: Axes, trajectory: xr.Dataset, world: xr.Dataset | None, colours: dict[str, Any]) -> None:
     if world is None:
         taxi_maps.draw_streets(panel)
         place = {state: taxi.cell_in(state) for state in taxi.STATES[:-1]}
     else:
         world_maps.draw_ground(panel, world)
         place = dict(zip(world["state"].to_numpy(), zip(world["x"].data, world["y"].data, strict=True), strict=True))
-    states, next_states, options = (walk[column].to_numpy() for column in ("state", "next_state", "likeliest"))
+    states, next_states, options = (trajectory[column].to_numpy() for column in ("state", "next_state", "likeliest"))
     for here, there, option in zip(states, next_states, options, strict=True):
         if there in place and place[here] != place[there] and np.isfinite(place[there]).all():
             colour = colours.get(option, _OTHER) if option else "#9aa5b1"
@@ -72,16 +72,17 @@ def _draw_route(panel: Axes, walk: xr.Dataset, world: xr.Dataset | None, colours
             panel.annotate("", place[there], place[here], arrowprops=arrow)
 
 
-def _draw_timeline(panel: Axes, walk: xr.Dataset, colours: dict[str, Any]) -> None:
-    edges = np.arange(walk.sizes["step"] + 1) - 0.5
-    bottom = np.zeros(walk.sizes["step"])
-    shares = [(colour, walk["probability"].sel(option=name).to_numpy()) for name, colour in colours.items()]
-    rest = 1 - walk["primitive"].to_numpy() - sum(share for _, share in shares)
-    for colour, share in [*shares, (_OTHER, rest), (_PRIMITIVE, walk["primitive"].to_numpy())]:
+def _draw_timeline(panel: Axes, trajectory: xr.Dataset, colours: dict[str, Any]) -> None:
+    edges = np.arange(trajectory.sizes["step"] + 1) - 0.5
+    bottom = np.zeros(trajectory.sizes["step"])
+    shares = [(colour, trajectory["probability"].sel(option=name).to_numpy()) for name, colour in colours.items()]
+    rest = 1 - trajectory["primitive"].to_numpy() - sum(share for _, share in shares)
+    for colour, share in [*shares, (_OTHER, rest), (_PRIMITIVE, trajectory["primitive"].to_numpy())]:
         panel.stairs(bottom + share, edges, baseline=bottom, fill=True, color=colour)
         bottom = bottom + share
-    panel.vlines(edges[:-1][walk["decision"].to_numpy()], 0, 1, "white", linewidth=1)
+    panel.vlines(edges[:-1][trajectory["decision"].to_numpy()], 0, 1, "white", linewidth=1)
     panel.set(xlim=edges[[0, -1]], ylim=(0, 1), yticks=[0, 1])
-    if len(bottom) <= 40 and all(walk["action"].to_numpy()):
-        panel.set_xticks(range(len(bottom)), [action[:4] for action in walk["action"].to_numpy()], parse_math=False)
+    actions = trajectory["action"].to_numpy()
+    if len(bottom) <= 40 and all(actions):
+        panel.set_xticks(range(len(bottom)), [action[:4] for action in actions], parse_math=False)
     panel.tick_params(labelsize=7, length=0)

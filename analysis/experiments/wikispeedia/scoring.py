@@ -24,7 +24,8 @@ from bihrl.model.worlds.tasks import Tasks
 
 SEEN, LENGTHS = (2, 3, 4), (5, 6, 7)  # in articles: k and n
 MEASURES = ("accuracy", "top_1", "top_10", "log_loss")
-_GAMES_PER_PIECE, _RESAMPLES = 250, 1000
+_GAMES_PER_PIECE = 250
+_RESAMPLES = 1000
 
 
 def top_options(mdp: MDP, games: Sequence[Trajectory], count: int) -> list[Option]:
@@ -42,22 +43,22 @@ class Judge:
     """Scores plans on one set of games, by the protocol."""
 
     def __init__(self, data: Wikispeedia, games: Sequence[Trajectory], executor: Executor | None) -> None:
-        self.games, self._executor, mdp = games, executor, data.mdp
+        self.games = games
+        self._executor = executor
+        mdp = data.mdp
         self._distance = shortest_path(mdp._graph, unweighted=True).astype(np.int16)
-        self._is_target = np.isin(np.array(mdp.states), [str(own.goal) for own in data.games])
-        encoded = encode(Tasks(mdp), [own for own in games if len(own.states) in LENGTHS], with_goals=False)
+        self._is_target = np.isin(np.array(mdp.states), [str(game.goal) for game in data.games])
+        encoded = encode(Tasks(mdp), [game for game in games if len(game.states) in LENGTHS], with_goals=False)
         self._rows = np.split(encoded.rows, encoded.row_start[1:-1]) if len(encoded.rows) else []
-        if {len(own) for own in self._rows} != set(LENGTHS):
+        if {len(rows) for rows in self._rows} != set(LENGTHS):
             raise ValueError("the accuracy needs test games of 5, of 6 and of 7 articles")
 
     def cases(self, plan: GoalPlan | None) -> pd.DataFrame:
         """Return a row for each game and k. Without a plan, a goal scores by how much nearer the clicks came to it."""
-        shared, pieces = (
-            (GoalFilter(plan) if plan else None, self._distance, self._is_target),
-            list(batched(self._rows, _GAMES_PER_PIECE)),
-        )
+        shared = (GoalFilter(plan) if plan else None, self._distance, self._is_target)
+        pieces = list(batched(self._rows, _GAMES_PER_PIECE))
         found = run_pieces(_judge_games, shared, pieces, executor=self._executor, progress="Scoring")
-        return pd.DataFrame([row for own in found for row in own], columns=["target", "k", "n", *MEASURES])
+        return pd.DataFrame([row for piece in found for row in piece], columns=["target", "k", "n", *MEASURES])
 
     def summary(self, plan: GoalPlan | None, losses: Floats | None = None) -> dict[str, Any]:
         """Return each measure as the mean of the nine cells, with a 95% interval from resampling targets.
@@ -68,9 +69,10 @@ class Judge:
         result: dict[str, Any] = {"intervals": {}}
         for measure in MEASURES if plan else MEASURES[:-1]:
             cells = cases.pivot_table(measure, "target", ["k", "n"], ["sum", "count"], fill_value=0, dropna=False)
-            total, number = (cells[own][list(product(SEEN, LENGTHS))].to_numpy() for own in ("sum", "count"))
+            total, number = (cells[name][list(product(SEEN, LENGTHS))].to_numpy() for name in ("sum", "count"))
             means = resampled_ratio(total, number)
-            result[measure], result["intervals"][measure] = float(means[0].mean()), interval_of(means.mean(axis=1))
+            result[measure] = float(means[0].mean())
+            result["intervals"][measure] = interval_of(means.mean(axis=1))
             if measure == "accuracy":
                 result["accuracy_by_k_and_n"] = means[0].reshape(len(SEEN), -1).tolist()
         if plan:
@@ -84,7 +86,8 @@ class Judge:
 def score(data: Wikispeedia, n_options: int, beta: float, split: Split, executor: Executor | None) -> dict[str, Any]:
     """Score the paper's model, with options to the most visited articles, beside the shortest-path baseline."""
     train, test = data.split(split)
-    options, judge = top_options(data.mdp, train, n_options), Judge(data, test, executor)
+    options = top_options(data.mdp, train, n_options)
+    judge = Judge(data, test, executor)
     plan = plan_articles(data.mdp, options, beta, executor)
     about = {
         "options": len(options),
@@ -98,8 +101,8 @@ def score(data: Wikispeedia, n_options: int, beta: float, split: Split, executor
 
 def loss_per_click(losses: Floats, games: Sequence[Trajectory]) -> Floats:
     """Return the mean loss of a click, and then the same for each resample of the targets."""
-    table = pd.DataFrame({"loss": losses, "clicks": [len(own.states) - 1 for own in games]})
-    by_target = table.groupby([str(own.goal) for own in games]).sum()
+    table = pd.DataFrame({"loss": losses, "clicks": [len(game.states) - 1 for game in games]})
+    by_target = table.groupby([str(game.goal) for game in games]).sum()
     return resampled_ratio(by_target[["loss"]].to_numpy(), by_target[["clicks"]].to_numpy())[:, 0]
 
 
@@ -119,7 +122,8 @@ def interval_of(resampled: Floats) -> list[float]:
 def _judge_games(
     shared: tuple[GoalFilter | None, np.ndarray, np.ndarray], games: Sequence[Rows]
 ) -> list[tuple[Any, ...]]:
-    (goal_filter, distance, is_target), found = shared, []
+    goal_filter, distance, is_target = shared
+    found = []
     for rows in games:
         path = rows[:, STATE]
         by_step = (
@@ -128,12 +132,14 @@ def _judge_games(
             else (distance[path[0]] - distance[path]).astype(float)
         )
         for k in SEEN:
-            scores, truth = by_step[k - 1], by_step[k - 1, path[-1]]
+            scores = by_step[k - 1]
+            truth = scores[path[-1]]
             scores[path[:k]] = -np.inf  # the game went on
             is_decoy = is_target & (distance[path[k - 1]] == distance[path[k - 1], path[-1]])
             is_decoy[[*path[:k], path[-1]]] = False
             accuracy = (np.sign(truth - scores[is_decoy]).mean() + 1) / 2 if is_decoy.any() else np.nan
-            above, tied = (scores > truth).sum(), (scores == truth).sum()
+            above = (scores > truth).sum()
+            tied = (scores == truth).sum()
             in_top = np.clip((np.array([1, 10]) - above) / tied, 0, 1)  # ties are broken at random
             top = scores.max()  # scipy's logsumexp would take longer than all the rest
             found.append((path[-1], k, len(path), accuracy, *in_top, np.log(np.exp(scores - top).sum()) + top - truth))
