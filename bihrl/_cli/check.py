@@ -34,22 +34,26 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     yield _line("Files", _listed(path.name for path in study.data_files))
     yield _line("Data", describe_data(groups))
     for field in ("subject", "goal"):
-        if values := dict.fromkeys(value for own in study.trajectories if (value := getattr(own, field)) is not None):
+        if values := _distinct(study, field):
             yield _line(f"{field.title()}s", _listed(values))
-    if not study.file.tasks and (
-        tasks := dict.fromkeys(own.task for own in study.trajectories if own.task is not None)
-    ):
+    tasks = _distinct(study, "task")
+    if tasks and not study.file.tasks:
         yield _line("Tasks", f"{_listed(tasks)}; all in the one world, as the study has no [tasks]")
-    if unused := dict.fromkeys(
-        name for own in study.trajectories for name in own.extra if name not in {"file", *model.coords}
-    ):
+    columns = dict.fromkeys(name for trajectory in study.trajectories for name in trajectory.extra)
+    if unused := [name for name in columns if name not in {"file", *model.coords}]:
         yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
     yield _line("Inferred", ", ".join(rv.name for rv in model.free_RVs))
     if study.alternatives:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     yield _line("Picture", _draw(groups, picture))
-    one_draw, total = estimate_seconds(model, **study.lengths, cores=study.file.sampler.cores)
-    yield _line("Time", f"{one_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
+    seconds_a_draw, total = estimate_seconds(model, **study.lengths, cores=study.file.sampler.cores)
+    yield _line("Time", f"{seconds_a_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
+
+
+def _distinct(study: Study, field: str) -> list[object]:
+    """Return the values that the trajectories give a field, in the order of their first appearance."""
+    values = dict.fromkeys(getattr(trajectory, field) for trajectory in study.trajectories)
+    return [value for value in values if value is not None]
 
 
 def _draw(groups: xr.DataTree, picture: Path) -> str:

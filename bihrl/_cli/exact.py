@@ -20,19 +20,19 @@ _TOP = 5
 
 def as_data(found: ExactPosterior, model: pm.Model) -> dict[str, Any]:
     """Return what --json prints. A fixed θ or ω has its value as its mean."""
-    first = [own.to_numpy()[0].astype(model[name].dtype) for name, own in found.points.items()]
+    first = [values.to_numpy()[0].astype(model[name].dtype) for name, values in found.points.items()]
     fixed = settings_at(model, [first])[0, 0]
     columns = columns_of(only_planner(model, "exact").problem)
     data: dict[str, Any] = {
         f"{name}_mean": dict(zip(map(str, model.coords[axis] or ()), fixed[columns[name]].tolist(), strict=True))
         for name, axis in [("theta", "feature"), ("omega", "option")]
     }
-    data |= {f"{name}_mean": _by_label(own) for name, own in found.mean.items()}
+    data |= {f"{name}_mean": _by_label(mean) for name, mean in found.mean.items()}
     data |= {"log_evidence": found.log_evidence, "points": found.probability.size}
     sets = {name: found.likeliest_sets(name, top=_TOP) for name in found._set_variables()}
-    data["likeliest_sets"] = {name: own.to_dict("records") for name, own in sets.items()}
+    data["likeliest_sets"] = {name: table.to_dict("records") for name, table in sets.items()}
     if found.history is not None:
-        data["history"] = [_after(found, own) for own in found.history]
+        data["history"] = [_after(found, probability) for probability in found.history]
     return data
 
 
@@ -40,24 +40,28 @@ def as_text(data: dict[str, Any], inferred: list[str]) -> str:
     """Give the leading marginals and sets, and the history."""
     lines = [f"{data['points']:,} combinations; log evidence {data['log_evidence']:.4f}."]
     for name in inferred:
-        means = own if isinstance(own := data[f"{name}_mean"], dict) else {"": own}
+        mean = data[f"{name}_mean"]
+        means = mean if isinstance(mean, dict) else {"": mean}
         leading = sorted(means, key=lambda label: -abs(means[label]))[:_TOP]
-        lines += ["", *aligned([[name, "mean"], *([quantity_name(name, own), f"{means[own]:.4f}"] for own in leading)])]
+        rows = [[quantity_name(name, label), f"{means[label]:.4f}"] for label in leading]
+        lines += ["", *aligned([[name, "mean"], *rows])]
         if sets := data["likeliest_sets"].get(name):
-            rows = [[f"{{{', '.join(map(str, own['members']))}}}", f"{own['probability']:.4f}"] for own in sets]
+            rows = [[f"{{{', '.join(map(str, entry['members']))}}}", f"{entry['probability']:.4f}"] for entry in sets]
             lines += ["", *aligned([["likeliest sets", "probability"], *rows])]
     if "history" in data:
         names = list(data["likeliest_sets"])
-        rows = [[str(own["seen"]), *(f"{own[f'{name}_p_empty']:.4f}" for name in names)] for own in data["history"]]
+        rows = [
+            [str(stage["seen"]), *(f"{stage[f'{name}_p_empty']:.4f}" for name in names)] for stage in data["history"]
+        ]
         lines += ["", *aligned([[f"{OBSERVED} seen", *(f"P({name} is empty)" for name in names)], *rows])]
     return "\n".join(lines)
 
 
 def _after(found: ExactPosterior, probability: xr.DataArray) -> dict[str, Any]:
     data: dict[str, Any] = {"seen": int(probability["seen"])}
-    data |= {f"{name}_mean": _by_label(own @ probability) for name, own in found.points.items()}
+    data |= {f"{name}_mean": _by_label(values @ probability) for name, values in found.points.items()}
     empty = {name: ~found.points[name].to_numpy().any(axis=1) for name in found._set_variables()}
-    return data | {f"{name}_p_empty": float(probability.to_numpy() @ own) for name, own in empty.items()}
+    return data | {f"{name}_p_empty": float(probability.to_numpy() @ is_empty) for name, is_empty in empty.items()}
 
 
 def _by_label(means: xr.DataArray) -> Any:

@@ -176,12 +176,15 @@ def blaming(*places: object) -> Iterator[None]:
 
 
 def _explain(error: ValidationError, content: Any) -> str:
-    first, key = error.errors()[0], ""
+    first = error.errors()[0]
+    key = ""
     for step in first["loc"]:  # pydantic also lists the alternatives that it tried, which are no keys
         if isinstance(step, int) and isinstance(content, list):
-            key, content = f"{key}[{step + 1}]", content[step]
+            key = f"{key}[{step + 1}]"
+            content = content[step]
         elif isinstance(content, dict) and (step in content or first["type"] == "missing"):
-            key, content = f"{key}.{step}".lstrip("."), content.get(step)
+            key = f"{key}.{step}".lstrip(".")
+            content = content.get(step)
     if first["type"] == "missing":
         cause = "this key is missing"
     elif first["type"] == "value_error":

@@ -24,7 +24,8 @@ _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
 
 def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], section: str) -> dict[str, Any]:
     """Add the priors to the current model, and return the planner's parameters, with `group` if one has `per`."""
-    parameters, codes = dict[str, Any](), dict[str, Ints]()
+    parameters: dict[str, Any] = {}
+    codes: dict[str, Ints] = {}
     for name, parameter in PARAMETERS.items():
         with blaming(f"{section}.{name}"):
             given = stated[name]
@@ -43,15 +44,18 @@ def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], 
 
 def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
     """Make a dimension of a column's values, and return each trajectory's place on it."""
-    known = dict.fromkeys([*_FIELDS, *(name for own in trajectories for name in own.extra)])
+    known = dict.fromkeys([*_FIELDS, *(name for trajectory in trajectories for name in trajectory.extra)])
     if not isinstance(column, str) or column not in known:
         raise ValueError(f"per: {unknown('column', column, known)}")
     if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
         raise ValueError(f"per: a result cannot have an axis called {column!r}; rename the column")
-    values = [getattr(own, column) if column in _FIELDS else own.extra.get(column) for own in trajectories]
-    for own, value in zip(trajectories, values, strict=True):
+    values = [
+        getattr(trajectory, column) if column in _FIELDS else trajectory.extra.get(column)
+        for trajectory in trajectories
+    ]
+    for trajectory, value in zip(trajectories, values, strict=True):
         if value is None or value == "" or (column not in _FIELDS and isinstance(value, tuple)):
-            raise ValueError(f"per: trajectory {own.id!r} needs one value of {column!r} for all its rows")
+            raise ValueError(f"per: trajectory {trajectory.id!r} needs one value of {column!r} for all its rows")
     place = {value: at for at, value in enumerate(dict.fromkeys(values))}
     pm.modelcontext(None).add_coord(column, coordinate(place))
     return np.array([place[value] for value in values])
@@ -64,7 +68,8 @@ def _as_parameter(name: str, given: Any, axis: str | None) -> Any:
         return as_fixed(given, axis, labels)
     if axis and not labels:
         raise ValueError(f"the study has no {axis}, so leave this key out")
-    return _add_distribution(name, {key: own for key, own in given.items() if key != "per"}, axis, given.get("per"))
+    table = {key: value for key, value in given.items() if key != "per"}
+    return _add_distribution(name, table, axis, given.get("per"))
 
 
 def _labels_on(axis: str | None) -> Sequence[Any]:
@@ -102,7 +107,9 @@ def _is_numeric(given: Any) -> bool:
 
 
 def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: str | None = None) -> Any:
-    arguments, labels, dims = dict(table), _labels_on(axis), tuple(filter(None, (per, axis)))
+    arguments = dict(table)
+    labels = _labels_on(axis)
+    dims = tuple(filter(None, (per, axis)))
     shape = tuple(len(_labels_on(dim)) for dim in dims)
     kind = arguments.pop("dist", None)
     if not isinstance(kind, str):

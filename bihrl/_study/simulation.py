@@ -21,7 +21,8 @@ from bihrl.model.worlds.mdp import MDP
 
 def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
     """Draw the trajectories of `[simulation]`. A seed given here wins over the file's."""
-    section, by_task = study.file.simulation, study.by_task
+    section = study.file.simulation
+    by_task = study.by_task
     rng = np.random.default_rng(section.seed if seed is None else seed)
     subjects = (
         [None] if section.subjects is None else [f"s{k + 1}" for k in range(min(section.subjects, section.count))]
@@ -42,11 +43,13 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
             for number, (state, goal) in enumerate(_starts_and_goals(study, mdp, rng), start=1)
         ]
     mdp, options = study.worlds_for(starts)
-    labels, parameters = coords(mdp, options), {}
+    labels = coords(mdp, options)
+    parameters = {}
     for name, parameter in PARAMETERS.items():
         axis = parameter.axis
         with blaming(study.path, f"simulation.{name}"):
-            if (stated := _stated(study, name)) is not None or name not in UNFORESEEN:
+            stated = _stated(study, name)
+            if stated is not None or name not in UNFORESEEN:
                 parameters[name] = as_fixed(stated, axis, labels[axis] if axis else ())
     with blaming(study.path, "simulation"):
         planner = study.file.planner.model_dump()
@@ -63,14 +66,16 @@ def default_file(study: Study) -> Path:
 
 
 def _stated(study: Study, name: str) -> Any:
-    value, prior = getattr(study.file.simulation, name), getattr(study.file.priors, name)
+    value = getattr(study.file.simulation, name)
+    prior = getattr(study.file.priors, name)
     if value is None and isinstance(prior, dict) and "dist" in prior:
         raise ValueError("this key is missing; simulating needs a value for each parameter that has a prior")
     return prior if value is None else value
 
 
 def _starts_and_goals(study: Study, mdp: MDP, rng: np.random.Generator) -> list[tuple[Hashable, Hashable]]:
-    section, states = study.file.simulation, Vocabulary("state", mdp.states)
+    section = study.file.simulation
+    states = Vocabulary("state", mdp.states)
     starts = mdp._open_states if section.starts is None else list(map(states.find, section.starts))
     goals = [None] if section.goals is None else list(map(states.find, section.goals))
     others = {goal: [state for state in starts if state != goal] for goal in goals}

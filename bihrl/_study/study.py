@@ -40,9 +40,11 @@ class Study:
     """Everything that a study file names. Errors name the file and the key."""
 
     def __init__(self, path: Path, text: str | None = None) -> None:
-        self.path, self.text = path, read_text(path) if text is None else text
-        self.file, self._is_on_disk = parse_study(self.text, path), text is None
-        tasks = {name: merged(self.file.world, own) for name, own in self.file.tasks.items()}
+        self.path = path
+        self.text = read_text(path) if text is None else text
+        self.file = parse_study(self.text, path)
+        self._is_on_disk = text is None
+        tasks = {name: merged(self.file.world, section) for name, section in self.file.tasks.items()}
         self._sections: dict[Any, Any] = tasks or {None: self.file.world}
 
     @cached_property
@@ -69,35 +71,39 @@ class Study:
     @cached_property
     def options(self) -> dict[Hashable, list[Option]]:
         """The candidates, by task."""
-        worlds, sections = self.by_task, self.file.options
+        worlds = self.by_task
+        sections = self.file.options
         if sections is None:
             return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
         if not self._has_data():  # as before the first simulation
-            sections = [own for own in sections if own.candidates not in _FROM_DATA]
+            sections = [section for section in sections if section.candidates not in _FROM_DATA]
         elif self.has_candidates_from_data:
             _ = self.trajectories  # a fault in the data is not the options'
         with blaming(self.path):
-            if strays := [task for own in sections for task in own.tasks or () if task not in worlds]:
+            if strays := [task for section in sections for task in section.tasks or () if task not in worlds]:
                 raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
             return {task: build_options(sections, task, mdp, lambda: self.trajectories) for task, mdp in worlds.items()}
 
     def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
-        by_task, options = self.by_task, self.options
-        if all(own.goal is None for own in trajectories):
+        by_task = self.by_task
+        options = self.options
+        if all(trajectory.goal is None for trajectory in trajectories):
             self._refuse_idle_goal_reward()
             return (by_task, options) if self.file.tasks else (by_task[None], options[None])
         worlds: dict[Hashable, MDP] = {}
         for task, section in self._sections.items():
-            own, mdp = [one for one in trajectories if task is None or one.task == task], by_task[task]
+            in_task = [trajectory for trajectory in trajectories if task is None or trajectory.task == task]
+            mdp = by_task[task]
             with blaming(self.path, "world" if task is None else f"tasks.{task}"):
                 by_reward: dict[float, list[Trajectory]] = {}
-                for one in own:
-                    by_reward.setdefault(0 if one.goal is None else reward_for(one.goal, section, mdp), []).append(one)
+                for trajectory in in_task:
+                    reward = 0 if trajectory.goal is None else reward_for(trajectory.goal, section, mdp)
+                    by_reward.setdefault(reward, []).append(trajectory)
                 for reward, some in by_reward.items():
                     made = goal_tasks(mdp, some, reward=reward, options_see_goal=section.options_see_goal)
                     worlds |= {(task, goal): world for (_, goal), world in made.items()}
-            if not own:
+            if not in_task:
                 worlds[task, None] = mdp
         return worlds, options
 
@@ -112,21 +118,21 @@ class Study:
     @cached_property
     def alternatives(self) -> dict[str, pm.Model]:
         """The model under each of the other priors, which keep what they do not restate."""
-        changes = {name: own.model_dump(exclude_unset=True) for name, own in self.file.alternatives.items()}
+        changes = {name: section.model_dump(exclude_unset=True) for name, section in self.file.alternatives.items()}
         return {
-            name: self._model_with(dict(self.file.priors) | own, f"alternatives.{name}")
-            for name, own in changes.items()
+            name: self._model_with(dict(self.file.priors) | restated, f"alternatives.{name}")
+            for name, restated in changes.items()
         }
 
     @property
     def has_candidates_from_data(self) -> bool:
         """Whether the trajectories had a say in which options are candidates."""
-        return any(own.candidates in _FROM_DATA for own in self.file.options or ())
+        return any(section.candidates in _FROM_DATA for section in self.file.options or ())
 
     @property
     def lengths(self) -> dict[str, Any]:
         """How much the file says to sample."""
-        return {name: own for name, own in self.sampling().items() if name in ("draws", "tune", "chains")}
+        return {name: value for name, value in self.sampling().items() if name in ("draws", "tune", "chains")}
 
     def sampling(self, seed: int | None = None) -> dict[str, Any]:
         """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""
@@ -134,7 +140,8 @@ class Study:
 
     def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
         """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
-        model, hashes = self.model, self.hashes()
+        model = self.model
+        hashes = self.hashes()
         idata = sample(**self.sampling(seed), model=model, executor=executor)
         way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
@@ -143,22 +150,22 @@ class Study:
     def hashes(self) -> dict[str, str]:
         """Return the SHA-256 of the study file, and then of each file that it reads."""
         folder = self.path.parent
-        worlds = [folder / Path(name).expanduser() for own in self._sections.values() if (name := file_of(own))]
+        worlds = [folder / Path(name).expanduser() for name in map(file_of, self._sections.values()) if name]
         contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
         contents |= {path: path.read_bytes() for path in [*worlds, *self.data_files]}
-        return {
-            (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix(): hashlib.sha256(
-                own
-            ).hexdigest()
-            for path, own in contents.items()
-        }
+        hashes = {}
+        for path, content in contents.items():
+            shown = path.relative_to(folder) if path.is_relative_to(folder) else path
+            hashes[shown.as_posix()] = hashlib.sha256(content).hexdigest()
+        return hashes
 
     @cached_property
     def _worlds(self) -> tuple[Worlds, Options]:
         return self.worlds_for(self.trajectories)
 
     def _model_with(self, priors: dict[str, Any], section: str) -> pm.Model:
-        (mdp, options), planner = self._worlds, self.file.planner.model_dump()
+        mdp, options = self._worlds
+        planner = self.file.planner.model_dump()
         with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
             parameters = build_priors(priors, self.trajectories, section)
             with blaming(section):
@@ -168,8 +175,10 @@ class Study:
         return model
 
     def _refuse_idle_goal_reward(self) -> None:
-        stated = [(own, self.by_task[task]) for task, own in self._sections.items() if own.goal_reward]
-        if stated and not any(own.goal is not None or (own.grid and mdp.terminal.any()) for own, mdp in stated):
+        stated = [(section, self.by_task[task]) for task, section in self._sections.items() if section.goal_reward]
+        if stated and not any(
+            section.goal is not None or (section.grid and mdp.terminal.any()) for section, mdp in stated
+        ):
             raise ValueError(
                 f"{self.path}: goal_reward is set, but nothing is a goal: give the data a column 'goal' (or map one "
                 "under `columns`), list `goals` for a simulation, or set the key 'goal'"

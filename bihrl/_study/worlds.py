@@ -14,7 +14,7 @@ from bihrl.model.support.text_files import read_text
 from bihrl.model.worlds.mdp import MDP
 
 # For each way of giving a world, the keys that are passed on to its constructor.
-_OWN_KEYS = {
+_KEYS_BY_KIND = {
     "builtin": (),
     "grid": ("step_reward", "goal_reward", "slip", "features", "wall_symbols", "floor_symbols", "goal_symbols"),
     "graph": ("reward", "features", "action", "terminal", "directed"),
@@ -26,11 +26,12 @@ _COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_se
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
-def merged(shared: WorldSection, own: WorldSection) -> WorldSection:
+def merged(shared: WorldSection, task: WorldSection) -> WorldSection:
     """Return a task's keys, over those of `[world]`."""
-    inherited, given = shared.model_dump(exclude_unset=True), own.model_dump(exclude_unset=True)
-    for kind in given.keys() & _OWN_KEYS.keys():  # a world of its own inherits only what applies to it
-        inherited = {key: value for key, value in inherited.items() if key in (*_OWN_KEYS[kind], *_COMMON_KEYS)}
+    inherited = shared.model_dump(exclude_unset=True)
+    given = task.model_dump(exclude_unset=True)
+    for kind in given.keys() & _KEYS_BY_KIND.keys():  # a world of its own inherits only what applies to it
+        inherited = {key: value for key, value in inherited.items() if key in (*_KEYS_BY_KIND[kind], *_COMMON_KEYS)}
     return WorldSection(**inherited | given)
 
 
@@ -50,10 +51,11 @@ def file_of(section: WorldSection) -> str | None:
 def build_world(section: WorldSection, folder: Path) -> MDP:
     """Build one world; `folder` is the study file's."""
     given = section.model_dump(exclude_unset=True)
-    if len(kinds := [kind for kind in _OWN_KEYS if kind in given]) != 1:
-        raise ValueError(f"give exactly one of the keys {', '.join(_OWN_KEYS)}")
+    kinds = [kind for kind in _KEYS_BY_KIND if kind in given]
+    if len(kinds) != 1:
+        raise ValueError(f"give exactly one of the keys {', '.join(_KEYS_BY_KIND)}")
     [kind] = kinds
-    if strays := [key for key in given if key not in (kind, *_OWN_KEYS[kind], *_COMMON_KEYS)]:
+    if strays := [key for key in given if key not in (kind, *_KEYS_BY_KIND[kind], *_COMMON_KEYS)]:
         raise ValueError(f"the key {strays[0]!r} does not apply to a world given by {kind!r}")
     if section.discount is None and kind != "builtin":
         raise ValueError("the key 'discount' is missing")
@@ -61,7 +63,7 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
     if file_of(section) and not path.is_file():
         raise ValueError(f"{kind}: there is no file {path}")
 
-    arguments = {key: given[key] for key in ("discount", *_OWN_KEYS[kind]) if key in given}
+    arguments = {key: given[key] for key in ("discount", *_KEYS_BY_KIND[kind]) if key in given}
     if kind == "grid":
         text = read_text(path)
         with blaming(path):
@@ -79,7 +81,7 @@ def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
     if section.state_features:
         with blaming("state_features"):
             features: dict[Hashable, Any] = {
-                name: list(map(states.find, own)) for name, own in section.state_features.items()
+                name: list(map(states.find, labels)) for name, labels in section.state_features.items()
             }
             mdp = mdp.with_state_features(features)
     if section.goal is None:
@@ -110,9 +112,9 @@ def _from_gymnasium(name: str, discount: float, settings: dict[str, Any] | None 
         raise ValueError("this world needs Gymnasium; install it with `pip install gymnasium`") from None
     # Gymnasium would import any module that a name asks for, and a study file must run no code.
     toy_text = {
-        key: own
-        for key, own in gymnasium.registry.items()
-        if str(own.entry_point).startswith("gymnasium.envs.toy_text.")
+        key: spec
+        for key, spec in gymnasium.registry.items()
+        if str(spec.entry_point).startswith("gymnasium.envs.toy_text.")
     }
     if name not in toy_text:
         raise ValueError(f"gymnasium: {unknown('toy-text environment', name, toy_text)}")
