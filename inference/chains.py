@@ -35,7 +35,8 @@ class Sampler:
     """What chains need of a model. Threads may share it, and it can be sent to other machines."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.graph, self._value_names = CompiledModel(model), [var.name for var in model.value_vars]
+        self.graph = CompiledModel(model)
+        self._value_names = [var.name for var in model.value_vars]
         named = {rv: str(model.rvs_to_values[rv].name) for rv in model.free_RVs}
         self.sets = {name: max_size_of(rv) for rv, name in named.items() if is_binary(rv)}
         self.reals = [name for rv, name in named.items() if rv.dtype.startswith("float")]
@@ -89,10 +90,10 @@ class Sampler:
         """Sample any prior by Metropolis, and give every `thin`-th point after tuning."""
         density = Density(self.graph, [])
         point = next(self.starts(density, rng))
-        walks = self.walks(point, self.default_tune)
+        steps = self.steps(point, self.default_tune)
         for number in count(-self.default_tune):
-            for walk in walks:
-                walk.move(point, density, rng, tune=number < 0)
+            for step in steps:
+                step.move(point, density, rng, tune=number < 0)
             if number >= 0 and number % thin == 0:
                 yield self.graph.own_copy(point)
 
@@ -102,7 +103,7 @@ class Sampler:
             return self.starts(density, rng)
         return _finite(self.walk_prior(rng, _PRIOR_THINNING), density)
 
-    def walks(self, point: Point, tune: int) -> list[Any]:
+    def steps(self, point: Point, tune: int) -> list[Any]:
         """Return a fresh step for each kind of variable that the model has."""
         return [
             *([SetWalk(self.sets, point)] if self.sets else []),
@@ -119,17 +120,21 @@ class Sampler:
         share: float = 1,
     ) -> Chain:
         """Run one chain from its own draw of the prior. It is this `share` of the current piece of work."""
-        density, tune = Density(self.graph, likelihoods), self.default_tune if tune is None else tune
+        density = Density(self.graph, likelihoods)
+        tune = self.default_tune if tune is None else tune
         point = next(self.starts(density, rng))
-        walks, values, scores, stats = self.walks(point, tune), [], [], []
+        steps = self.steps(point, tune)
+        values = []
+        scores = []
+        stats = []
         for number in range(-tune, draws):
-            own = {
-                key: value for walk in walks for key, value in walk.move(point, density, rng, tune=number < 0).items()
-            }
+            step_stats: dict[str, Any] = {}
+            for step in steps:
+                step_stats |= step.move(point, density, rng, tune=number < 0)
             if number >= 0:
                 values.append(self.values_at(point))
                 scores.append(list(map(Likelihood.by_trajectory, likelihoods, self.graph(point)[1:])))
-                stats.append(own | density.failures())
+                stats.append(step_stats | density.failures())
             checkpoint(share / (tune + draws))
         return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
 
@@ -146,7 +151,9 @@ def _finite(points: Iterator[Point], density: Density) -> Iterator[Point]:
         if not any(np.isnan(value).any() for value in point.values()) and np.isfinite(density(point)):
             misses = 0
             yield point
-        elif (misses := misses + 1) == _MAX_START_TRIES:
+            continue
+        misses += 1
+        if misses == _MAX_START_TRIES:
             raise ValueError(
                 f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
                 "or soft value iteration did not converge"

@@ -34,7 +34,7 @@ class CompiledModel:
 
     def __init__(self, model: pm.Model, compile_kwargs: dict[str, Any] | None = None) -> None:
         planners = planners_of(model)
-        others = [own for own in [*model.basic_RVs, *model.potentials] if own not in planners]
+        others = [term for term in [*model.basic_RVs, *model.potentials] if term not in planners]
         rest = model.logp(others) if others else pm.math.constant(0.0)
         outputs = [rest, *model.replace_rvs_by_values(list(map(settings_of, planners)))]
         settings = {"point_fn": False, "on_unused_input": "ignore"} | (compile_kwargs or {})
@@ -74,7 +74,8 @@ class Likelihood:
                 scores = self.scorer.of_group(row, group, len(settings))
                 found = float(scores.sum(where=self._included[members] | np.isnan(scores))), scores
             else:
-                found = (total := -math.inf if place == OUTSIDE else math.nan), np.full(len(members), total)
+                total = -math.inf if place == OUTSIDE else math.nan
+                found = total, np.full(len(members), total)
             if len(self._remembered) * (row.nbytes + found[1].nbytes + 400) > _MAX_REMEMBERED_BYTES:
                 self._remembered.clear()
             self._remembered[key] = found
@@ -100,7 +101,8 @@ class Density:
     """
 
     def __init__(self, graph: CompiledModel, likelihoods: Sequence[Likelihood]) -> None:
-        self.graph, self.likelihoods = graph, likelihoods
+        self.graph = graph
+        self.likelihoods = likelihoods
         self._remembered: dict[bytes, float] = {}
         self._last: dict[Likelihood, tuple[Floats, Floats]] = {}  # the settings, and each group's total
         self._failures_before = failures_so_far()

@@ -30,7 +30,8 @@ from bihrl.model.support.parallel import n_cores, run_pieces
 from bihrl.model.support.wording import duration
 
 MAX_POINTS = 1_000_000
-_POINTS_PER_PIECE, _TIMED_POINTS = 1000, 10
+_POINTS_PER_PIECE = 1000
+_TIMED_POINTS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,13 +73,14 @@ class ExactPosterior:
         -------
         pandas.DataFrame
         """
-        if var_name not in (names := self._set_variables()):
+        names = self._set_variables()
+        if var_name not in names:
             raise ValueError(unknown("vector of indicators", var_name, names))
         values = self.points[var_name]
         return ranked_sets(values.to_numpy(), self.probability.to_numpy(), values[values.dims[-1]].to_numpy(), top)
 
     def _set_variables(self) -> list[str]:
-        return [str(name) for name, own in self.points.items() if own.ndim == 2 and own.isin([0, 1]).all()]
+        return [str(name) for name, values in self.points.items() if values.ndim == 2 and values.isin([0, 1]).all()]
 
     def __repr__(self) -> str:
         return f"<ExactPosterior: {self.probability.size:,} points, log evidence {self.log_evidence:.4f}>"
@@ -125,10 +127,12 @@ def score_prior(
     model: pm.Model, history: bool, max_points: int, executor: Executor | None, progressbar: bool
 ) -> tuple[xr.Dataset, Floats]:
     """Return the prior's points, and [point, term]: the log prior, then the log-likelihood, whole or by trajectory."""
-    observation, supports = only_planner(model, "exact"), {rv.name: _support_of(rv) for rv in model.free_RVs}
+    observation = only_planner(model, "exact")
+    supports = {rv.name: _support_of(rv) for rv in model.free_RVs}
     if not supports:
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
-    n_points, (likelihood,) = math.prod(own.n_points for own in supports.values()), likelihoods_of(model)
+    n_points = math.prod(support.n_points for support in supports.values())
+    (likelihood,) = likelihoods_of(model)
     if n_points > as_count(max_points, "max_points", least=1):
         size = f"{n_points:,}" if n_points < 10**15 else f"about 1e{math.log10(n_points):.0f}"
         raise ValueError(
@@ -136,16 +140,17 @@ def score_prior(
             f"{duration(min(n_points, 10**30) * _seconds_a_point(model, likelihood) / n_cores())} here. "
             "Sample it, fix a parameter, or raise max_points (--max-points)"
         )
-    width = sum(math.prod(own.shape) for own in supports.values()) + history * len(observation.trajectories)
+    width = sum(math.prod(support.shape) for support in supports.values()) + history * len(observation.trajectories)
     require_within(n_points * width, MAX_TABLE_ENTRIES, "table entries")
 
-    places = np.unravel_index(np.arange(n_points), [own.n_points for own in supports.values()])
-    points = {name: own.listed()[place] for (name, own), place in zip(supports.items(), places, strict=True)}
+    places = np.unravel_index(np.arange(n_points), [support.n_points for support in supports.values()])
+    points = {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
     pieces = [
-        {name: own[at : at + _POINTS_PER_PIECE] for name, own in points.items()}
+        {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
         for at in range(0, n_points, _POINTS_PER_PIECE)
     ]
-    shared, label = (CompiledModel(model), likelihood.scorer, history), "Enumerating" if progressbar else None
+    shared = (CompiledModel(model), likelihood.scorer, history)
+    label = "Enumerating" if progressbar else None
     terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
@@ -157,7 +162,7 @@ def ranked_sets(vectors: np.ndarray, weights: Floats, labels: np.ndarray, top: i
     sets, place = np.unique(np.packbits(vectors.astype(bool), axis=1), axis=0, return_inverse=True)
     probability = np.bincount(place, weights) / weights.sum()
     order = np.argsort(-probability, stable=True)[:top]
-    members = [tuple(labels[own.astype(bool)].tolist()) for own in np.unpackbits(sets[order], 1, len(labels))]
+    members = [tuple(labels[bits.astype(bool)].tolist()) for bits in np.unpackbits(sets[order], 1, len(labels))]
     return pd.DataFrame({"members": members, "probability": probability[order]})
 
 
@@ -179,16 +184,17 @@ class _Support(NamedTuple):
         if self.max_size is None:
             parts = np.array(self.levels, np.int8 if max(map(abs, self.levels)) < 128 else np.int64)
         else:
-            sets = [own for size in range(self.max_size + 1) for own in combinations(range(self.shape[-1]), size)]
+            sets = [items for size in range(self.max_size + 1) for items in combinations(range(self.shape[-1]), size)]
             parts = np.zeros((len(sets), self.shape[-1]), np.int8)
-            parts[np.repeat(np.arange(len(sets)), list(map(len, sets))), [item for own in sets for item in own]] = 1
+            parts[np.repeat(np.arange(len(sets)), list(map(len, sets))), [item for items in sets for item in items]] = 1
         n_parts = math.prod(self.shape[: len(self.shape) - (parts.ndim - 1)])
         digits = np.arange(self.n_points)[:, None] // len(parts) ** np.arange(n_parts) % len(parts)
         return parts[digits].reshape(self.n_points, *self.shape)
 
 
 def _support_of(rv: Any) -> _Support:
-    shape, op = tuple(rv.shape.eval(**UNCOMPILED).tolist()), rv.owner.op
+    shape = tuple(rv.shape.eval(**UNCOMPILED).tolist())
+    op = rv.owner.op
     if is_binary(rv):
         return _Support(shape, max_size_of(rv), (0, 1))
     if isinstance(op, pm.Categorical):
@@ -196,7 +202,7 @@ def _support_of(rv: Any) -> _Support:
     if isinstance(op, pm.DiscreteUniform | pm.Binomial):
         bounds = op.dist_params(rv.owner)[: 1 if isinstance(op, pm.Binomial) else 2]
         if not pm.pytensorf.rvs_in_graph(bounds):
-            *lowest, highest = (own.eval(**UNCOMPILED) for own in bounds)
+            *lowest, highest = (bound.eval(**UNCOMPILED) for bound in bounds)
             return _Support(shape, None, range(int(np.min(lowest or 0)), int(np.max(highest)) + 1))
     raise ValueError(
         f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
@@ -205,7 +211,8 @@ def _support_of(rv: Any) -> _Support:
 
 def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:
     graph, scorer, history = shared
-    log_priors, tables = [], []
+    log_priors = []
+    tables = []
     for values in zip(*points.values(), strict=True):
         log_prior, settings = graph(graph.own_copy(dict(zip(points, values, strict=True))))
         log_priors.append(float(log_prior))

@@ -51,13 +51,13 @@ class Refitter:
         """Run the chains one after another."""
         draws, tune = (lengths.draws, lengths.tune) if self.sampler.has_variables else (1, 0)
         return [
-            self.sampler.chain([likelihood], draws, tune, own, share / lengths.chains)
-            for own in rng.spawn(lengths.chains)
+            self.sampler.chain([likelihood], draws, tune, chain_rng, share / lengths.chains)
+            for chain_rng in rng.spawn(lengths.chains)
         ]
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:
-    """Forget, in place, the actions of those simulated trajectories whose twins have steps but no actions."""
+    """Forget, in place, the actions of those simulated trajectories whose originals have steps but no actions."""
     trajectory = observed[:, TRAJECTORY]
     is_blind = (np.bincount(trajectory) > 1) & (np.bincount(trajectory, observed[:, ACTION] != ABSENT) == 0)
     drawn[is_blind[drawn[:, TRAJECTORY]], ACTION] = ABSENT
@@ -66,9 +66,9 @@ def as_recorded(drawn: Rows, observed: Rows) -> Rows:
 
 def failures_in(chains: list[Chain]) -> int:
     """Return how many points were rejected for having no likelihood."""
-    return sum(int(own.stats[FAILURES][-1]) for own in chains)
+    return sum(int(chain.stats[FAILURES][-1]) for chain in chains)
 
 
 def scores_of(chains: list[Chain]) -> Floats:
     """Return the log-likelihoods, [chain, draw, trajectory]."""
-    return np.array([own.scores[0] for own in chains])
+    return np.array([chain.scores[0] for chain in chains])

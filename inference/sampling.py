@@ -23,7 +23,8 @@ from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.support.limits import as_count
 from bihrl.model.support.parallel import run_pieces
 
-DRAWS, CHAINS = 1000, 4
+DRAWS = 1000
+CHAINS = 4
 _PRIOR_DRAWS = 2000
 
 
@@ -76,7 +77,8 @@ def sample(
     prior_rng, *chain_rngs = np.random.default_rng(seed).spawn(1 + chains)
     prior, sampler = draw_prior(model, prior_rng)
     began = time.perf_counter()
-    shared, label = (sampler, likelihoods_of(model), draws, tune), "Sampling" if progressbar else None
+    shared = (sampler, likelihoods_of(model), draws, tune)
+    label = "Sampling" if progressbar else None
     drawn = run_pieces(_run_chain, shared, chain_rngs, executor=executor, cores=cores, progress=label)
     about = {
         "sampling_time": time.perf_counter() - began,
@@ -96,7 +98,8 @@ def checked_lengths(draws: int, tune: int | None, chains: int) -> tuple[int, int
 
 def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
     """Return the arguments that would sample as much again."""
-    posterior, tune = idata["posterior"], idata["posterior"].attrs.get("tuning_steps")
+    posterior = idata["posterior"]
+    tune = posterior.attrs.get("tuning_steps")
     return {
         "draws": posterior.sizes["draw"],
         "tune": None if tune is None else int(tune),
@@ -124,11 +127,12 @@ def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> x
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found chain dimension to be longer")  # a guess that the axes are swapped
         groups = {
-            "posterior": labelled(model, stacked([own.values for own in chains]), attrs=about),
-            "sample_stats": labelled(model, stacked([own.stats for own in chains]), attrs=about),
+            "posterior": labelled(model, stacked([chain.values for chain in chains]), attrs=about),
+            "sample_stats": labelled(model, stacked([chain.stats for chain in chains]), attrs=about),
         }
         planners = planners_of(model)
-        scores = stacked([{rv.name: own for rv, own in zip(planners, chain.scores, strict=True)} for chain in chains])
+        planner_names = [rv.name for rv in planners]
+        scores = stacked([dict(zip(planner_names, chain.scores, strict=True)) for chain in chains])
         log_likelihood = labelled(model, scores)
         if others := [rv.name for rv in model.observed_RVs if rv not in planners]:
             computed = pm.compute_log_likelihood(
@@ -163,12 +167,13 @@ def draw_prior(model: pm.Model, rng: np.random.Generator) -> tuple[xr.Dataset, S
     if not sampler.has_plain_prior:
         values = stacked([sampler.values_at(point) for point in islice(sampler.walk_prior(rng, 1), _PRIOR_DRAWS)])
         return labelled(model, {rv.name: values[rv.name][None] for rv in model.free_RVs}), sampler
-    prior = labelled(model, {rv.name: own[None] for rv, own in zip(model.free_RVs, drawn, strict=True)})
+    prior = labelled(model, {rv.name: draws[None] for rv, draws in zip(model.free_RVs, drawn, strict=True)})
     for rv in filter(is_binary, model.free_RVs):
         if (sizes := log_size_probabilities(rv)) is not None:
             prior[rv.name].attrs["inclusion"] = np.exp(sizes) @ np.arange(len(sizes)) / max(len(sizes) - 1, 1)
-        elif not rvs_in_graph(p := rv.owner.op.dist_params(rv.owner)[0]):
-            prior[rv.name].attrs["inclusion"] = np.broadcast_to(
-                p.eval(**UNCOMPILED), prior[rv.name].shape[2:]
-            ).flatten()
+            continue
+        p = rv.owner.op.dist_params(rv.owner)[0]
+        if not rvs_in_graph(p):
+            inclusion = np.broadcast_to(p.eval(**UNCOMPILED), prior[rv.name].shape[2:])
+            prior[rv.name].attrs["inclusion"] = inclusion.flatten()
     return prior, sampler

@@ -1,4 +1,4 @@
-"""Rewards, β and option weights from walks to thousands of goals, by gradient."""
+"""Rewards, β and option weights from trajectories to thousands of goals, by gradient."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -77,12 +77,12 @@ def fit_goals(
     executor: Executor | None = None,
     on_step: Callable[[float], object] | None = None,
 ) -> GoalFit:
-    """Fit θ, β and the options' weights to walks on a graph whose goals are known.
+    """Fit θ, β and the options' weights to trajectories on a graph whose goals are known.
 
     The mode is found by quasi-Newton steps on the exact gradient, which end once they gain no more than a fifth of a
     standard error in each parameter would. Around it the log-likelihood is taken to be quadratic, with the Fisher
-    information of walks simulated from the fit; Gibbs sampling under that approximation gives the intervals and each
-    option's probability.
+    information of trajectories simulated from the fit; Gibbs sampling under that approximation gives the intervals and
+    each option's probability.
 
     Parameters
     ----------
@@ -120,7 +120,8 @@ def fit_goals(
             raise ValueError(f"{name} must be a number between 0 and {most}, not {value!r}")
     require_base_world(mdp, goal_reward)
     solver = as_solver(backup, tolerance, max_sweeps)
-    if not (trajectories := as_trajectories(trajectories, "trajectories")):
+    trajectories = as_trajectories(trajectories, "trajectories")
+    if not trajectories:
         raise ValueError("there is no trajectory to fit")
     problem = goal_problem(mdp, options, goals_of(trajectories, mdp), goal_reward, goal_features)
     target = Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
@@ -150,7 +151,8 @@ def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
 
 def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Floats, float]:
     """Return draws [draw, parameter] from the approximate posterior, and the overdispersion."""
-    information, slope = target.information(point.at, from_all=True), point.by_goal.sum(axis=0)
+    information = target.information(point.at, from_all=True)
+    slope = point.by_goal.sum(axis=0)
     overdispersion = point.overdispersion(information)
     precision = information / overdispersion + np.diag(target.prior_precision + 1e-9)
     pull = (information @ point.at + slope) / overdispersion
@@ -159,9 +161,10 @@ def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Flo
 
 
 def _describe(target: Target, point: Evaluation, converged: bool, draws: Floats, overdispersion: float) -> GoalFit:
-    features, options = target.problem.labels["feature"], target.problem.labels["option"]
+    features = target.problem.labels["feature"]
+    options = target.problem.labels["option"]
     mode = np.where(target.is_least(point.at), 0, point.at)
-    labels = [*(("theta", str(own)) for own in features), *(("omega", own) for own in options), ("beta", "")]
+    labels = [*(("theta", str(name)) for name in features), *(("omega", name) for name in options), ("beta", "")]
     columns = {
         "mode": mode,
         "mean": draws.mean(axis=0),
@@ -169,8 +172,6 @@ def _describe(target: Target, point: Evaluation, converged: bool, draws: Floats,
     }
     columns["q5"], columns["q95"] = np.quantile(draws, [0.05, 0.95], axis=0)
     table = pd.DataFrame(columns, pd.MultiIndex.from_tuples(labels, names=["variable", "label"]))
-    theta, omega = (
-        pd.Series(mode[: len(features)], as_index(features)),
-        pd.Series(mode[target.is_weight], as_index(options)),
-    )
+    theta = pd.Series(mode[: len(features)], as_index(features))
+    omega = pd.Series(mode[target.is_weight], as_index(options))
     return GoalFit(theta, omega, float(mode[-1]), table, float(point.log_likelihood), overdispersion, converged)

@@ -1,4 +1,4 @@
-"""Where a walker is heading, given its first steps."""
+"""Where an agent is heading, given its first steps."""
 
 import copy
 from collections.abc import Hashable, Iterable
@@ -22,9 +22,9 @@ from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 def goal_posterior(
     plan: GoalPlan, trajectory: Trajectory, *, prior: Weights = None, unfinished: bool = False
 ) -> xr.DataArray:
-    """Return the exact posterior over goals after each step of a walk.
+    """Return the exact posterior over goals after each step of a trajectory.
 
-    A goal that the walk has entered and left has probability 0, as the walk would have ended there.
+    A goal that the trajectory has entered and left has probability 0, as the trajectory would have ended there.
 
     Parameters
     ----------
@@ -34,12 +34,12 @@ def goal_posterior(
     prior : array, shape (goal,), or a mapping by goal, optional
         Any weights of 0 or more. The default is uniform; a goal that a mapping leaves out has none.
     unfinished : bool
-        Whether the walker is known to go on after each step, so that its current state is not the goal either.
+        Whether the agent is known to go on after each step, so that its current state is not the goal either.
 
     Returns
     -------
     xarray.DataArray, dims (step, goal)
-        Step 0 is before the first step. The coordinate ``state`` says where the walker is.
+        Step 0 is before the first step. The coordinate ``state`` says where the agent is.
     """
     if not isinstance(trajectory, Trajectory):
         raise ValueError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
@@ -72,7 +72,7 @@ class GoalTracker:
     Attributes
     ----------
     state : hashable
-        Where the walker is.
+        Where the agent is.
     posterior : xarray.DataArray, dims (goal,)
     """
 
@@ -111,18 +111,19 @@ class GoalTracker:
 
     def _arrive(self, state: Hashable, scores: Floats) -> None:
         probability = _normalised(self._filter, self._log_prior + scores, state, self._unfinished)
-        self.state, self.posterior = state, xr.DataArray(probability, {"goal": self._goals}, "goal", "probability")
+        self.posterior = xr.DataArray(probability, {"goal": self._goals}, "goal", "probability")
+        self.state = state
 
 
 def GoalSeeker(name: str, plan: GoalPlan, *, goal: Any, observed: Iterable[Trajectory]) -> pt.TensorVariable:
-    """Add walks to the current PyMC model, as those of a planner whose goal is a variable.
+    """Add trajectories to the current PyMC model, as those of a planner whose goal is a variable.
 
     Parameters
     ----------
     name : str
     plan : GoalPlan
     goal : PyMC expression of int, shape () or (trajectory,)
-        A place in ``plan.goals``, such as a ``pm.Categorical``: one for all walks, or one for each.
+        A place in ``plan.goals``, such as a ``pm.Categorical``: one for all trajectories, or one for each.
     observed : sequence of Trajectory
 
     Returns
@@ -130,25 +131,24 @@ def GoalSeeker(name: str, plan: GoalPlan, *, goal: Any, observed: Iterable[Traje
     TensorVariable
         Its log-likelihood has one entry per trajectory. It cannot be simulated; use `GoalPlan.simulate`.
     """
-    walks, goal = as_trajectories(observed, "observed"), pt.as_tensor_variable(goal)
-    if not goal.dtype.startswith(("int", "uint")) or tuple(goal.shape.eval(mode="FAST_COMPILE")) not in (
-        (),
-        (len(walks),),
-    ):
-        raise ValueError(f"goal must be one integer, or one for each of the {len(walks)} trajectories")
-    require_within(len(walks) * len(plan.goals), MAX_TABLE_ENTRIES, "pairs of a walk and a goal")
+    trajectories = as_trajectories(observed, "observed")
+    n = len(trajectories)
+    goal = pt.as_tensor_variable(goal)
+    if not goal.dtype.startswith(("int", "uint")) or tuple(goal.shape.eval(mode="FAST_COMPILE")) not in ((), (n,)):
+        raise ValueError(f"goal must be one integer, or one for each of the {n} trajectories")
+    require_within(n * len(plan.goals), MAX_TABLE_ENTRIES, "pairs of a walk and a goal")
     goal_filter = GoalFilter(plan)
-    scores = [goal_filter.prefix_scores(goal_filter.rows_of(trajectory))[-1] for trajectory in walks]
-    table = pt.as_tensor(np.reshape(scores, (len(walks), len(plan.goals))))
+    scores = [goal_filter.prefix_scores(goal_filter.rows_of(trajectory))[-1] for trajectory in trajectories]
+    table = pt.as_tensor(np.reshape(scores, (n, len(plan.goals))))
     return pm.CustomDist(
-        name, goal, table, logp=_look_up, signature="(),(w,g)->()", observed=np.arange(len(walks)), dtype="int64"
+        name, goal, table, logp=_look_up, signature="(),(w,g)->()", observed=np.arange(n), dtype="int64"
     )
 
 
-def _look_up(walk: Any, goal: Any, table: Any) -> Any:
+def _look_up(trajectory: Any, goal: Any, table: Any) -> Any:
     table = table.reshape(table.shape[-2:])
     is_goal = (goal >= 0) & (goal < table.shape[1])
-    return pt.switch(is_goal, table[walk, goal * is_goal], -np.inf)
+    return pt.switch(is_goal, table[trajectory, goal * is_goal], -np.inf)
 
 
 def _log_prior(plan: GoalPlan, prior: Weights) -> Floats:

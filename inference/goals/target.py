@@ -1,4 +1,4 @@
-"""The log posterior of rewards, β and option weights, given walks to many goals, and its Fisher information."""
+"""The log posterior of rewards, β and option weights, given trajectories to many goals; its Fisher information."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -95,9 +95,9 @@ class Target:
         return self.is_weight & (at <= 2 * LEAST_WEIGHT)
 
     def information(self, at: Floats, *, from_all: bool) -> Floats:
-        """Estimate the Fisher information as the covariance of the gradient, on walks drawn from the model.
+        """Estimate the Fisher information as the covariance of the gradient, on trajectories drawn from the model.
 
-        They repeat the real walks' missions: all of them if `from_all`, and otherwise just enough.
+        They repeat the real trajectories' missions: all of them if `from_all`, and otherwise just enough.
         """
         batches = self._small_batches
         wanted = _LEAST_BATCHES_PER_PARAMETER * max(int((~self.is_off(at)).sum()), 100)

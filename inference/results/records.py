@@ -24,10 +24,12 @@ def provenance(seed: int) -> dict[str, Any]:
 
 def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
     """Index the log-likelihood by trajectory, and replace each planner's table of numbers by its labels."""
-    log_likelihood, observed = idata["log_likelihood"].to_dataset(), idata["observed_data"].to_dataset()
+    log_likelihood = idata["log_likelihood"].to_dataset()
+    observed = idata["observed_data"].to_dataset()
     for rv in planners_of(model):
         observation = observation_of(model, rv)
-        prefix, groups = f"{rv.name}_" if len(model.observed_RVs) > 1 else "", data_groups(observation)
+        prefix = f"{rv.name}_" if len(model.observed_RVs) > 1 else ""
+        groups = data_groups(observation)
         data = groups.pop("observed_data")
         data = data.rename({name: f"{prefix}{name}" for name in {*data.variables, *data.dims}})
         observed = observed.drop_dims(observed[rv.name].dims).merge(data)
@@ -38,7 +40,8 @@ def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
         )
         for name, world in groups.items():
             idata[f"{prefix}{name}"] = world
-    idata["log_likelihood"], idata["observed_data"] = log_likelihood, observed
+    idata["log_likelihood"] = log_likelihood
+    idata["observed_data"] = observed
 
 
 def data_groups(observation: Observation) -> dict[str, xr.Dataset]:
@@ -53,19 +56,25 @@ def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
     def text(labels: Any) -> np.ndarray:
         return np.array(["" if label is None else str(label) for label in labels], dtype=object)
 
-    actions = [(*own.actions, None) if own.actions else (None,) * len(own.states) for own in trajectories]
+    actions = [
+        (*trajectory.actions, None) if trajectory.actions else (None,) * len(trajectory.states)
+        for trajectory in trajectories
+    ]
     data = xr.Dataset(
         {
-            "state": ("row", text(state for own in trajectories for state in own.states)),
-            "action": ("row", text(action for own in actions for action in own)),
-            "length": ("trajectory", np.array([len(own.states) for own in trajectories], np.int64)),
+            "state": ("row", text(state for trajectory in trajectories for state in trajectory.states)),
+            "action": ("row", text(action for taken in actions for action in taken)),
+            "length": ("trajectory", np.array([len(trajectory.states) for trajectory in trajectories], np.int64)),
         },
         {"trajectory": distinct_ids(trajectories)},
     )
     for field in ("id", "subject", "task", "goal"):
-        data[field] = ("trajectory", text(getattr(own, field) for own in trajectories))
-    by_row = {name for own in trajectories for name, value in own.extra.items() if isinstance(value, tuple)}
-    if columns := list(dict.fromkeys(name for own in trajectories for name in own.extra if name not in by_row)):
-        cells = [text(own.extra.get(name) for name in columns) for own in trajectories]
+        data[field] = ("trajectory", text(getattr(trajectory, field) for trajectory in trajectories))
+    by_row = {
+        name for trajectory in trajectories for name, value in trajectory.extra.items() if isinstance(value, tuple)
+    }
+    extra_names = dict.fromkeys(name for trajectory in trajectories for name in trajectory.extra)
+    if columns := [name for name in extra_names if name not in by_row]:
+        cells = [text(trajectory.extra.get(name) for name in columns) for trajectory in trajectories]
         data["extra"] = xr.DataArray(np.array(cells), {"column": columns}, ("trajectory", "column"))
     return data

@@ -75,7 +75,9 @@ class PolicyWalk(SetWalk, BlockedStep):
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
         self._max_sizes = {str(var.name): max_size_of(model.values_to_rvs[var]) for var in self.vars}
-        self._graph, self._likelihoods, self._point = CompiledModel(model, compile_kwargs), likelihoods_of(model), point
+        self._graph = CompiledModel(model, compile_kwargs)
+        self._likelihoods = likelihoods_of(model)
+        self._point = point
         self._graph(self._graph.own_copy(point))  # compiles it here, once, and not in every worker
         self._start_afresh()
 
@@ -97,7 +99,8 @@ class PolicyWalk(SetWalk, BlockedStep):
 
     def _start_afresh(self) -> None:
         SetWalk.__init__(self, self._max_sizes, self._point, self.proposals)
-        self.tune, self._density = True, Density(self._graph, self._likelihoods)
+        self.tune = True
+        self._density = Density(self._graph, self._likelihoods)
 
 
 STEP_METHODS.append(PolicyWalk)
