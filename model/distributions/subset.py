@@ -43,14 +43,17 @@ class SubsetRV(RandomVariable):
 @numba.extending.register_jitable
 def _draw_subset(rng: np.random.Generator, log_size_probability: Floats) -> Ints:
     n = len(log_size_probability) - 1
-    wanted, uniform = 0, rng.random()
+    wanted = 0
+    uniform = rng.random()
     for size in range(n + 1):
         if log_size_probability[size] > -np.inf and uniform >= 0:
-            wanted, uniform = size, uniform - np.exp(log_size_probability[size])
+            wanted = size
+            uniform -= np.exp(log_size_probability[size])
     members = np.zeros(n, np.int64)
     for item in range(n):
         if rng.random() * (n - item) < wanted:
-            members[item], wanted = 1, wanted - 1
+            members[item] = 1
+            wanted -= 1
     return members
 
 

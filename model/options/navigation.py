@@ -21,7 +21,7 @@ from bihrl.model.worlds.mdp import MDP
 
 _TIE = 1e-7  # relative to the value; well above the solver's tolerance
 _SOLVER_TOLERANCE = 1e-11
-# Ending anywhere else costs a shortest-path option as much as this many walks over the whole world.
+# Ending anywhere else costs a shortest-path option as much as this many crossings of the whole world.
 _LOSS_IN_DIAMETERS = 100
 
 
@@ -64,7 +64,7 @@ class GoTo:
         """Plan, without options, for reaching the target and nothing else; return Q by the pairs on the way."""
         lost = np.isinf(hops)
         discount = 1.0 if self.beta is None else mdp.discount
-        # To be lost is to walk for ever; without a discount that needs a finite stand-in.
+        # To be lost is to go on for ever; without a discount that needs a finite stand-in.
         steps_if_lost = _LOSS_IN_DIAMETERS * hops[~lost].max() if discount == 1 else discount / (1 - discount)
         arrival = np.where(lost, steps_if_lost * min(step_reward.min(), 0), self.goal_reward * arrived)
         pairs = mdp._pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
@@ -89,7 +89,7 @@ def states_in(place: Any, mdp: MDP) -> Bools:
         mask = np.all(mdp._layout.position == cell, axis=1)
         if not mask.any():
             raise ValueError(f"the grid has no open cell {place!r}")
-    elif isinstance(place, Iterable) and not isinstance(place, str) and len(parts := list(place)):
+    elif isinstance(place, Iterable) and not isinstance(place, str) and (parts := list(place)):
         for part in parts:
             mask |= states_in(part, mdp)
     else:
@@ -104,7 +104,8 @@ def _as_cell(place: Any) -> tuple[int, ...] | None:
 
 def _best(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Floats:
     """Share each state's probability among its best actions, or give it to the first of them in `ties`."""
-    state, action = mdp._pairs.state[acting], mdp._pairs.action[acting]
+    state = mdp._pairs.state[acting]
+    action = mdp._pairs.action[acting]
 
     def is_top(scores: Floats, margin: float) -> Bools:
         top = np.full(len(mdp.states), -np.inf)
