@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
-from bihrl.inference.density import UNCOMPILED
+from bihrl.inference.density import UNCOMPILED, shape_of
 from bihrl.model.agent.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import settings_of
@@ -26,7 +26,7 @@ def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: 
         if rv.name not in draws:
             raise ValueError(f"the result's {stage} has no {rv.name}, so it is not a fit of this model")
         drawn = draws[rv.name].transpose(*SAMPLE_DIMS, ...)
-        shape = tuple(rv.shape.eval(**UNCOMPILED))
+        shape = shape_of(rv)
         labels = {dim: list(map(str, model.coords[dim])) for dim in drawn.dims[2:] if model.coords.get(dim) is not None}
         if drawn.shape[2:] != shape or any(list(map(str, drawn[dim].to_numpy())) != labels[dim] for dim in labels):
             raise ValueError(f"the result's {rv.name} has other labels than the model's, so it is not a fit of it")

@@ -18,7 +18,7 @@ from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.chains import Sampler
-from bihrl.inference.density import FAILURES, UNCOMPILED
+from bihrl.inference.density import FAILURES, UNCOMPILED, shape_of
 from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import only_planner
@@ -125,7 +125,7 @@ def _try_weights(
     old: pm.Model, new: pm.Model, draws: list[list[Any]], rng: np.random.Generator
 ) -> tuple[Floats | None, str]:
     """Return log weights if they will do, and say why or why not."""
-    kinds = [{rv.name: (rv.dtype, *rv.shape.eval(**UNCOMPILED)) for rv in model.free_RVs} for model in (old, new)]
+    kinds = [{rv.name: (rv.dtype, *shape_of(rv)) for rv in model.free_RVs} for model in (old, new)]
     if kinds[0] != kinds[1] or old.potentials or new.potentials:
         return None, "the models have different variables"
 

@@ -29,6 +29,11 @@ GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outpu
 _MAX_REMEMBERED_BYTES = 50_000_000
 
 
+def shape_of(variable: Any) -> tuple[int, ...]:
+    """Return a variable's shape. One from ``pymc.dims`` keeps its plain tensor in `values`."""
+    return tuple(getattr(variable, "values", variable).shape.eval(**UNCOMPILED).tolist())
+
+
 class CompiledModel:
     """The compiled rest of a model: its logp without the planners, and each planner's table of settings."""
 

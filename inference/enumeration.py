@@ -15,7 +15,7 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of
+from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of, shape_of
 from bihrl.inference.sampling import labelled
 from bihrl.inference.steps.set_walk import is_binary, max_size_of
 from bihrl.model.agent.scorer import Scorer
@@ -193,7 +193,7 @@ class _Support(NamedTuple):
 
 
 def _support_of(rv: Any) -> _Support:
-    shape = tuple(rv.shape.eval(**UNCOMPILED).tolist())
+    shape = shape_of(rv)
     op = rv.owner.op
     if is_binary(rv):
         return _Support(shape, max_size_of(rv), (0, 1))

@@ -32,7 +32,9 @@ def ends(world, skill, position):
 def with_goal(world, goal, reward):
     """A copy of the world in which the goal is terminal, and pays on being entered."""
     is_goal = np.arange(len(world.terminal)) == goal
-    return world._replace(reward=world.reward + reward * world.transitions[..., goal], terminal=world.terminal | is_goal)
+    return world._replace(
+        reward=world.reward + reward * world.transitions[..., goal], terminal=world.terminal | is_goal
+    )
 
 
 def choice_models(world, skills, theta):

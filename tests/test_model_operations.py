@@ -41,9 +41,9 @@ def logp_at_start(model):
 @pytest.mark.parametrize("operation", ["copy", "do"])
 def test_rivals_and_placebos_use_the_changed_models_own_variables(on_a_graph, operation):
     beta = partial(pm.Gamma, mu=1, sigma=0.5)
-    original = small_model(on_a_graph, theta=pm.Normal, beta=beta)
+    original = small_model(on_a_graph, **OMEGA, theta=pm.Normal, beta=beta)
     changed = original.copy() if operation == "copy" else pm.do(original, {"beta": 0.3})
-    by_hand = small_model(on_a_graph, theta=pm.Normal, beta=beta if operation == "copy" else 0.3)
+    by_hand = small_model(on_a_graph, **OMEGA, theta=pm.Normal, beta=beta if operation == "copy" else 0.3)
     for analysis in (bihrl.rivals, partial(bihrl.placebos, options=["to_1"], count=2, seed=0)):
         for found, wanted in zip(analysis(changed).values(), analysis(by_hand).values(), strict=True):
             assert priors_of(found) == priors_of(wanted)
@@ -136,6 +136,8 @@ def test_theta_may_have_named_dimensions(problem):
     assert fit["posterior"]["theta"].dims == ("chain", "draw", "feature")
     assert bihrl.segment(fit, named, draws=5).sizes["option"] == 4
     assert set(priors_of(bihrl.rivals(named)["flat"])) == {"theta"}
+    narrower = bihrl.swap_priors(fit, named, {"narrower": {"theta": pm.Normal.dist(0, 0.9)}}, seed=0)["narrower"]
+    assert narrower["posterior"]["theta"].dims == ("chain", "draw", "feature")
 
 
 def test_a_prior_over_goals_is_read_by_its_labels():

@@ -15,7 +15,7 @@ from bihrl.model.worlds.mdp import MDP
 type Data = Callable[[], Sequence[Trajectory]]  # read only if a candidate set asks for it
 
 _GO_TO_KEYS = ("beta", "goal_reward", "cost", "ties", "initiation")
-_OWN_KEYS = {
+_KEYS_BY_KIND = {
     "go_to": _GO_TO_KEYS,
     "sequence": (),
     "every_state": _GO_TO_KEYS,
@@ -48,14 +48,14 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     if len(kinds) != 1:
         raise ValueError("give exactly one of the keys go_to, sequence and candidates")
     kind = section.candidates or kinds[0]
-    if strays := [key for key in given if key not in (*kinds, *_OWN_KEYS[kind], "name", "tasks")]:
+    if strays := [key for key in given if key not in (*kinds, *_KEYS_BY_KIND[kind], "name", "tasks")]:
         raise ValueError(f"the key {strays[0]!r} does not apply to {kind}")
-    if "count" in _OWN_KEYS[kind] and section.count is None:
+    if "count" in _KEYS_BY_KIND[kind] and section.count is None:
         raise ValueError(f"{kind} needs the key 'count'")
 
     states = Vocabulary("state", mdp.states)
     actions = Vocabulary("action", mdp.actions)
-    arguments = {key: given[key] for key in _OWN_KEYS[kind] if key in given}
+    arguments = {key: given[key] for key in _KEYS_BY_KIND[kind] if key in given}
     if section.ties is not None:
         arguments["ties"] = list(map(actions.find, section.ties))
     if section.initiation is not None:

@@ -225,7 +225,7 @@ class MDP:
         """Build a world from a toy-text environment's transition table. States and actions keep their numbers.
 
         A state that is entered only by transitions that terminate is terminal. One that is entered both ways, as four
-        of Taxi's are, gets a terminal copy such as ``"end at 85"``; a trajectory may end with either label. The time
+        of Taxi's are, gets a terminal twin such as ``"end at 85"``; a trajectory may end with either label. The time
         limit is no part of the world. `with_state_features` adds features.
 
         Parameters

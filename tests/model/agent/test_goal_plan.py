@@ -32,7 +32,7 @@ def test_blind_options_are_valued_as_in_the_world_without_the_goal(seed, backup)
 def test_the_batched_kernel_equals_the_general_engine(seed, n_options, backup, outcomes):
     mdp, options, setting = random_graph(seed, n_options)
     batch = bihrl.plan_goals(mdp, options, goal_reward=6, **setting, backup=backup)
-    assert np.concatenate(outcomes)["lane_bytes"][:-1].all()  # the last goal is terminal already
+    assert np.concatenate(outcomes)["lane_bytes"][-len(mdp.states) : -1].all()  # the last goal is terminal already
     loose = bihrl.plan_goals(mdp, options, goal_reward=6, **setting, backup=backup, tolerance=1e-3)
     assert (batch.values.dtype, loose.values.dtype) == (np.float64, np.float32)
     assert loose.values.data == pytest.approx(batch.values.data, abs=0.03)

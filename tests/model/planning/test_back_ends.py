@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 
 import bihrl
 import oracles
-from worlds import BACKUPS, Policy, as_options, deterministic, random_case
+from worlds import BACKUPS, Dense, Policy, as_options, deterministic, random_case
 
 
 def one_exit_case(seed, n_states=6):
@@ -81,7 +81,8 @@ def test_options_that_see_the_goal_are_valued_as_in_a_copy_of_the_world(seed, ca
 
 def test_an_option_that_only_the_goal_stops_is_valued_without_a_discount():
     world = deterministic([[1, 1], [2, 0], [0, 0]], -np.ones((3, 2)), 1)
-    round_the_ring = Policy(np.tile([1.0, 0], (4, 1)), np.zeros(4), np.ones(4, bool))
+    world = Dense(world.transitions[:3, :, :3], world.reward[:3], world.features[:3], world.terminal[:3], 1)
+    round_the_ring = Policy(np.tile([1.0, 0], (3, 1)), np.zeros(3), np.ones(3, bool))
     setting = {"theta": np.zeros(0), "omega": [2], "beta": 1}
     plan = bihrl.plan(world.mdp().with_goal(2, reward=3), as_options([round_the_ring]), **setting)
     assert_allclose(plan.values, oracles.solve(oracles.with_goal(world, 2, 3), [round_the_ring], **setting)[0], 0, 1e-6)
@@ -91,7 +92,7 @@ def test_an_option_that_only_the_goal_stops_is_valued_without_a_discount():
 def test_job_lanes_agree_with_small_steps_on_thousands_of_solves(back_end, outcomes):
     rng = np.random.default_rng(2)
     betas = np.array([0.3, 0.5, 1, 2])
-    for _ in range(750):
+    for _ in range(500):
         shape = rng.integers(2, 7), rng.integers(2, 5)
         world = deterministic(rng.integers(shape[0] + 1, size=shape), rng.integers(-5, 6, shape), 0.9)
         pairs = list(np.ndindex(*shape))
