@@ -18,7 +18,7 @@ from bihrl.analysis.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.chains import Sampler
-from bihrl.inference.density import FAILURES, UNCOMPILED, shape_of
+from bihrl.inference.density import FAILURES, UNCOMPILED, as_plain, shape_of
 from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import only_planner
@@ -167,7 +167,7 @@ def _same_likelihood(old: pm.Model, new: pm.Model) -> bool:
 def _log_prior(model: pm.Model, points: Sequence[Sequence[Any]]) -> Floats:
     values = {rv: rv.type() for rv in model.free_RVs}
     terms = [*conditional_logp(values).values(), *graph_replace(model.potentials, values, strict=False)]
-    total = pt.sum([term.sum() for term in terms])
+    total = pt.sum([as_plain(term).sum() for term in terms])
     function = pm.compile(list(values.values()), total, on_unused_input="ignore", **UNCOMPILED)
     with np.errstate(all="ignore"):
         return np.array([function(*point) for point in points])

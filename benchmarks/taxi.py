@@ -14,7 +14,7 @@ from bihrl.model.kernels.choices import job_at
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
 from bihrl.model.kernels.state_lanes.backup import back_up, empty_sweep
-from bihrl.model.kernels.state_lanes.choice_table import build_choice_table
+from bihrl.model.kernels.state_lanes.choice_table import choice_table_of
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50
@@ -32,10 +32,10 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
 
 
 @numba.njit
-def repeat_backup(tables: Any, jobs: Any, region: np.ndarray, backup: int, n_times: int) -> int:
+def repeat_backup(tables: Any, jobs: Any, region: np.ndarray, workspace: Any, backup: int, n_times: int) -> int:
     """Back up one job's values so many times; return the number of choices in a backup."""
     job = job_at(tables, jobs, np.int64(0))
-    table = build_choice_table(job, region)
+    table = choice_table_of(job, jobs.cohort[0], region, workspace)
     _back_up_often(table, job.beta, backup, empty_sweep(table), n_times)
     return len(table.reward)
 
@@ -70,7 +70,9 @@ def main() -> None:
         settings = as_settings(design.problem, planner.solver, {"theta": thetas[0], "omega": SKILLS, "beta": BETA})
         jobs = design.jobs(np.zeros(1, np.int64), settings)
         n_times = BACKUPS_PER_THETA * len(thetas)
-        return repeat_backup(planner.tables, jobs, planner._region(0), planner.solver.backup, n_times)
+        return repeat_backup(
+            planner.tables, jobs, planner._region(0), planner._workspace(jobs), planner.solver.backup, n_times
+        )
 
     logits = -rng.random(backups(rounds[0]))
     compiled, batched, backed_up, alone, values, gradients, _ = (

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.xtensor.type import XTensorVariable
 
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import observation_of, planners_of
@@ -29,9 +30,14 @@ GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outpu
 _MAX_REMEMBERED_BYTES = 50_000_000
 
 
+def as_plain(variable: Any) -> Any:
+    """Return a tensor without the names that ``pymc.dims`` gives its axes."""
+    return variable.values if isinstance(variable, XTensorVariable) else variable
+
+
 def shape_of(variable: Any) -> tuple[int, ...]:
-    """Return a variable's shape. One from ``pymc.dims`` keeps its plain tensor in `values`."""
-    return tuple(getattr(variable, "values", variable).shape.eval(**UNCOMPILED).tolist())
+    """Return a variable's shape."""
+    return tuple(as_plain(variable).shape.eval(**UNCOMPILED).tolist())
 
 
 class CompiledModel:

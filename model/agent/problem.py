@@ -1,8 +1,9 @@
 """An experiment's tasks and options, matched by name and compiled into the kernels' tables."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +22,8 @@ from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type Options = Iterable[Option] | Mapping[Any, Iterable[Option]]
 type GoalFeatures = Mapping[Hashable, ArrayLike] | None
+
+_last_built: WeakKeyDictionary[MDP, tuple[Any, dict[Any, Any]]] = WeakKeyDictionary()
 
 
 def coords(mdp: Worlds, options: Options = ()) -> dict[str, list[int] | list[str]]:
@@ -68,6 +71,26 @@ class Problem(Tasks):
     @cached_property
     def tables(self) -> Tables:
         """What the planner reads."""
+        return self._once(Problem._build_tables)
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """What the likelihood and the simulation read as well."""
+        return self._once(Problem._build_dynamics)
+
+    def _once[Built](self, build: Callable[["Problem"], Built]) -> Built:
+        """Share the tables of the last problem on this world, if it was the same, as in a loop of direct calls."""
+        references = {options: tuple(map(ref, options)) for options in dict.fromkeys(self.options)}
+        signature = [(ref(mdp), references[options]) for mdp, options in zip(self.mdps, self.options, strict=True)]
+        last_signature, built = _last_built.get(self.bases[0], (None, {}))
+        if signature != last_signature:
+            built = {}
+            _last_built[self.bases[0]] = signature, built
+        if build not in built:
+            built[build] = build(self)
+        return built[build]
+
+    def _build_tables(self) -> Tables:
         worlds = []
         world_of_task = np.zeros(len(self.mdps), int)
         n_passages = 0
@@ -84,9 +107,7 @@ class Problem(Tasks):
         tasks = list(zip(world_of_task.tolist(), self.mdps, strict=True))
         return build_tables(worlds, tasks, self.feature_names, len(self.option_names))
 
-    @cached_property
-    def dynamics(self) -> Dynamics:
-        """What the likelihood and the simulation read as well."""
+    def _build_dynamics(self) -> Dynamics:
         worlds = self._compile()
         bases = [world.base for world in worlds]
         width = max(len(base.states) for base in bases)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.model.agent.design import Design
+from bihrl.model.kernels.packing import pack
 from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
 from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_scores, score
 from bihrl.model.kernels.steps import Steps
@@ -38,8 +39,9 @@ class Scorer:
     def __init__(self, design: Design, rows: Rows) -> None:
         self.design = design
         steps = design.read_steps(rows)
-        self._data = Data(
-            design.dynamics, steps, design.member_start, design.trajectory, _first_alike(design, steps, rows)
+        same_as = _first_alike(design, steps, rows)
+        self._data = pack(
+            Data(design.planner.tables, design.dynamics, steps, design.member_start, design.trajectory, same_as)
         )
         self._cohorts = np.arange(len(design.group))
         self._of_group: dict[tuple[int, int], tuple[Ints, Ints]] = {}
@@ -95,7 +97,7 @@ class Scorer:
 
     def attribute(self, settings: Floats) -> Attribution:
         """Share out every step among the options, under `settings` [group, parameter]."""
-        n_rows = len(self._data.steps.state)
+        n_rows = len(self._data.content.steps.state)
         acting = np.zeros((n_rows, self.design.planner.tables.n_options + 1))
         found = Attribution(acting, np.full(n_rows, ABSENT), np.zeros(len(self.design.cohort)))
         self._in_pieces(Scorer._attribute_jobs, self._whole(settings), found, None)
@@ -123,7 +125,7 @@ class Scorer:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _slopes(self, batch: _Batch, weights: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
-        pooled = np.bincount(self._data.same_as, weights[self.design.trajectory], len(weights)).astype(float)
+        pooled = np.bincount(self._data.content.same_as, weights[self.design.trajectory], len(weights)).astype(float)
         totals, slopes = zip(*self._in_pieces(Scorer._slopes_of_jobs, batch, pooled, executor), strict=True)
         return np.concatenate(totals), np.concatenate(slopes)
 
@@ -142,7 +144,7 @@ class Scorer:
         return run_pieces(_plan_and_use, shared, pieces, executor=executor, resident=self.design.problem)
 
     def _score_jobs(self, jobs: Jobs, solution: Solution, _: None) -> Floats:
-        return score(self.design.planner.tables, self._data, jobs, solution)
+        return score(self._data, jobs, solution)
 
     def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, weights: Floats) -> tuple[Floats, Floats]:
         if not solution.outcome["converged"].all():
@@ -151,13 +153,13 @@ class Scorer:
         cotangents = Cotangents(
             np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), np.zeros(solution.values.shape)
         )
-        totals = pull_back_scores(planner.tables, self._data, jobs, solution, weights, cotangents)
+        totals = pull_back_scores(self._data, jobs, solution, weights, cotangents)
         return totals, planner.pull_back(jobs, solution, cotangents)
 
     def _attribute_jobs(self, jobs: Jobs, solution: Solution, found: Attribution) -> None:
         if not solution.outcome["converged"].all():
             raise ConvergenceError(NOT_CONVERGED)
-        attribute(self.design.planner.tables, self._data, jobs, solution, found)
+        attribute(self._data, jobs, solution, found)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": None}

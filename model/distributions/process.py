@@ -1,5 +1,6 @@
 """What a `HierarchicalPlanner` computes, on plain arrays. Its Ops call these, compiled or not."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -70,9 +71,9 @@ class Process:
             scores = self.scorer(rows).by_trajectory(settings)
         else:
             scores = np.full(len(self.horizons), -np.inf if place == OUTSIDE else np.nan)
-        if (has_failed := np.isnan(scores)).any():
+        if math.isnan(scores @ scores):
             report_failure()
-            scores[has_failed] = -np.inf  # some of PyMC's steps would accept a NaN
+            scores[np.isnan(scores)] = -np.inf  # some of PyMC's steps would accept a NaN
         return scores
 
     def gradient(self, weights: Floats, rows: Rows, settings: Floats) -> Floats:

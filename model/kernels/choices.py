@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import Choices, Index, Jobs, Records, Tables
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.parameters import BETA
@@ -179,6 +180,11 @@ def find(ordered: Ints, first: Index, stop: Index, wanted: Index) -> int:
 @inner_loop
 def q_of(job: Job, values: Floats, choice: Index) -> float:
     """Return Q(s,c)."""
+    if job.goal == ABSENT:  # the same, without looking for passages
+        q = plain_reward(job, choice)
+        for entry in exits_of(job, choice):
+            q += job.choices.exit_weight[entry] * values[np.uint64(job.choices.exit_state[entry])]
+        return q
     q = reward_of(job, choice)
     for entry in exits_of(job, choice):
         q += exit_weight_of(job, choice, entry) * values[np.uint64(job.choices.exit_state[entry])]

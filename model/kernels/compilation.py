@@ -29,6 +29,11 @@ def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
+def shared_loop[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile an `inner_loop` that is too large to copy into each of its callers."""
+    return _compile(function, no_cpython_wrapper=True, _nrt=False)
+
+
 def _compile(function: Any, **options: Any) -> Any:
     # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
     # It names its files after the qualified name.

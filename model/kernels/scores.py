@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.choices import job_at
-from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
 from bihrl.model.kernels.forward_backward import (
     FREE,
     Lattice,
@@ -16,6 +16,7 @@ from bihrl.model.kernels.forward_backward import (
     empty_terms,
     forward_pass,
 )
+from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.policy import LogitCotangent, policy_of, pull_back_policy
 from bihrl.model.kernels.steps import Steps
 from bihrl.model.kernels.tables import Cotangents, Dynamics, Flag, Index, Jobs, Solution, Tables
@@ -28,6 +29,7 @@ _WINDOW = 128  # steps; the likelihood alone needs no more of the lattice at a t
 class Data(NamedTuple):
     """Trajectories, sorted into the cohorts that share a plan. A *member* is a place in that order."""
 
+    tables: Tables
     dynamics: Dynamics
     steps: Steps
     member_start: Ints  # [cohort + 1]
@@ -44,9 +46,9 @@ class Attribution(NamedTuple):
 
 
 @subroutine
-def _agent_of(tables: Tables, dynamics: Dynamics, jobs: Jobs, solution: Solution, number: int) -> Agent:
-    job = job_at(tables, jobs, number)
-    return Agent(job, policy_of(job, solution, number), dynamics, columns_of(dynamics, job.omega))
+def _agent_of(data: Data, jobs: Jobs, solution: Solution, number: int) -> Agent:
+    job = job_at(data.tables, jobs, number)
+    return Agent(job, policy_of(job, solution, number), data.dynamics, columns_of(data.dynamics, job.omega))
 
 
 @inner_loop
@@ -62,7 +64,7 @@ def _most_steps(data: Data, cohort: int) -> int:
     return most
 
 
-@subroutine
+@shared_loop
 def _forward(agent: Agent, steps: Steps, trajectory: Index, likeliest: Flag, terms: Terms, lattice: Lattice) -> float:
     """Return log P(steps | first state), in as many windows as it takes. The last is left in `terms` and `lattice`."""
     first_row = steps.first[trajectory]
@@ -79,45 +81,55 @@ def _forward(agent: Agent, steps: Steps, trajectory: Index, likeliest: Flag, ter
 
 
 @kernel
-def score(tables: Tables, data: Data, jobs: Jobs, solution: Solution) -> Floats:
+def score(packed: Packed[Data], jobs: Jobs, solution: Solution) -> Floats:
     """Return the log-likelihood of each job's members, end to end; NaN where planning did not converge."""
+    data = packed.content
     n_scores = 0
     for cohort in jobs.cohort:
         n_scores += len(_members_of(data, cohort))
     scores = np.empty(n_scores)
     at = 0
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, number)
         window = min(_most_steps(data, cohort), _WINDOW)
         terms = empty_terms(window, len(agent.columns.phase))
         lattice = empty_lattice(window, len(agent.columns.phase))
-        for member in _members_of(data, cohort):
-            trajectory = data.trajectory[member]
-            if not solution.outcome[number]["converged"]:
-                scores[at] = np.nan
-            elif not data.steps.is_possible[trajectory]:
-                scores[at] = -np.inf
-            elif data.same_as[member] != member:
-                scores[at] = scores[at - member + data.same_as[member]]
-            else:
-                scores[at] = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
-            at += 1
+        stop = at + len(_members_of(data, cohort))
+        if solution.outcome[number]["converged"]:
+            _score_members(agent, data, cohort, terms, lattice, scores[at:stop])
+        else:
+            scores[at:stop].fill(np.nan)
+        at = stop
     return scores
+
+
+@inner_loop
+def _score_members(agent: Agent, data: Data, cohort: int, terms: Terms, lattice: Lattice, scores: Floats) -> None:
+    first = data.member_start[cohort]
+    for member in _members_of(data, cohort):
+        trajectory = data.trajectory[member]
+        if not data.steps.is_possible[trajectory]:
+            scores[member - first] = -np.inf
+        elif data.same_as[member] != member:
+            scores[member - first] = scores[data.same_as[member] - first]
+        else:
+            scores[member - first] = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
 
 
 @kernel
 def pull_back_scores(
-    tables: Tables, data: Data, jobs: Jobs, solution: Solution, weights: Floats, cotangents: Cotangents
+    packed: Packed[Data], jobs: Jobs, solution: Solution, weights: Floats, cotangents: Cotangents
 ) -> Floats:
     """Add the slopes of Σ weights · log-likelihood to `cotangents`, with V held still; return that sum for each job.
 
     `weights` [member] are pooled on the first of those that score the same. Every job must have converged.
     """
+    data = packed.content
     steps = data.steps
-    by_logit = LogitCotangent(np.zeros(len(tables.choices.label)), np.zeros(solution.values.shape[1]))
+    by_logit = LogitCotangent(np.zeros(len(data.tables.choices.label)), np.zeros(solution.values.shape[1]))
     totals = np.zeros(len(jobs.cohort))
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, number)
         n_columns = len(agent.columns.phase)
         terms = empty_terms(_most_steps(data, cohort), n_columns)
         posterior = empty_terms(len(terms.act), n_columns)
@@ -140,11 +152,12 @@ def pull_back_scores(
 
 
 @kernel
-def attribute(tables: Tables, data: Data, jobs: Jobs, solution: Solution, found: Attribution) -> None:
+def attribute(packed: Packed[Data], jobs: Jobs, solution: Solution, found: Attribution) -> None:
     """Share out the jobs' steps among the options. Every job must have converged, and every trajectory be possible."""
-    primitive = tables.n_options
+    data = packed.content
+    primitive = data.tables.n_options
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(tables, data.dynamics, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, number)
         columns = agent.columns
         terms = empty_terms(_most_steps(data, cohort), len(columns.phase))
         posterior = empty_terms(len(terms.act), len(columns.phase))

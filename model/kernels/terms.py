@@ -69,8 +69,12 @@ def _log(probability: float) -> float:
 @inner_loop
 def fill_option_terms(
     dynamics: Dynamics, columns: Columns, steps: Steps, state_offset: int, row: int, is_last: Flag, terms: Terms, t: int
-) -> None:
-    """Write `act`, `end` and `carry_on` for one step. A record may stop inside an option, so its last step ends all."""
+) -> bool:
+    """Write `act`, `end` and `carry_on` for one step, and say whether any option could have made it.
+
+    A record may stop inside an option, so its last step ends all.
+    """
+    could_act = False
     successor = state_offset + steps.state[row + 1]
     for k in range(FREE + 1, len(columns.phase)):
         phase = np.uint64(columns.phase[k])
@@ -83,6 +87,8 @@ def fill_option_terms(
             terms.act[t, k] = _log(acts)
             terms.end[t, k] = _log(ends)
             terms.carry_on[t, k] = _log(1 - ends)
+            could_act = True
+    return could_act
 
 
 @inner_loop
@@ -100,11 +106,12 @@ def fill_terms(agent: Agent, steps: Steps, first_row: int, n_steps: int, last_ro
         for fit in range(steps.fit_start[row], steps.fit_start[row + 1]):
             by_action = log_decision(decision, shared, steps.fit_pair[fit]) + _log(steps.fit_probability[fit])
             terms.decide[t, FREE] = log_add(terms.decide[t, FREE], by_action)
+        if not fill_option_terms(agent.dynamics, columns, steps, job.state_offset, row, row == last_row, terms, t):
+            continue
         for choice in options_in(job, state):
             k = columns.first[np.uint64(option_of(job, choice))]
             if k != ABSENT:
                 terms.decide[t, k] = log_decision(decision, shared, choice)
-        fill_option_terms(agent.dynamics, columns, steps, job.state_offset, row, row == last_row, terms, t)
 
 
 @inner_loop

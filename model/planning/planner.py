@@ -1,6 +1,7 @@
 """Soft value iteration for any jobs, and its adjoint. This is the only file that chooses among the back ends."""
 
 import math
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,9 +13,11 @@ from scipy import sparse
 from bihrl.model.kernels.choices import all_q
 from bihrl.model.kernels.job_lanes.adjoint import adjoint_in_job_lanes
 from bihrl.model.kernels.job_lanes.solve import solve_in_job_lanes
+from bihrl.model.kernels.packing import pack
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.state_lanes.adjoint import adjoint_in_state_lanes
+from bihrl.model.kernels.state_lanes.choice_table import Workspace, empty_workspace
 from bihrl.model.kernels.state_lanes.solve import solve_in_state_lanes
 from bihrl.model.kernels.tables import MAX, OUTCOME, Cotangents, Jobs, Solution, Solver, Tables
 from bihrl.model.planning.bundles import LEAST_BUNDLE, Bundler, precisions_for
@@ -31,6 +34,13 @@ _MOST_JOBS = 256
 _VALUES_PER_PIECE = 1_000_000
 _CHOICES_PER_PIECE = 1_000_000
 _LEAST_PIECES = 4  # of work that is worth sharing among processors
+
+
+class _ByThread(threading.local):
+    """Working space, which a copy starts without."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ByThread, ()
 
 
 class Planner:
@@ -63,6 +73,7 @@ class Planner:
         each_alone: bool = False,
     ) -> None:
         self.tables = tables
+        self._packed = pack(tables)
         self.solver = solver
         self.n_states = int((tables.tasks["state_stop"] - tables.tasks["state_start"]).max())
         self._mdps = mdps
@@ -70,6 +81,7 @@ class Planner:
         self._starts = starts
         self._goal_features = goal_features
         self._each_alone = each_alone
+        self._by_thread = _ByThread()
         self._region_of_cohort: dict[int, Ints] = {}
         self._distinct_regions: dict[tuple[int, bytes], Ints] = {}
 
@@ -97,7 +109,8 @@ class Planner:
             left = left[~is_solved]
             solution.values[left] = 0
         if len(left):
-            solve_in_state_lanes(self.tables, jobs, left, self._regions(jobs.cohort[left]), self.solver, solution)
+            regions = self._regions(jobs.cohort[left])
+            solve_in_state_lanes(self._packed, jobs, left, regions, self._workspace(jobs), self.solver, solution)
         return solution
 
     def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
@@ -111,7 +124,9 @@ class Planner:
                     is_left[bundle.chosen] = ~is_done
         if len(left := np.flatnonzero(is_left)):
             regions = self._regions(jobs.cohort[left])
-            adjoint_in_state_lanes(self.tables, jobs, left, regions, self.solver, solution, cotangents)
+            adjoint_in_state_lanes(
+                self._packed, jobs, left, regions, self._workspace(jobs), self.solver, solution, cotangents
+            )
         for column, feature in enumerate(self._goal_features, start=self.tables.n_features):
             by_goal = feature[self.tables.tasks["goal"][jobs.task]]
             cotangents.settings[:, column] += (cotangents.arrival * by_goal).sum(axis=1)
@@ -143,7 +158,14 @@ class Planner:
         before = self.tables.pair_start + self.tables.option_start
         return int((before[self.tables.tasks["state_stop"]] - before[self.tables.tasks["state_start"]]).max())
 
+    def _workspace(self, jobs: Jobs) -> Workspace:
+        if not hasattr(self._by_thread, "workspace"):
+            self._by_thread.workspace = empty_workspace(self._packed, jobs)
+        return self._by_thread.workspace
+
     def _regions(self, cohorts: Ints) -> Ints:
+        if len(cohorts) == 1:
+            return self._region(cohorts.item())[None]
         return np.array([self._region(cohort) for cohort in cohorts.tolist()])
 
     def _region(self, cohort: int) -> Ints:

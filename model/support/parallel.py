@@ -50,7 +50,8 @@ def run_pieces[Shared, Piece, Result](
     """
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
-    if executor is None and hasattr(_local, "report"):  # already inside a piece, and the cores are taken
+    is_nested = hasattr(_local, "report")  # then the cores are taken
+    if executor is None and (is_nested or (progress is None and n_cores() == 1)):
         results = []
         for piece in pieces:
             checkpoint(0)

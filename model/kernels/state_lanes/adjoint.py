@@ -9,9 +9,10 @@ import numpy as np
 from bihrl.model.kernels.choices import Job, add_reward_slopes, job_at, omega_column, option_of
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.damping import STEPS
+from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.simd.lanes import WIDTH
 from bihrl.model.kernels.state_lanes.backup import Sweep, back_up, empty_sweep, linearise
-from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, build_choice_table, first_entry
+from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jobs, Solution, Solver, Tables
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.parameters import BETA
@@ -21,12 +22,19 @@ _PATIENCE = 100  # sweeps in which an iteration must make progress
 
 @kernel
 def adjoint_in_state_lanes(
-    tables: Tables, jobs: Jobs, chosen: Ints, regions: Ints, solver: Solver, solution: Solution, cotangents: Cotangents
+    tables: Packed[Tables],
+    jobs: Jobs,
+    chosen: Ints,
+    regions: Ints,
+    workspace: Workspace,
+    solver: Solver,
+    solution: Solution,
+    cotangents: Cotangents,
 ) -> None:
     """Carry the chosen jobs' `cotangents.values` on to their other cotangents; NaN where that does not converge."""
     for at, number in enumerate(chosen):
-        job = job_at(tables, jobs, number)
-        table = build_choice_table(job, regions[at])
+        job = job_at(tables.content, jobs, number)
+        table = choice_table_of(job, jobs.cohort[number], regions[at], workspace)
         sweep = empty_sweep(table)
         direct = np.zeros(len(table.state))
         for position in table.order:

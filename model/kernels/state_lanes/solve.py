@@ -7,11 +7,12 @@ import numpy as np
 from bihrl.model.kernels.choices import Job, job_at
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.damping import COURSE_LENGTH, ROUNDING, STEPS
+from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.elementary import log
-from bihrl.model.kernels.simd.lanes import WIDTH, lane, load, store
+from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, larger, load, magnitude, store
 from bihrl.model.kernels.state_lanes.backup import Sweep, empty_sweep, weigh
-from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, build_choice_table, first_entry
+from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
 from bihrl.model.kernels.state_lanes.iteration import Convergence, iterate
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Jobs, Solution, Solver, Tables
 from bihrl.model.support.arrays import Floats, Ints
@@ -21,15 +22,21 @@ _HEAD_START = 8  # Gauss–Seidel sweeps under "max"; what they leave unsettled 
 
 @kernel
 def solve_in_state_lanes(
-    tables: Tables, jobs: Jobs, chosen: Ints, regions: Ints, solver: Solver, solution: Solution
+    tables: Packed[Tables],
+    jobs: Jobs,
+    chosen: Ints,
+    regions: Ints,
+    workspace: Workspace,
+    solver: Solver,
+    solution: Solution,
 ) -> None:
     """Solve V = B(V) for the chosen jobs, each over its row of `regions`.
 
     Each starts from scratch, so that its answer depends on (θ, ω, β) alone.
     """
     for at, number in enumerate(chosen):
-        job = job_at(tables, jobs, number)
-        table = build_choice_table(job, regions[at])
+        job = job_at(tables.content, jobs, number)
+        table = choice_table_of(job, jobs.cohort[number], regions[at], workspace)
         sweep = empty_sweep(table)
         ending = _find_fixed_point(job, table, solver, sweep)
         if solver.backup == MAX:
@@ -43,11 +50,9 @@ def solve_in_state_lanes(
 
 @subroutine
 def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, sweep: Sweep) -> Convergence:
-    largest_reward = 0.0
-    for reward in table.reward:
-        if not math.isfinite(reward):
-            return Convergence(False, np.nan, 0)
-        largest_reward = max(largest_reward, abs(reward))
+    largest_reward = _largest_magnitude(table.reward)
+    if not math.isfinite(largest_reward):
+        return Convergence(False, np.nan, 0)
     # The policy feels β V, so the unit is 1/β where that is finer than the rewards or, as under logsumexp, sets V.
     unit = 1 / job.beta if solver.backup == LOGSUMEXP else min(largest_reward, 1 / abs(job.beta))
     tolerance = solver.tolerance * unit
@@ -69,6 +74,20 @@ def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, sweep: Sweep
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
     return Convergence(ending.converged, ending.residual, sweeps)
+
+
+@inner_loop
+def _largest_magnitude(by_entry: Floats) -> float:
+    """Return max |x|, or NaN if any x is not finite."""
+    sizes = zeros = filled(by_entry, 0)
+    for at in range(0, len(by_entry), WIDTH):
+        sizes = larger(magnitude(load(by_entry, at)), sizes)
+        zeros += 0 * load(by_entry, at)
+    largest = zero = 0.0
+    for k in range(WIDTH):
+        largest = max(largest, lane(sizes, k))
+        zero += lane(zeros, k)
+    return largest + zero
 
 
 @inner_loop
