@@ -76,6 +76,8 @@ class WorldSection(_Section):
     action: str | None = None
     terminal: list[Label] | None = None
     directed: bool | None = None
+    columns: dict[str, str] | None = None
+    node_name: Text | None = None
     settings: dict[str, Any] | None = None
 
 

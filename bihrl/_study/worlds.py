@@ -17,7 +17,7 @@ from bihrl.model.worlds.mdp import MDP
 _KEYS_BY_KIND = {
     "builtin": (),
     "grid": ("step_reward", "goal_reward", "slip", "features", "wall_symbols", "floor_symbols", "goal_symbols"),
-    "graph": ("reward", "features", "action", "terminal", "directed"),
+    "graph": ("reward", "features", "action", "terminal", "directed", "columns", "node_name"),
     "table": ("features", "terminal"),
     "arrays": (),
     "gymnasium": ("settings",),

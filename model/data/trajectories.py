@@ -25,7 +25,7 @@ class Trajectory:
     states : iterable of hashable
         Labels, from the first state to the last. It need not end in a terminal state.
     actions : iterable of hashable, optional
-        Labels, one fewer than states. Without them the likelihood sums over the actions that fit each step.
+        Labels, one fewer than states, or as many if the last one's outcome was not recorded. Without them the likelihood sums over the actions that fit each step.
     id : hashable, optional
         Its name in results and messages.
     subject : hashable, optional
@@ -62,9 +62,9 @@ class Trajectory:
         name = "a trajectory" if id is None else f"trajectory {id!r}"
         if not states:
             raise ValueError(f"{name} needs at least its first state")
-        if actions is not None and len(actions) != len(states) - 1:
+        if actions is not None and len(states) - len(actions) not in (0, 1):
             raise ValueError(
-                f"{name} has {len(states)} states and {len(actions)} actions; it needs one state more than actions"
+                f"{name} has {len(states)} states and {len(actions)} actions; it needs a state for each action, and at most one more"
             )
         vars(self).update(states=states, actions=actions, id=plain(id), subject=plain(subject), task=plain(task))
         vars(self).update(goal=plain(goal), extra=dict(extra or {}))

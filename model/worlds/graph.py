@@ -29,6 +29,8 @@ def graph_parts(
     action: str | None,
     terminal: Iterable[Hashable],
     directed: bool | None,
+    columns: Mapping[str, str] | None,
+    node_name: str | None,
 ) -> Parts:
     """See `MDP.from_graph`."""
     if not isinstance(reward, Real | str | Mapping):

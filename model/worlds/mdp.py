@@ -110,6 +110,8 @@ class MDP:
         action: str | None = None,
         terminal: Iterable[Hashable] = (),
         directed: bool | None = None,
+        columns: Mapping[str, str] | None = None,
+        node_name: str | None = None,
     ) -> Self:
         """Build a world whose states are a graph's nodes, and whose actions follow its edges.
 
@@ -133,13 +135,24 @@ class MDP:
         terminal : sequence of nodes
         directed : bool, optional
             Required for an edge list; any other graph says so itself.
+        columns : mapping, optional
+            An edge list's own names for ``source`` and ``target``.
+        node_name : str, optional
+            The node attribute that holds the states' names, where a drawing program has numbered the nodes.
 
         Returns
         -------
         MDP
         """
         parts = graph_parts(
-            graph, reward=reward, features=features, action=action, terminal=terminal, directed=directed
+            graph,
+            reward=reward,
+            features=features,
+            action=action,
+            terminal=terminal,
+            directed=directed,
+            columns=columns,
+            node_name=node_name,
         )
         return cls(*checked(parts), discount)
 
