@@ -109,6 +109,7 @@ class _Tally:
         n_pairs = tables.pair_start[-1]
         task = tables.tasks[design.starts.task]
         self.states = list(map(str, dict.fromkeys(state for base in design.problem.bases for state in base.states)))
+        self._design = design
         self._n_groups = n_groups
         self._n_states = len(tables.block)
         self._n_actions = choices.label[:n_pairs].max(initial=0) + 1
@@ -116,34 +117,34 @@ class _Tally:
         self._group = design.group[design.cohort] % n_groups
         self._state_offset = task["state_start"]
         self._goal = task["goal"]
-        self._goal_value = task["goal_value"]
+        self._goal_reward = task["goal_value"] * task["discount"]
 
         pair = np.repeat(np.arange(n_pairs), np.diff(dynamics.successor_start))
         state = np.repeat(np.arange(self._n_states), np.diff(tables.pair_start))[pair]
         actions = choices.label[pair], np.full(len(pair), ABSENT)
-        keys = np.concatenate([self._key(state, action, dynamics.successor_state) for action in actions])
+        keys = np.concatenate([self._key(state, action, dynamics.successor_place) for action in actions])
         self._keys, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
         n_rows = len(choices.base_reward)
-        fitting = sparse.csr_array((1 / counts[kind], (kind, np.tile(pair, 2))), (len(self._keys), n_rows))
+        fitting = sparse.csr_array((1 / counts[kind], (kind, np.tile(pair, 2))), (len(self._keys), n_pairs))
         features = (choices.feature_value, choices.feature_index, choices.feature_start)
         earned = [choices.base_reward[:, None], sparse.csr_array(features, (n_rows, tables.n_features))]
-        exits = (choices.exit_weight, choices.exit_state, choices.exit_start)
-        self._earnings = fitting @ sparse.hstack(earned, "csr")
-        self._exits = fitting @ sparse.csr_array(exits, (n_rows, self._n_states))
+        outcomes = (dynamics.successor_probability, dynamics.successor_place, dynamics.successor_start)
+        self._earnings = fitting @ sparse.hstack(earned, "csr")[:n_pairs]
+        self._arrivals = fitting @ sparse.csr_array(outcomes, (n_pairs, self._n_states))
 
     def of(self, rows: Rows) -> tuple[Ints, Floats, Ints]:
         """Return the lengths, each group's total base reward and features, and the visits to each state's label."""
         steps = steps_in(rows)
         trajectory = rows[steps, TRAJECTORY]
         group = self._group[trajectory]
-        state = rows[:, STATE] + self._state_offset[rows[:, TRAJECTORY]]
+        state = self._design.read_steps(rows).state[:-1] + self._state_offset[rows[:, TRAJECTORY]]
         kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], rows[steps + 1, STATE]))
         counts = sparse.csr_array((np.ones(len(steps)), (group, kind)), (self._n_groups, len(self._keys)))
         totals = (counts @ self._earnings).toarray()
         has_goal = self._goal[trajectory] != ABSENT
         if has_goal.any():
             heading = trajectory[has_goal]
-            from_goal = self._exits[kind[has_goal], self._goal[heading]] * self._goal_value[heading]
+            from_goal = self._arrivals[kind[has_goal], self._goal[heading]] * self._goal_reward[heading]
             totals[:, 0] += np.bincount(group[has_goal], from_goal, self._n_groups)
         lengths = np.bincount(trajectory, minlength=len(self._group))
         return lengths, totals, np.bincount(self._state_key[state], minlength=len(self.states))

@@ -9,7 +9,7 @@ import xarray as xr
 from bihrl.analysis.draws import pooled, settings_at
 from bihrl.model.data.trajectories import distinct_ids
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
+from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
 
@@ -50,7 +50,7 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         ):
             tally[chosen.tobytes()] += times * np.exp(log_share)
 
-    steps = np.flatnonzero(rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY])
+    steps = np.union1d(observation.encoded.steps, np.flatnonzero(rows[:, ACTION] != ABSENT))
     chosen = np.frombuffer(b"".join(tally.most_common(1)[0][0] for tally in votes), np.int64)[steps]
     running = chosen[np.maximum.accumulate(np.where(chosen != ABSENT, np.arange(len(chosen)), 0))]
     trajectories = observation.trajectories
@@ -59,9 +59,11 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     described = {
         "trajectory": np.array(distinct_ids(trajectories))[trajectory_of_step],
         "time": steps - row_start[trajectory_of_step],
-        "state": [str(state) for trajectory in trajectories for state in trajectory.states[:-1]],
+        "state": [str(state) for trajectory in trajectories for state in trajectory.states[: trajectory._n_steps]],
         "action": [str(action) for taken in actions for action in taken],
-        "next_state": [str(state) for trajectory in trajectories for state in trajectory.states[1:]],
+        "next_state": [
+            str(state) for trajectory in trajectories for state in (*trajectory.states, "")[1 : trajectory._n_steps + 1]
+        ],
     }
     return xr.Dataset(
         {

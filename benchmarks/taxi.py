@@ -71,7 +71,12 @@ def main() -> None:
         jobs = design.jobs(np.zeros(1, np.int64), settings)
         n_times = BACKUPS_PER_THETA * len(thetas)
         return repeat_backup(
-            planner.tables, jobs, planner._region(0), planner._workspace(jobs), planner.solver.backup, n_times
+            planner.tables,
+            jobs,
+            planner._regions.of(jobs.cohort)[0],
+            planner._workspace(jobs),
+            planner.solver.backup,
+            n_times,
         )
 
     logits = -rng.random(backups(rounds[0]))

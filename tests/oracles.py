@@ -6,11 +6,13 @@ import numba
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from worlds import Chunk
+from worlds import Chunk, Dense
 
 
 def starts(world, skill):
-    return world.available[:, skill.actions[0]] if isinstance(skill, Chunk) else skill.initiation & ~world.terminal
+    return (
+        world.available[:, skill.actions[0]] if isinstance(skill, Chunk) else skill.initiation & world.available.any(1)
+    )
 
 
 def acts(world, skill, position):
@@ -23,18 +25,45 @@ def acts(world, skill, position):
 def ends(world, skill, position):
     """The probability of ending on entering each state, after the step at this position."""
     if not isinstance(skill, Chunk):
-        return np.where(world.terminal, 1, skill.termination)
+        return np.where(world.available.any(1), skill.termination, 1)
     if position + 1 == len(skill.actions):
         return np.ones(len(world.terminal))
     return 1.0 - world.available[:, skill.actions[position + 1]]
 
 
 def with_goal(world, goal, reward):
-    """A copy of the world in which the goal is terminal, and pays on being entered."""
-    is_goal = np.arange(len(world.terminal)) == goal
-    return world._replace(
-        reward=world.reward + reward * world.transitions[..., goal], terminal=world.terminal | is_goal
-    )
+    """A copy of the world in which the goal, a state or several, is terminal, and pays on being entered."""
+    is_goal = np.isin(np.arange(len(world.terminal)), goal)
+    return world._replace(reward=world.reward + reward * world.transitions @ is_goal, terminal=world.terminal | is_goal)
+
+
+def with_turns(world, skills, turn_features):
+    """The world of the states n × previous + current, where previous = n on a first step; and its skills."""
+    n, n_actions = world.reward.shape
+    transitions = np.zeros((n + 1, n, n_actions, n + 1, n))
+    for state in range(n):
+        transitions[:, state, :, state] = world.transitions[state]
+    expected = np.einsum("sat,pstf->psaf", world.transitions, np.concatenate([turn_features, 0 * turn_features[:1]]))
+
+    def tiled(array):
+        return np.concatenate([array] * (n + 1))
+
+    features = np.concatenate([tiled(world.features), np.concatenate(expected)], axis=-1)
+    transitions = transitions.reshape(len(features), n_actions, -1)
+    larger = Dense(transitions, tiled(world.reward), features, tiled(world.terminal), world.discount)
+    return larger, [skill if isinstance(skill, Chunk) else type(skill)(*map(tiled, skill)) for skill in skills]
+
+
+def dead_states(world):
+    """Strike out states until each that is left has a safe action and, with no discount, a safe way to the end."""
+    dead = np.zeros(len(world.terminal), bool)
+    for _ in dead:
+        safe = world.available & (world.transitions @ dead == 0)
+        live = world.terminal.copy() if world.discount == 1 else world.terminal | safe.any(1)
+        for _ in dead:
+            live |= (safe & (world.transitions @ live > 0)).any(1)
+        dead = ~live
+    return dead
 
 
 def choice_models(world, skills, theta):
@@ -57,12 +86,15 @@ def solve(world, skills, *, theta, omega, beta, backup="boltzmann", blind_goal=N
     """V [state], Q and π [state, choice], by steps of 0.05 from the optimal values. A blind goal is (state, reward)."""
     rewards, exits = choice_models(world, skills, theta)
     if blind_goal:
-        rewards = rewards + exits[..., blind_goal[0]] * blind_goal[1] / world.discount
-        world = world._replace(terminal=world.terminal | (np.arange(len(rewards)) == blind_goal[0]))
+        is_goal = np.isin(np.arange(len(rewards)), blind_goal[0])
+        rewards = rewards + exits @ is_goal * blind_goal[1] / world.discount
+        world = world._replace(terminal=world.terminal | is_goal)
     weights = np.column_stack(
         [world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))]
     )
-    weights = np.where(world.terminal[:, None], 1.0, weights)
+    dead = dead_states(world)
+    world = world._replace(terminal=world.terminal | dead)
+    weights = np.where(world.terminal[:, None], 1.0, weights * (exits @ dead == 0))
     log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
     backups = {
         "max": lambda q: np.where(weights > 0, q, -np.inf).max(1),
@@ -115,8 +147,9 @@ def bent_policies(world, policy, states, actions, *, perseveration=0, backtracki
             bent[t, state, earlier[-1]] *= np.exp(perseveration)
         if t > 0 and states[t - 1] != state:
             bent[t, state, : world.reward.shape[1]] *= np.exp(backtracking * world.transitions[state, :, states[t - 1]])
+        available = policy[state, : world.reward.shape[1]] > 0
         bent[t, state] *= (1 - lapse) / bent[t, state].sum()
-        bent[t, state, : world.reward.shape[1]] += lapse * world.available[state] / world.available[state].sum()
+        bent[t, state, : world.reward.shape[1]] += lapse * available / available.sum()
     return bent
 
 

@@ -14,7 +14,8 @@ def describe_data(idata: xr.DataTree) -> str:
     """Say how much data there is, and what was left out in reading it."""
     observed = group(idata, "observed_data")
     n_trajectories = observed["length"].size
-    n_steps = int((observed["length"] - 1).sum())
+    last_actions = observed["action"].to_numpy()[observed["length"].to_numpy().cumsum() - 1]
+    n_steps = int((observed["length"] - 1).sum() + (last_actions != "").sum())
     left_out = observed.attrs
     notes = []
     if unrecorded := n_steps - int((observed["action"] != "").sum()):

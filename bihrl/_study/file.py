@@ -65,6 +65,8 @@ class WorldSection(_Section):
     goal: Label | None = None
     goal_reward: float | None = None
     options_see_goal: bool = True
+    turns: bool | list[str] = False
+    turn_table: Text | None = None
 
     step_reward: float | None = None
     slip: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -17,7 +17,7 @@ import xarray as xr
 from bihrl._study.file import blaming, parse_study
 from bihrl._study.options import build_options
 from bihrl._study.priors import build_priors
-from bihrl._study.worlds import build_world, file_of, merged, reward_for
+from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.inference.sampling import sample
 from bihrl.model.agent.problem import Options, Problem, coords
@@ -150,7 +150,7 @@ class Study:
     def hashes(self) -> dict[str, str]:
         """Return the SHA-256 of the study file, and then of each file that it reads."""
         folder = self.path.parent
-        worlds = [folder / Path(name).expanduser() for name in map(file_of, self._sections.values()) if name]
+        worlds = [path for section in self._sections.values() for path in files_of_world(section, folder)]
         contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
         contents |= {path: path.read_bytes() for path in [*worlds, *self.data_files]}
         hashes = {}

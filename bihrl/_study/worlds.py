@@ -22,7 +22,7 @@ _KEYS_BY_KIND = {
     "arrays": (),
     "gymnasium": ("settings",),
 }
-_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_see_goal")
+_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_see_goal", "turns", "turn_table")
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
@@ -43,9 +43,14 @@ def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
     return 0.0 if section.grid and base.terminal[base._state_number[goal]] else section.goal_reward
 
 
-def file_of(section: WorldSection) -> str | None:
+def _file_of(section: WorldSection) -> str | None:
     """Return the file that a world is read from."""
     return section.grid or section.graph or section.table or section.arrays
+
+
+def files_of_world(section: WorldSection, folder: Path) -> list[Path]:
+    """Return all the files that a world is read from."""
+    return [folder / Path(name).expanduser() for name in (_file_of(section), section.turn_table) if name]
 
 
 def build_world(section: WorldSection, folder: Path) -> MDP:
@@ -59,8 +64,8 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
         raise ValueError(f"the key {strays[0]!r} does not apply to a world given by {kind!r}")
     if section.discount is None and kind != "builtin":
         raise ValueError("the key 'discount' is missing")
-    path = folder / Path(file_of(section) or "").expanduser()
-    if file_of(section) and not path.is_file():
+    path = folder / Path(_file_of(section) or "").expanduser()
+    if _file_of(section) and not path.is_file():
         raise ValueError(f"{kind}: there is no file {path}")
 
     arguments = {key: given[key] for key in ("discount", *_KEYS_BY_KIND[kind]) if key in given}
@@ -73,10 +78,10 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
     else:
         readers: dict[str, Any] = {"graph": MDP.from_graph, "table": MDP.from_table, "arrays": _from_npz}
         mdp = readers[kind](path, **arguments)
-    return _with_additions(mdp, section)
+    return _with_additions(mdp, section, folder)
 
 
-def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
+def _with_additions(mdp: MDP, section: WorldSection, folder: Path) -> MDP:
     states = Vocabulary("state", mdp.states)
     if section.state_features:
         with blaming("state_features"):
@@ -84,6 +89,10 @@ def _with_additions(mdp: MDP, section: WorldSection) -> MDP:
                 name: list(map(states.find, labels)) for name, labels in section.state_features.items()
             }
             mdp = mdp.with_state_features(features)
+    if section.turns is not False or section.turn_table:
+        with blaming("turns"):
+            table = folder / Path(section.turn_table).expanduser() if section.turn_table else None
+            mdp = mdp.with_turns(section.turns if isinstance(section.turns, list) else None, table=table)
     if section.goal is None:
         return mdp
     with blaming("goal"):

@@ -37,7 +37,7 @@ class GoalFilter:
         self._goal = problem.tables.tasks["goal"].copy()
         # The steps are read in the world without a goal.
         no_goal = problem.tables.tasks[:1].copy()
-        no_goal["goal"] = ABSENT
+        no_goal["goal"] = no_goal["dead_row"] = ABSENT
         self._tables = problem.tables._replace(tasks=no_goal)
         first = np.zeros(1, np.int64)
         self._job = Jobs(first, first, plan._settings, np.zeros((1, 0)))

@@ -12,7 +12,7 @@ from bihrl.model.kernels.rows import Rows
 from bihrl.model.kernels.steps import Starts
 from bihrl.model.kernels.tables import Solver
 from bihrl.model.support.arrays import Floats, Ints, starts_of
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 
@@ -44,10 +44,11 @@ class GoalSlopes:
     def __call__(self, at: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return the log-likelihood [batch], and its gradient [batch, parameter]."""
         scores, slopes = self._scorer.gradient_by_cohort(settings_at(at), executor)
-        if np.isnan(scores).any():
+        if not np.isfinite(scores).all():
             design = self._scorer.design
-            task = design.starts.task[np.argmax(np.isnan(scores)[design.cohort])]
-            raise ConvergenceError(f"for the goal {design.problem.mdps[task].goal!r}, {NOT_CONVERGED}")
+            task = design.starts.task[np.argmin(np.isfinite(scores)[design.cohort])]
+            cause = cause_of_failure(np.isneginf(scores).any())
+            raise ConvergenceError(f"for the goal {design.problem.mdps[task].goal!r}, {cause}")
         if np.isnan(slopes).any():
             raise ConvergenceError("the adjoint solve of the gradient did not converge; raise max_sweeps")
         return scores, slopes[:, : len(at)]

@@ -57,7 +57,7 @@ def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
         return np.array(["" if label is None else str(label) for label in labels], dtype=object)
 
     actions = [
-        (*trajectory.actions, None) if trajectory.actions else (None,) * len(trajectory.states)
+        (*(trajectory.actions or ()), *[None] * len(trajectory.states))[: len(trajectory.states)]
         for trajectory in trajectories
     ]
     data = xr.Dataset(

@@ -48,7 +48,9 @@ class Design:
         self.trajectory = np.argsort(self.cohort, stable=True)
         self.member_start = starts_of(np.bincount(self.cohort))
         first_states = np.split(starts.state[self.trajectory], self.member_start[1:-1])
-        self.planner = make_planner(problem.tables, problem.mdps, solver, task, first_states, problem.goal_features)
+        self.planner = make_planner(
+            problem.tables, problem.unfolded, solver, task, first_states, problem.goal_features, group=self.group
+        )
 
     def jobs(self, cohorts: Ints, settings: Floats) -> Jobs:
         """Give each of these cohorts its group's row of `settings` [group, parameter]."""

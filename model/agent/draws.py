@@ -9,8 +9,8 @@ from bihrl.model.kernels.habits import IN_STATE, empty_memory
 from bihrl.model.kernels.rollout import roll_out
 from bihrl.model.kernels.rows import ABSENT, FIELDS, Rows
 from bihrl.model.kernels.tables import Jobs, Solution
+from bihrl.model.planning.planner import require_solved
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
 from bihrl.model.support.parallel import run_pieces
 
 _VALUES_AT_A_TIME = 8_000_000  # jobs × states
@@ -32,8 +32,7 @@ def draw_rows(
         cohorts, their_jobs = np.unique(design.cohort[trajectories], return_inverse=True)
         jobs = design.jobs(cohorts, settings)
         solution = _solve_in_pieces(design, jobs, executor)
-        if not solution.outcome["converged"].all():
-            raise ConvergenceError(NOT_CONVERGED)
+        require_solved(solution.outcome)
         used += roll_out(
             planner.tables,
             design.dynamics,

@@ -27,12 +27,14 @@ from bihrl.model.kernels.tables import OUTCOME, Jobs, Solution, Solver
 from bihrl.model.planning.bundles import precisions_for
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, Planner
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.support.labels import Labels, as_index, plain, require_distinct, unknown
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
+
+_FATAL = -1e30  # a dead state's value, for the goal filter, whose lanes must hold no infinity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +46,7 @@ class GoalPlan:
     goals : tuple
         The states that were planned for.
     values : xarray.DataArray, dims (goal, state)
-        V(s) under each goal; it is 0 at the goal.
+        V(s) under each goal; it is 0 at the goal, and −inf where s is dead.
     sweeps : ndarray, shape (goal,)
         How many backups each took, starting from the optimal values.
     """
@@ -62,6 +64,7 @@ class GoalPlan:
         (base,) = self._problem.bases
         places = np.arange(len(self.goals))
         table = _from_blocks(self._solved.values, places)
+        table[table <= _FATAL / 2] = -np.inf
         table[places, self._problem.tables.tasks["goal"]] = 0
         return xr.DataArray(table, {"goal": as_index(self.goals), "state": as_index(base.states)}, ("goal", "state"))
 
@@ -116,14 +119,15 @@ class GoalPlan:
 class _Recall(Planner):
     """A planner that looks its answers up."""
 
-    def __init__(self, solved: SolvedGoals, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, solved: SolvedGoals, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
         self._solved = solved
 
     def solve(self, jobs: Jobs) -> Solution:
         outcome = np.zeros(len(jobs.task), OUTCOME)
         outcome["converged"] = True
         values = _from_blocks(self._solved.values, jobs.task).astype(np.float64)
+        values[values <= _FATAL / 2] = 0
         return Solution(values, _from_blocks(self._solved.log_partition, jobs.task).astype(np.float64), outcome)
 
 
@@ -181,6 +185,8 @@ def plan_goals(
     if isinstance(goals, str):
         raise ValueError(f"goals must be a list of states; try [{goals!r}]")
     require_base_world(mdp, goal_reward)
+    if mdp._turns is not None:
+        raise ValueError("plan_goals takes no world with turns; use goal_tasks with log_likelihood or simulate")
     labels = mdp.states if goals is None else tuple(map(plain, goals))
     entries = 3 * len(labels) * len(mdp.states)
     require_within(entries, MAX_TABLE_ENTRIES, f"table entries for {len(labels):,} goals", "plan fewer at a time")
@@ -252,7 +258,9 @@ def _plan_piece(shared: tuple[Problem, Planner, Floats], tasks: Ints) -> tuple[I
     jobs = planner.jobs(tasks, settings.repeat(len(tasks), axis=0))
     values, log_partition, outcome = planner.solve(jobs)
     if len(failed := tasks[~outcome["converged"]]):
-        raise ConvergenceError(f"for the goal {problem.mdps[failed[0]].goal!r}, {NOT_CONVERGED}")
+        cause = cause_of_failure(outcome["has_no_values"][~outcome["converged"]][0])
+        raise ConvergenceError(f"for the goal {problem.mdps[failed[0]].goal!r}, {cause}")
+    values[np.array([problem.mdps[task]._dead for task in tasks])] = _FATAL
     precision = precisions_for(planner.solver)[0].dtype
     return outcome["sweeps"], values.astype(precision), log_partition.astype(precision), jobs.arrival.astype(precision)
 

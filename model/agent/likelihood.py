@@ -13,7 +13,7 @@ from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_se
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
+from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.worlds.tasks import Worlds
 
 
@@ -69,7 +69,7 @@ def log_likelihood(
     Raises
     ------
     ConvergenceError
-        If planning did not converge for some setting.
+        If planning did not converge for some setting, or its rewards have no values.
     """
     parameters = {
         "theta": theta,
@@ -87,7 +87,8 @@ def log_likelihood(
     memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
     settings = as_settings(problem, solver, parameters, groups)
     result = Scorer(Design(problem, solver, encoded.starts, groups, memory), encoded.rows).by_trajectory(settings)
-    if len(failed := np.argwhere(np.isnan(result))):
+    if len(failed := np.argwhere(~np.isfinite(result))):
         index = tuple(failed[0, :-1].tolist())
-        raise ConvergenceError(f"at batch index {index}, {NOT_CONVERGED}" if index else NOT_CONVERGED)
+        cause = cause_of_failure(np.isneginf(result[index]).any())
+        raise ConvergenceError(f"at batch index {index}, {cause}" if index else cause)
     return result

@@ -9,7 +9,7 @@ import xarray as xr
 from bihrl.model.agent.problem import Options, Problem
 from bihrl.model.agent.settings import Backup, Weights, as_one_setting, as_settings, as_solver, columns_of
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, solve_whole
-from bihrl.model.support.arrays import Floats, Ints, softmax_within
+from bihrl.model.support.arrays import Bools, Floats, Ints, softmax_within
 from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.parameters import BETA
@@ -23,12 +23,12 @@ class Plan:
     Attributes
     ----------
     values : ndarray, shape (state,)
-        V(s), in the order of ``mdp.states``.
+        V(s), in the order of ``mdp.states``; −inf where s is dead. With turns, V, Q and π are those of a first step.
     q : xarray.DataArray, dims (state, choice)
         Q(s,c) = R_c(s) + Σ M_c(s,s') V(s'), for the actions and then the options; NaN where c cannot be taken.
         An option with ω = 0 has the value that it would have if it were taken once.
     policy : xarray.DataArray, dims (state, choice)
-        π(c|s) ∝ ω_c exp β Q(s,c). Terminal states' rows are zero.
+        π(c|s) ∝ ω_c exp β Q(s,c). Terminal and dead states' rows are zero.
     residual : float
         max |B(V) − V| at the end.
     sweeps : int
@@ -45,7 +45,7 @@ class Plan:
     @cached_property
     def q(self) -> xr.DataArray:
         """Q(s,c), with dims (state, choice)."""
-        return self._labelled("q", self._q, np.nan)
+        return self._labelled("q", self._q[self._is_shown], np.nan)
 
     @cached_property
     def policy(self) -> xr.DataArray:
@@ -54,7 +54,7 @@ class Plan:
         omega = self._setting[columns_of(self._problem)["omega"]]
         weight = np.concatenate([np.ones(len(self._problem.mdps[0].actions)), omega])[column]
         with np.errstate(divide="ignore"):
-            logits = self._setting[BETA] * self._q + np.log(weight)
+            logits = self._setting[BETA] * self._q[self._is_shown] + np.log(weight)
         return self._labelled("policy", softmax_within(logits, state), 0.0)
 
     def __repr__(self) -> str:
@@ -62,13 +62,22 @@ class Plan:
 
     @cached_property
     def _places(self) -> tuple[Ints, Ints]:
-        """Each choice's row and column in the labelled tables."""
+        """Each shown choice's row and column in the labelled tables."""
         tables = self._problem.tables
-        (mdp,) = self._problem.mdps
-        states = np.arange(len(mdp.states))
-        state = np.concatenate([states.repeat(np.diff(start)) for start in (tables.pair_start, tables.option_start)])
-        is_option = np.arange(len(state)) >= tables.pair_start[-1]
-        return state, tables.choices.label + is_option * len(mdp.actions)
+        is_option = np.arange(len(self._state)) >= tables.pair_start[-1]
+        column = tables.choices.label + is_option * len(self._problem.mdps[0].actions)
+        return self._state[self._is_shown], column[self._is_shown]
+
+    @cached_property
+    def _state(self) -> Ints:
+        tables = self._problem.tables
+        states = np.arange(len(tables.place))
+        return np.concatenate([states.repeat(np.diff(start)) for start in (tables.pair_start, tables.option_start)])
+
+    @cached_property
+    def _is_shown(self) -> Bools:
+        (mdp,) = self._problem.unfolded
+        return (self._state < len(self.values)) & ~np.isnan(self._q) & ~mdp._dead[self._state]
 
     def _labelled(self, name: str, by_choice: Floats, elsewhere: float) -> xr.DataArray:
         (mdp,) = self._problem.mdps
@@ -122,12 +131,12 @@ def plan(
     Raises
     ------
     ConvergenceError
-        If the tolerance was not reached.
+        If the tolerance was not reached, or the rewards have no values.
     """
     if not isinstance(mdp, MDP):
         raise ValueError("plan takes a single MDP; call it once for each task")
     problem = Problem(mdp, options)
     solver = as_solver(backup, tolerance, max_sweeps)
     (setting,) = as_one_setting(as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta}), "plan")
-    solved = solve_whole(problem.tables, mdp, solver, setting)
-    return Plan(solved.values, solved.residual, solved.sweeps, problem, setting, solved.q)
+    solved = solve_whole(problem.tables, mdp._unfolded, solver, setting)
+    return Plan(solved.values[: len(mdp.states)], solved.residual, solved.sweeps, problem, setting, solved.q)

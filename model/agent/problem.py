@@ -60,6 +60,7 @@ class Problem(Tasks):
     def __init__(self, mdp: Worlds, options: Options, goal_features: GoalFeatures = None) -> None:
         super().__init__(mdp)
         self.options = self._options_by_task(options)
+        self.unfolded = tuple(mdp._unfolded for mdp in self.mdps)
         self.option_names = tuple(dict.fromkeys(option.name for some in dict.fromkeys(self.options) for option in some))
         self.goal_features = [_as_goal_feature(*named, self.mdps[0]) for named in (goal_features or {}).items()]
         self.labels: dict[str, Labels] = {
@@ -100,27 +101,35 @@ class Problem(Tasks):
             seen_goals = np.unique([mdp._goal_number for mdp in mdps if mdp._base and mdp._options_see_goal])
             options = []
             for option, model in compiled.models.items():
-                passages = passages_through(model, compiled.base, seen_goals) if len(seen_goals) else None
+                passages = passages_through(model, compiled.base._unfolded, seen_goals) if len(seen_goals) else None
                 require_few_passages(n_passages := n_passages + (passages.weight.nnz if passages else 0))
                 options.append(OptionTable(option, model.nodes[model.start], model.rows.take(model.start), passages))
-            worlds.append(World(compiled.base, options))
-        tasks = list(zip(world_of_task.tolist(), self.mdps, strict=True))
+            worlds.append(World(compiled.base._unfolded, options))
+        tasks = list(zip(world_of_task.tolist(), self.unfolded, strict=True))
         return build_tables(worlds, tasks, self.feature_names, len(self.option_names))
 
     def _build_dynamics(self) -> Dynamics:
         worlds = self._compile()
-        bases = [world.base for world in worlds]
+        bases = [world.base._unfolded for world in worlds]
         width = max(len(base.states) for base in bases)
         transitions = [base._pairs.transitions for base in bases]
         widened = [
             sparse.csr_array((part.data, part.indices, part.indptr), (part.shape[0], width)) for part in transitions
         ]
         successor_start, successor_state, successor_probability = compressed(sparse.vstack(widened, "csr").copy())
+        world_of_entry = np.repeat(np.arange(len(bases)), [np.count_nonzero(part.data) for part in transitions])
+        place = np.concatenate([base._place for base in bases])
+        successor_place = place[starts_of([len(base.states) for base in bases])[world_of_entry] + successor_state]
+        by_place = np.lexsort(
+            [successor_place, np.repeat(np.arange(len(successor_start) - 1), np.diff(successor_start))]
+        )
         state_keys, action_keys = dict[Hashable, int](), dict[Hashable, int]()
         return Dynamics(
             successor_start,
-            successor_state,
-            successor_probability,
+            successor_state[by_place],
+            successor_place[by_place],
+            successor_probability[by_place],
+            place,
             np.concatenate([_numbered(base.states, state_keys) for base in bases]),
             np.concatenate([_numbered(base.actions, action_keys)[base._pairs.action] for base in bases]),
             *self._phase_tables(worlds),
@@ -142,9 +151,9 @@ class Problem(Tasks):
         """Solve the options' models, once for all the goals of a world."""
         sharing: dict[tuple[MDP, tuple[Option, ...]], list[int]] = {}
         for task, (mdp, options) in enumerate(zip(self.mdps, self.options, strict=True)):
-            mdp._require_values()
+            mdp._require_a_way()
             sharing.setdefault((mdp._base or mdp, options), []).append(task)
-        self._require_within_limits([base for base, _ in sharing])
+        self._require_within_limits([base._unfolded for base, _ in sharing])
         worlds = []
         for (base, _), tasks in sharing.items():
             try:
@@ -155,7 +164,7 @@ class Problem(Tasks):
                     stop_at = self.mdps[task]._goal_number if self.mdps[task]._options_see_goal else ABSENT
                     worlds.append(_Compiled(base, self._models(task, stop_at), [task]))
                     if task == tasks[0]:  # only now, so that a limit does not hide a fault of the option's
-                        self._require_within_limits([base] * len(tasks))
+                        self._require_within_limits([base._unfolded] * len(tasks))
         n_entries = sum(_n_entries(model) for world in worlds for model in world.models.values())
         _require_small_models(n_entries)
         return worlds
@@ -187,8 +196,8 @@ class Problem(Tasks):
     def _phase_tables(self, worlds: Sequence[_Compiled]) -> tuple[Ints, Ints, Floats, Floats]:
         programme = {option: model.behaviour.next_phase for world in worlds for option, model in world.models.items()}
         phase_start = starts_of([len(programme[option]) for option in range(len(self.option_names))])
-        pair_start = starts_of([len(world.base._pairs.state) for world in worlds])
-        state_start = starts_of([len(world.base.states) for world in worlds])
+        pair_start = starts_of([len(world.base._unfolded._pairs.state) for world in worlds])
+        state_start = starts_of([len(world.base._unfolded.states) for world in worlds])
         next_phase = np.zeros(phase_start[-1], np.int64)
         policy = np.zeros((pair_start[-1], phase_start[-1]))
         termination = np.ones((state_start[-1], phase_start[-1]))
@@ -213,6 +222,8 @@ def _as_options(given: Iterable[Option]) -> tuple[Option, ...]:
 
 
 def _as_goal_feature(name: Hashable, given: ArrayLike, mdp: MDP) -> NDArray[Any]:
+    if mdp._turns is not None:
+        raise ValueError("goal features do not work in a world with turns")
     table = np.asarray(given)
     shape = (len(mdp.states),) * 2
     if table.shape != shape or table.dtype.kind not in "biuf" or not np.isfinite(table).all():

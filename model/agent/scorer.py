@@ -9,12 +9,12 @@ import numpy as np
 
 from bihrl.model.agent.design import Design
 from bihrl.model.kernels.packing import pack
-from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_scores, score
 from bihrl.model.kernels.steps import Steps
 from bihrl.model.kernels.tables import Cotangents, Jobs, Solution
+from bihrl.model.planning.planner import require_solved
 from bihrl.model.support.arrays import Floats, Ints, distinct_rows, starts_of
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.support.parameters import BETA
 
@@ -33,7 +33,8 @@ class _Batch(NamedTuple):
 class Scorer:
     """Trajectories with a design's starts. Settings must lie in the support. Threads may share it.
 
-    A score is NaN where planning did not converge, and −inf for a trajectory that its task does not allow.
+    A score is NaN where planning did not converge, and −inf where the rewards have no values, or for a trajectory
+    that its task does not allow.
     """
 
     def __init__(self, design: Design, rows: Rows) -> None:
@@ -97,7 +98,7 @@ class Scorer:
 
     def attribute(self, settings: Floats) -> Attribution:
         """Share out every step among the options, under `settings` [group, parameter]."""
-        n_rows = len(self._data.content.steps.state)
+        n_rows = len(self._data.content.steps.recalled)
         acting = np.zeros((n_rows, self.design.planner.tables.n_options + 1))
         found = Attribution(acting, np.full(n_rows, ABSENT), np.zeros(len(self.design.cohort)))
         self._in_pieces(Scorer._attribute_jobs, self._whole(settings), found, None)
@@ -148,7 +149,8 @@ class Scorer:
 
     def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, weights: Floats) -> tuple[Floats, Floats]:
         if not solution.outcome["converged"].all():
-            return np.where(solution.outcome["converged"], 0, np.nan), np.full(jobs.settings.shape, np.nan)
+            totals = np.select([solution.outcome["converged"], solution.outcome["has_no_values"]], [0, -np.inf], np.nan)
+            return totals, np.full(jobs.settings.shape, np.nan if np.isnan(totals).any() else 0.0)
         planner = self.design.planner
         cotangents = Cotangents(
             np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), np.zeros(solution.values.shape)
@@ -157,8 +159,7 @@ class Scorer:
         return totals, planner.pull_back(jobs, solution, cotangents)
 
     def _attribute_jobs(self, jobs: Jobs, solution: Solution, found: Attribution) -> None:
-        if not solution.outcome["converged"].all():
-            raise ConvergenceError(NOT_CONVERGED)
+        require_solved(solution.outcome)
         attribute(self._data, jobs, solution, found)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -180,11 +181,12 @@ def _plan_and_use[Result](
 
 def _first_alike(design: Design, steps: Steps, rows: Rows) -> Ints:
     """Return, for each member, the first of its cohort that took the same steps with the same things in mind."""
-    seen = np.column_stack([steps.state, rows[:, ACTION], steps.recalled])
+    n_rows = np.bincount(rows[:, TRAJECTORY].clip(ABSENT) + 1, minlength=len(steps.first) + 1)[1:]
+    seen = np.column_stack([steps.state[:-1], rows[:, ACTION], steps.recalled])
     first_with = dict[tuple[int, bool, bytes], int]()
     alike = []
     for member, trajectory in enumerate(design.trajectory.tolist()):
         first = steps.first[trajectory]
-        taken = seen[first : first + steps.n_steps[trajectory] + 1].tobytes()
+        taken = seen[first : first + n_rows[trajectory]].tobytes()
         alike.append(first_with.setdefault((design.cohort[trajectory], steps.is_possible[trajectory], taken), member))
     return np.array(alike, np.int64)

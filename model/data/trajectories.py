@@ -13,6 +13,7 @@ from bihrl.model.support.arrays import Bools, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.labels import Labels, coordinate, plain, unknown
 from bihrl.model.support.limits import MAX_ROWS, require_within
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.parts import Pairs
 from bihrl.model.worlds.tasks import Tasks
 
 
@@ -25,7 +26,8 @@ class Trajectory:
     states : iterable of hashable
         Labels, from the first state to the last. It need not end in a terminal state.
     actions : iterable of hashable, optional
-        Labels, one fewer than states, or as many if the last one's outcome was not recorded. Without them the likelihood sums over the actions that fit each step.
+        Labels, one fewer than states, or as many if the last one's outcome was not recorded. Without them the
+        likelihood sums over the actions that fit each step.
     id : hashable, optional
         Its name in results and messages.
     subject : hashable, optional
@@ -64,7 +66,8 @@ class Trajectory:
             raise ValueError(f"{name} needs at least its first state")
         if actions is not None and len(states) - len(actions) not in (0, 1):
             raise ValueError(
-                f"{name} has {len(states)} states and {len(actions)} actions; it needs a state for each action, and at most one more"
+                f"{name} has {len(states)} states and {len(actions)} actions; "
+                "it needs one state more than actions, or as many"
             )
         vars(self).update(states=states, actions=actions, id=plain(id), subject=plain(subject), task=plain(task))
         vars(self).update(goal=plain(goal), extra=dict(extra or {}))
@@ -73,13 +76,17 @@ class Trajectory:
         """Return all but the steps, as the arguments for another trajectory."""
         return {"id": self.id, "subject": self.subject, "task": self.task, "goal": self.goal, "extra": self.extra}
 
+    @property
+    def _n_steps(self) -> int:
+        return len(self.actions) if self.actions else len(self.states) - 1
+
     def _beginning(self) -> "Trajectory":
         """Return this trajectory before its first step."""
         return Trajectory(self.states[:1], **self._names())
 
     def __repr__(self) -> str:
         name = "" if self.id is None else f" {self.id!r}"
-        return f"<Trajectory{name}: {len(self.states) - 1} steps from {self.states[0]!r} to {self.states[-1]!r}>"
+        return f"<Trajectory{name}: {self._n_steps} steps from {self.states[0]!r} to {self.states[-1]!r}>"
 
 
 class StepError(ValueError):
@@ -161,18 +168,29 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
                 row = numbers.index(ABSENT)
                 raise error(number, row, unknown(FIELDS[column], labels[row], known))
             table[: len(numbers), column] = numbers
-        if len(table) > 1 and table[-1, STATE] in mdp._ending_twin:
+        if len(table) > 1 and table[-1, ACTION] == ABSENT and table[-1, STATE] in mdp._ending_twin:
             table[-1, STATE] = _state_or_its_ending_twin(mdp, table[-2, STATE], table[-2, ACTION], table[-1, STATE])
 
     goal = np.array([mdp._goal_number for mdp in tasks.mdps])
     for base, steps in tasks.by_base(steps_in(rows), task[rows[:, TRAJECTORY]]):
         state, action, successor = rows[steps, STATE], rows[steps, ACTION], rows[steps + 1, STATE]
-        is_possible = _possible(base, state, action, successor) & (state != goal[task[rows[steps, TRAJECTORY]]])
+        is_possible = _possible(base, base._pairs, state, action, successor) & (
+            state != goal[task[rows[steps, TRAJECTORY]]]
+        )
         if not is_possible.all():
             at = is_possible.argmin()
             number = int(rows[steps[at], TRAJECTORY])
             cause_text = _why_impossible(tasks.mdps[task[number]], state[at], action[at], successor[at])
             raise error(number, int(steps[at] - row_start[number]), cause_text)
+
+    for number in np.flatnonzero(rows[row_start[1:] - 1, ACTION] != ABSENT).tolist():
+        mdp = tasks.mdps[task[number]]
+        state, action = rows[row_start[number + 1] - 1, [STATE, ACTION]]
+        if mdp.terminal[state] or not ((mdp._pairs.state == state) & (mdp._pairs.action == action)).any():
+            raise error(number, len(trajectories[number].states) - 1, _why_impossible(mdp, state, action, state))
+    if with_goals and (found := _first_fatal_row(tasks, task[rows[:, TRAJECTORY]], rows)):
+        number = int(rows[found[0], TRAJECTORY])
+        raise error(number, found[0] - int(row_start[number]), found[1])
 
     first_of = dict[Hashable, int]()
     subject = [
@@ -190,8 +208,35 @@ def decode(tasks: Tasks, originals: Sequence[Trajectory], rows: Rows) -> Iterato
     for original, (start, stop) in zip(originals, pairwise(bounds), strict=True):
         mdp = tasks.mdps[tasks.number_of(original.task, original.goal)]
         states = tuple(mdp.states[state] for state in rows[start:stop, STATE].tolist())
-        actions = rows[start : stop - 1, ACTION].tolist()
+        actions = rows[start : stop - (rows[stop - 1, ACTION] == ABSENT), ACTION].tolist()
         yield states, None if ABSENT in actions else tuple(mdp.actions[action] for action in actions), rows[start:stop]
+
+
+def _first_fatal_row(tasks: Tasks, task_of_row: Ints, rows: Rows) -> tuple[int, str] | None:
+    """Find a row that is in a dead state, or whose step could only be made by risking one; say which."""
+    order = np.argsort(task_of_row, stable=True)
+    by_task = np.split(order, starts_of(np.bincount(task_of_row, minlength=len(tasks.mdps)))[1:-1])
+    for mdp, members in zip(tasks.mdps, by_task, strict=True):
+        if not len(members) or not mdp._dead.any():
+            continue
+        if len(fatal := members[mdp._dead[rows[members, STATE]]]):
+            return int(fatal[0]), mdp._why_dead(rows[fatal[0], STATE])
+        pairs = mdp._pairs
+        if pairs.transitions.nnz == len(pairs.state) and (rows[members, ACTION] == ABSENT).all():
+            continue
+        safe = pairs.where(pairs.transitions @ mdp._dead == 0)
+        state, action = rows[members, STATE].astype(np.int64), rows[members, ACTION]
+        is_safe = (action == ABSENT) | np.isin(
+            state * len(mdp.actions) + action, safe.state * len(mdp.actions) + safe.action
+        )
+        steps = steps_in(rows[members])
+        is_safe[steps] = _possible(mdp, safe, state[steps], action[steps], state[steps + 1])
+        if not is_safe.all():
+            here = mdp.states[state[is_safe.argmin()]]
+            return int(
+                members[is_safe.argmin()]
+            ), f"this step from {here!r} might have led to a dead end, so it is never taken"
+    return None
 
 
 def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int) -> int:
@@ -201,8 +246,7 @@ def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int)
     return twin if twin in mdp._pairs.transitions[np.flatnonzero(fits)].indices else successor
 
 
-def _possible(mdp: MDP, state: Rows, action: Rows, successor: Rows) -> Bools:
-    pairs = mdp._pairs
+def _possible(mdp: MDP, pairs: Pairs, state: Ints | Rows, action: Rows, successor: Ints | Rows) -> Bools:
     shape = (len(mdp.states), len(mdp.actions) + 1, len(mdp.states))  # ABSENT wraps round to the extra action
     pair = row_of_each_entry(pairs.transitions)
     allowed = [

@@ -1,7 +1,7 @@
 """Trajectories as the observed variable of a PyMC model."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,7 @@ def HierarchicalPlanner(
     }
     shapes = _checked_shapes(tensors, problem, groups)
     _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
+    _warn_of_unused_endings(problem, trajectories)
     horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
 
     process = Process(Design(problem, solver, encoded.starts, groups, memory), horizons, shapes, groups)
@@ -213,10 +214,28 @@ def _warn_if_only_product_is_identified(model: pm.Model, problem: Problem, theta
         )
 
 
+def _warn_of_unused_endings(problem: Problem, trajectories: Sequence[Trajectory]) -> None:
+    """Where every trip has a goal, a terminal state elsewhere is most likely a dead end, and now a free way out."""
+    if not trajectories or any(trajectory.goal is None for trajectory in trajectories):
+        return
+    used = {state for trajectory in trajectories for state in (trajectory.goal, trajectory.states[-1])}
+    entered = [base.terminal & (base._graph.sum(axis=0) > 0) for base in problem.bases]
+    endings = [
+        base.states[state]
+        for base, marks in zip(problem.bases, entered, strict=True)
+        for state in np.flatnonzero(marks)
+    ]
+    if unused := [state for state in endings if state not in used]:
+        warnings.warn(
+            f"trips can end in the terminal state {unused[0]!r} whatever their goal, but none does. If it is only a "
+            "dead end, do not mark it as terminal: the planner avoids dead ends by itself",
+            stacklevel=3,
+        )
+
+
 def _default_horizons(problem: Problem, encoded: Encoded) -> Ints:
     n_steps = np.diff(encoded.row_start) - 1
     last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
     task = problem.tables.tasks[encoded.task]
-    is_terminal = np.diff(problem.tables.pair_start) == 0
-    has_ended = is_terminal[task["state_start"] + last_state] | (last_state == task["goal"])
+    has_ended = problem.tables.is_terminal[task["state_start"] + last_state] | (last_state == task["goal"])
     return np.where(has_ended, np.maximum(4 * n_steps, 100), n_steps)

@@ -16,11 +16,12 @@ import numpy as np
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import Choices, Index, Jobs, Records, Tables
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.parameters import BETA
 
 # Numba tests each signed index for wrap-around, which would take much of these loops' time.
 _ONE = np.uint64(1)
+_CANCELLED = 1e-9  # no more of an exit is left by rounding, where the option surely stops at the goal before it
 
 
 class Job(NamedTuple):
@@ -30,6 +31,8 @@ class Job(NamedTuple):
     pair_start: Ints  # [state + 1]
     option_start: Ints  # [state + 1]
     block: Ints  # [state]
+    place: Ints  # [state]
+    dead: Bools  # [place], or empty if none is
     state_offset: int  # into arrays by [world's state]
     discount: float
     goal: int
@@ -58,6 +61,8 @@ def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
         tables.pair_start[start : stop + 1],
         tables.option_start[start : stop + 1],
         tables.block[start:stop],
+        tables.place[start:stop],
+        tables.dead[0, :0] if task["dead_row"] == ABSENT else tables.dead[task["dead_row"]],
         start,
         task["discount"],
         task["goal"],
@@ -165,6 +170,24 @@ def exit_weight_of(job: Job, choice: Index, entry: Index) -> float:
 
 
 @inner_loop
+def is_goal(job: Job, state: Index) -> bool:
+    """Say whether entering a state reaches the job's goal."""
+    return job.place[np.uint64(state)] == job.goal
+
+
+@inner_loop
+def is_available(job: Job, choice: Index) -> bool:
+    """Say whether a choice cannot lead to a dead state."""
+    if len(job.dead) == 0:
+        return True
+    for entry in exits_of(job, choice):
+        is_dead = job.dead[job.place[job.choices.exit_state[entry]]]
+        if is_dead and exit_weight_of(job, choice, entry) > _CANCELLED * job.choices.exit_weight[entry]:
+            return False
+    return True
+
+
+@inner_loop
 def find(ordered: Ints, first: Index, stop: Index, wanted: Index) -> int:
     """Return the place of `wanted` in ``ordered[first:stop]``, or −1."""
     low, high = np.int64(first), np.int64(stop)
@@ -223,9 +246,9 @@ def omega_column(job: Job, option: Index) -> int:
 
 @kernel
 def all_q(tables: Tables, jobs: Jobs, values: Floats) -> Floats:
-    """Return Q [choice] for the first job, whose world must be the only one."""
+    """Return Q [choice] for the first job, whose world must be the only one; NaN where it is unavailable."""
     job = job_at(tables, jobs, np.int64(0))
     q = np.empty(len(job.choices.label))
     for choice in range(len(q)):
-        q[choice] = q_of(job, values, choice)
+        q[choice] = q_of(job, values, choice) if is_available(job, choice) else np.nan
     return q

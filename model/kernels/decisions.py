@@ -1,7 +1,7 @@
 """The probability of a decision: the planner's policy, changed by habits and then by lapses. And its adjoint.
 
 intention(c) ∝ π(c|s) exp Σ_habit weight · cue(c)        an option has no cue
-P(decide on c) = (1 − ε) intention(c) + ε / actions      the second term for an action alone
+P(decide on c) = (1 − ε) intention(c) + ε / actions      the second term for an available action alone
 """
 
 import math
@@ -53,6 +53,15 @@ def _bonus(decision: Decision, choice: int) -> float:
 
 
 @inner_loop
+def _n_actions(decision: Decision) -> int:
+    """Count the available actions."""
+    count = 0
+    for pair in pairs_in(decision.job, decision.state):
+        count += decision.policy.log_probability[pair] > -np.inf
+    return count
+
+
+@inner_loop
 def habit_terms(decision: Decision) -> HabitTerms:
     """Work out what the choices share."""
     job, state = decision.job, decision.state
@@ -72,7 +81,7 @@ def habit_terms(decision: Decision) -> HabitTerms:
     lapse = job.setting[_LAPSE]
     if lapse == 0:
         return HabitTerms(log_normaliser, 0.0, -np.inf)
-    return HabitTerms(log_normaliser, math.log1p(-lapse), math.log(lapse / len(pairs_in(job, state))))
+    return HabitTerms(log_normaliser, math.log1p(-lapse), math.log(lapse / _n_actions(decision)))
 
 
 @inner_loop
@@ -84,7 +93,8 @@ def _log_intention(decision: Decision, terms: HabitTerms, choice: int) -> float:
 def log_decision(decision: Decision, terms: HabitTerms, choice: int) -> float:
     """Return log P(decide on this choice)."""
     heeded = terms.log_heeding + _log_intention(decision, terms, choice)
-    return log_add(heeded, terms.log_lapse) if choice < decision.job.pair_start[-1] else heeded
+    can_lapse = choice < decision.job.pair_start[-1] and decision.policy.log_probability[choice] > -np.inf
+    return log_add(heeded, terms.log_lapse) if can_lapse else heeded
 
 
 @inner_loop
@@ -100,7 +110,7 @@ def pull_back_choice(
     if choice < job.pair_start[-1]:
         log_probability = log_decision(decision, terms, choice)
         intended = math.exp(min(_log_intention(decision, terms, choice) - log_probability, _MOST_LOG_RATIO))
-        at_random = math.exp(min(-log_probability, _MOST_LOG_RATIO)) / len(pairs_in(job, decision.state))
+        at_random = math.exp(min(-log_probability, _MOST_LOG_RATIO)) / _n_actions(decision)
         by_setting[_LAPSE] += weight * (at_random - intended)
         weight *= (1 - lapse) * intended
         _add_habit_slopes(decision, choice, weight, by_setting)

@@ -42,17 +42,15 @@ def cue(habit: Index, dynamics: Dynamics, recalled: Ints, pair: int) -> float:
     if habit == _PERSEVERATION:  # 1 if it repeats the remembered action
         return 1.0 if dynamics.action_key[pair] == recalled[_ACTION_TO_REPEAT] else 0.0
     if habit == _BACKTRACKING:  # its probability of returning to the state just left
-        return probability_of(dynamics, pair, recalled[_STATE_JUST_LEFT])
+        outcome = outcome_of(dynamics, pair, recalled[_STATE_JUST_LEFT])
+        return 0.0 if outcome == ABSENT else dynamics.successor_probability[outcome]
     return np.nan
 
 
 @inner_loop
-def probability_of(dynamics: Dynamics, pair: int, successor: Index) -> float:
-    """Return P(s'|s,a), which is 0 for an ABSENT s'."""
-    entry = find(
-        dynamics.successor_state, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], successor
-    )
-    return dynamics.successor_probability[entry] if entry >= 0 else 0.0
+def outcome_of(dynamics: Dynamics, pair: int, place: Index) -> int:
+    """Return the entry of P(s'|s,a) that leads to a place, or ABSENT."""
+    return find(dynamics.successor_place, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], place)
 
 
 @kernel
@@ -76,7 +74,8 @@ def remember_step(
     memory: Memory, dynamics: Dynamics, subject: int, state_offset: int, state: int, pair: int, successor: int
 ) -> None:
     """Take in a step, inside an option or not, and set `memory.recalled` for the next."""
-    memory.recalled[_STATE_JUST_LEFT] = ABSENT if successor == state else state
+    left, entered = dynamics.place[state_offset + state], dynamics.place[state_offset + successor]
+    memory.recalled[_STATE_JUST_LEFT] = ABSENT if entered == left else left
     memory.recalled[_ACTION_TO_REPEAT] = dynamics.action_key[pair]
     if memory.repeats == IN_STATE:
         memory.last_action[dynamics.state_key[state_offset + state]] = dynamics.action_key[pair]

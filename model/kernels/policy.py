@@ -10,6 +10,7 @@ from bihrl.model.kernels.choices import (
     add_reward_slopes,
     exit_weight_of,
     exits_of,
+    is_available,
     omega_column,
     option_of,
     options_in,
@@ -28,7 +29,7 @@ class Policy(NamedTuple):
     values: Floats  # [state]
     log_partition: Floats  # [state]
     is_known: Bools  # [state]
-    log_probability: Floats  # [choice], of the known states; −inf where ω = 0
+    log_probability: Floats  # [choice], of the known states; −inf where ω = 0 or it is unavailable
 
 
 class LogitCotangent(NamedTuple):
@@ -53,11 +54,13 @@ def work_out(job: Job, policy: Policy, state: Index) -> None:
     policy.is_known[state] = True
     log_partition = policy.log_partition[state]
     for choice in pairs_in(job, state):
-        policy.log_probability[choice] = min(job.beta * q_of(job, policy.values, choice) - log_partition, 0.0)
+        log_probability = min(job.beta * q_of(job, policy.values, choice) - log_partition, 0.0)
+        policy.log_probability[choice] = log_probability if is_available(job, choice) else -np.inf
     for choice in options_in(job, state):
         log_probability = job.log_omega[np.uint64(option_of(job, choice))]
         if log_probability > -np.inf:
             log_probability = min(job.beta * q_of(job, policy.values, choice) + log_probability - log_partition, 0.0)
+            log_probability = log_probability if is_available(job, choice) else -np.inf
         policy.log_probability[np.uint64(choice)] = log_probability
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bihrl.model.kernels.choices import Job, job_at, option_of, options_in, pairs_in
+from bihrl.model.kernels.choices import Job, is_goal, job_at, option_of, options_in, pairs_in
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.decisions import Decision, habit_terms, log_decision
 from bihrl.model.kernels.habits import NO_HABITS, Memory, begin_trajectory, remember_step
@@ -61,9 +61,9 @@ def _draw_trajectory(
     option = phase = ABSENT
     for t in range(len(rows)):
         pair, stop = job.pair_start[state], job.pair_start[state + 1]
-        has_ended = state == job.goal or pair == stop
+        has_ended = is_goal(job, state) or pair == stop
         rows[t, TRAJECTORY] = trajectory
-        rows[t, STATE] = state
+        rows[t, STATE] = job.place[state]
         rows[t, CUT] = t == len(rows) - 1 and not has_ended
         if has_ended or t == len(rows) - 1:
             return t + 1
@@ -98,12 +98,16 @@ def _draw_trajectory(
 @inner_loop
 def _draw_choice(decision: Decision, uniform: float) -> int:
     shared = habit_terms(decision)
+    drawn = decision.job.pair_start[decision.state]
     for choices in (pairs_in(decision.job, decision.state), options_in(decision.job, decision.state)):
         for choice in choices:
-            uniform -= math.exp(log_decision(decision, shared, choice))
-            if uniform < 0:
-                return choice
-    return decision.job.pair_start[decision.state]
+            probability = math.exp(log_decision(decision, shared, choice))
+            if probability > 0:
+                drawn = choice  # kept, in case rounding leaves the total just under `uniform`
+                uniform -= probability
+                if uniform < 0:
+                    return drawn
+    return drawn
 
 
 @inner_loop
@@ -111,7 +115,7 @@ def _draw_index(probabilities: Floats, uniform: float) -> int:
     drawn = 0
     for index in range(len(probabilities)):
         if probabilities[index] > 0:
-            drawn = index  # kept, in case rounding leaves the total just under `uniform`
+            drawn = index  # likewise
             uniform -= probabilities[index]
             if uniform < 0:
                 break

@@ -82,7 +82,10 @@ def _forward(agent: Agent, steps: Steps, trajectory: Index, likeliest: Flag, ter
 
 @kernel
 def score(packed: Packed[Data], jobs: Jobs, solution: Solution) -> Floats:
-    """Return the log-likelihood of each job's members, end to end; NaN where planning did not converge."""
+    """Return the log-likelihood of each job's members, end to end.
+
+    It is −inf where the rewards have no values, and NaN where planning did not converge.
+    """
     data = packed.content
     n_scores = 0
     for cohort in jobs.cohort:
@@ -98,7 +101,7 @@ def score(packed: Packed[Data], jobs: Jobs, solution: Solution) -> Floats:
         if solution.outcome[number]["converged"]:
             _score_members(agent, data, cohort, terms, lattice, scores[at:stop])
         else:
-            scores[at:stop].fill(np.nan)
+            scores[at:stop].fill(-np.inf if solution.outcome[number]["has_no_values"] else np.nan)
         at = stop
     return scores
 

@@ -10,7 +10,7 @@ from bihrl.model.kernels.habits import (
     NO_HABITS,
     begin_trajectory,
     empty_memory,
-    probability_of,
+    outcome_of,
     remember_step,
 )
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
@@ -27,9 +27,12 @@ class Starts(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Trajectories as the likelihood reads them. A step has the number of the row that it leaves."""
+    """Trajectories as the likelihood reads them. A step has the number of the row that it leaves.
 
-    state: Ints  # [row]
+    An action in a trajectory's last row is a step too, whose outcome was not recorded.
+    """
+
+    state: Ints  # [row + 1], of which the row holds the place
     first: Ints  # [trajectory], its first row
     n_steps: Ints  # [trajectory]
     is_possible: Bools  # [trajectory], whether it has the given start, and its task allows every step
@@ -43,7 +46,7 @@ class Steps(NamedTuple):
 def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: Ints, repeats: int, rows: Rows) -> Steps:
     """Find each trajectory in `rows`, which may hold anything. `by_subject` orders them for the agent's memory."""
     n_trajectories = len(starts.task)
-    state = np.zeros(len(rows), np.int64)
+    state = np.zeros(len(rows) + 1, np.int64)
     first = np.zeros(n_trajectories, np.int64)
     n_steps = np.zeros(n_trajectories, np.int64)
     is_possible = np.zeros(n_trajectories, np.bool_)
@@ -51,27 +54,37 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
     fit_pair = [np.int64(0) for _ in range(0)]
     fit_probability = [0.0 for _ in range(0)]
     for row in range(len(rows)):
-        state[row] = rows[row, STATE]
         fit_start[row + 1] = fit_start[row]
         trajectory = rows[row, TRAJECTORY]
         if not 0 <= trajectory < n_trajectories:
             continue
         if row == 0 or rows[row - 1, TRAJECTORY] != trajectory:
             first[trajectory] = row
+            state[row] = rows[row, STATE]
             is_possible[trajectory] = state[row] == starts.state[trajectory]
-        n_steps[trajectory] = row - first[trajectory]
-        # Each state is checked as the successor of the one before, so none is out of bounds here.
-        if is_possible[trajectory] and row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory:
+        goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
+        is_step = goes_on or rows[row, ACTION] != ABSENT
+        n_steps[trajectory] = row - first[trajectory] + is_step
+        # Each state is found as the successor of the one before, so none is out of bounds here.
+        if is_possible[trajectory] and is_step:
             task = tables.tasks[starts.task[trajectory]]
             at = task["state_start"] + state[row]
             for pair in range(tables.pair_start[at], tables.pair_start[at + 1]):
-                if rows[row, ACTION] == ABSENT or rows[row, ACTION] == tables.choices.label[pair]:
-                    probability = probability_of(dynamics, pair, np.int64(rows[row + 1, STATE]))
-                    if probability > 0:
-                        fit_pair.append(np.int64(pair))
-                        fit_probability.append(probability)
+                if rows[row, ACTION] != ABSENT and rows[row, ACTION] != tables.choices.label[pair]:
+                    continue
+                probability = 1.0
+                if goes_on:
+                    outcome = outcome_of(dynamics, pair, np.int64(rows[row + 1, STATE]))
+                    if outcome == ABSENT:
+                        continue
+                    probability = dynamics.successor_probability[outcome]
+                    state[row + 1] = dynamics.successor_state[outcome]
+                fit_pair.append(np.int64(pair))
+                fit_probability.append(probability)
             fit_start[row + 1] = len(fit_pair)
-            is_possible[trajectory] = fit_start[row + 1] > fit_start[row] and state[row] != task["goal"]
+            is_dead = task["dead_row"] != ABSENT and tables.dead[task["dead_row"], tables.place[at]]
+            is_over = is_dead or tables.place[at] == task["goal"]
+            is_possible[trajectory] = fit_start[row + 1] > fit_start[row] and not is_over
 
     recalled = np.zeros((len(rows), 0 if repeats == NO_HABITS else N_RECALLED), np.int64)
     memory = empty_memory(dynamics, repeats)
@@ -84,5 +97,7 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
         for row in range(first[trajectory], first[trajectory] + n_steps[trajectory]):
             for entry in range(N_RECALLED):
                 recalled[row, entry] = memory.recalled[entry]
-            remember_step(memory, dynamics, subject, offset, state[row], fit_pair[fit_start[row]], state[row + 1])
+            goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
+            successor = state[row + 1] if goes_on else state[row]
+            remember_step(memory, dynamics, subject, offset, state[row], fit_pair[fit_start[row]], successor)
     return Steps(state, first, n_steps, is_possible, fit_start, np.array(fit_pair), np.array(fit_probability), recalled)

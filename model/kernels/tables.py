@@ -5,6 +5,9 @@ can share a world's tables. A *pair* is a state with an action that is available
 with an option that can start in it; pairs come first, so a pair's number is also its choice's. A *phase* is an option's
 position in its own programme: a policy has one, and a sequence one for each action.
 
+In a world with turns, a state also remembers the last, and several states share a *place*, which is what users and
+their data call a state. Each place's number is that of its state with no memory. Goals and deadness go by place.
+
 States are numbered within their world. An array by [world's state] lays the worlds end to end, and a task says where
 its own begins. Every `*_start` array delimits the rows of a compressed sparse table.
 """
@@ -14,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
 type Index = int | np.integer  # callers widen a literal with np.int64, so that Numba compiles its callee once
 type Flag = bool | np.bool_  # likewise
@@ -28,7 +31,8 @@ TASK = np.dtype(
         ("state_start", np.int64),  # its world's part of an array by [world's state]
         ("state_stop", np.int64),
         ("discount", np.float64),
-        ("goal", np.int64),  # or ABSENT
+        ("goal", np.int64),  # a place, or ABSENT
+        ("dead_row", np.int64),  # its row of `Tables.dead`, or ABSENT if no place is dead
         ("goal_value", np.float64),  # V is pinned there to the goal's reward / γ
         ("overlooks_goal", np.bool_),  # whether options are valued as if they could run on through it
         ("passage_start", np.int64),  # its part of `Tables.passages`
@@ -46,9 +50,13 @@ PASSAGE = np.dtype(
     ]
 )
 
+STATE_LANES, JOB_LANES, NEWTON, LINEAR = range(4)
+
 OUTCOME = np.dtype(
     [
         ("converged", np.bool_),
+        ("has_no_values", np.bool_),  # whether it was shown that there is no fixed point
+        ("back_end", np.int8),
         ("residual", np.float64),  # max |B(V) − V|
         ("sweeps", np.int64),
         ("lane_bytes", np.int64),  # the precision in which job lanes solved it; 0 if they did not
@@ -78,9 +86,12 @@ class Tables(NamedTuple):
     """All that planning reads, whatever the parameters."""
 
     choices: Choices
-    pair_start: Ints  # [world's state + 1]; a terminal state has no pair
+    pair_start: Ints  # [world's state + 1]; terminal states and dead ends have no pair
     option_start: Ints  # [world's state + 1], the state's other choices
     block: Ints  # [world's state], its strongly connected component
+    place: Ints  # [world's state]
+    is_terminal: Bools  # [world's state]
+    dead: Bools  # [row, place]
     tasks: Records  # of TASK
     passages: Records  # of PASSAGE, by task and then by choice
     n_features: int
@@ -90,10 +101,12 @@ class Tables(NamedTuple):
 class Dynamics(NamedTuple):
     """How the world and the options move, step by step."""
 
-    successor_start: Ints  # [pair + 1], of P(s'|s,a) in order of s'
+    successor_start: Ints  # [pair + 1], of P(s'|s,a) in order of the places
     successor_state: Ints
+    successor_place: Ints
     successor_probability: Floats
-    state_key: Ints  # [world's state], the same for states of different worlds that have one label
+    place: Ints  # [world's state]
+    state_key: Ints  # [world's state], the same for places of different worlds that have one label
     action_key: Ints  # [pair], likewise
     phase_start: Ints  # [option + 1]; an option begins in its first phase
     next_phase: Ints  # [phase]

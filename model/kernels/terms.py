@@ -140,7 +140,8 @@ def pull_back_terms(
                     log_decision(decision, shared, pair) - terms.decide[t, FREE]
                 )
                 chosen = weight * posterior.decide[t, FREE] * share
-                heeded += pull_back_choice(decision, shared, pair, chosen, by_logit, by_setting)
+                if chosen != 0:
+                    heeded += pull_back_choice(decision, shared, pair, chosen, by_logit, by_setting)
         for choice in options_in(job, state):
             k = agent.columns.first[option_of(job, choice)]
             if k != ABSENT and posterior.decide[t, k] > 0:

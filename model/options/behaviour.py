@@ -10,7 +10,7 @@ import numpy as np
 
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.labels import Labels, unknown
-from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.mdp import MDP, Unfolding
 
 
 class Behaviour(NamedTuple):
@@ -21,6 +21,13 @@ class Behaviour(NamedTuple):
     termination: Floats  # [phase, state], α_o(s') after a step in that phase
     next_phase: Ints  # [phase]
     target: Bools | None = None  # [state], where it is heading, if it is heading somewhere
+
+    def unfolded(self, unfolding: Unfolding | None) -> "Behaviour":
+        """Return the same behaviour in the states of a world with turns. An option takes no notice of turns."""
+        if unfolding is None:
+            return self
+        _, place, pair = unfolding
+        return Behaviour(self.initiation[place], self.policy[:, pair], self.termination[:, place], self.next_phase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +49,11 @@ class FixedPolicy:
         ]:
             if array.shape != shape:
                 raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
-        termination = np.where(mdp.terminal, 1.0, self.termination)
+        termination = np.where(mdp._has_actions, self.termination, 1.0)
         if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
             raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
         by_pair = self.policy[mdp._pairs.state, mdp._pairs.action]
-        return Behaviour(initiation & ~mdp.terminal, by_pair[None], termination[None], np.zeros(1, np.int64))
+        return Behaviour(initiation & mdp._has_actions, by_pair[None], termination[None], np.zeros(1, np.int64))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import inv
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.options.behaviour import Behaviour
@@ -49,42 +50,46 @@ def behaviour_of(option: Option, base: MDP) -> Behaviour:
 
 
 def option_model(option: Option, base: MDP, stop_at: int = ABSENT) -> OptionModel:
-    """Return an option's model in a world without a goal, or that of the option if it also ended at one more state."""
+    """Return an option's model in a world without a goal, or that of the option if it also ended at one more place.
+
+    Its states are those of the unfolded world.
+    """
     by_stop = _models.setdefault(option, WeakKeyDictionary()).setdefault(base, {})
     if stop_at not in by_stop:
         try:
-            behaviour = behaviour_of(option, base)
-            stops = np.arange(len(base.states)) == stop_at
+            world = base._unfolded
+            behaviour = behaviour_of(option, base).unfolded(world._unfolding)
+            stops = world._place == stop_at
             stopping = behaviour._replace(
                 initiation=behaviour.initiation & ~stops, termination=np.where(stops, 1.0, behaviour.termination)
             )
-            by_stop[stop_at] = _solve_model(stopping, base)
+            by_stop[stop_at] = _solve_model(stopping, world)
         except ValueError as error:
             raise type(error)(f"option {option.name!r}: {error}") from None
     return by_stop[stop_at]
 
 
 def passages_through(model: OptionModel, base: MDP, goals: Ints) -> Passages:
-    """Find where the option would run through each of these states.
+    """Find where the option would run through each of these places of an unfolded world.
 
     With A = γ · goes_on, G = (I − A)⁻¹ and D the nodes at one goal, the first passages are H = G[:,D] G[D,D]⁻¹.
     """
     if goals.tobytes() not in model.passages:
         goes_on = base.discount * _goes_on(model.behaviour, base)[model.nodes][:, model.nodes]
-        state = model.nodes % len(base.states)
-        is_entered = np.bincount(goes_on.indices, minlength=len(state)) > 0
-        at_goals = np.flatnonzero(is_entered & np.isin(state, goals))
-        at_goals = at_goals[np.argsort(state[at_goals], stable=True)]
-        n_phases = len(model.behaviour.next_phase)
-        goals_at_a_time = max(_ENTRIES_AT_A_TIME // max(len(state) * n_phases, 1), 1)
-        cuts = np.searchsorted(state[at_goals], np.unique(state[at_goals])[goals_at_a_time::goals_at_a_time])
+        place = base._place[model.nodes % len(base.states)]
+        is_entered = np.bincount(goes_on.indices, minlength=len(place)) > 0
+        at_goals = np.flatnonzero(is_entered & np.isin(place, goals))
+        at_goals = at_goals[np.argsort(place[at_goals], stable=True)]
+        most_at_one_goal = int(np.bincount(place[at_goals]).max(initial=1))
+        goals_at_a_time = max(_ENTRIES_AT_A_TIME // max(len(place) * most_at_one_goal, 1), 1)
+        cuts = np.searchsorted(place[at_goals], np.unique(place[at_goals])[goals_at_a_time::goals_at_a_time])
         weights = []
         for nodes in np.split(at_goals, cuts):
-            weights.append(_first_passages(goes_on, nodes, state, n_phases)[model.start])
+            weights.append(_first_passages(goes_on, nodes, place)[model.start])
             require_few_passages(sum(part.nnz for part in weights))
         if len(model.passages) >= _MOST_KEPT:
             model.passages.clear()
-        found = Passages(state[at_goals], model.rows.take(at_goals), sparse.hstack(weights, "csr"))
+        found = Passages(place[at_goals], model.rows.take(at_goals), sparse.hstack(weights, "csr"))
         model.passages[goals.tobytes()] = found
         return found
     return model.passages[goals.tobytes()]
@@ -96,22 +101,17 @@ def require_few_passages(count: int) -> None:
     require_within(count, MAX_OPTION_ENTRIES, what, "set options_see_goal to false, or use fewer options")
 
 
-def _first_passages(goes_on: sparse.csr_array, nodes: Ints, state: Ints, n_phases: int) -> sparse.csr_array:
+def _first_passages(goes_on: sparse.csr_array, nodes: Ints, place: Ints) -> sparse.csr_array:
     """Return H [node, one of `nodes`]."""
     if not len(nodes):
-        return sparse.csr_array((len(state), 0))
-    visits = sum_of_powers(goes_on, sparse.eye_array(len(state), format="csc")[:, nodes].tocsr())
+        return sparse.csr_array((len(place), 0))
+    visits = sum_of_powers(goes_on, sparse.eye_array(len(place), format="csc")[:, nodes].tocsr())
     among = visits[nodes].tocoo()
-    returns = among.diagonal()
-    is_later_phase = (state[nodes[among.row]] == state[nodes[among.col]]) & (among.row != among.col)
-    later = sparse.csr_array((among.data * is_later_phase / returns[among.col], among.coords), among.shape)
-    # G[D,D] = (I + later) diag(returns), and `later` vanishes within as many powers as there are phases.
-    term = first = visits @ sparse.diags_array(1 / returns)
-    for _ in range(n_phases - 1):
-        term = -term @ later
-        first = first + term
-    first = first.tocoo()
-    is_kept = (first.data > _NEGLIGIBLE) & (state[first.row] != state[nodes[first.col]])
+    is_one_goal = place[nodes[among.row]] == place[nodes[among.col]]
+    blocks = sparse.csc_array((among.data[is_one_goal], (among.row[is_one_goal], among.col[is_one_goal])), among.shape)
+    inverse = sparse.diags_array(1 / blocks.diagonal()) if blocks.nnz == len(nodes) else inv(blocks)
+    first = (visits @ inverse).tocoo()
+    is_kept = (first.data > _NEGLIGIBLE) & (place[first.row] != place[nodes[first.col]])
     return sparse.csr_array((first.data[is_kept], (first.row[is_kept], first.col[is_kept])), first.shape)
 
 

@@ -53,10 +53,11 @@ class GoTo:
                 q = -hops[mdp._pairs.transitions.indices][acting]
             else:
                 q = self._plan_errand(mdp, arrived, hops, step_reward)
+            shunned = np.where(_is_needless_risk(np.isinf(hops) & mdp._dead, mdp)[acting], -np.inf, 0)
             if self.beta is None:
-                policy[acting] = _best(q, acting, self.ties, mdp)
+                policy[acting] = _best(q + shunned, acting, self.ties, mdp)
             else:
-                policy[acting] = softmax_within(self.beta * q, mdp._pairs.state[acting])
+                policy[acting] = softmax_within(self.beta * q + shunned, mdp._pairs.state[acting])
         starts = on_the_way if self.initiation is None else on_the_way & states_in(self.initiation, mdp)
         return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
 
@@ -78,6 +79,12 @@ class GoTo:
         setting = np.zeros(len(SCALARS))
         setting[BETA] = self.beta or 0
         return solve_whole(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, setting).q
+
+
+def _is_needless_risk(is_fatal: Bools, mdp: MDP) -> Bools:
+    """Mark the pairs that may enter a fatal state, where another would not. One such would make the option unusable."""
+    is_risky = mdp._pairs.transitions @ is_fatal > 0
+    return is_risky & (np.bincount(mdp._pairs.state, ~is_risky) > 0)[mdp._pairs.state]
 
 
 def states_in(place: Any, mdp: MDP) -> Bools:

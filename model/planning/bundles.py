@@ -42,20 +42,25 @@ class Bundler:
         self._regions: list[tuple[Ints, int]] = []  # each with its number of links
         self.region_number = np.full(len(task), ABSENT)  # [cohort]; ABSENT if job lanes cannot take it
         unfit_goals = dict[int, Bools | None]()
-        by_blocks = dict[tuple[int, bytes], int]()
-        by_states = dict[tuple[int, bytes], int]()
+        by_blocks = dict[tuple[tuple[int, int], bytes], int]()
+        by_states = dict[tuple[tuple[int, int], bytes], int]()
         for cohort, number in enumerate(task.tolist()):
             mdp = mdps[number]
             world = int(tables.tasks["state_start"][number])
             if world not in unfit_goals:
                 unfit_goals[world] = _unfit_goals(tables, world, mdp._base or mdp)
             unfit = unfit_goals[world]
-            if unfit is None or (mdp._base and unfit[mdp._goal_number]):
+            record = tables.tasks[number]
+            # Which options can start would then differ from goal to goal.
+            may_stop_short_of_death = record["dead_row"] != ABSENT and record["passage_start"] < record["passage_stop"]
+            if unfit is None or (mdp._base and unfit[mdp._goal_number]) or may_stop_short_of_death:
                 continue
-            key = world, np.unique(mdp._block[starts[cohort]]).tobytes()
+            kind = world, int(record["dead_row"])
+            key = kind, np.unique(mdp._block[starts[cohort]]).tobytes()
             if key not in by_blocks:
                 is_reached = reachable_from(mdp._graph, np.bincount(starts[cohort], minlength=len(unfit)) > 0)
-                by_blocks[key] = by_states.setdefault((world, is_reached.tobytes()), len(self._regions))
+                is_reached &= ~mdp._dead
+                by_blocks[key] = by_states.setdefault((kind, is_reached.tobytes()), len(self._regions))
                 if by_blocks[key] == len(self._regions):
                     self._regions.append((np.flatnonzero(is_reached), int(is_reached[mdp._pairs.state].sum())))
             self.region_number[cohort] = by_blocks[key]
@@ -89,7 +94,7 @@ def _unfit_goals(tables: Tables, world: int, base: MDP) -> Bools | None:
     first, stop = tables.option_start[[world, world + len(base.states)]]
     exit_start = tables.choices.exit_start[first : stop + 1]
     exits = tables.choices.exit_state[exit_start[0] : exit_start[-1]]
-    open_exits_before = np.concatenate([[0], np.cumsum(~base.terminal[exits])])
+    open_exits_before = np.concatenate([[0], np.cumsum(base._has_actions[exits])])
     if (np.diff(open_exits_before[exit_start - exit_start[0]]) > 1).any():
         return None
-    return base.terminal & (np.bincount(exits, minlength=len(base.states)) > 0)
+    return ~base._has_actions & (np.bincount(exits, minlength=len(base.states)) > 0)

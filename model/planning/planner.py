@@ -1,4 +1,12 @@
-"""Soft value iteration for any jobs, and its adjoint. This is the only file that chooses among the back ends."""
+"""Soft value iteration for any jobs, and its adjoint. This is the only file that chooses among the back ends.
+
+Each takes what those before it have left:
+
+1. one sparse factorisation for all goals, where the problem is linear;
+2. sweeps with a job in each lane, where there are enough jobs in a deterministic world;
+3. sweeps with a state in each lane, which take any job;
+4. Newton's method, where the agent is so patient that those sweeps are slow.
+"""
 
 import math
 import threading
@@ -8,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from bihrl.model.kernels.choices import all_q
 from bihrl.model.kernels.job_lanes.adjoint import adjoint_in_job_lanes
@@ -19,15 +26,33 @@ from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.state_lanes.adjoint import adjoint_in_state_lanes
 from bihrl.model.kernels.state_lanes.choice_table import Workspace, empty_workspace
 from bihrl.model.kernels.state_lanes.solve import solve_in_state_lanes
-from bihrl.model.kernels.tables import MAX, OUTCOME, Cotangents, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.tables import (
+    JOB_LANES,
+    LINEAR,
+    LOGSUMEXP,
+    MAX,
+    NEWTON,
+    OUTCOME,
+    Cotangents,
+    Jobs,
+    Records,
+    Solution,
+    Solver,
+    Tables,
+)
 from bihrl.model.planning.bundles import LEAST_BUNDLE, Bundler, precisions_for
-from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError
-from bihrl.model.support.graphs import hops_from, reachable_from
+from bihrl.model.planning.linear import LinearPlanner, linear_tasks
+from bihrl.model.planning.regions import Regions, elimination_order
+from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError, cause_of_failure
 from bihrl.model.worlds.mdp import MDP
 
 TOLERANCE = 1e-8
 MAX_SWEEPS = 100_000
+
+_PATIENT = 0.995  # the discount beyond which sweeps may be too slow
+_SWEEPS_BEFORE_NEWTON = 500  # and one for each state, as factorising gets dearer with size
+_NO_ORDER = np.zeros(0, np.int64)
 
 # A kernel cannot be interrupted, so work goes in pieces. These bound their memory and their time.
 _MOST_JOBS = 256
@@ -50,13 +75,15 @@ class Planner:
     ----------
     tables : Tables
     mdps : sequence of MDP
-        By task, with their goals.
+        By task, with their goals, and unfolded if they have turns.
     solver : Solver
     task : array, shape (cohort,)
     starts : sequence of arrays of states
         By cohort.
     goal_features : sequence of arrays, shape (goal, state)
         Their θ follow those of the worlds' features.
+    group : array, shape (cohort,), optional
+        Cohorts of one group stand or fall together: if one has no values under a setting, the others may go unsolved.
     each_alone : bool
         Whether a job must get the very same numbers whichever jobs come with it, and not only to the tolerance.
     """
@@ -70,6 +97,7 @@ class Planner:
         starts: Sequence[Ints],
         goal_features: Sequence[NDArray[Any]] = (),
         *,
+        group: Ints | None = None,
         each_alone: bool = False,
     ) -> None:
         self.tables = tables
@@ -82,8 +110,17 @@ class Planner:
         self._goal_features = goal_features
         self._each_alone = each_alone
         self._by_thread = _ByThread()
-        self._region_of_cohort: dict[int, Ints] = {}
-        self._distinct_regions: dict[tuple[int, bytes], Ints] = {}
+        self._regions = Regions(mdps, task, starts, self.n_states)
+        self._orders: dict[int, Ints] = {}
+
+        self._hurried = solver._replace(max_sweeps=min(solver.max_sweeps, _SWEEPS_BEFORE_NEWTON + self.n_states))
+        self._has_newton = bool(self._hurried != solver and tables.tasks["discount"].max() > _PATIENT)
+        self._linear: LinearPlanner | None = None
+        if solver.backup == LOGSUMEXP and not goal_features and tables.tasks["discount"].max() == 1:
+            self._is_linear = linear_tasks(tables)
+            if self._is_linear.any():
+                group = np.arange(len(task)) if group is None else group
+                self._linear = LinearPlanner(self._packed, mdps, task, starts, group, self._regions, self._order_of)
 
     def jobs(self, cohort: Ints, settings: Floats) -> Jobs:
         """Pair each of these cohorts with a row of `settings`, which must lie in the support."""
@@ -94,39 +131,53 @@ class Planner:
         return Jobs(cohort, task, settings, arrival)
 
     def solve(self, jobs: Jobs) -> Solution:
-        """Find each job's fixed point. Job lanes take what they are quicker at, and state lanes whatever is left."""
+        """Find each job's fixed point."""
         n_jobs = len(jobs.cohort)
         solution = Solution(
             np.zeros((n_jobs, self.n_states)), np.zeros((n_jobs, self.n_states)), np.zeros(n_jobs, OUTCOME)
         )
         left = np.arange(n_jobs)
-        if n_jobs >= LEAST_BUNDLE or self._each_alone:
-            is_solved = solution.outcome["converged"]
-            for like in precisions_for(self.solver):
-                for bundle in self._bundler.bundles(jobs, ~is_solved):
-                    if self._each_alone or self._bundler.pays(jobs, bundle, like):
-                        solve_in_job_lanes(self.tables, jobs, *bundle, self.solver, like, solution)
-            left = left[~is_solved]
+        if self._linear:
+            self._linear.solve(jobs, left[self._is_linear[jobs.task]], self.solver.tolerance, solution)
+            left = left[_is_unsettled(solution)]
+        if len(left) >= LEAST_BUNDLE or self._each_alone:
+            self._solve_in_job_lanes(jobs, solution)
+            left = np.flatnonzero(_is_unsettled(solution))
             solution.values[left] = 0
-        if len(left):
-            regions = self._regions(jobs.cohort[left])
-            solve_in_state_lanes(self._packed, jobs, left, regions, self._workspace(jobs), self.solver, solution)
+        if self._has_newton:
+            self._solve_in_state_lanes(
+                jobs, left[~self._is_endless[jobs.task[left]]], _NO_ORDER, self._hurried, solution
+            )
+            for chosen, order in self._by_world(jobs, np.flatnonzero(_is_unsettled(solution))):
+                self._solve_in_state_lanes(jobs, chosen, order, self._hurried, solution)
+            left = np.flatnonzero(_is_unsettled(solution))
+        self._solve_in_state_lanes(jobs, left, _NO_ORDER, self.solver, solution)
         return solution
 
     def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
         """Carry `cotangents` through the fixed points, and return the whole slopes [job, parameter]; NaN on failure."""
-        is_left = np.ones(len(jobs.cohort), bool)
-        lane_bytes = solution.outcome["lane_bytes"]
-        if self.solver.backup != MAX and lane_bytes.any():
+        back_end = solution.outcome["back_end"]
+        is_left = back_end != LINEAR
+        if self._linear and not is_left.all():
+            self._linear.pull_back(jobs, np.flatnonzero(~is_left), solution, cotangents)
+        if self.solver.backup != MAX and JOB_LANES in back_end:
             for like in precisions_for(self.solver):
-                for bundle in self._bundler.bundles(jobs, lane_bytes == like.itemsize):
+                for bundle in self._bundler.bundles(jobs, solution.outcome["lane_bytes"] == like.itemsize):
                     is_done = adjoint_in_job_lanes(self.tables, jobs, *bundle, self.solver, like, solution, cotangents)
                     is_left[bundle.chosen] = ~is_done
-        if len(left := np.flatnonzero(is_left)):
-            regions = self._regions(jobs.cohort[left])
-            adjoint_in_state_lanes(
-                self._packed, jobs, left, regions, self._workspace(jobs), self.solver, solution, cotangents
-            )
+
+        def in_state_lanes(chosen: Ints, order: Ints, solver: Solver) -> None:
+            if len(chosen):
+                regions = self._regions.of(jobs.cohort[chosen])
+                arguments = regions, order, self._workspace(jobs), solver, solution, cotangents
+                is_left[chosen] = ~adjoint_in_state_lanes(self._packed, jobs, chosen, *arguments)
+
+        if self._has_newton:
+            in_state_lanes(np.flatnonzero(is_left & (back_end != NEWTON)), _NO_ORDER, self._hurried)
+            for chosen, order in self._by_world(jobs, np.flatnonzero(is_left)):
+                in_state_lanes(chosen, order, self.solver)
+        in_state_lanes(np.flatnonzero(is_left), _NO_ORDER, self.solver)
+        cotangents.settings[is_left] = np.nan
         for column, feature in enumerate(self._goal_features, start=self.tables.n_features):
             by_goal = feature[self.tables.tasks["goal"][jobs.task]]
             cotangents.settings[:, column] += (cotangents.arrival * by_goal).sum(axis=1)
@@ -147,7 +198,7 @@ class Planner:
     @property
     def has_bundles(self) -> bool:
         """Whether any jobs can be solved together, which is what makes thousands of them practical."""
-        return bool((self._bundler.region_number != ABSENT).any())
+        return self._linear is not None or bool((self._bundler.region_number != ABSENT).any())
 
     @cached_property
     def _bundler(self) -> Bundler:
@@ -163,35 +214,51 @@ class Planner:
             self._by_thread.workspace = empty_workspace(self._packed, jobs)
         return self._by_thread.workspace
 
-    def _regions(self, cohorts: Ints) -> Ints:
-        if len(cohorts) == 1:
-            return self._region(cohorts.item())[None]
-        return np.array([self._region(cohort) for cohort in cohorts.tolist()])
+    @cached_property
+    def _is_endless(self) -> Bools:
+        """Mark the tasks of patient agents who never finish, for which sweeps are not worth trying."""
+        return np.array([mdp.discount > _PATIENT and not mdp.terminal.any() for mdp in self._mdps])
 
-    def _region(self, cohort: int) -> Ints:
-        """Return the states that a cohort's plan needs, backwards from the end as values spread, and then ABSENT."""
-        if cohort not in self._region_of_cohort:
-            task = int(self._task[cohort])
-            mdp = self._mdps[task]
-            ends = mdp.terminal
-            # An option that overlooks the goal is valued by the states behind it.
-            links = sparse.diags_array(1.0 * ~ends) @ mdp._graph if mdp._base and mdp._options_see_goal else mdp._graph
-            is_needed = reachable_from(links, np.bincount(self._starts[cohort], minlength=len(ends)) > 0) & ~ends
-            key = task, is_needed.tobytes()
-            if key not in self._distinct_regions:
-                order = np.lexsort([hops_from(mdp._graph.T, ends), mdp._block])
-                region = np.full(self.n_states, ABSENT)
-                region[: is_needed.sum()] = order[is_needed[order]]
-                self._distinct_regions[key] = region
-            self._region_of_cohort[cohort] = self._distinct_regions[key]
-        return self._region_of_cohort[cohort]
+    def _solve_in_job_lanes(self, jobs: Jobs, solution: Solution) -> None:
+        is_suited = ~self._is_endless[jobs.task] if self._has_newton else True
+        for like in precisions_for(self.solver):
+            for bundle in self._bundler.bundles(jobs, _is_unsettled(solution) & is_suited):
+                if self._each_alone or self._bundler.pays(jobs, bundle, like):
+                    solve_in_job_lanes(self.tables, jobs, *bundle, self.solver, like, solution)
+
+    def _solve_in_state_lanes(self, jobs: Jobs, chosen: Ints, order: Ints, solver: Solver, solution: Solution) -> None:
+        if len(chosen):
+            regions = self._regions.of(jobs.cohort[chosen])
+            solve_in_state_lanes(self._packed, jobs, chosen, regions, order, self._workspace(jobs), solver, solution)
+
+    def _by_world(self, jobs: Jobs, chosen: Ints) -> list[tuple[Ints, Ints]]:
+        """Sort some jobs by their worlds, and give each world's order of elimination."""
+        world = self.tables.tasks["state_start"][jobs.task[chosen]]
+        parts = [chosen[world == first] for first in set(world.tolist())]
+        return [(part, self._order_of(jobs.task[part[0]])) for part in parts]
+
+    def _order_of(self, task: int) -> Ints:
+        first, stop = self.tables.tasks[task][["state_start", "state_stop"]].item()
+        if first not in self._orders:
+            self._orders[first] = elimination_order(self.tables, first, stop)
+        return self._orders[first]
+
+
+def _is_unsettled(solution: Solution) -> Bools:
+    return ~(solution.outcome["converged"] | solution.outcome["has_no_values"])
+
+
+def require_solved(outcome: Records) -> None:
+    """Raise `ConvergenceError` unless all these jobs converged."""
+    if not outcome["converged"].all():
+        raise ConvergenceError(cause_of_failure(outcome["has_no_values"].any()))
 
 
 class WholePlan(NamedTuple):
     """One job, solved for every state."""
 
-    values: Floats  # [state], which is 0 at the goal
-    q: Floats  # [choice]
+    values: Floats  # [state], which is 0 at the goal and −inf in dead states
+    q: Floats  # [choice], NaN where it is unavailable
     residual: float
     sweeps: int
 
@@ -202,7 +269,14 @@ def solve_whole(tables: Tables, mdp: MDP, solver: Solver, setting: Floats) -> Wh
     planner = Planner(tables, [mdp], solver, first, [np.arange(len(mdp.states))])
     jobs = planner.jobs(first, setting[None].copy())
     (values,), _, (outcome,) = planner.solve(jobs)
+    if outcome["has_no_values"]:
+        raise ConvergenceError(cause_of_failure(True))
     if not outcome["converged"]:
         raise ConvergenceError(f"{NOT_CONVERGED} (residual {outcome['residual']:.3g} after {outcome['sweeps']} sweeps)")
     q = all_q(tables, jobs, values)
-    return WholePlan(np.where(mdp.terminal, 0, values), q, float(outcome["residual"]), int(outcome["sweeps"]))
+    return WholePlan(
+        np.select([mdp.terminal, mdp._dead], [0, -np.inf], values),
+        q,
+        float(outcome["residual"]),
+        int(outcome["sweeps"]),
+    )

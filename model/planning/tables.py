@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import PASSAGE, TASK, Choices, Records, Tables
-from bihrl.model.support.arrays import Floats, Ints, compressed, starts_of
+from bihrl.model.support.arrays import Bools, Floats, Ints, compressed, starts_of
 from bihrl.model.support.labels import Labels
+from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -27,7 +29,7 @@ class ChoiceRows(NamedTuple):
 class Passages(NamedTuple):
     """Where one option would run through goals. A *rest* is the option about to go on from a goal, in one phase."""
 
-    goal: Ints  # [rest], a state
+    goal: Ints  # [rest], a place
     rest: ChoiceRows  # [rest]
     weight: sparse.csr_array  # [start, rest], H of `kernels/choices.py`
 
@@ -81,12 +83,17 @@ def build_tables(
         *compressed(sparse.vstack(exits, "csr")[order]),
     )
     goal_of_passage, passages = _passage_records(options, state_start, np.argsort(order)[n_pairs:n_choices], n_choices)
+    records = _task_records(tasks, state_start, goal_of_passage)
+    records["dead_row"], dead = _dead_places([mdp for _, mdp in tasks])
     return Tables(
         choices,
         pair_start=starts_of(np.bincount(pair_state, minlength=state_start[-1])),
         option_start=starts_of(np.bincount(option_state, minlength=state_start[-1])) + n_pairs,
         block=np.concatenate([world.mdp._block for world in worlds]),
-        tasks=_task_records(tasks, state_start, goal_of_passage),
+        place=np.concatenate([world.mdp._place for world in worlds]),
+        is_terminal=np.concatenate([world.mdp.terminal for world in worlds]),
+        dead=dead,
+        tasks=records,
         passages=passages,
         n_features=len(feature_names),
         n_options=n_options,
@@ -137,3 +144,16 @@ def _task_records(tasks: Sequence[tuple[int, MDP]], state_start: Ints, goal_of_p
     records["passage_start"][stops_options] = goal_of_passage.searchsorted(goal, "left")
     records["passage_stop"][stops_options] = goal_of_passage.searchsorted(goal, "right")
     return records
+
+
+def _dead_places(mdps: Sequence[MDP]) -> tuple[list[int], Bools]:
+    """Return each task's row, or ABSENT, and the table [row, place] of the distinct sets of dead places."""
+    masks = {id(mdp._dead_places): mdp._dead_places for mdp in mdps}  # tasks with the same set share one array
+    masks = {key: mask for key, mask in masks.items() if mask.any()}
+    width = max(map(len, masks.values()), default=0)
+    require_within(len(masks) * width, 8 * MAX_TABLE_ENTRIES, "pairs of a state and a goal with dead ends of its own")
+    table = np.zeros((max(len(masks), 1), width), bool)
+    for row, mask in enumerate(masks.values()):
+        table[row, : len(mask)] = mask
+    row_of = {key: row for row, key in enumerate(masks)}
+    return [row_of.get(id(mdp._dead_places), ABSENT) for mdp in mdps], table

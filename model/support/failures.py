@@ -6,9 +6,15 @@ A sampler sees only −inf, which looks like any other rejection. The tally is k
 import threading
 import warnings
 
+import numpy as np
+
 NOT_CONVERGED = (
-    "soft value iteration did not converge. The values may have no limit, as when a cycle pays at discount 1, "
-    "or may need more sweeps: lower the discount, or raise max_sweeps or tolerance"
+    "soft value iteration did not converge. The values may have no limit, or may need more sweeps: lower the discount, "
+    "or raise max_sweeps or tolerance"
+)
+NO_VALUES = (
+    "soft value iteration did not converge, because these rewards have no values at discount 1: going round in cycles "
+    'pays, or, under "logsumexp", costs less than the choice among them is worth. Make steps dearer, or discount'
 )
 
 
@@ -18,6 +24,11 @@ class ConvergenceError(ValueError):
 
 class ConvergenceWarning(RuntimeWarning):
     """A point was rejected because its likelihood could not be computed."""
+
+
+def cause_of_failure(has_no_values: bool | np.bool_) -> str:
+    """Say why planning gave no answer."""
+    return NO_VALUES if has_no_values else NOT_CONVERGED
 
 
 _tally = threading.local()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import networkx as nx
 import numpy as np
@@ -17,9 +17,10 @@ from scipy import sparse
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.graphs import blocks_successors_first, hops_from
+from bihrl.model.support.graphs import blocks_successors_first
 from bihrl.model.support.labels import Labels, plain, unknown
 from bihrl.model.support.text_files import FilePath, read_text
+from bihrl.model.worlds.dead_ends import dead_states
 from bihrl.model.worlds.edits import with_state_feature_parts
 from bihrl.model.worlds.from_arrays import array_parts
 from bihrl.model.worlds.graph import graph_parts
@@ -27,6 +28,15 @@ from bihrl.model.worlds.grid import grid_parts
 from bihrl.model.worlds.parts import Layout, Pairs, Parts, checked
 from bihrl.model.worlds.table import table_parts
 from bihrl.model.worlds.toy_text import toy_text_parts
+from bihrl.model.worlds.turns import Turns, unfolded_parts, with_turn_parts
+
+
+class Unfolding(NamedTuple):
+    """How a world whose states remember the last stands to the user's. Its first states are the user's, as starts."""
+
+    folded: "MDP"
+    place: Ints  # [state], the user's state
+    pair: Ints  # [pair], the user's pair
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +44,9 @@ class MDP:
     """A finite world whose reward is ``r(s,a) = base(s,a) + features(s,a) · θ``.
 
     Build one with a ``from_…`` method. It cannot be changed afterwards; the ``with_…`` methods return copies.
+
+    A state is *dead* if it is not terminal and has no way on, or if, at γ = 1, no policy gets from it to the end for
+    sure. The agent takes no action that may lead to one. A dead end can still be a goal.
 
     Attributes
     ----------
@@ -59,6 +72,8 @@ class MDP:
     _goal_reward: float = 0.0
     _base: "MDP | None" = None  # the world without the goal, in which options are defined
     _options_see_goal: bool = True
+    _turns: Turns | None = None
+    _unfolding: Unfolding | None = None  # if this is the `_unfolded` form of a world with turns
 
     @classmethod
     def from_arrays(
@@ -83,7 +98,7 @@ class MDP:
         reward : array, shape (state, action) or (state, action, state)
             The base reward. One that depends on the next state enters as its expectation.
         discount : float
-            γ, in (0, 1]. At 1, every state must be able to reach a terminal one.
+            γ, in (0, 1].
         features : array, shape (state, action, feature) or (state, action, state, feature), optional
             What θ multiplies. A sparse matrix may have the shape (state × action, feature).
         terminal : array of bool, shape (state,), optional
@@ -292,7 +307,33 @@ class MDP:
         MDP
         """
         base = self._base or self
-        return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount))
+        return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount, _turns=base._turns))
+
+    def with_turns(
+        self, features: Iterable[str] | None = None, *, table: FilePath | pd.DataFrame | None = None
+    ) -> "MDP":
+        """Return a copy in which the agent remembers its last state, with features of (previous, state, next).
+
+        The planner foresees them, and they are 0 on a first step. Data, goals and options go on naming the same states.
+
+        Parameters
+        ----------
+        features : sequence of str, optional
+            Any of ``"back"``, where next is previous; ``"left"`` and ``"right"``, for other changes of heading of over
+            30° on the map as drawn; and the columns of `table`. The default is all of these that the world has.
+        table : path or pandas.DataFrame, optional
+            With the columns ``previous``, ``state`` and ``next``, and one for each further feature. A column of text
+            gives an indicator ``column=value`` for each value. A turn that is not listed has none of these features.
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        if base._turns is not None:
+            raise ValueError("this world has turns already; name all of them in one call")
+        parts, turns = with_turn_parts(base._parts, features, table)
+        return self._with_base(MDP(*parts, base.discount, _turns=turns))
 
     def with_discount(self, discount: float) -> "MDP":
         """Return a copy of this world with another γ.
@@ -313,8 +354,7 @@ class MDP:
         """Where episodes end, with the shape (state,)."""
         if self._base is None:
             return self._terminal
-        terminal = self._terminal.copy()
-        terminal[self._goal_number] = True
+        terminal = self._terminal | (self._place == self._goal_number)
         terminal.flags.writeable = False
         return terminal
 
@@ -322,19 +362,20 @@ class MDP:
         self._terminal.flags.writeable = False
         if not isinstance(self.discount, Real) or not 0 < self.discount <= 1:
             raise ValueError(f"discount must be a number in (0, 1], not {self.discount!r}")
-        if self._base or self._terminal.any():  # otherwise it may be meant only as the base of goal tasks
-            self._require_values()
 
-    def _require_values(self) -> None:
-        base = self._base or self
-        if self.discount < 1 or not base._traps or (self._base and base._traps == {base._block[self._goal_number]}):
-            return
-        stuck = np.flatnonzero(np.isinf(hops_from(base._graph.T, self.terminal)))
+    def _require_a_way(self) -> None:
+        """Refuse a task in which no step can be taken."""
+        if self._dead.any() and (self._dead | self.terminal).all():
+            raise ValueError(f"{self._why_dead(int(self._dead.argmax()))}, and no other state is any better off")
+
+    def _why_dead(self, state: int) -> str:
+        label = self.states[state]
+        if not self._has_actions[state]:
+            return f"state {label!r} has no available action and is not terminal"
+        if self.discount < 1:
+            return f"from state {label!r}, every way on may end in a dead end"
         ending = "a terminal state" if self.goal is None else f"the goal {self.goal!r}"
-        raise ValueError(
-            f"state {self.states[stuck[0]]!r} cannot reach {ending}, so it has no value at discount 1; "
-            "lower the discount, or mark where episodes end"
-        )
+        return f"state {label!r} cannot reach {ending} for sure, so it has no value at discount 1"
 
     def __repr__(self) -> str:
         return (
@@ -349,7 +390,7 @@ class MDP:
 
     @property
     def _open_states(self) -> list[Hashable]:
-        return [state for state, ends in zip(self.states, self.terminal, strict=True) if not ends]
+        return [self.states[state] for state in np.flatnonzero(~self.terminal & self._has_actions)]
 
     @property
     def _goal_number(self) -> int:
@@ -363,7 +404,59 @@ class MDP:
 
     @cached_property
     def _state_number(self) -> dict[Hashable, int]:
-        return self._base._state_number if self._base else {label: n for n, label in enumerate(self.states)}
+        if source := self._base or (self._unfolding and self._unfolding.folded):
+            return source._state_number
+        return {label: n for n, label in enumerate(self.states)}
+
+    @cached_property
+    def _place(self) -> Ints:
+        """Each state's number in the user's world."""
+        if self._base:
+            return self._base._place
+        return self._unfolding.place if self._unfolding else np.arange(len(self.states))
+
+    @cached_property
+    def _has_actions(self) -> Bools:
+        """Whether each state has any, if there were no goal."""
+        return self._base._has_actions if self._base else np.bincount(self._pairs.state, minlength=len(self.states)) > 0
+
+    @cached_property
+    def _unfolded(self) -> "MDP":
+        """The world as the planner sees it, where a state includes all that is remembered."""
+        if self._turns is None:
+            return self
+        if self._base:
+            return self._with_base(self._base._unfolded)
+        parts, place, pair = unfolded_parts(self._parts, self._turns)
+        return MDP(*parts, self.discount, _unfolding=Unfolding(self, place, pair))
+
+    @property
+    def _dead(self) -> Bools:
+        """Whether each state is dead in this task."""
+        return self._dead_places[self._place] if self._unfolding else self._dead_places
+
+    @cached_property
+    def _dead_places(self) -> Bools:
+        """Whether each of the user's states is dead. Goals that are sure to agree on that share the array."""
+        if self._unfolding:
+            return self._with_base(self._unfolding.folded)._dead_places
+        base = self._base or self
+        key = ABSENT
+        if self._base and self.discount == 1:
+            is_deterministic = self._pairs.transitions.nnz == len(self._pairs.state)
+            block = int(base._block[self._goal_number])
+            is_like_its_block = is_deterministic or base._traps <= {block}
+            key = block if is_like_its_block else len(self.states) + self._goal_number
+        elif self._base and base._dead_places[self._goal_number]:
+            key = self._goal_number
+        if key not in base._dead_by_key:
+            terminal = base.terminal if key == ABSENT else self.terminal
+            base._dead_by_key[key] = dead_states(self._pairs, terminal, must_end=self.discount == 1)
+        return base._dead_by_key[key]
+
+    @cached_property
+    def _dead_by_key(self) -> dict[int, Bools]:
+        return {}
 
     @cached_property
     def _action_number(self) -> dict[Hashable, int]:
@@ -385,7 +478,7 @@ class MDP:
     def _traps(self) -> set[int]:
         """The blocks that cannot be left and are not terminal. Each state reaches one of these, or a terminal state."""
         tail, head = (self._block[end] for end in self._graph.nonzero())
-        return set(np.setdiff1d(tail, tail[tail != head]).tolist())
+        return set(np.setdiff1d(self._block[~self._terminal], tail[tail != head]).tolist())
 
     def _mix_pairs(self, weights: Floats) -> sparse.csr_array:
         """Return the [state, pair] matrix that sums over each state's pairs with these weights."""

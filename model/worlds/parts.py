@@ -119,8 +119,5 @@ def checked(parts: Parts) -> Parts:
         raise ValueError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
     if len(bad := np.flatnonzero(~np.isfinite(pairs.features.data))):
         raise ValueError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
-    has_no_action = np.bincount(pairs.state, minlength=len(states)) == 0
-    if len(bad := np.flatnonzero(has_no_action & ~parts.terminal)):
-        raise ValueError(f"state {states[bad[0]]!r} has no available action; give it one, or mark it as terminal")
     table.data /= total[row_of_each_entry(table)]
     return parts

@@ -36,7 +36,8 @@ class Block(NamedTuple):
     reach: Reals  # [offer], M_o(s, end)
     log_weight: Reals  # [destination], log ω
     beta: Reals
-    goal: Reals  # its position, or ABSENT
+    place: Ints  # [position], the same in all lanes
+    goal: Reals  # a place, or ABSENT
     goal_value: Reals
     arrival: Reals  # [position]
     values: Reals  # [position], V
@@ -57,6 +58,9 @@ def empty_block(tables: Tables, jobs: Jobs, chosen: Ints, graph: Graph, like: Re
             theta_varies |= jobs.settings[number, feature] != first[feature]
     link_width = width if theta_varies or beta_varies else 1
     offer_width = width if theta_varies or has_passages else 1
+    place = np.empty(len(graph.state), np.int64)
+    for position, state in enumerate(graph.state):
+        place[position] = tables.place[tables.tasks[jobs.task[chosen[0]]]["state_start"] + state]
     return Block(
         link_reward=aligned_table(len(graph.head), link_width, like),
         link_odds=aligned_table(len(graph.head), link_width, like),
@@ -65,6 +69,7 @@ def empty_block(tables: Tables, jobs: Jobs, chosen: Ints, graph: Graph, like: Re
         reach=aligned_table(len(graph.destination), offer_width, like),
         log_weight=aligned_table(len(graph.end), width, like),
         beta=aligned_zeros(width, like),
+        place=place,
         goal=aligned_zeros(width, like),
         goal_value=aligned_zeros(width, like),
         arrival=aligned_table(len(graph.state), width, like),
@@ -83,7 +88,7 @@ def enter_job(job: Job, graph: Graph, block: Block, lane: int, values: Floats, i
     for destination, option in enumerate(graph.option):
         block.log_weight[destination, lane] = job.log_omega[option]
     block.beta[lane] = job.beta
-    block.goal[lane] = ABSENT if job.goal == ABSENT else graph.position[job.goal]
+    block.goal[lane] = job.goal
     block.goal_value[lane] = job.goal_value
     copy_to_lane(values, graph, block.values, lane)
     if len(job.arrival):
@@ -140,5 +145,5 @@ def shared_row(table: Reals, number: Index) -> Lanes:
 
 @inner_loop
 def unless_goal(block: Block, position: int, value: Lanes, at_goal: Any) -> Lanes:
-    """Return `value`, but `at_goal` in the lanes whose goal is this position."""
-    return if_below(magnitude(load(block.goal, 0) - position), 0.5, at_goal, value)
+    """Return `value`, but `at_goal` in the lanes whose goal is at this position."""
+    return if_below(magnitude(load(block.goal, 0) - block.place[np.uint64(position)]), 0.5, at_goal, value)

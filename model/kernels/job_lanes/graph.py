@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bihrl.model.kernels.choices import Job, exits_of, option_of, options_in, pairs_in
+from bihrl.model.kernels.choices import Job, exits_of, is_available, option_of, options_in, pairs_in
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import Index, Jobs
@@ -36,7 +36,7 @@ class Graph(NamedTuple):
 
 @subroutine
 def build_graph(job: Job, jobs: Jobs, chosen: Ints, region: Ints) -> Graph:
-    """Lay out a region that no choice leaves. `job` is any of the chosen ones."""
+    """Lay out a region that no available choice leaves. The chosen jobs, such as `job`, agree on dead states."""
     n_options = len(job.omega)
     rank = np.zeros(n_options, np.int64)  # among the options in use, from 1
     n_used = 0
@@ -52,10 +52,12 @@ def build_graph(job: Job, jobs: Jobs, chosen: Ints, region: Ints) -> Graph:
     offer_start = np.zeros(len(region) + 1, np.int64)
     for at, state in enumerate(region):
         position[state] = at
-        link_start[at + 1] = link_start[at] + job.pair_start[state + 1] - job.pair_start[state]
+        link_start[at + 1] = link_start[at]
+        for choice in pairs_in(job, state):
+            link_start[at + 1] += is_available(job, choice)
         offer_start[at + 1] = offer_start[at]
         for choice in options_in(job, state):
-            offer_start[at + 1] += rank[option_of(job, choice)] > 0
+            offer_start[at + 1] += rank[option_of(job, choice)] > 0 and is_available(job, choice)
 
     n_links, n_offers = link_start[-1], offer_start[-1]
     link_choice = np.zeros(n_links, np.int64)
@@ -68,12 +70,14 @@ def build_graph(job: Job, jobs: Jobs, chosen: Ints, region: Ints) -> Graph:
     link = offer = n_destinations = 0
     for state in region:
         for choice in pairs_in(job, state):
+            if not is_available(job, choice):
+                continue
             link_choice[link] = choice
             head[link] = position[job.choices.exit_state[job.choices.exit_start[choice]]]
             link += 1
         for choice in options_in(job, state):
             option = option_of(job, choice)
-            if rank[option] == 0:
+            if rank[option] == 0 or not is_available(job, choice):
                 continue
             entry = open_exit_of(job, choice)
             end = 0 if entry == ABSENT else position[job.choices.exit_state[entry]]  # with none, its reach is 0

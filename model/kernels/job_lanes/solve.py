@@ -25,7 +25,7 @@ from bihrl.model.kernels.job_lanes.block import (
 from bihrl.model.kernels.job_lanes.graph import Graph, build_graph, is_terminal, links_in, offers_in
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.lanes import Lanes, filled, if_below, lane, larger, load, magnitude, row, set_row, smaller
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.tables import BOLTZMANN, JOB_LANES, LOGSUMEXP, Jobs, Solution, Solver, Tables
 from bihrl.model.support.arrays import Bools, Ints
 
 # The other back end has short cuts for slow solves, and does not hold idle lanes while it works.
@@ -195,6 +195,7 @@ def _iterate(
             if is_in_range and lane(measures.residual, k) <= lane(enough, k):
                 outcome["converged"] = True
                 outcome["residual"] = lane(measures.residual, k)
+                outcome["back_end"] = JOB_LANES
                 outcome["lane_bytes"] = block.values.itemsize
                 outcome["step"] = STEPS[stage[k]] if solver.backup == BOLTZMANN else 1.0
                 _write_solution(graph, block, sweep, k, lane(shift, k), solution, held[k])
@@ -226,5 +227,5 @@ def _write_solution(
 ) -> None:
     for position, state in enumerate(graph.state):
         solution.values[job, state] = block.values[position, k]
-        if not is_terminal(graph, position) and position != block.goal[k]:
+        if not is_terminal(graph, position) and block.place[position] != block.goal[k]:
             solution.log_partition[job, state] = shift + math.log(np.float64(sweep.partition[position, k]))

@@ -13,10 +13,12 @@ from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.simd.lanes import WIDTH
 from bihrl.model.kernels.state_lanes.backup import Sweep, back_up, empty_sweep, linearise
 from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
+from bihrl.model.kernels.state_lanes.newton import rows_of, solve_adjoint_directly
 from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jobs, Solution, Solver, Tables
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.parameters import BETA
 
+_TIE = 1e-9  # relative to the value: choices this close to the best share the slope of "max"
 _PATIENCE = 100  # sweeps in which an iteration must make progress
 
 
@@ -26,12 +28,17 @@ def adjoint_in_state_lanes(
     jobs: Jobs,
     chosen: Ints,
     regions: Ints,
+    order: Ints,
     workspace: Workspace,
     solver: Solver,
     solution: Solution,
     cotangents: Cotangents,
-) -> None:
-    """Carry the chosen jobs' `cotangents.values` on to their other cotangents; NaN where that does not converge."""
+) -> Bools:
+    """Carry the chosen jobs' `cotangents.values` on to their other cotangents, and mark those that converged.
+
+    With an `order` of elimination, λ is solved for directly.
+    """
+    is_done = np.zeros(len(chosen), np.bool_)
     for at, number in enumerate(chosen):
         job = job_at(tables.content, jobs, number)
         table = choice_table_of(job, jobs.cohort[number], regions[at], workspace)
@@ -41,13 +48,16 @@ def adjoint_in_state_lanes(
             sweep.values[position] = solution.values[number, table.state[position]]
             direct[position] = cotangents.values[number, table.state[position]]
         back_up(table, job.beta, solver.backup, sweep)
-        linearise(table, job.beta, solver.backup, sweep)
+        linearise(table, job.beta, solver.backup, _TIE, sweep)
         adjoint = np.zeros(len(direct))
-        if _solve_adjoint(table, sweep.slope, direct, solver, adjoint):
+        if len(order):
+            is_done[at] = solve_adjoint_directly(table, sweep.slope, direct, rows_of(job, table, order), adjoint)
+        else:
+            is_done[at] = _solve_adjoint(table, sweep.slope, direct, solver, adjoint)
+        if is_done[at]:
             by_setting, by_arrival = cotangents.settings[number], cotangents.arrival[number]
             _add_slopes(job, table, sweep, solver.backup, adjoint, by_setting, by_arrival)
-        else:
-            cotangents.settings[number].fill(np.nan)
+    return is_done
 
 
 @subroutine

@@ -19,8 +19,6 @@ from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable
 from bihrl.model.kernels.tables import BOLTZMANN, MAX
 from bihrl.model.support.arrays import Floats
 
-_TIE = 1e-9  # relative to the value: choices this close to the best share the slope of "max"
-
 
 class Sweep(NamedTuple):
     """Values, and what one backup of them leaves behind."""
@@ -109,10 +107,11 @@ def weigh(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
 
 
 @inner_loop
-def linearise(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
+def linearise(table: ChoiceTable, beta: float, backup: int, tie: float, sweep: Sweep) -> None:
     """Fill `slope` from the last backup.
 
-    ∂B/∂Q is π (1 + β (Q − B)) under "boltzmann" and π under "logsumexp". Under "max" the best choices share 1.
+    ∂B/∂Q is π (1 + β (Q − B)) under "boltzmann" and π under "logsumexp". Under "max" the best choices share 1:
+    those within `tie` of the value, as a share of it.
     """
     for number in range(1, len(table.slice_start) - 1):
         entries = _entries_of(table, number)
@@ -121,7 +120,7 @@ def linearise(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> Non
         if backup == MAX:
             n_best = filled(value, 0)
             for entry in entries:
-                is_best = if_below(load(sweep.q, entry), value - _TIE * magnitude(value), 0, 1)
+                is_best = if_below(load(sweep.q, entry), value - tie * magnitude(value), 0, 1)
                 store(sweep.slope, entry, if_below(-np.inf, load(table.log_weight, entry), is_best, 0))
                 n_best += load(sweep.slope, entry)
             for entry in entries:

@@ -9,6 +9,8 @@ from bihrl.model.kernels.choices import (
     Job,
     exit_weight_of,
     exits_of,
+    is_available,
+    is_goal,
     job_at,
     option_of,
     options_in,
@@ -26,7 +28,7 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 
 
 class ChoiceTable(NamedTuple):
-    """A region's choices with ω > 0, in the sliced ELLPACK format.
+    """A region's available choices with ω > 0, in the sliced ELLPACK format.
 
     States are sorted into *positions* by how many choices they have, most first, and cut into *slices* of `WIDTH`. A
     slice's *entries* are its states' first choices, then their second ones, and so on; gaps have the weight 0. The
@@ -146,11 +148,12 @@ def _count_choices(job: Job, region: Ints, width: Ints) -> tuple[int, int]:
     """Fill `width` with each state's number of choices; return the largest, and the number of further exits."""
     widest = n_extra = 0
     for at, state in enumerate(region):
-        width[at] = job.pair_start[state + 1] - job.pair_start[state]
         for choice in pairs_in(job, state):
-            n_extra += _n_further_exits(job, choice)
+            if is_available(job, choice):
+                width[at] += 1
+                n_extra += _n_further_exits(job, choice)
         for choice in options_in(job, state):
-            if job.omega[np.uint64(option_of(job, choice))] > 0:
+            if job.omega[np.uint64(option_of(job, choice))] > 0 and is_available(job, choice):
                 width[at] += 1  # in memory: with a local count, LLVM would vectorise this loop with slow gathers
                 n_extra += _n_further_exits(job, choice)
         widest = max(widest, width[at])
@@ -183,12 +186,13 @@ def _list_choices(job: Job, position: Ints, table: ChoiceTable) -> None:
             table.choice[entry] = ABSENT
             entry += WIDTH  # one choice that is worth nothing keeps the value at 0
         else:
-            table.n_actions[at] = job.pair_start[state + 1] - job.pair_start[state]
             for choice in pairs_in(job, state):
-                n_extra = _enter(job, choice, position, table, np.uint64(entry), n_extra)
-                entry += WIDTH
+                if is_available(job, choice):
+                    table.n_actions[at] += 1
+                    n_extra = _enter(job, choice, position, table, np.uint64(entry), n_extra)
+                    entry += WIDTH
             for choice in options_in(job, state):
-                if table.is_on[np.uint64(option_of(job, choice))]:
+                if table.is_on[np.uint64(option_of(job, choice))] and is_available(job, choice):
                     n_extra = _enter(job, choice, position, table, np.uint64(entry), n_extra)
                     entry += WIDTH
         for gap in range(entry, table.slice_start[at // WIDTH + 1], WIDTH):
@@ -225,8 +229,8 @@ def _allow_for_goal(job: Job, table: ChoiceTable) -> None:
             exits = exits_of(job, choice)
             for exit_entry in exits:
                 weight = exit_weight_of(job, choice, exit_entry)
-                if job.choices.exit_state[exit_entry] == job.goal:
-                    table.from_goal[entry] = weight * job.goal_value
+                if is_goal(job, job.choices.exit_state[exit_entry]):
+                    table.from_goal[entry] += weight * job.goal_value
                 if exit_entry == exits.start:
                     table.exit_weight[entry] = weight
                 else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop
+from bihrl.model.kernels.compilation import inner_loop, shared_loop
 from bihrl.model.kernels.damping import ROUNDING, next_step
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, larger, load, magnitude, store
 from bihrl.model.kernels.state_lanes.backup import Sweep, back_up, extrapolate, linearise
@@ -23,6 +23,7 @@ class Convergence(NamedTuple):
     converged: bool
     residual: float  # max |B(V) − V|
     sweeps: int
+    has_no_values: bool
 
 
 @inner_loop
@@ -52,16 +53,16 @@ def iterate(
             extrapolate(table, step, sweep)
         residual, size, energy, agreement = _measure_drift(sweep)
         if math.isnan(energy) or math.isinf(residual):
-            return Convergence(False, np.nan, count)
+            return Convergence(False, np.nan, count, False)
         if residual <= max(tolerance, ROUNDING * size):
             if travelled == 0:
-                return Convergence(True, residual, count)
+                return Convergence(True, residual, count, False)
             travelled = 0.0
             continue
         # The other backups are contractions.
         step = next_step(course, stage, energy, agreement) if solver.backup == BOLTZMANN else 1.0
         if step == 0:
-            return Convergence(False, residual, count)
+            return Convergence(False, residual, count, False)
         # A leap needs progress since the last, so leaps that mislead cannot go on for ever.
         if may_leap and count % _LEAP_EVERY == 0 and residual < residual_at_leap / 2 and _leap(discount, sweep):
             residual_at_leap = residual
@@ -70,11 +71,19 @@ def iterate(
         further = travelled + step * residual
         is_trusted = not is_plain and abs(beta) * further**2 < _TRUST * residual
         if is_trusted and travelled == 0:
-            linearise(table, beta, solver.backup, sweep)
+            linearise(table, beta, solver.backup, 0.0, sweep)
         travelled = further if is_trusted else 0.0
         for at in range(0, len(sweep.values), WIDTH):
             store(sweep.values, at, load(sweep.values, at) + step * load(sweep.drift, at))
-    return Convergence(False, residual, solver.max_sweeps)
+    return Convergence(False, residual, solver.max_sweeps, False)
+
+
+@shared_loop
+def measure_backup(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> tuple[float, float]:
+    """Back up the values, and return max |drift|, or NaN if that is not finite, and max |V|."""
+    back_up(table, beta, backup, sweep)
+    residual, size, energy, _ = _measure_drift(sweep)
+    return residual if math.isfinite(energy) else np.nan, size
 
 
 @inner_loop

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from bihrl.model.kernels.choices import Job, job_at
-from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.choices import Job, is_goal, job_at
+from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
 from bihrl.model.kernels.damping import COURSE_LENGTH, ROUNDING, STEPS
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
@@ -14,7 +14,8 @@ from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, larger, load, ma
 from bihrl.model.kernels.state_lanes.backup import Sweep, empty_sweep, weigh
 from bihrl.model.kernels.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
 from bihrl.model.kernels.state_lanes.iteration import Convergence, iterate
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.state_lanes.newton import newton, rows_of
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, NEWTON, STATE_LANES, Jobs, Solution, Solver, Tables
 from bihrl.model.support.arrays import Floats, Ints
 
 _HEAD_START = 8  # Gauss–Seidel sweeps under "max"; what they leave unsettled is quicker in lanes
@@ -26,46 +27,60 @@ def solve_in_state_lanes(
     jobs: Jobs,
     chosen: Ints,
     regions: Ints,
+    order: Ints,
     workspace: Workspace,
     solver: Solver,
     solution: Solution,
 ) -> None:
     """Solve V = B(V) for the chosen jobs, each over its row of `regions`.
 
-    Each starts from scratch, so that its answer depends on (θ, ω, β) alone.
+    Each starts from scratch, so that its answer depends on (θ, ω, β) alone. If `order` lists the states of their world
+    for elimination, Newton's method does what sweeps are slow at.
     """
     for at, number in enumerate(chosen):
         job = job_at(tables.content, jobs, number)
         table = choice_table_of(job, jobs.cohort[number], regions[at], workspace)
         sweep = empty_sweep(table)
-        ending = _find_fixed_point(job, table, solver, sweep)
+        ending = _find_fixed_point(job, table, solver, order, sweep)
         if solver.backup == MAX:
             weigh(table, job.beta, solver.backup, sweep)
         _write_solution(job, table, sweep, solution.values[number], solution.log_partition[number])
         outcome = solution.outcome[number]
         outcome["converged"] = ending.converged
+        outcome["has_no_values"] = ending.has_no_values
+        outcome["back_end"] = NEWTON if len(order) else STATE_LANES
         outcome["residual"] = ending.residual
         outcome["sweeps"] = ending.sweeps
 
 
 @subroutine
-def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, sweep: Sweep) -> Convergence:
+def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, order: Ints, sweep: Sweep) -> Convergence:
     largest_reward = _largest_magnitude(table.reward)
     if not math.isfinite(largest_reward):
-        return Convergence(False, np.nan, 0)
+        return Convergence(False, np.nan, 0, False)
     # The policy feels β V, so the unit is 1/β where that is finer than the rewards or, as under logsumexp, sets V.
     unit = 1 / job.beta if solver.backup == LOGSUMEXP else min(largest_reward, 1 / abs(job.beta))
     tolerance = solver.tolerance * unit
-    can_hand_over = solver.backup == MAX and job.discount**solver.max_sweeps < ROUNDING**2
-    limit = _HEAD_START if can_hand_over else solver.max_sweeps
+    # Sweeps in lanes finish V* for a contraction.
+    can_hand_over = solver.backup == MAX and job.discount < 1
+    limit = _HEAD_START if can_hand_over or len(order) else solver.max_sweeps
 
     optimal = np.zeros(len(table.state))
+    row_of = rows_of(job, table, order) if len(order) else order
+    if len(order):
+        _optimal_values(job, table, tolerance, limit, sweep.values)
+        ending = newton(job, table, MAX if solver.backup == BOLTZMANN else solver.backup, tolerance, row_of, sweep)
+        if solver.backup != BOLTZMANN or not ending.converged:
+            return ending
+        for at in range(0, len(optimal), WIDTH):
+            store(optimal, at, load(sweep.values, at))
+
     sweeps = 0
     for stage in range(len(STEPS)):
         # A path that is hard to follow can magnify the error of V*, so after the first try that is only rounding.
-        is_settled = _optimal_values(job, table, tolerance * (stage == 0), limit, optimal)
+        is_settled = len(order) > 0 or _optimal_values(job, table, tolerance * (stage == 0), limit, optimal)
         if stage == 0 and not (is_settled or can_hand_over):
-            return Convergence(False, np.inf, solver.max_sweeps)
+            return Convergence(False, np.inf, solver.max_sweeps, False)
         for at in range(0, len(optimal), WIDTH):
             store(sweep.values, at, load(optimal, at))
             store(sweep.drift, at, 0)
@@ -73,7 +88,10 @@ def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, sweep: Sweep
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
-    return Convergence(ending.converged, ending.residual, sweeps)
+    if len(order) and not ending.converged and ending.sweeps == solver.max_sweeps:  # slow, but on the path
+        ending = newton(job, table, solver.backup, tolerance, row_of, sweep)
+        sweeps += ending.sweeps
+    return Convergence(ending.converged, ending.residual, sweeps, False)
 
 
 @inner_loop
@@ -90,7 +108,7 @@ def _largest_magnitude(by_entry: Floats) -> float:
     return largest + zero
 
 
-@inner_loop
+@shared_loop
 def _optimal_values(job: Job, table: ChoiceTable, tolerance: float, limit: int, values: Floats) -> bool:
     """Solve V*(s) = max_c Q(s,c) by Gauss–Seidel sweeps, block by block; say if `limit` sweeps were enough."""
     # From below, values settle as fast as shortest paths do; from above they would sink by one step's cost a sweep.
@@ -154,4 +172,6 @@ def _write_solution(job: Job, table: ChoiceTable, sweep: Sweep, values: Floats, 
                 values[state] = sweep.values[at + k]
                 log_partition[state] = lane(logs, k)
     if job.goal != ABSENT:
-        values[job.goal] = job.goal_value
+        for state in range(len(job.place)):
+            if is_goal(job, state):
+                values[state] = job.goal_value

@@ -1,29 +1,11 @@
 """The Op's gradient, against central differences of the likelihood."""
 
 import numpy as np
-import pymc as pm
 import pytest
+from gradients import slopes_and_differences
 
 import bihrl
 from worlds import BACKUPS, as_options, grid, random_case, random_graph
-
-
-def slopes_and_differences(mdp, options, walks, point, mode="FAST_COMPILE", **fixed):
-    weights = np.linspace(0.5, 2, len(walks))
-    with pm.Model() as model:
-        free = {name: pm.Flat(name, shape=np.shape(value)) for name, value in point.items()}
-        planner = bihrl.HierarchicalPlanner("walks", mdp, options, **free, **fixed, observed=walks, tolerance=1e-12)
-    (pointwise,) = model.logp(planner, sum=False)
-    slopes = pm.pytensorf.gradient(pointwise @ weights, model.value_vars)
-    found = model.compile_fn(slopes, inputs=model.value_vars, mode=mode)(point)
-
-    def score(name, index, shift):
-        moved = np.array(point[name], float)
-        moved[index] += shift
-        return bihrl.log_likelihood(mdp, options, walks, **point | {name: moved}, **fixed, tolerance=1e-12) @ weights
-
-    entries = [(name, index) for name, value in point.items() for index in np.ndindex(np.shape(value))]
-    return found, [(score(*entry, 1e-5) - score(*entry, -1e-5)) / 2e-5 for entry in entries]
 
 
 @pytest.mark.filterwarnings("ignore:beta and a real-valued theta")
@@ -53,7 +35,6 @@ def test_it_matches_central_differences(seed, kind, backup):
     assert found == pytest.approx(wanted, rel=1e-5, abs=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:beta and a real-valued theta")
 @pytest.mark.parametrize("backup", BACKUPS)
 @pytest.mark.parametrize("options_see_goal", [True, False])
 @pytest.mark.parametrize("case", ["stochastic", "graph"])
