@@ -16,8 +16,10 @@ dependencies:
   - networkx=3.7
   - numba=0.68.0
   - numpy=2.5.4
+  - openpyxl=3.1.5
   - pandas=3.0.6
   - pooch=1.9.0
+  - pyarrow=25.0.0
   - pydantic=2.14.1
   - rich=15.0.0
   - scipy=1.18.1
@@ -36,4 +38,4 @@ dependencies:
       - pytensor==3.4.1
       - gymnasium==1.4.0
       - pymdptoolbox==4.0b3  # a peer, for the tests and the benchmarks
-      - -e .[dask,gymnasium]
+      - -e .[dask,excel,gymnasium,parquet]

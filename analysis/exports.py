@@ -1,8 +1,10 @@
 """Trajectories and their segments, as files."""
 
+import math
 from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -10,6 +12,7 @@ import xarray as xr
 from bihrl.analysis.files import write_whole
 from bihrl.model.agent.simulation import SimulatedTrajectory
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids
+from bihrl.model.support.cells import as_number
 from bihrl.model.support.text_files import FilePath
 
 _COLUMNS = ["trajectory", "state", "subject", "task", "goal", "action", "option"]
@@ -41,7 +44,7 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
     table = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
     optional = table[_COLUMNS[2:]].dropna(axis="columns", how="all")
     table = table[[*_COLUMNS[:2], *optional.columns]]
-    write_whole(Path(path), lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)
+    _write_csv(table, Path(path), overwrite=overwrite)  # the labels stay as they are, to be read back
 
 
 def write_segments(segments: xr.Dataset, path: Path, *, overwrite: bool) -> None:
@@ -50,5 +53,24 @@ def write_segments(segments: xr.Dataset, path: Path, *, overwrite: bool) -> None
     table = pd.DataFrame({name: segments[name].to_numpy() for name in columns} | {"p_primitive": segments["primitive"]})
     headings = [f"p[{option}]" for option in segments["option"].to_numpy()]
     by_option = pd.DataFrame(segments["probability"].to_numpy(), columns=headings)
-    table = table.join(by_option).round(4)
+    write_result_table(table.join(by_option).round(4), path, overwrite=overwrite)
+
+
+def write_result_table(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
+    """Write CSV in which a spreadsheet takes no text for a formula, and each row is one line."""
+    marked = table.rename(columns=_as_spreadsheet_text)
+    for column in marked.select_dtypes(exclude=["number", "bool"]):
+        marked[column] = marked[column].map(_as_spreadsheet_text)
+    _write_csv(marked, path, overwrite=overwrite)
+
+
+def _as_spreadsheet_text(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\r", r"\r").replace("\n", r"\n")
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not math.isfinite(as_number(text))
+    return f"'{text}" if is_formula else text
+
+
+def _write_csv(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
     write_whole(path, lambda draft: table.to_csv(draft, index=False, lineterminator="\n"), overwrite=overwrite)

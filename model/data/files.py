@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from bihrl.model.data.tables import Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
-from bihrl.model.support.labels import Labels, Vocabulary, unknown
+from bihrl.model.support.labels import Labels, Vocabulary, check_spellings, unknown
 from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type AfterGoal = Literal["error", "truncate"]
@@ -38,15 +38,17 @@ def read_trajectories(
 ) -> TrajectoryList:
     """Read trajectories, and check every step against the world.
 
-    A table either has a row for each state visited, with the columns ``trajectory``, ``state`` and optionally
-    ``action`` (empty in a trajectory's last row); or a row for each trajectory, with ``path`` and optionally
-    ``actions`` and ``trajectory``. Both may have ``subject``, ``task`` and ``goal``. Other columns go into each
-    trajectory's `extra`, as does ``file``, the file's name without its ending.
+    A table either has a row for each state visited or decision made, with the columns ``trajectory``, ``state`` and
+    optionally ``action`` and ``next_state``; or a row for each trajectory, with ``path`` and optionally ``actions`` and
+    ``trajectory``. Both may have ``subject``, ``task`` and ``goal``. Other columns go into each trajectory's `extra`,
+    as does ``file``, the file's name without its ending. Where the outcome of the last action is not recorded, the
+    trajectory has as many actions as states.
 
     Parameters
     ----------
     source : path, glob, list of these, or pandas.DataFrame
-        UTF-8 files that are separated by commas, semicolons or tabs, or JSON Lines (``.jsonl``).
+        UTF-8 files that are separated by commas, semicolons or tabs; JSON (``.json``, ``.jsonl``); Excel (``.xlsx``);
+        or Parquet (``.parquet``). Any of them may be compressed (``.gz``).
     mdp : MDP, or a mapping from task to MDP
         Without the goals; `goal_tasks` adds them afterwards.
     columns : mapping, optional
@@ -81,24 +83,30 @@ def read_trajectories(
         {state for state, ends in zip(world.states, world.terminal, strict=True) if ends} for world in tasks.mdps
     ]
 
+    check_spellings(dict.fromkeys(run.subject for run in runs if run.subject is not None), "subject")
+    # R closes every trajectory with the action NA, which is then none even in a world with an action of that name.
+    last_actions = {run.actions[-1] for run in runs}
+    has_closing_rows = len(last_actions) == 1 and last_actions <= set(_MISSING)
+
     trajectories = TrajectoryList()
     trajectories.rows_filtered = sum(flags.count(False) for flags in kept)
     for run in runs:
         task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
         states, actions = vocabularies[tasks.number_of(task)]
         ending = endings[tasks.number_of(task)]
-        has_goal = run.goal not in _MISSING or run.goal in states
-        goal = _look_up([run.goal], states, run, "goal: ")[0] if has_goal else None
-        visited = _look_up(run.states, states, run)
-        end = next((at for at, state in enumerate(visited) if state == goal or state in ending), len(visited) - 1)
-        if end < len(visited) - 1:
+        goal = _look_up([run.goal], states, run, "goal: ")[0] if _is_given(run.goal, states) else None
+        visited = _visited(run, states)
+        ends_with_action = not has_closing_rows and _is_given(run.actions[-1], actions)
+        n_steps = len(run.states) if ends_with_action else len(visited) - 1
+        end = next((at for at, state in enumerate(visited) if state == goal or state in ending), n_steps)
+        if end < n_steps:
             if after_goal == "error":
                 raise ValueError(
                     f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
                     'should end; to cut it there, set after_goal = "truncate"'
                 )
             trajectories.trajectories_truncated += 1
-            trajectories.steps_truncated += len(visited) - 1 - end
+            trajectories.steps_truncated += n_steps - end
         names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
         trajectories.append(Trajectory(visited[: end + 1], _actions_of(run, end, actions), **names, extra=run.extra))
     try:
@@ -118,11 +126,30 @@ def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> 
     return tuple(labels)
 
 
+def _is_given(cell: Hashable, vocabulary: Vocabulary) -> bool:
+    return cell is not None and (cell not in _MISSING or cell in vocabulary)
+
+
+def _visited(run: Run, states: Vocabulary) -> Labels:
+    """Return the states of the rows, and then the last row's next state if it has one."""
+    visited = list(_look_up(run.states, states, run))
+    for at, cell in enumerate(run.next_states):
+        if not _is_given(cell, states):
+            continue
+        try:
+            successor = states.find(cell)
+        except ValueError as error:
+            raise ValueError(f"{run.place(at)}: next_state: {error}") from None
+        if at + 1 == len(visited):
+            visited.append(successor)
+        elif successor != visited[at + 1]:
+            raise ValueError(
+                f"{run.place(at)}: the next_state is {successor!r}, but the next row's state is {visited[at + 1]!r}; "
+                "is a row missing or out of order?"
+            )
+    return tuple(visited)
+
+
 def _actions_of(run: Run, n_steps: int, actions: Vocabulary) -> Labels | None:
-    if n_steps == len(run.states) - 1 and run.actions[-1] not in _MISSING:
-        raise ValueError(
-            f"{run.place(-1)}: trajectory {run.id!r} ends with the action {run.actions[-1]!r}; "
-            "add a row, with no action, for the state that it led to"
-        )
-    taken = [None if cell in _MISSING and cell not in actions else cell for cell in run.actions[:n_steps]]
+    taken = [cell if _is_given(cell, actions) else None for cell in run.actions[:n_steps]]
     return None if taken.count(None) == len(taken) else _look_up(taken, actions, run)

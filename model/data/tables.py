@@ -1,6 +1,7 @@
 """From users' tables to runs of cells: which files, which columns, which rows, and which belong together."""
 
 import glob
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -8,17 +9,19 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bihrl.model.support.labels import unknown
-from bihrl.model.support.text_files import FilePath, Table, as_number, read_table
+from bihrl.model.support.cells import as_list, as_number, shortened
+from bihrl.model.support.labels import refuse_respelt_numbers, unknown
+from bihrl.model.support.table import Table
+from bihrl.model.support.table_files import read_table
+from bihrl.model.support.text_files import FilePath, unzipped
 
 type Source = FilePath | pd.DataFrame | Iterable[FilePath]
 type Columns = Mapping[str, str | Sequence[str]]
 
-ROLES = ("trajectory", "state", "action", "path", "actions", "subject", "task", "goal")
+ROLES = ("trajectory", "state", "action", "next_state", "path", "actions", "subject", "task", "goal")
 FILE = "file"  # a column that every file has, unless it has its own: the file's name
 
-
-_SUBJECT_COLUMNS = {"participant", "participant_id", "subject_id", "subj", "pid", "player"}
+_SUBJECT_COLUMN = re.compile(r"(participant|subj|player)([ _.-]?id)?|subject[ _.-]?id|pid", re.IGNORECASE)
 
 
 class Run(NamedTuple):
@@ -28,6 +31,7 @@ class Run(NamedTuple):
     rows: Sequence[int]  # [position], the table's row for each state
     states: Sequence[Any]
     actions: Sequence[Any]  # as many as states
+    next_states: Sequence[Any]  # likewise
     id: Hashable
     subject: Hashable
     task: Hashable
@@ -35,8 +39,8 @@ class Run(NamedTuple):
     extra: dict[str, Any]
 
     def place(self, position: int = 0) -> str:
-        """Name where a state was read."""
-        return self.table.place(self.rows[position])
+        """Name where a state was read. What follows the last row's state is on that row too."""
+        return self.table.place(self.rows[min(position, len(self.rows) - 1)])
 
 
 def files_of(source: FilePath | Iterable[FilePath], relative_to: Path = Path()) -> list[Path]:
@@ -62,12 +66,12 @@ def tables_of(source: Source) -> list[Table]:
     if isinstance(source, pd.DataFrame):
         return [read_table(source)]
     files = files_of(source)
-    stems_differ = len({file.stem for file in files}) == len(files)
+    stems_differ = len({unzipped(file).stem for file in files}) == len(files)
     tables = []
     for file in files:
         table = read_table(file)
         if table.name_of(FILE) is None:
-            table.columns[FILE] = [file.stem if stems_differ else file.as_posix()] * len(table.row_names)
+            table.columns[FILE] = [unzipped(file).stem if stems_differ else file.as_posix()] * len(table.row_names)
         tables.append(table)
     return tables
 
@@ -98,7 +102,7 @@ def _matches(cell: Any, value: Any) -> bool:
 
 
 def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator: str | None) -> Iterator[Run]:
-    """Split a table into trajectories. It has a row for each state visited, or a column of whole paths."""
+    """Split a table into trajectories. It has a row for each state or decision, or a column of whole paths."""
     by_role, others = _assign_roles(table, columns)
     absent = [None] * len(kept)
     subject, task, goal = (by_role.get(role, absent) for role in ("subject", "task", "goal"))
@@ -110,18 +114,22 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
             taken = _split(actions[row], path_separator, table.place(row))
             if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
                 taken = []
-            if taken and len(taken) != len(states) - 1:
-                raise ValueError(
-                    f"{table.place(row)}: {len(states)} states need {len(states) - 1} actions, not {len(taken)}"
-                )
             states = states or [None]
+            if taken and len(states) - len(taken) not in (0, 1):
+                raise ValueError(
+                    f"{table.place(row)}: {len(states)} states need {len(states) - 1} or {len(states)} actions, "
+                    f"not {len(taken)}"
+                )
             taken += [None] * (len(states) - len(taken))
             extra = {name: cells[row] for name, cells in others.items()}
-            yield Run(table, [row] * len(states), states, taken, ids[row], subject[row], task[row], goal[row], extra)
+            steps = states, taken, [None] * len(states)
+            yield Run(table, [row] * len(states), *steps, ids[row], subject[row], task[row], goal[row], extra)
         return
 
+    refuse_respelt_numbers(dict.fromkeys(by_role["trajectory"]), "trajectory")
     subject, task = (_filled_down(table, by_role["trajectory"], cells) for cells in (subject, task))
     keys = list(zip(by_role["trajectory"], subject, task, kept, strict=True))
+    subject_columns = list(filter(_SUBJECT_COLUMN.fullmatch, others))
     seen = set()
     for key, group in groupby(range(len(kept)), keys.__getitem__):
         rows = list(group)
@@ -146,13 +154,14 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
             column: cells[span.start] if len(set(cells[span])) == 1 else tuple(cells[span])
             for column, cells in others.items()
         }
-        varying = {column.casefold() for column in extra if isinstance(extra[column], tuple)}
-        for column in _SUBJECT_COLUMNS & varying:
-            raise ValueError(
-                f"{table.place(rows[0])}: the {column} changes within trajectory {name!r}; map that column to 'subject'"
-            )
-        cells = by_role["state"][span], by_role.get("action", absent)[span]
-        yield Run(table, range(span.start, span.stop), *cells, *key[:3], next(iter(goals), None), extra)
+        for column in subject_columns:
+            if len(set(others[column][span])) > 1:
+                raise ValueError(
+                    f"{table.place(rows[0])}: the {column.casefold()} changes within trajectory {name!r}; "
+                    "map that column to 'subject'"
+                )
+        steps = by_role["state"][span], by_role.get("action", absent)[span], by_role.get("next_state", absent)[span]
+        yield Run(table, range(span.start, span.stop), *steps, *key[:3], next(iter(goals), None), extra)
 
 
 def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
@@ -185,7 +194,7 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[An
     claimed = {table.name_of(name) for headings in names.values() for name in headings}
     names = {role: [role] for role in ROLES if table.name_of(role) not in (None, *claimed)} | names
     by_path = "path" in columns or ("path" in names and "state" not in names)
-    for role in ("state", "action") if by_path else ("path", "actions"):
+    for role in ("state", "action", "next_state") if by_path else ("path", "actions"):
         if names.pop(role, None) and role in columns:
             layout = "each trajectory: map 'path' and 'actions'" if by_path else "each step: map 'state' and 'action'"
             raise ValueError(f"columns: {role!r} does not apply to a table with a row for {layout}")
@@ -207,8 +216,15 @@ def _joined(columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
 
 
 def _split(cell: Any, separator: str | None, place: str) -> list[Any]:
-    if cell is None or isinstance(cell, tuple):
-        return list(cell or ())
-    if not separator:
-        raise ValueError(f"{place}: set path_separator to what stands between the items of {str(cell)[:40]!r}")
-    return [item.strip() or None for item in str(cell).split(separator.strip() or None)]
+    """Return the items of a path: a list, or text with a separator."""
+    if cell is None:
+        return []
+    starts_with_tuple_label = separator and isinstance(cell, str) and cell.startswith("(")
+    if not starts_with_tuple_label and (items := as_list(cell)) is not None:
+        return list(items)
+    if separator:
+        return [item.strip() or None for item in str(cell).split(separator.strip() or None)]
+    found = shortened(repr(str(cell)), 40)
+    if str(cell).startswith("["):
+        raise ValueError(f"{place}: {found} is no list in JSON or Python, which has commas, and quotes around text")
+    raise ValueError(f"{place}: set path_separator to what stands between the items of {found}")

@@ -5,12 +5,17 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from bihrl.model.support.cells import as_list, shortened
+
 type Labels = tuple[Hashable, ...]
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")  # as a column with a gap holds it
+_NODE_NUMBER = re.compile(r"n?\d+(::n\d+)*")  # as yEd and Cytoscape identify nodes
 
 
 def plain(label: Hashable) -> Hashable:
@@ -34,8 +39,18 @@ def require_distinct(labels: Sequence[Hashable], what: str) -> None:
         raise ValueError(f"{repeated!r} occurs more than once in {what}")
 
 
-def warn_of_lookalikes(labels: Iterable[Hashable], kind: str) -> None:
+def refuse_respelt_numbers(labels: Iterable[Hashable], kind: str) -> None:
+    """Refuse 2 beside 2.0 in files that define their own labels, where one label would pass for two."""
+    first: dict[str, Hashable] = {}
+    for label in labels:
+        other = first.setdefault(_without_decimals(str(label)), label)
+        if other != label and str(other) != str(label):
+            raise ValueError(f"{other!r} and {label!r} would be read as different {kind} labels; spell them alike")
+
+
+def check_spellings(labels: Collection[Hashable], kind: str) -> None:
     """Point out a likely slip of the hand in a file that defines its own labels, where nothing else would catch it."""
+    refuse_respelt_numbers(labels, kind)
     first: dict[str, Hashable] = {}
     for label in labels:
         other = first.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), label)
@@ -49,11 +64,19 @@ def warn_of_lookalikes(labels: Iterable[Hashable], kind: str) -> None:
 def unknown(kind: str, label: object, known: Iterable[Hashable]) -> str:
     """Say that `label` is no known `kind`, and suggest the nearest that is."""
     by_text = {str(candidate).casefold(): candidate for candidate in known}
+    message = f"unknown {kind} {shortened(repr(label))}"
     if nearest := difflib.get_close_matches(str(label).casefold(), by_text, n=1):
-        return f"unknown {kind} {label!r}; did you mean {by_text[nearest[0]]!r}?"
-    if 0 < len(by_text) <= 12:
-        return f"unknown {kind} {label!r}; expected one of {', '.join(map(repr, by_text.values()))}"
-    return f"unknown {kind} {label!r}"
+        message += f"; did you mean {shortened(repr(by_text[nearest[0]]))}?"
+    elif 0 < len(by_text) <= 12:
+        message += f"; expected one of {shortened(', '.join(map(repr, by_text.values())), 400)}"
+    if kind == "state" and _is_name_among_numbers(label, by_text.values()):
+        message += " (if a graph's nodes have their names in an attribute, such as yEd's 'label', set node_name to it)"
+    return message
+
+
+def _is_name_among_numbers(label: object, known: Collection[Hashable]) -> bool:
+    is_name = isinstance(label, str) and label[:1].isalpha() and not _NODE_NUMBER.fullmatch(label)
+    return is_name and all(isinstance(node, str) and _NODE_NUMBER.fullmatch(node) for node in known)
 
 
 def coordinate(labels: Iterable[Hashable]) -> list[int] | list[str]:
@@ -81,7 +104,7 @@ class Vocabulary:
         self._known |= {label: label for label in labels}
 
     def __contains__(self, cell: Hashable) -> bool:
-        return cell in self._known or _respelt(cell) in self._known
+        return any(spelling in self._known for spelling in _spellings(cell))
 
     def find(self, cell: Hashable) -> Hashable:
         """Return the label that `cell` stands for."""
@@ -89,14 +112,23 @@ class Vocabulary:
             raise ValueError(f"the {self._kind} is missing")
         if cell in self._known:
             return self._known[cell]
-        if cell in self:
-            return self._known[_respelt(cell)]
+        for spelling in _spellings(cell):
+            if spelling in self._known:
+                return self._known[spelling]
         raise ValueError(unknown(self._kind, cell, self._labels))
 
 
-def _respelt(cell: Hashable) -> str:
-    """Spell a whole number, which a column with a gap holds as 1.0, or a cell's coordinates, as labels do."""
-    text = "/".join(map(str, cell)) if isinstance(cell, tuple) else str(cell)
+def _spellings(cell: Hashable) -> Iterator[Hashable]:
+    """Give the labels that a cell may stand for: itself, a tuple, a grid's cell by its coordinates, a whole number."""
+    yield cell
+    text = str(cell)
+    if items := as_list(cell):
+        yield items
+        text = "/".join(map(str, items))
     if place := re.fullmatch(r"(\d+)(?:\.0)?/(\d+)(?:\.0)?", text):
-        return f"x{place[1]}y{place[2]}"
-    return text.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", text) else text
+        yield f"x{place[1]}y{place[2]}"
+    yield _without_decimals(text)
+
+
+def _without_decimals(text: str) -> str:
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text

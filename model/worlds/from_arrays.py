@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.support.arrays import Ints, as_array, as_mask, as_table
+from bihrl.model.support.arrays import Floats, Ints, as_array, as_mask, as_table
 from bihrl.model.support.labels import as_labels
 from bihrl.model.support.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.worlds.parts import Pairs, Parts
@@ -34,8 +34,21 @@ def array_parts(
     return Parts(states, actions, names, ends, pairs)
 
 
+def _stacked(given: Any, argument: str) -> Floats | sparse.coo_array:
+    """Return an array; a list of sparse matrices, one for each action, becomes one with the action as axis 1."""
+    is_list = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.dtype == object)
+    if not is_list or not any(map(sparse.issparse, given)):
+        return as_array(given, argument)
+    by_action = [sparse.coo_array(matrix, dtype=np.float64) for matrix in given]
+    shapes = [matrix.shape for matrix in by_action]
+    if len(set(shapes)) > 1 or len(shapes[0]) != 2:
+        raise ValueError(f"{argument} must hold one matrix for each action, all of one shape, not the shapes {shapes}")
+    n_states, n_columns = shapes[0]
+    return sparse.hstack(by_action, format="coo").reshape((n_states, len(by_action), n_columns))
+
+
 def _transition_table(transitions: Any) -> tuple[sparse.csr_array, int]:
-    array = as_array(transitions, "transitions")
+    array = _stacked(transitions, "transitions")
     shape = array.shape
     if sparse.issparse(array) and len(shape) == 2 and shape[1] and shape[0] % shape[1] == 0:
         shape = (shape[1], shape[0] // shape[1], shape[1])
@@ -60,7 +73,7 @@ def _per_pair(
     given: Any, argument: str, last_axis: tuple[str, ...], transitions: sparse.csr_array, rows: Ints, n_actions: int
 ) -> sparse.csr_array:
     """Return a [pair, column] table from an array given per (s,a), or the expectation of one given per (s,a,s')."""
-    array = as_array(given, argument)
+    array = _stacked(given, argument)
     n_states = transitions.shape[1]
     leading = array.shape[: array.ndim - len(last_axis)]
     n_columns = array.shape[-1] if last_axis and array.ndim else 1

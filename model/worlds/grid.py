@@ -1,5 +1,6 @@
 """A world from a map in text."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 
@@ -11,6 +12,9 @@ from bihrl.model.support.limits import MAX_STATES, require_within
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
 HEADINGS = {"N": (0, -1), "E": (1, 0), "S": (0, 1), "W": (-1, 0)}  # clockwise, so neighbours here are at right angles
+
+_MOVINGAI_HEADER = re.compile(r"\s*type +\w+\s+height +(\d+)\s+width +(\d+)\s+map[ \t]*(?=\r?\n)")
+_MOVINGAI_WALLS = "@OTW"  # out of bounds, twice; trees; water
 
 
 def cell_name(x: int, y: int) -> str:
@@ -33,7 +37,11 @@ def grid_parts(
     if not 0 <= slip <= 1:
         raise ValueError(f"slip must be a probability, not {slip!r}")
     require_distinct([*set(walls), *set(floor), *set(goals)], "the symbols of walls, floor and goals")
-    symbols = _symbols_of(text, walls + floor + goals)
+    if header := _MOVINGAI_HEADER.match(text):
+        walls += "".join(symbol for symbol in _MOVINGAI_WALLS if symbol not in floor + goals)
+        symbols = _movingai_symbols(header, walls + floor + goals)
+    else:
+        symbols = _symbols_of(text, walls + floor + goals)
     y, x = np.nonzero(~np.isin(symbols, list(walls)))
     symbol = symbols[y, x]
     n = len(x)
@@ -61,6 +69,19 @@ def grid_parts(
     layout = Layout(np.column_stack([x, y]).astype(float), True, feature_states)
     states = tuple(map(cell_name, x.tolist(), y.tolist()))
     return Parts(states, tuple(HEADINGS), names, terminal, pairs_of(outcomes, terminal), layout)
+
+
+def _movingai_symbols(header: re.Match[str], special: str) -> np.ndarray:
+    """Return the characters [y, x] below the header of a MovingAI benchmark, in which G is ground and no goal."""
+    blank_header = "\n" * header[0].count("\n")  # so that messages count the file's lines
+    symbols = _symbols_of(blank_header + header.string[header.end() :].replace("G", "."), special)
+    height, width = map(int, header.groups())
+    if symbols.shape != (height, width):
+        raise ValueError(
+            f"the header gives the height {height} and the width {width}, "
+            f"but the map has {symbols.shape[0]} rows of {symbols.shape[1]} cells"
+        )
+    return symbols
 
 
 def _symbols_of(text: str, special: str) -> np.ndarray:

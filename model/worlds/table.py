@@ -1,14 +1,14 @@
 """A world from a table with a row for each (state, action, next state)."""
 
-import math
-import re
 from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 
-from bihrl.model.support.labels import warn_of_lookalikes
-from bihrl.model.support.text_files import FilePath, as_number, read_table
+from bihrl.model.support.cells import looks_numeric
+from bihrl.model.support.labels import check_spellings
+from bihrl.model.support.table_files import read_table
+from bihrl.model.support.text_files import FilePath
 from bihrl.model.worlds.parts import Outcomes, Parts, pairs_of, terminal_mask
 
 _LABELS = ("state", "action", "next_state")
@@ -29,12 +29,14 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
         raise ValueError(f"{table.place(bad[0])}: the probability is negative")
     if features is None:
         taken = {table.name_of(column) for column in (*_LABELS, *_DEFAULTS)}
-        features = [name for name, cells in table.columns.items() if name not in taken and any(map(_is_numeric, cells))]
+        features = [
+            name for name, cells in table.columns.items() if name not in taken and any(map(looks_numeric, cells))
+        ]
     names = tuple(features)
     states = tuple(dict.fromkeys([*state, *successor]))
     actions = tuple(dict.fromkeys(action))
-    warn_of_lookalikes(states, "state")
-    warn_of_lookalikes(actions, "action")
+    check_spellings(states, "state")
+    check_spellings(actions, "action")
     state_number = {label: n for n, label in enumerate(states)}
     action_number = {label: n for n, label in enumerate(actions)}
     outcomes = Outcomes(
@@ -47,8 +49,3 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
     )
     ends = terminal_mask(terminal, states)
     return Parts(states, actions, names, ends, pairs_of(outcomes, ends))
-
-
-def _is_numeric(cell: object) -> bool:
-    """Count what only tries to be a number, such as "1,5", so that it is refused and not passed over as a note."""
-    return math.isfinite(as_number(cell)) or bool(re.match(r"\W*\d", str(cell)))

@@ -1,21 +1,40 @@
 """A world from the transition table of one of Gymnasium's toy-text environments."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
+# The wrappers that `gymnasium.make` adds, and those that only watch.
+_PASSIVE_WRAPPERS = {
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+}
+
 
 def toy_text_parts(env: Any) -> Parts:
     """See `MDP.from_gymnasium`."""
     if isinstance(env, str):
         raise ValueError(f"pass the environment and not its id: gymnasium.make({env!r})")
+    wrappers = _wrappers_of(env)
     env = getattr(env, "unwrapped", env)
     if not isinstance(getattr(env, "P", None), dict):
         raise ValueError(f"{env} has no transition table P; FrozenLake, CliffWalking and Taxi have one")
     if getattr(env, "fickle_passenger", False):
         raise ValueError("the transition table leaves out a fickle passenger's change of mind; turn that off")
+    if active := [name for name in wrappers if name not in _PASSIVE_WRAPPERS]:
+        warnings.warn(
+            f"the world is read from the table under the wrapper {active[0]}, so any change that this makes to "
+            "rewards, actions or states is left out; pass env.unwrapped if that is meant",
+            stacklevel=3,
+        )
     rows = np.array(
         [(s, a, *outcome) for s, by_action in env.P.items() for a, listed in by_action.items() for outcome in listed]
     )
@@ -39,6 +58,14 @@ def toy_text_parts(env: Any) -> Parts:
     twins = {int(original): int(twin[original]) for original in both}
     layout = _layout(env, np.concatenate([np.arange(n), both]))
     return Parts(states, tuple(range(n_actions)), (), terminal, pairs_of(outcomes, terminal), layout, twins)
+
+
+def _wrappers_of(env: Any) -> list[str]:
+    names = []
+    while env is not getattr(env, "unwrapped", env) and hasattr(env, "env"):
+        names.append(type(env).__name__)
+        env = env.env
+    return names
 
 
 def _layout(env: Any, numbers: np.ndarray) -> Layout:

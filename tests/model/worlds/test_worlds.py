@@ -190,12 +190,12 @@ class TestGraph:
         [
             ("sise", "did you mean 'size'"),
             ("size", "write 'edge.size' or 'node.size'"),
-            ("kind", "kind of node 1 is 'shop'"),
+            ("area", "area of node 1 is '5 ha'"),
         ],
     )
     def test_bad_attributes_are_named(self, feature, message):
         graph = nx.Graph([(0, 1, {"size": 1})])
-        graph.add_node(1, size=2, kind="shop")
+        graph.add_node(1, size=2, area="5 ha")
         with pytest.raises(ValueError, match=message):
             MDP.from_graph(graph, discount=0.9, features=[feature])
 
