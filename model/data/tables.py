@@ -3,20 +3,21 @@
 import glob
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bihrl.model.support.cells import as_list, as_number, shortened
-from bihrl.model.support.labels import refuse_respelt_numbers, unknown
+from bihrl.model.support.labels import check_spellings, unknown
 from bihrl.model.support.table import Table
 from bihrl.model.support.table_files import read_table
 from bihrl.model.support.text_files import FilePath, unzipped
 
 type Source = FilePath | pd.DataFrame | Iterable[FilePath]
 type Columns = Mapping[str, str | Sequence[str]]
+type Cells = dict[str, Sequence[Any]]  # by column
 
 ROLES = ("trajectory", "state", "action", "next_state", "path", "actions", "subject", "task", "goal")
 FILE = "file"  # a column that every file has, unless it has its own: the file's name
@@ -104,29 +105,37 @@ def _matches(cell: Any, value: Any) -> bool:
 def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator: str | None) -> Iterator[Run]:
     """Split a table into trajectories. It has a row for each state or decision, or a column of whole paths."""
     by_role, others = _assign_roles(table, columns)
+    if "path" in by_role:
+        return _runs_by_path(table, kept, by_role, others, path_separator)
+    return _runs_by_step(table, kept, by_role, others)
+
+
+def _runs_by_path(
+    table: Table, kept: Sequence[bool], by_role: Cells, others: Cells, separator: str | None
+) -> Iterator[Run]:
+    absent = [None] * len(kept)
+    subject, task, goal, actions = (by_role.get(role, absent) for role in ("subject", "task", "goal", "actions"))
+    ids = by_role.get("trajectory", table.row_names)
+    for row in (row for row, keep in enumerate(kept) if keep):
+        states = _split(by_role["path"][row], separator, table.place(row)) or [None]
+        taken = _split(actions[row], separator, table.place(row))
+        if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
+            taken = []
+        if taken and len(states) - len(taken) not in (0, 1):
+            raise ValueError(
+                f"{table.place(row)}: {len(states)} states need {len(states) - 1} or {len(states)} actions, "
+                f"not {len(taken)}"
+            )
+        taken += [None] * (len(states) - len(taken))
+        extra = {name: cells[row] for name, cells in others.items()}
+        steps = states, taken, [None] * len(states)
+        yield Run(table, [row] * len(states), *steps, ids[row], subject[row], task[row], goal[row], extra)
+
+
+def _runs_by_step(table: Table, kept: Sequence[bool], by_role: Cells, others: Cells) -> Iterator[Run]:
+    check_spellings(dict.fromkeys(compress(by_role["trajectory"], kept)), "trajectory name")
     absent = [None] * len(kept)
     subject, task, goal = (by_role.get(role, absent) for role in ("subject", "task", "goal"))
-    if "path" in by_role:
-        ids = by_role.get("trajectory", table.row_names)
-        actions = by_role.get("actions", absent)
-        for row in (row for row, keep in enumerate(kept) if keep):
-            states = _split(by_role["path"][row], path_separator, table.place(row))
-            taken = _split(actions[row], path_separator, table.place(row))
-            if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
-                taken = []
-            states = states or [None]
-            if taken and len(states) - len(taken) not in (0, 1):
-                raise ValueError(
-                    f"{table.place(row)}: {len(states)} states need {len(states) - 1} or {len(states)} actions, "
-                    f"not {len(taken)}"
-                )
-            taken += [None] * (len(states) - len(taken))
-            extra = {name: cells[row] for name, cells in others.items()}
-            steps = states, taken, [None] * len(states)
-            yield Run(table, [row] * len(states), *steps, ids[row], subject[row], task[row], goal[row], extra)
-        return
-
-    refuse_respelt_numbers(dict.fromkeys(by_role["trajectory"]), "trajectory")
     subject, task = (_filled_down(table, by_role["trajectory"], cells) for cells in (subject, task))
     keys = list(zip(by_role["trajectory"], subject, task, kept, strict=True))
     subject_columns = list(filter(_SUBJECT_COLUMN.fullmatch, others))
@@ -185,7 +194,7 @@ def _filled_down(table: Table, names: Sequence[Any], cells: Sequence[Any]) -> li
     return filled
 
 
-def _assign_roles(table: Table, columns: Columns) -> tuple[dict[str, Sequence[Any]], dict[str, Sequence[Any]]]:
+def _assign_roles(table: Table, columns: Columns) -> tuple[Cells, Cells]:
     """Return the columns by role, and the others by name."""
     for role in columns:
         if role not in ROLES:

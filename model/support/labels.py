@@ -45,7 +45,7 @@ def refuse_respelt_numbers(labels: Iterable[Hashable], kind: str) -> None:
     for label in labels:
         other = first.setdefault(_without_decimals(str(label)), label)
         if other != label and str(other) != str(label):
-            raise ValueError(f"{other!r} and {label!r} would be read as different {kind} labels; spell them alike")
+            raise ValueError(f"{other!r} and {label!r} would be read as two {kind}s; spell them alike")
 
 
 def check_spellings(labels: Collection[Hashable], kind: str) -> None:

@@ -13,7 +13,7 @@ _DECLARED_SEPARATOR = re.compile(r'"?sep=([,;\t|:])"?[,;\t ]*$', re.IGNORECASE |
 
 
 def separated_records(path: Path, text: str) -> list[Record]:
-    """Return each record with the line on which it starts."""
+    """Return each record that is not blank, with the line on which it starts."""
     if declared := _DECLARED_SEPARATOR.match(text):
         separator = declared[1]
         text = text[declared.end() :]
@@ -41,7 +41,7 @@ def separated_records(path: Path, text: str) -> list[Record]:
     last_line, last_cells = records[-1]
     if last_cells:
         raise _stray_quote(path, last_line)
-    return records
+    return [(line, cells) for line, cells in records if any(cells)]
 
 
 def _hides_rows(cells: list[str], lines: list[str], separator: str, n_columns: int) -> bool:

@@ -48,8 +48,6 @@ def _from_frame(frame: pd.DataFrame, header_place: str, row_prefix: str) -> Tabl
 
 
 def _below_header(path: Path, unit: str, records: list[Record]) -> Table:
-    """Take the first record that is not blank for the header."""
-    records = [(number, cells) for number, cells in records if any(cells)]
     if not records:
         raise ValueError(f"{path} is empty")
     number, header = records[0]
@@ -67,18 +65,28 @@ def _read_with_extra(path: Path, kind: str, package: str, read: Callable[..., An
 
 
 def _read_excel(path: Path) -> Table:
+    """Read the first sheet. Others may hold notes, but not more of the same table."""
     as_typed = {"header": None, "dtype": str, "na_filter": False}
     workbook = _read_with_extra(path, "Excel", "openpyxl", pd.read_excel, sheet_name=None, **as_typed)
-    sheets = {name: sheet for name, sheet in workbook.items() if not sheet.empty}
-    if len(sheets) > 1:
-        names = shortened(", ".join(map(repr, sheets)))
-        raise ValueError(f"{path} has the sheets {names}; save each one that holds data as a file of its own")
-    records = [
-        (index + 1, [as_cell(unicodedata.normalize("NFC", cell)) for cell in cells])
-        for sheet in sheets.values()
-        for index, *cells in sheet.fillna("#N/A").itertuples(name=None)  # pandas reads a formula's error as NaN
-    ]
-    return _below_header(path, "row", records)
+    sheets = {name: records for name, sheet in workbook.items() if (records := _records_in(sheet))}
+    if not sheets:
+        raise ValueError(f"{path} is empty")
+    first, *others = sheets
+    table = _below_header(path, f"sheet {first!r}, row", sheets[first])
+    for other in others:
+        _, header = sheets[other][0]
+        if shared := [name for name in header if name and table.name_of(name)]:
+            raise ValueError(
+                f"{path}: the sheets {first!r} and {other!r} both have the column {shortened(repr(shared[0]))}, "
+                "but only one can be read; save each as a file of its own"
+            )
+    return table
+
+
+def _records_in(sheet: pd.DataFrame) -> list[Record]:
+    rows = sheet.fillna("#N/A").itertuples(name=None)  # pandas reads a formula's error as NaN
+    records = [(index + 1, [as_cell(unicodedata.normalize("NFC", cell)) for cell in cells]) for index, *cells in rows]
+    return [(number, cells) for number, cells in records if any(cells)]
 
 
 def _read_parquet(path: Path) -> Table:
@@ -111,6 +119,6 @@ def _read_json(path: Path) -> Table:
 
 def _parse_json(path: Path, text: str, first_line: int, rule: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=lambda name: None if name == "NaN" else float(name))
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {first_line + error.lineno - 1}: {rule} ({error.msg})") from None

@@ -1,7 +1,7 @@
 """A graph's attributes as numbers on its edges: amounts, indicators of text values, and the constant."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.cells import as_cell, as_list, as_number, looks_numeric, shortened
-from bihrl.model.support.labels import unknown
+from bihrl.model.support.labels import check_spellings, unknown
 
 type Edge = tuple[Hashable, Hashable, Mapping[str, Any]]
 
@@ -42,10 +42,12 @@ def as_amount(cell: Any) -> float:
     return sum(map(as_number, items)) / len(items) if items else as_number(cell)
 
 
-def holds_text(cells: Iterable[Any]) -> bool:
+def holds_text(cells: Sequence[Any]) -> bool:
     """Tell words from numbers. Words among numbers are faults, such as NA, and make no indicators."""
-    values = {value for cell in cells for value in _values_in(cell)}
-    return bool(values) and not any(map(looks_numeric, values)) and not values <= {"inf", "-inf"}
+    if any(map(looks_numeric, cells)):
+        return False
+    values = {value for cell in cells for value in _values_in(cell)} - {"inf", "-inf"}
+    return bool(values) and not any(map(looks_numeric, values))
 
 
 def edge_features(graph: nx.Graph, edges: list[Edge], names: Iterable[str]) -> tuple[tuple[str, ...], sparse.csr_array]:
@@ -140,5 +142,6 @@ def _indicators(cells: list[Any]) -> tuple[list[str], sparse.csr_array]:
     """Return the values in alphabetical order, and the table [edge, value] that marks where each occurs."""
     entries = [(row, value) for row, cell in enumerate(cells) for value in _values_in(cell)]
     column = {value: n for n, value in enumerate(sorted({value for _, value in entries}))}
+    check_spellings([value for value in column if not looks_numeric(value)], "value")
     where = np.reshape([(row, column[value]) for row, value in entries], (-1, 2)).astype(np.int64).T
     return list(column), sparse.csr_array((np.ones(len(entries)), tuple(where)), (len(cells), len(column)))

@@ -64,6 +64,11 @@ def test_faults_are_named(read, text, message):
         read(text)
 
 
+def test_a_name_that_is_spelt_two_ways_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="'A' and 'a' are read as two trajectory names"):
+        read("trajectory,state,action\nA,x0y0,E\na,x1y0,E\n")
+
+
 def test_na_closes_trajectories_if_it_closes_all_of_them(read):
     text = "trajectory,state,action\na,on,go\na,on,NA\nb,on,NA\nb,on,NA\n"
     assert [trajectory.actions for trajectory in read(text, SWITCH)] == [("go",), ("NA",)]

@@ -109,7 +109,7 @@ def test_what_is_written_reads_back(tmp_path):
         ("trajectory,state,subject\na,x0y0_R_B,\na,x0y0_R_B,bo\n", {}, "line 2: the subject or task is blank"),
         ("trajectory,state,Participant\n1,x0y0_R_B,ann\n1,x0y0_R_B,bo\n", {}, "the participant changes within"),
         ("trajectory,state,Participant ID\n1,x0y0_R_B,a\n1,x0y0_R_B,b\n", {}, "the participant id changes within"),
-        ("trajectory,state\n1,x0y0_R_B\n1.0,x0y0_R_B\n", {}, "'1' and '1.0' would be read as different trajectory"),
+        ("trajectory,state\n1,x0y0_R_B\n1.0,x0y0_R_B\n", {}, "'1' and '1.0' would be read as two trajectory names"),
         (CLEAN, {"after_goal": "cut"}, "unknown after_goal 'cut'"),
         ("path\nx0y0_R_B;x1y0_R_B\n", {}, "line 2: set path_separator"),
         ("path,actions\nx0y0_R_B x1y0_R_B,E E E\n", {"path_separator": " "}, "2 states need 1 or 2 actions, not 3"),

@@ -146,6 +146,9 @@ class TestFormats:
         assert found == WANTED
         assert found[0].extra == {"file": "a"}
 
+    def test_nan_in_json_is_a_gap(self, saved):
+        assert read_table(saved("a.json", '[{"subject": NaN, "rt": 1}]')).columns == {"subject": [None], "rt": [1]}
+
     def test_parquet_holds_lists(self, tmp_path):
         pd.DataFrame({"path": [["x0y0", "x1y0"]]}).to_parquet(tmp_path / "a.parquet")
         assert states_in(tmp_path / "a.parquet") == [("x0y0", "x1y0")]
@@ -154,7 +157,7 @@ class TestFormats:
         workbook = openpyxl.Workbook()
         for row in [[], ["source", "target", "length"], [1, 2.0, 0.5], [], [2, "NA", "#DIV/0!"]]:
             workbook.active.append(row)
-        workbook.create_sheet("empty")
+        workbook.create_sheet("Read me").append(["Lengths are in km"])
         workbook.save(tmp_path / "a.xlsx")
         table = read_table(tmp_path / "a.xlsx")
         assert table.columns["target"] == ["2", "NA"]
@@ -165,7 +168,7 @@ class TestFormats:
         with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
             STEPS.to_excel(writer, sheet_name="Monday")
             STEPS.to_excel(writer, sheet_name="Tuesday")
-        with pytest.raises(ValueError, match="has the sheets 'Monday', 'Tuesday'"):
+        with pytest.raises(ValueError, match="the sheets 'Monday' and 'Tuesday' both have the column 'trajectory'"):
             read_table(tmp_path / "a.xlsx")
 
     def test_a_missing_extra_is_named(self, saved, monkeypatch):
@@ -202,7 +205,7 @@ class TestFormats:
 class TestWholeNumbers:
     def test_a_node_is_not_doubled_by_a_decimal_point(self, saved):
         path = saved("edges.csv", "source,target\n1,2.0\n2,3.0\n3,4.0\n1,3.0\n")
-        with pytest.raises(ValueError, match=r"'2\.0' and '2' would be read as different node labels"):
+        with pytest.raises(ValueError, match=r"'2\.0' and '2' would be read as two nodes"):
             MDP.from_graph(path, discount=0.9, directed=False)
 
     def test_nor_is_a_state(self, saved):
@@ -211,7 +214,7 @@ class TestWholeNumbers:
 
     def test_nor_a_subject_across_files(self, saved):
         paths = [saved(f"{subject}.csv", f"subject,trajectory,state\n{subject},a,x0y0\n") for subject in (3, 3.0)]
-        with pytest.raises(ValueError, match=r"'3' and '3\.0' would be read as different subject labels"):
+        with pytest.raises(ValueError, match=r"'3' and '3\.0' would be read as two subjects"):
             bihrl.read_trajectories(paths, ROOM)
 
     def test_a_subject_who_is_text_in_one_file_and_a_number_in_another_is_pointed_out(self, saved):

@@ -98,6 +98,11 @@ class TestAttributes:
         with pytest.raises(ValueError, match=message):
             streets(**arguments)
 
+    @pytest.mark.parametrize("feature", ["kind", "kind=main"])
+    def test_a_value_that_is_spelt_two_ways_is_pointed_out(self, load, feature):
+        with pytest.warns(UserWarning, match="'Main' and 'main' are read as two values"):
+            load("a.csv", "from,to,kind\na,b,main\nb,a,Main\n", directed=True, features=[feature])
+
     def test_a_list_of_numbers_counts_as_its_mean(self):
         graph = OSM.copy()
         graph.edges["3", "1", 0]["lanes"] = [1, 4]
