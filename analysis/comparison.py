@@ -13,7 +13,7 @@ import xarray as xr
 from arviz_stats.utils import ELPDData
 from scipy.special import logsumexp
 
-from bihrl.analysis.importance import MAX_PARETO_K, weigh
+from bihrl.inference.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
 from bihrl.inference.sampling import CHAINS, DRAWS, as_seed, checked_lengths

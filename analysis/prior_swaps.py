@@ -14,7 +14,7 @@ from pytensor.graph.replace import graph_replace
 
 from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.draws import pooled, settings_at
-from bihrl.analysis.importance import MAX_PARETO_K, weigh
+from bihrl.inference.importance import MAX_PARETO_K, weigh
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.chains import Sampler

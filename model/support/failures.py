@@ -48,3 +48,13 @@ def report_failure() -> None:
 def failures_so_far() -> int:
     """Return how many points this thread has rejected."""
     return getattr(_tally, "count", 0)
+
+
+def report_no_values() -> None:
+    """Count one point whose rewards have no values. Its likelihood is 0, and nothing has failed."""
+    _tally.without_values = points_without_values() + 1
+
+
+def points_without_values() -> int:
+    """Return how many such points this thread has met."""
+    return getattr(_tally, "without_values", 0)

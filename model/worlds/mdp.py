@@ -94,7 +94,8 @@ class MDP:
         ----------
         transitions : array, shape (state, action, state)
             P(s'|s,a). A row of zeros is an unavailable action. A sparse matrix may instead have the shape
-            (state × action, state), with the row ``s * n_actions + a`` for each pair.
+            (state × action, state), with the row ``s * n_actions + a`` for each pair. Or give a list with a
+            sparse matrix for each action.
         reward : array, shape (state, action) or (state, action, state)
             The base reward. One that depends on the next state enters as its expectation.
         discount : float
@@ -137,23 +138,26 @@ class MDP:
         Parameters
         ----------
         graph : networkx.Graph, path or pandas.DataFrame
-            A GraphML file, or an edge list: a table with the columns ``source`` and ``target`` (or ``from`` and
-            ``to``) and one for each attribute. A file's nodes are text. An undirected edge can be taken both ways.
+            GraphML, TNTP, SNAP (a ``.txt`` file that starts with ``#``), or an edge list: a table with the columns
+            ``source`` and ``target`` (or ``from`` and ``to``) and one for each attribute. A file's nodes are text. An
+            undirected edge can be taken both ways.
         discount : float
         reward : float, str, or a mapping from str to float
             The base reward of an edge: a number, an attribute, or a weighted sum such as ``{"length": -0.01}``.
         features : sequence of str
-            The attributes that θ multiplies.
+            The attributes that θ multiplies. ``"highway=primary"`` is 1 where an attribute has that value, and an
+            attribute of text gives one such feature for each value. ``"step"`` is 1 on every edge. A list counts as its
+            mean, and has each of its values.
         action : str, optional
             The edge attribute that names actions. By default an action is named after the node that it enters, with
             ``#2``, ``#3``, … for parallel edges.
         terminal : sequence of nodes
         directed : bool, optional
-            Required for an edge list; any other graph says so itself.
+            Required for an edge list or SNAP; any other graph says so itself.
         columns : mapping, optional
             An edge list's own names for ``source`` and ``target``.
         node_name : str, optional
-            The node attribute that holds the states' names, where a drawing program has numbered the nodes.
+            The node attribute that holds the states' names, such as ``"label"`` in yEd's files.
 
         Returns
         -------
@@ -193,7 +197,8 @@ class MDP:
         Parameters
         ----------
         grid : str or pathlib.Path
-            The map itself, or its file. Any letter that is not a wall, floor or goal is a kind of terrain.
+            The map itself, or its file. Any letter that is not a wall, floor or goal is a kind of terrain. A MovingAI
+            map is known by its header.
         discount : float
         step_reward : float
             The base reward of every move, blocked or not.
@@ -254,7 +259,7 @@ class MDP:
 
         A state that is entered only by transitions that terminate is terminal. One that is entered both ways, as four
         of Taxi's are, gets a terminal twin such as ``"end at 85"``; a trajectory may end with either label. The time
-        limit is no part of the world. `with_state_features` adds features.
+        limit and other wrappers are no part of the world. `with_state_features` adds features.
 
         Parameters
         ----------

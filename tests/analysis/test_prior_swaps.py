@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bihrl
-from bihrl.analysis.importance import weigh
+from bihrl.inference.importance import weigh
 from worlds import small_model, small_problem
 
 SIZE = partial(bihrl.Subset, max_size=2, uniform_over="size")

@@ -6,7 +6,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import log_softmax
 
-from bihrl.model.support.arrays import Floats
+from bihrl.model.support.arrays import Floats, Ints
 
 MAX_PARETO_K = 0.7
 MIN_PLAIN_ESS = 100
@@ -42,3 +42,9 @@ def weigh(log_ratios: Floats) -> ImportanceWeights:
         if np.isfinite(pareto_k) and np.isfinite(smoothed).all():
             return ImportanceWeights(log_softmax(smoothed), float(pareto_k))
     return ImportanceWeights(log_softmax(log_ratios), np.nan)
+
+
+def resampled(log_weights: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Resample systematically, which keeps the draws in order, so that ArviZ's ESS still sees their correlation."""
+    total = np.exp(log_weights).cumsum()
+    return np.searchsorted(total / total[-1], (np.arange(count) + rng.random()) / count, "right")

@@ -1,0 +1,88 @@
+"""Laplace's approximation: a Gaussian at the mode, whose draws are checked and corrected by importance sampling."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bihrl.inference.chains import Chain, Sampler, stacked
+from bihrl.inference.density import Density, Likelihood, Point
+from bihrl.inference.gradient import Surface
+from bihrl.inference.importance import resampled, weigh
+from bihrl.inference.peak import Peak, find_peak
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.parallel import checkpoint, run_pieces
+
+_NUDGE = 1e-3  # standard errors, for the slopes of the variables' own scales
+
+
+class Approximation(NamedTuple):
+    """What Laplace's method gives beside its draws."""
+
+    estimates: dict[str, np.ndarray]  # of each variable, [(mode, standard error), ...]
+    checks: dict[str, Any]
+
+
+def approximate(
+    sampler: Sampler,
+    likelihoods: Sequence[Likelihood],
+    draws: int,
+    rngs: Sequence[np.random.Generator],
+    **running: Any,
+) -> tuple[list[Chain], Approximation]:
+    """Return independent draws, as one chain for each generator. `running` goes to `run_pieces`.
+
+    Where the importance weights can be trusted, the draws are resampled by them.
+    """
+    density = Density(sampler.graph, likelihoods)
+    surface = Surface(density, sampler.pullback, sampler.first_point(density, rngs[0]))
+    peak = find_peak(surface)
+    shared = sampler, likelihoods, surface.point, peak
+    normals = [rng.normal(size=(draws, len(peak.position))) for rng in rngs]
+    chains = run_pieces(_weigh_draws, shared, normals, **running)
+    log_ratios = np.concatenate([chain.stats.pop("log_weight") for chain in chains])
+    is_possible = log_ratios > -np.inf
+    if not is_possible.any():
+        raise ValueError('no draw near the mode has a likelihood; use the method "nuts" or "metropolis"')
+    weights = weigh(log_ratios[is_possible])
+    log_weights = weights.log if weights.is_reliable else np.zeros(is_possible.sum())
+    chosen = np.flatnonzero(is_possible)[resampled(log_weights, len(log_ratios), rngs[0])]
+    checks = {
+        "found_mode": int(peak.converged),
+        "pareto_k": weights.pareto_k,
+        "importance_ess": weights.ess,
+        "is_reliable": int(weights.is_reliable),
+    }
+    return _rearranged(chains, chosen), Approximation(_estimates(sampler, surface, peak), checks)
+
+
+def _weigh_draws(shared: tuple[Sampler, Sequence[Likelihood], Point, Peak], normals: Floats) -> Chain:
+    sampler, likelihoods, start, peak = shared
+    density = Density(sampler.graph, likelihoods)
+    surface = Surface(density, sampler.pullback, start)
+    values, scores, stats = [], [], []
+    for normal in normals:
+        point = surface.moved_to(peak.position + peak.root @ normal)
+        stats.append({"log_weight": density(point) + normal @ normal / 2} | density.failures())
+        values.append(sampler.values_at(point))
+        scores.append(list(map(Likelihood.by_trajectory, likelihoods, sampler.graph(point)[1:])))
+        checkpoint(1 / len(normals))
+    return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
+
+
+def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
+    """Deal out the chosen draws. Each chain keeps its own count of failures."""
+    values = {name: np.concatenate([chain.values[name] for chain in chains]) for name in chains[0].values}
+    scores = list(map(np.concatenate, zip(*(chain.scores for chain in chains), strict=True)))
+    return [
+        Chain({name: drawn[part] for name, drawn in values.items()}, [table[part] for table in scores], chain.stats)
+        for chain, part in zip(chains, np.split(chosen, len(chains)), strict=True)
+    ]
+
+
+def _estimates(sampler: Sampler, surface: Surface, peak: Peak) -> dict[str, np.ndarray]:
+    """Carry the mode and its errors to each variable's own scale, by the delta method."""
+    mode = sampler.values_at(surface.moved_to(peak.position))
+    nudged = stacked([sampler.values_at(surface.moved_to(peak.position + _NUDGE * step)) for step in peak.root.T])
+    errors = {name: np.linalg.norm((nudged[name] - 1.0 * mode[name]) / _NUDGE, axis=0) for name in mode}
+    return {name: np.array([mode[name], errors[name]]) for name in mode}
