@@ -13,6 +13,8 @@ from pymc.util import get_default_varnames
 
 from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Likelihood, Point
 from bihrl.inference.steps import random_walk, set_walk
+from bihrl.inference.steps.coordinates import ORDERED, REAL
+from bihrl.inference.steps.mode_jump import ModeJump
 from bihrl.inference.steps.random_walk import IntegerWalk, RandomWalk
 from bihrl.inference.steps.set_walk import SetWalk, is_binary, max_size_of
 from bihrl.model.support.arrays import Floats
@@ -90,7 +92,7 @@ class Sampler:
         """Sample any prior by Metropolis, and give every `thin`-th point after tuning."""
         density = Density(self.graph, [])
         point = next(self.starts(density, rng))
-        steps = self.steps(point, self.default_tune)
+        steps = self.local_steps(point, self.default_tune)
         for number in count(-self.default_tune):
             for step in steps:
                 step.move(point, density, rng, tune=number < 0)
@@ -104,6 +106,12 @@ class Sampler:
         return _finite(self.walk_prior(rng, _PRIOR_THINNING), density)
 
     def steps(self, point: Point, tune: int) -> list[Any]:
+        """Return fresh steps for a chain: the local ones, and then the jumps between modes."""
+        levels = dict.fromkeys(self.sets, 2) | dict.fromkeys(self.reals, REAL)
+        levels |= {name: n_categories or ORDERED for name, n_categories in self.integers.items()}
+        return [*self.local_steps(point, tune), ModeJump(levels, tune, self.draw_prior)]
+
+    def local_steps(self, point: Point, tune: int) -> list[Any]:
         """Return a fresh step for each kind of variable that the model has."""
         return [
             *([SetWalk(self.sets, point)] if self.sets else []),

@@ -25,7 +25,7 @@ def estimate_seconds(
     density = Density(sampler.graph, likelihoods_of(model))
     tune = sampler.default_tune if tune is None else tune
     point = next(sampler.starts(density, rng))
-    steps = sampler.steps(point, tune)
+    steps = sampler.local_steps(point, tune)  # the search for modes happens once, and would distort the pace
     # Chains spend their time at likely points, where planning is often much quicker than at the prior's wilder ones.
     for most in (_WARMING_DRAWS, _TIMED_DRAWS):
         began = time.perf_counter()

@@ -128,15 +128,20 @@ class Density:
         if (logp := self._remembered.get(key)) is None:
             if len(self._remembered) * (len(key) + 100) > _MAX_REMEMBERED_BYTES:
                 self._remembered.clear()
-            rest, *tables = self.graph(point)
-            logp = float(rest)
-            for likelihood, settings in zip(self.likelihoods, tables, strict=bool(self.likelihoods)):
-                if logp > -math.inf:
-                    logp += self._total(likelihood, settings)
+            logp = self.unreported(point)
             if math.isnan(logp):
                 report_failure()
                 logp = -math.inf
             self._remembered[key] = logp
+        return logp
+
+    def unreported(self, point: Point) -> float:
+        """Return the logp, or NaN where it could not be computed."""
+        rest, *tables = self.graph(point)
+        logp = float(rest)
+        for likelihood, settings in zip(self.likelihoods, tables, strict=bool(self.likelihoods)):
+            if logp > -math.inf:
+                logp += self._total(likelihood, settings)
         return logp
 
     def _total(self, likelihood: Likelihood, settings: Floats) -> float:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bihrl.inference.density import CompiledModel, Density, Point
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.inference.steps.coordinates import REAL, Coordinates, blocks_of
+from bihrl.model.support.arrays import Floats
 
 SWEEPS_PER_DRAW = 2
 TUNING_DRAWS = 300
@@ -21,9 +22,8 @@ class RandomWalk:
     """
 
     def __init__(self, names: Sequence[str], point: Point, graph: CompiledModel, tune: int) -> None:
-        bounds = np.cumsum([0, *(point[name].size for name in names)])
-        self._slices = {name: slice(*bounds[at : at + 2]) for at, name in enumerate(names)}
-        self._blocks = self._blocks_by_group(graph.own_copy(point), graph)
+        self._coordinates = Coordinates.of_variables(dict.fromkeys(names, REAL), point)
+        self._blocks = blocks_of(self._coordinates.groups_moved(point, graph))
         self._directions = [np.eye(len(block)) for block in self._blocks]
         self._log_steps = [np.zeros(len(block)) for block in self._blocks]
         self._window: list[Floats] = []
@@ -32,7 +32,7 @@ class RandomWalk:
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move `point` in place, and return the share of moves that were taken."""
-        position = self._position(point)
+        position = self._coordinates.read(point)
         logp = density(point)
         outcomes = []
         sweep = list(zip(self._blocks, self._directions, self._log_steps, strict=True))
@@ -40,7 +40,7 @@ class RandomWalk:
             for axis in range(len(block)):
                 proposal = position.copy()
                 proposal[block] += rng.normal(0, np.exp(log_step[axis])) * directions[:, axis]
-                proposed = density(self._placed(proposal, point))
+                proposed = density(self._coordinates.write(proposal, point))
                 outcomes.append(proposed + rng.standard_exponential() > logp)
                 if outcomes[-1]:
                     position, logp = proposal, proposed
@@ -48,28 +48,8 @@ class RandomWalk:
                     log_step[axis] += (outcomes[-1] - _BEST_ACCEPTANCE) / np.sqrt(1 + len(self._window))
         if tune:
             self._learn_from(position)
-        self._placed(position, point)
+        self._coordinates.write(position, point)
         return {"accepted": sum(outcomes) / max(len(outcomes), 1)}
-
-    def _position(self, point: Point) -> Floats:
-        return np.concatenate([point[name].ravel() for name in self._slices])
-
-    def _placed(self, position: Floats, point: Point) -> Point:
-        for name, span in self._slices.items():
-            point[name].flat = position[span]
-        return point
-
-    def _blocks_by_group(self, point: Point, graph: CompiledModel) -> list[Ints]:
-        """Put together the coordinates that move the same groups' settings."""
-        position = self._position(point)
-        blocks: dict[bytes, list[int]] = {}
-        tables = [table.copy() for table in graph(point)[1:]]
-        for axis in range(len(position)):
-            nudged = position + 0.01 * (np.arange(len(position)) == axis)
-            moved = graph(self._placed(nudged, point))[1:]
-            touched = [(new != old).any(axis=1) for new, old in zip(moved, tables, strict=True) if len(old) > 1]
-            blocks.setdefault(b"".join(groups.tobytes() for groups in touched), []).append(axis)
-        return list(map(np.array, blocks.values()))
 
     def _learn_from(self, position: Floats) -> None:
         self._window.append(position)
