@@ -16,7 +16,7 @@ import xarray as xr
 from scipy.special import logsumexp, softmax
 
 from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of, shape_of
-from bihrl.inference.sampling import labelled
+from bihrl.inference.labelling import labelled
 from bihrl.inference.steps.set_walk import is_binary, max_size_of
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import only_planner
@@ -32,6 +32,9 @@ from bihrl.model.support.wording import duration
 MAX_POINTS = 1_000_000
 _POINTS_PER_PIECE = 1000
 _TIMED_POINTS = 10
+_FEW_POINTS = 64  # about as many as the chains plan for anyway
+_MAX_CHEAP_POINTS = 4096
+_MAX_CHEAP_VALUES = 2_000_000  # points × cohorts × states, which takes about a second
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +62,7 @@ class ExactPosterior:
     @cached_property
     def mean(self) -> xr.Dataset:
         """The posterior means."""
-        return self.points.map(lambda values: xr.dot(values, self.probability, dim="point"))
+        return _means(self.points, self.probability)
 
     def likeliest_sets(self, var_name: str, *, top: int = 5) -> pd.DataFrame:
         """Return a vector of indicators' likeliest values, as `bihrl.likeliest_sets` does for draws.
@@ -143,18 +146,34 @@ def score_prior(
     width = sum(math.prod(support.shape) for support in supports.values()) + history * len(observation.trajectories)
     require_within(n_points * width, MAX_TABLE_ENTRIES, "table entries")
 
-    places = np.unravel_index(np.arange(n_points), [support.n_points for support in supports.values()])
-    points = {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
-    pieces = [
-        {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
-        for at in range(0, n_points, _POINTS_PER_PIECE)
-    ]
-    shared = (CompiledModel(model), likelihood.scorer, history)
     label = "Enumerating" if progressbar else None
-    terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
+    points, terms = _enumerate(
+        model, supports, (CompiledModel(model), likelihood.scorer, history), executor=executor, progress=label
+    )
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
-    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs(), terms
+    return points, terms
+
+
+def means_if_cheap(model: pm.Model, graph: CompiledModel, n_draws: int, cores: int | None) -> xr.Dataset | None:
+    """Return the free variables' exact posterior means, if they add little to a fit of `n_draws`.
+
+    The cost is judged by size and not by the clock, so that a fit holds the same on every machine.
+    """
+    try:
+        observation = only_planner(model, "exact")
+        supports = {rv.name: _support_of(rv) for rv in model.free_RVs}
+    except ValueError:  # not a model that `exact` takes
+        return None
+    n_points = math.prod(support.n_points for support in supports.values())
+    n_values = n_points * len(observation.design.group) * observation.design.planner.n_states
+    if n_points > min(n_draws, _MAX_CHEAP_POINTS) or (n_points > _FEW_POINTS and n_values > _MAX_CHEAP_VALUES):
+        return None
+    points, terms = _enumerate(model, supports, (graph, observation.scorer(), False), cores=cores)
+    log_joint = terms.sum(axis=1)
+    if np.isnan(log_joint).any():
+        return None
+    return _means(points, xr.DataArray(softmax(log_joint), dims="point"))
 
 
 def ranked_sets(vectors: np.ndarray, weights: Floats, labels: np.ndarray, top: int) -> pd.DataFrame:
@@ -207,6 +226,28 @@ def _support_of(rv: Any) -> _Support:
     raise ValueError(
         f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
     )
+
+
+def _means(points: xr.Dataset, probability: xr.DataArray) -> xr.Dataset:
+    return points.map(lambda values: xr.dot(values, probability, dim="point"))
+
+
+def _enumerate(
+    model: pm.Model,
+    supports: dict[str, _Support],
+    shared: tuple[CompiledModel, Scorer, bool],
+    **running: Any,
+) -> tuple[xr.Dataset, Floats]:
+    sizes = [support.n_points for support in supports.values()]
+    n_points = math.prod(sizes)
+    places = np.unravel_index(np.arange(n_points), sizes)
+    points = {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
+    pieces = [
+        {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
+        for at in range(0, n_points, _POINTS_PER_PIECE)
+    ]
+    terms = np.concatenate(run_pieces(_score_points, shared, pieces, **running))
+    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs(), terms
 
 
 def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:

@@ -7,15 +7,16 @@ from concurrent.futures import Executor
 from itertools import islice
 from typing import Any
 
-import arviz as az
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.chains import Chain, Sampler, stacked
 from bihrl.inference.density import UNCOMPILED, Likelihood, likelihoods_of
+from bihrl.inference.enumeration import means_if_cheap
+from bihrl.inference.labelling import labelled
 from bihrl.inference.results.records import label_observations, provenance
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import planners_of
@@ -25,6 +26,7 @@ from bihrl.model.support.parallel import run_pieces
 
 DRAWS = 1000
 CHAINS = 4
+EXACT_MEAN = "exact_mean"
 _PRIOR_DRAWS = 2000
 
 
@@ -42,15 +44,17 @@ def sample(
     """Sample a model by Metropolis, and return a result that is ready to diagnose, compare and save.
 
     Every chain starts from its own draw of the prior. `Subset` and Bernoulli variables get the moves of `PolicyWalk`,
-    and all others random-walk Metropolis. A proposal for one group plans for that group alone. Points whose likelihood
-    fails are counted. An interrupted run raises ``KeyboardInterrupt``.
+    and all others random-walk Metropolis. While tuning, each chain searches for the posterior's modes, and it then
+    jumps between them. A proposal for one group plans for that group alone. Points whose likelihood fails are counted.
+    An interrupted run raises ``KeyboardInterrupt``.
 
     Parameters
     ----------
     draws : int
         Draws kept from each chain.
     tune : int, optional
-        Draws discarded first. The default is 200, or 300 if some variable is not binary.
+        Draws discarded first. The default is 200, or 300 if some variable is not binary. The search for modes grows
+        with it, and is left out below 50.
     chains : int
     cores : int, optional
         Chains run at once; by default, one for each processor. The draws do not depend on it.
@@ -66,7 +70,8 @@ def sample(
     -------
     xarray.DataTree
         With the groups ``posterior``, ``prior``, ``sample_stats``, ``log_likelihood`` (chain, draw, trajectory) and
-        ``observed_data``.
+        ``observed_data``. Where the prior is quick to enumerate, ``exact_mean`` holds what `diagnose` checks the draws
+        against.
     """
     model = pm.modelcontext(model)
     if not model.free_RVs:
@@ -86,6 +91,8 @@ def sample(
     }
     idata = _as_result(model, drawn, about)
     idata["prior"] = prior
+    if (means := means_if_cheap(model, sampler.graph, chains * draws, cores)) is not None:
+        idata[EXACT_MEAN] = means
     idata.attrs.update(provenance(seed))
     return idata
 
@@ -110,12 +117,6 @@ def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
 def as_seed(seed: int | None) -> int:
     """Check a seed, or draw one to record."""
     return secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
-
-
-def labelled(model: pm.Model, values: dict[str, Any], **settings: Any) -> xr.Dataset:
-    """Give arrays the dims and coordinates of the model's variables of the same names."""
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    return az.dict_to_dataset(values, coords=coords, dims=dims, inference_library=pm, **settings)
 
 
 def _run_chain(shared: tuple[Sampler, list[Likelihood], int, int | None], rng: np.random.Generator) -> Chain:

@@ -13,7 +13,7 @@ P_REWARD, P_OPTION = 0.3, 0.3
 
 
 def room(side, rewarded, subgoals):
-    """An open grid whose goal is the far corner, with a feature for each rewarded cell and an option for each subgoal."""
+    """An open grid whose goal is the far corner, with a feature or an option for some cells."""
     mdp = bihrl.MDP.from_grid(("." * side + "\n") * (side - 1) + "." * (side - 1) + "G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in subgoals]
     return mdp.with_state_features({cell: [cell] for cell in rewarded}), options
@@ -41,6 +41,8 @@ def enumerated_means(world, walks):
     """The posterior means of `bernoulli_model`, θ's and then ω's."""
     thetas, omegas = (binary_vectors(len(bihrl.coords(*world)[dim])) for dim in ("feature", "option"))
     scores = bihrl.log_likelihood(*world, walks, theta=thetas[:, None], omega=omegas, beta=BETA).sum(-1)
-    log_prior = np.add.outer(stats.bernoulli(P_REWARD).logpmf(thetas).sum(1), stats.bernoulli(P_OPTION).logpmf(omegas).sum(1))
+    log_prior = np.add.outer(
+        stats.bernoulli(P_REWARD).logpmf(thetas).sum(1), stats.bernoulli(P_OPTION).logpmf(omegas).sum(1)
+    )
     joint = softmax(scores + log_prior)
     return np.concatenate([joint.sum(1) @ thetas, joint.sum(0) @ omegas])

@@ -1,7 +1,6 @@
 """Metropolis–Hastings jumps between modes, which a search finds while the chain is tuning."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +19,8 @@ STAT_TYPES = {"jumped": np.bool_, ASCENTS: np.int64, LOG_POSTERIOR: np.float64}
 LEAST_TUNE = 50  # with less, the search could not afford a second ascent
 _DRAWS_PER_ASCENT = 4
 _EVALUATIONS_PER_DRAW = 1 / 6  # that the search may spend on each discrete coordinate, for each tuning draw
-_REAL_COST = 4  # a real coordinate's allowance, against a discrete one's
+_REAL_COST = 2  # a real coordinate's allowance, against a discrete one's
+_REFITTED_REAL_COST = 4  # the same, where every forced change has it refitted
 _RESTART_SIZE = 3  # indicators that are on at a fresh start, on average
 
 
@@ -89,25 +89,25 @@ class _Scope(NamedTuple):
     costs: Floats
 
 
-@dataclass
 class ModeJump:
     """One chain's search for modes, a quarter of the way through its `tune` draws, and its jumps from then on.
 
     `levels` names the variables, as for `Coordinates`. Without `draw_prior`, fresh starts differ in indicators alone.
     """
 
-    levels: Mapping[str, int]
-    tune: int
-    draw_prior: Callable[[np.random.Generator], Point] | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, levels: Mapping[str, int], tune: int, draw_prior: Callable[[np.random.Generator], Point] | None = None
+    ) -> None:
+        self._levels = levels
+        self._tune = tune
+        self._draw_prior = draw_prior
         self._n_tuned = 0
         self._n_ascents = 0
         self._jumps: list[Jumps] = []
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move `point` in place, and return the statistics of `STAT_TYPES`."""
-        if tune and self.tune >= LEAST_TUNE and self._n_tuned == self.tune // 4:
+        if tune and self._tune >= LEAST_TUNE and self._n_tuned == self._tune // 4:
             for scope in self._scopes(point, density):
                 self._search(scope, point, density, rng)
         self._n_tuned += tune
@@ -116,11 +116,11 @@ class ModeJump:
 
     def _scopes(self, point: Point, density: Density) -> Iterator[_Scope]:
         """Give what the groups share, and then each group's own coordinates, which plan for that group alone."""
-        coordinates = Coordinates.of_variables(self.levels, point)
+        coordinates = Coordinates.of_variables(self._levels, point)
         moved = coordinates.groups_moved(point, density.graph)
         n_moved = moved.sum(axis=1)
         is_private = n_moved == 1
-        if not is_private.all() and (n_moved.max() != 1):
+        if (n_moved > 1).any() or not is_private.any():
             # A shared reward's rival may be an option in every subject. Hyperparameters have to move along with those.
             is_kept = ~(is_private & coordinates.is_real)
             costs = np.where(is_private, 1 / max(moved.shape[1], 1), 1)
@@ -136,10 +136,11 @@ class ModeJump:
         origin = coordinates.read(point)
         if landscape.logp(origin) == -np.inf:
             return
-        allowance = scope.costs @ np.where(coordinates.is_real, _REAL_COST, 1)
+        real_cost = _REFITTED_REAL_COST if len(landscape.discrete) else _REAL_COST
+        allowance = float(scope.costs @ np.where(coordinates.is_real, real_cost, 1))
         search = ModeSearch(landscape, scope.leading, origin)
         draw_start = partial(self._draw_start, scope, point, rng)
-        search.run(draw_start, self.tune // _DRAWS_PER_ASCENT, self.tune * _EVALUATIONS_PER_DRAW * allowance)
+        search.run(draw_start, self._tune // _DRAWS_PER_ASCENT, self._tune * _EVALUATIONS_PER_DRAW * allowance)
         coordinates.write(search.best_position(), point)
         self._n_ascents += search.n_ascents
         if modes := search.modes():
@@ -148,7 +149,7 @@ class ModeJump:
     def _draw_start(self, scope: _Scope, point: Point, rng: np.random.Generator) -> Floats:
         """Draw from the prior, but with few indicators on: large sets plan slowly, and are far from any mode."""
         is_indicator = scope.coordinates.levels == 2
-        drawn = point if self.draw_prior is None or is_indicator.all() else self.draw_prior(rng)
+        drawn = point if self._draw_prior is None or is_indicator.all() else self._draw_prior(rng)
         start = scope.coordinates.read(drawn)
         share = min(_RESTART_SIZE / max((is_indicator & scope.leading).sum(), 1), 0.5)
         start[is_indicator] = scope.leading[is_indicator] & (rng.random(is_indicator.sum()) < share)

@@ -16,6 +16,8 @@ from bihrl.model.support.arrays import Bools, Floats
 
 _RESTART_EVERY = 3  # ascents
 _MAX_SWEEPS = 10
+_CLEAR_GAIN = 2  # nats
+_MAX_BUDGETS = 4
 _NEGLIGIBLE = 12  # nats below the heaviest mode
 _MAX_MODES = 12
 _MAX_PENALTY = 10  # nats
@@ -49,14 +51,24 @@ class ModeSearch:
         self.n_ascents = 0
 
     def run(self, draw_start: Callable[[], Floats], max_ascents: int, budget: float) -> None:
-        """Ascend from the origin, and then from forced changes and fresh starts, until either limit is reached."""
+        """Ascend from the origin, and then from forced changes and fresh starts, until either limit is reached.
+
+        Both limits count from the last clear gain, so that only a rugged posterior pays for a long search.
+        """
         self._record(self._ascend(self._origin))
-        while self.n_ascents < max_ascents and self._landscape.spent < budget:
+        best = self._maxima[0].log_mass
+        last_ascent = max_ascents
+        most_spent = budget
+        while self.n_ascents < last_ascent and self._landscape.spent < most_spent:
             parent = next((maximum for maximum in self._maxima if maximum.untried), None)
             if parent is None or self.n_ascents % _RESTART_EVERY == 0:
                 self._record(self._ascend(draw_start()))
             else:
                 self._record(self._force(parent.untried.pop(), parent.position))
+            if self._maxima[0].log_mass > best + _CLEAR_GAIN:
+                best = self._maxima[0].log_mass
+                last_ascent = self.n_ascents + max_ascents
+                most_spent = min(self._landscape.spent + budget, _MAX_BUDGETS * budget)
 
     def modes(self) -> list[Mode]:
         """Describe the modes that have any weight, the heaviest first; or none, if there is only one."""

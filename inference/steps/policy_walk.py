@@ -10,9 +10,13 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
+from pytensor.graph.traversal import ancestors
 
 from bihrl.inference.density import FAILURES, CompiledModel, Density, Point, likelihoods_of
-from bihrl.inference.steps.set_walk import TUNING_DRAWS, SetWalk, max_size_of
+from bihrl.inference.steps.coordinates import REAL
+from bihrl.inference.steps.mode_jump import STAT_TYPES, ModeJump
+from bihrl.inference.steps.set_walk import TUNING_DRAWS, SetWalk, is_binary, max_size_of
+from bihrl.model.distributions.observations import planners_of
 from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.limits import as_count
@@ -23,6 +27,7 @@ class _State(StepMethodState):
     tune: bool
     times_included: list[Floats]
     n_tuned: int
+    mode_jump: ModeJump
 
 
 class PolicyWalk(SetWalk, BlockedStep):
@@ -30,6 +35,9 @@ class PolicyWalk(SetWalk, BlockedStep):
 
     This is the paper's Policy-Walk, with the Hastings ratio that its moves need. Swaps let a chain cross between two
     items that explain the same data while the set is full. While tuning, it learns which items are worth proposing.
+
+    Given at least 50 tuning draws, it also searches for the posterior's modes, and then jumps between them. A jump
+    moves all of the model's binary and continuous variables at once, including those that other steps sample.
 
     Parameters
     ----------
@@ -42,8 +50,9 @@ class PolicyWalk(SetWalk, BlockedStep):
 
     Notes
     -----
-    It records ``<variable>_accepted``, the share of evaluated moves that were taken, and ``likelihood_failures``, the
-    number of points in this chain so far whose likelihood could not be computed.
+    It records ``<variable>_accepted``, the share of evaluated moves that were taken; ``jumped``; ``log_posterior``;
+    ``mode_search_ascents``; and ``likelihood_failures``, the number of points in this chain so far whose likelihood
+    could not be computed.
     """
 
     name = "policy_walk"
@@ -71,36 +80,52 @@ class PolicyWalk(SetWalk, BlockedStep):
         self.proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
         self.rng = get_random_generator(rng)
         self.stats_dtypes_shapes: dict[str, Any] = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
-        self.stats_dtypes_shapes[FAILURES] = (np.int64, [])
+        self.stats_dtypes_shapes |= {stat: (dtype, []) for stat, dtype in (STAT_TYPES | {FAILURES: np.int64}).items()}
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
         self._max_sizes = {str(var.name): max_size_of(model.values_to_rvs[var]) for var in self.vars}
+        self._levels = _jumping_variables(model) | dict.fromkeys(self.var_names, 2)
         self._graph = CompiledModel(model, compile_kwargs)
         self._likelihoods = likelihoods_of(model)
         self._point = point
         self._graph(self._graph.own_copy(point))  # compiles it here, once, and not in every worker
-        self._start_afresh()
+        self._start_afresh(TUNING_DRAWS)
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
-        """Claim every `Subset`."""
-        return Competence.INCOMPATIBLE if log_size_probabilities(var) is None else Competence.IDEAL
+        """Claim every `Subset`, and the Bernoulli variables that a planner of the current model depends on."""
+        if log_size_probabilities(var) is not None:
+            return Competence.IDEAL
+        model = pm.Model.get_context(error_if_none=False)  # PyMC does not say which model it is asking about
+        is_planned_with = model is not None and var in ancestors(planners_of(model))
+        return Competence.IDEAL if is_planned_with and is_binary(var) else Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the last chain, which this process may also have run."""
         super().setup_chain(rng, tune, draws)
-        self._start_afresh()
+        self._start_afresh(tune)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw from `point`."""
         point = self._graph.own_copy(point)
         stats = self.move(point, self._density, self.rng, tune=self.tune)
+        stats |= self.mode_jump.move(point, self._density, self.rng, tune=self.tune)
         return point, [stats | self._density.failures()]
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self, tune: int) -> None:
         SetWalk.__init__(self, self._max_sizes, self._point, self.proposals)
+        self.mode_jump = ModeJump(self._levels, tune)
         self.tune = True
         self._density = Density(self._graph, self._likelihoods)
 
 
-STEP_METHODS.append(PolicyWalk)
+def _jumping_variables(model: pm.Model) -> dict[str, int]:
+    """Return the levels of the variables that are safe to move. Other kinds' steps may hold state of their own."""
+    return {
+        str(model.rvs_to_values[rv].name): 2 if is_binary(rv) else REAL
+        for rv in model.free_RVs
+        if is_binary(rv) or isinstance(rv.owner.op, pm.Continuous)
+    }
+
+
+STEP_METHODS.insert(0, PolicyWalk)  # the first of those that claim a variable equally gets it
