@@ -1,12 +1,8 @@
 """Grids on which a detour may be a reward or a skill, with enough walks to put the two explanations far apart."""
 
-import numpy as np
 import pymc as pm
-from scipy import stats
-from scipy.special import softmax
 
 import bihrl
-from oracles import binary_vectors
 
 BETA = 1.5
 P_REWARD, P_OPTION = 0.3, 0.3
@@ -35,14 +31,3 @@ def bernoulli_model(world, walks):
         theta, omega = pm.Bernoulli("theta", P_REWARD, dims="feature"), pm.Bernoulli("omega", P_OPTION, dims="option")
         bihrl.HierarchicalPlanner("walks", *world, theta=theta, omega=omega, beta=BETA, observed=walks)
     return model
-
-
-def enumerated_means(world, walks):
-    """The posterior means of `bernoulli_model`, θ's and then ω's."""
-    thetas, omegas = (binary_vectors(len(bihrl.coords(*world)[dim])) for dim in ("feature", "option"))
-    scores = bihrl.log_likelihood(*world, walks, theta=thetas[:, None], omega=omegas, beta=BETA).sum(-1)
-    log_prior = np.add.outer(
-        stats.bernoulli(P_REWARD).logpmf(thetas).sum(1), stats.bernoulli(P_OPTION).logpmf(omegas).sum(1)
-    )
-    joint = softmax(scores + log_prior)
-    return np.concatenate([joint.sum(1) @ thetas, joint.sum(0) @ omegas])

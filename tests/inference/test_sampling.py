@@ -60,6 +60,8 @@ def test_marginals_equal_enumeration(prior, n_trajectories):
     idata = bihrl.sample(1500, cores=1, seed=0, progressbar=False, model=model_with(prior, problem))
     assert_means(idata, enumerated_marginals(prior, problem))
     assert bihrl.diagnose(idata).converged
+    for name, mean in enumerated_marginals(prior, problem).items():
+        assert_allclose(idata["exact_mean"][name], mean)
     prior_mean = PRIORS[prior][1](4) @ binary_vectors(4)
     assert_allclose(bihrl.diagnose(idata).table.loc["omega", "prior_mean"], prior_mean)
     assert (abs(enumerated_marginals(prior, problem)["omega"] - prior_mean).max() > 0.1) == (n_trajectories > 0)
