@@ -18,7 +18,7 @@ def modes_of(values: Floats, names: list[str], chains: list[int], log_posterior:
     """
     groups: list[list[int]] = []
     is_telling = np.zeros(len(names), bool)
-    for chain in range(len(values) if values.shape[1] >= _LEAST_DRAWS else 0):
+    for chain in range(len(values) if _have_settled(values) else 0):
         differences = [_apart(values[chain], values[group[0]]) for group in groups]
         if alike := [group for group, differs in zip(groups, differences, strict=True) if not differs.any()]:
             alike[0].append(chain)
@@ -50,6 +50,12 @@ def describe_modes(modes: pd.DataFrame) -> list[str]:
         height = "" if np.isnan(log_posterior) else f", log posterior {log_posterior:,.1f}"
         lines.append(f"chain{'s' * (len(chains) > 1)} {', '.join(map(str, chains))}{height}: {', '.join(place)}")
     return lines
+
+
+def _have_settled(values: Floats) -> bool:
+    """Say whether each chain's two halves cover the same ground. Chains that are still travelling need more draws."""
+    is_long_enough = values.shape[1] >= _LEAST_DRAWS
+    return is_long_enough and not any(_apart(*np.array_split(chain, 2)).any() for chain in values)
 
 
 def _apart(one: Floats, other: Floats) -> Bools:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from bihrl.inference.density import UNCOMPILED, CompiledModel, Likelihood, likelihoods_of, shape_of
+from bihrl.inference.density import UNCOMPILED, CompiledModel, Density, Likelihood, Point, likelihoods_of, shape_of
 from bihrl.inference.labelling import labelled
 from bihrl.inference.steps.set_walk import is_binary, max_size_of
 from bihrl.model.agent.scorer import Scorer
@@ -32,7 +32,7 @@ from bihrl.model.support.wording import duration
 MAX_POINTS = 1_000_000
 _POINTS_PER_PIECE = 1000
 _TIMED_POINTS = 10
-_FEW_POINTS = 64  # about as many as the chains plan for anyway
+_FEW_POINTS = 64  # the chains have planned for most of so few
 _MAX_CHEAP_POINTS = 4096
 _MAX_CHEAP_VALUES = 2_000_000  # points × cohorts × states, which takes about a second
 
@@ -146,34 +146,39 @@ def score_prior(
     width = sum(math.prod(support.shape) for support in supports.values()) + history * len(observation.trajectories)
     require_within(n_points * width, MAX_TABLE_ENTRIES, "table entries")
 
+    points = _combinations_of(supports)
+    pieces = [
+        {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
+        for at in range(0, n_points, _POINTS_PER_PIECE)
+    ]
+    shared = (CompiledModel(model), likelihood.scorer, history)
     label = "Enumerating" if progressbar else None
-    points, terms = _enumerate(
-        model, supports, (CompiledModel(model), likelihood.scorer, history), executor=executor, progress=label
-    )
+    terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
-    return points, terms
+    return _labelled_points(model, points), terms
 
 
-def means_if_cheap(model: pm.Model, graph: CompiledModel, n_draws: int, cores: int | None) -> xr.Dataset | None:
+def means_if_cheap(model: pm.Model, density: Density, n_draws: int) -> xr.Dataset | None:
     """Return the free variables' exact posterior means, if they add little to a fit of `n_draws`.
 
-    The cost is judged by size and not by the clock, so that a fit holds the same on every machine.
+    `density` should share the chains' likelihoods, which remember many of the points. The cost is judged by size and
+    not by the clock, so that a fit holds the same on every machine.
     """
     try:
-        observation = only_planner(model, "exact")
         supports = {rv.name: _support_of(rv) for rv in model.free_RVs}
-    except ValueError:  # not a model that `exact` takes
+    except ValueError:  # the prior is not finite
         return None
     n_points = math.prod(support.n_points for support in supports.values())
-    n_values = n_points * len(observation.design.group) * observation.design.planner.n_states
+    designs = [likelihood.scorer.design for likelihood in density.likelihoods]
+    n_values = n_points * sum(len(design.group) * design.planner.n_states for design in designs)
     if n_points > min(n_draws, _MAX_CHEAP_POINTS) or (n_points > _FEW_POINTS and n_values > _MAX_CHEAP_VALUES):
         return None
-    points, terms = _enumerate(model, supports, (graph, observation.scorer(), False), cores=cores)
-    log_joint = terms.sum(axis=1)
+    points = _combinations_of(supports)
+    log_joint = [density.unreported(point) for point in _each_of(points, density.graph)]
     if np.isnan(log_joint).any():
         return None
-    return _means(points, xr.DataArray(softmax(log_joint), dims="point"))
+    return _means(_labelled_points(model, points), xr.DataArray(softmax(log_joint), dims="point"))
 
 
 def ranked_sets(vectors: np.ndarray, weights: Floats, labels: np.ndarray, top: int) -> pd.DataFrame:
@@ -232,30 +237,28 @@ def _means(points: xr.Dataset, probability: xr.DataArray) -> xr.Dataset:
     return points.map(lambda values: xr.dot(values, probability, dim="point"))
 
 
-def _enumerate(
-    model: pm.Model,
-    supports: dict[str, _Support],
-    shared: tuple[CompiledModel, Scorer, bool],
-    **running: Any,
-) -> tuple[xr.Dataset, Floats]:
+def _combinations_of(supports: dict[str, _Support]) -> dict[str, np.ndarray]:
+    """Return each variable's values, [point, ...]."""
     sizes = [support.n_points for support in supports.values()]
-    n_points = math.prod(sizes)
-    places = np.unravel_index(np.arange(n_points), sizes)
-    points = {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
-    pieces = [
-        {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
-        for at in range(0, n_points, _POINTS_PER_PIECE)
-    ]
-    terms = np.concatenate(run_pieces(_score_points, shared, pieces, **running))
-    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs(), terms
+    places = np.unravel_index(np.arange(math.prod(sizes)), sizes)
+    return {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
+
+
+def _each_of(points: dict[str, np.ndarray], graph: CompiledModel) -> Iterator[Point]:
+    for values in zip(*points.values(), strict=True):
+        yield graph.own_copy(dict(zip(points, values, strict=True)))
+
+
+def _labelled_points(model: pm.Model, points: dict[str, np.ndarray]) -> xr.Dataset:
+    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs()
 
 
 def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:
     graph, scorer, history = shared
     log_priors = []
     tables = []
-    for values in zip(*points.values(), strict=True):
-        log_prior, settings = graph(graph.own_copy(dict(zip(points, values, strict=True))))
+    for point in _each_of(points, graph):
+        log_prior, settings = graph(point)
         log_priors.append(float(log_prior))
         tables.append(settings.copy())
     place = np.array([scorer.design.locate(settings) for settings in tables])

@@ -14,7 +14,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.chains import Chain, Sampler, stacked
-from bihrl.inference.density import UNCOMPILED, Likelihood, likelihoods_of
+from bihrl.inference.density import UNCOMPILED, Density, Likelihood, likelihoods_of
 from bihrl.inference.enumeration import means_if_cheap
 from bihrl.inference.labelling import labelled
 from bihrl.inference.results.records import label_observations, provenance
@@ -82,7 +82,8 @@ def sample(
     prior_rng, *chain_rngs = np.random.default_rng(seed).spawn(1 + chains)
     prior, sampler = draw_prior(model, prior_rng)
     began = time.perf_counter()
-    shared = (sampler, likelihoods_of(model), draws, tune)
+    likelihoods = likelihoods_of(model)
+    shared = (sampler, likelihoods, draws, tune)
     label = "Sampling" if progressbar else None
     drawn = run_pieces(_run_chain, shared, chain_rngs, executor=executor, cores=cores, progress=label)
     about = {
@@ -91,7 +92,7 @@ def sample(
     }
     idata = _as_result(model, drawn, about)
     idata["prior"] = prior
-    if (means := means_if_cheap(model, sampler.graph, chains * draws, cores)) is not None:
+    if (means := means_if_cheap(model, Density(sampler.graph, likelihoods), chains * draws)) is not None:
         idata[EXACT_MEAN] = means
     idata.attrs.update(provenance(seed))
     return idata

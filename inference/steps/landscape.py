@@ -47,7 +47,7 @@ class Landscape:
 
     def logp(self, position: Floats, cost: float = 1) -> float:
         """Return the log density."""
-        key = hash(tuple(position.tolist()))  # a position may hold every subject's indicators, too many to keep
+        key = hash(position.tobytes())  # a position may hold every subject's indicators, too many to keep
         if key not in self._remembered:
             checkpoint(0)
             logp = self._density.unreported(self.coordinates.write(position, self._point))

@@ -21,6 +21,7 @@ _DRAWS_PER_ASCENT = 4
 _EVALUATIONS_PER_DRAW = 1 / 6  # that the search may spend on each discrete coordinate, for each tuning draw
 _REAL_COST = 2  # a real coordinate's allowance, against a discrete one's
 _REFITTED_REAL_COST = 4  # the same, where every forced change has it refitted
+_GROUP_EFFORT = 0.5  # one group has few data, and so shallower modes
 _RESTART_SIZE = 3  # indicators that are on at a fresh start, on average
 
 
@@ -87,6 +88,7 @@ class _Scope(NamedTuple):
     coordinates: Coordinates
     leading: Bools  # the others only adapt to these
     costs: Floats
+    effort: float  # scales the search's budget
 
 
 class ModeJump:
@@ -124,11 +126,11 @@ class ModeJump:
             # A shared reward's rival may be an option in every subject. Hyperparameters have to move along with those.
             is_kept = ~(is_private & coordinates.is_real)
             costs = np.where(is_private, 1 / max(moved.shape[1], 1), 1)
-            yield _Scope(coordinates.subset(is_kept), ~is_private[is_kept], costs[is_kept])
+            yield _Scope(coordinates.subset(is_kept), ~is_private[is_kept], costs[is_kept], effort=1)
         for block in blocks_of(moved):
             if is_private[block[0]] and len(block) > 1:
                 is_kept = np.isin(np.arange(len(coordinates)), block)
-                yield _Scope(coordinates.subset(is_kept), np.ones(len(block), bool), np.ones(len(block)))
+                yield _Scope(coordinates.subset(is_kept), np.ones(len(block), bool), np.ones(len(block)), _GROUP_EFFORT)
 
     def _search(self, scope: _Scope, point: Point, density: Density, rng: np.random.Generator) -> None:
         coordinates = scope.coordinates
@@ -137,7 +139,7 @@ class ModeJump:
         if landscape.logp(origin) == -np.inf:
             return
         real_cost = _REFITTED_REAL_COST if len(landscape.discrete) else _REAL_COST
-        allowance = float(scope.costs @ np.where(coordinates.is_real, real_cost, 1))
+        allowance = scope.effort * float(scope.costs @ np.where(coordinates.is_real, real_cost, 1))
         search = ModeSearch(landscape, scope.leading, origin)
         draw_start = partial(self._draw_start, scope, point, rng)
         search.run(draw_start, self._tune // _DRAWS_PER_ASCENT, self._tune * _EVALUATIONS_PER_DRAW * allowance)

@@ -97,8 +97,9 @@ class PolicyWalk(SetWalk, BlockedStep):
         if log_size_probabilities(var) is not None:
             return Competence.IDEAL
         model = pm.Model.get_context(error_if_none=False)  # PyMC does not say which model it is asking about
-        is_planned_with = model is not None and var in ancestors(planners_of(model))
-        return Competence.IDEAL if is_planned_with and is_binary(var) else Competence.INCOMPATIBLE
+        if model is not None and is_binary(var) and var in ancestors(planners_of(model)):
+            return Competence.IDEAL
+        return Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the last chain, which this process may also have run."""

@@ -92,6 +92,8 @@ def test_real_chains_far_apart_are_modes_and_slow_ones_are_not():
     assert "log posterior" not in str(bihrl.diagnose(apart))
     assert bihrl.diagnose(slow).modes.empty
     assert "take more draws" in str(bihrl.diagnose(slow))
+    travelling = az.from_dict({"posterior": {"x": noise.cumsum(axis=1) + np.array([[0], [0], [200], [200]])}})
+    assert "take more draws" in str(bihrl.diagnose(travelling))
 
 
 @pytest.mark.parametrize("selection", [{"chain": [0]}, {"draw": [0, 1]}])

@@ -154,3 +154,10 @@ def test_the_search_does_not_strand_a_chain_in_the_neck_of_a_hierarchical_prior(
         pm.Normal("x", 0, pm.LogNormal("scale", 0, 0.5), shape=4)
         idata = fit(False, 2500)
     assert_mean(np.log(idata["posterior"]["scale"]), 0)
+
+
+def test_bernoulli_variables_of_other_models_keep_pymcs_own_step(study):
+    with pm.Model():
+        assert not bihrl.PolicyWalk.competence(pm.Bernoulli("coin", 0.5), has_grad=False)
+    with study.model:
+        assert bihrl.PolicyWalk.competence(study.model["theta"], has_grad=False)

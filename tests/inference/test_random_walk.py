@@ -30,3 +30,4 @@ def test_integers_that_are_not_indicators():
         pm.DiscreteUniform("level", -1, 2, shape=2)
         idata = bihrl.sample(cores=1, seed=0, progressbar=False)
     assert_allclose(np.bincount(idata["posterior"]["level"].values.ravel() + 1) / 8000, 0.25, atol=0.04)
+    assert_allclose(idata["exact_mean"]["level"], 0.5)
