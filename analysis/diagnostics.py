@@ -115,9 +115,8 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     values = np.concatenate(list(map(_as_columns, variables.values())), axis=-1)
     is_failed = (table["status"] == NOT_CONVERGED).to_numpy()
     names = [quantity_name(*key) for key in table.index[is_failed]]
-    modes = modes_of(
-        values[..., is_failed], names, posterior["chain"].to_numpy().tolist(), _highest_log_posterior(idata)
-    )
+    chains = posterior["chain"].to_numpy().tolist()
+    modes = modes_of(values[..., is_failed], names, chains, _highest_log_posterior(idata))
 
     problems = []
     if failures:

@@ -28,8 +28,8 @@ _RESTART_SIZE = 3  # indicators that are on at a fresh start, on average
 class Jumps:
     """Moves between some modes, each of which has the region where its model of the density is the highest.
 
-    A jump keeps the point's offset from its mode. It is its own inverse, so it is a reversible-jump move whose ratio
-    holds the two modes' proposal weights and the Jacobian. A poor list of modes costs speed, and never exactness.
+    A jump keeps the point's offset from its mode, and the jump back undoes it. So the acceptance ratio holds only the
+    two modes' proposal weights and the Jacobian. A poor list of modes costs speed, and never exactness.
     """
 
     def __init__(self, coordinates: Coordinates, modes: list[Mode]) -> None:
@@ -77,8 +77,9 @@ class Jumps:
         values = position[self._discrete]
         old, new = self._values[source], self._values[target]
         carried[self._discrete] = np.where(values == old, new, np.where(values == new, old, values))
-        offset = self._whitenings[source] @ (position[self._reals] - self._centres[source])
-        carried[self._reals] = self._centres[target] + self._colourings[target] @ offset
+        if len(self._reals):
+            offset = self._whitenings[source] @ (position[self._reals] - self._centres[source])
+            carried[self._reals] = self._centres[target] + self._colourings[target] @ offset
         return carried
 
 

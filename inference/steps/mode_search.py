@@ -36,7 +36,7 @@ class _Maximum(NamedTuple):
     position: Floats
     widths: Floats
     log_mass: float
-    untried: list[Neighbour]  # the changes that have yet to be forced on it, the last first
+    untried: list[Neighbour]  # the changes that have yet to be forced on it; the next is last
 
 
 class ModeSearch:
