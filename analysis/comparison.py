@@ -1,43 +1,35 @@
 """Which model predicts unseen trajectories best."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from functools import cache
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from arviz_stats.utils import ELPDData
 from scipy.special import logsumexp
 
-from bihrl.inference.importance import MAX_PARETO_K, weigh
-from bihrl.analysis.marginals import SAMPLE_DIMS, group
-from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
-from bihrl.inference.sampling import CHAINS, DRAWS, as_seed, checked_lengths
+from bihrl.analysis.counts import Counts
+from bihrl.analysis.diagnostics import quantity_name
+from bihrl.analysis.fits import have_same_data, warn_unless_converged
+from bihrl.analysis.marginals import SAMPLE_DIMS, group, labels_of
+from bihrl.analysis.pointwise import Pointwise, leave_one_out, r_hat_of
+from bihrl.analysis.ranking import COUNTS, ranked
+from bihrl.inference.methods import CHAINS, LAPLACE, Lengths, Method
+from bihrl.inference.refits import Refitter
+from bihrl.inference.sampling import as_seed, method_of
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import as_count
 from bihrl.model.support.parallel import run_pieces
 
 type By = Literal["loo", "trajectory", "subject"]
 
-_MARGIN = 2  # standard errors by which a more complex model must win
-_MAX_R_HAT_OF_TOTAL = 1.05  # of the log-likelihood
-
-
-class Pointwise(NamedTuple):
-    """One model's predictions. Each array runs over the units that were left out in turn."""
-
-    elpd: Floats
-    pareto_k: Floats  # NaN where the weights were not smoothed
-    n_unreliable: int
-    n_plain: int
-    r_hat: float
-    n_failures: int = 0
+_MOST_DESCRIBED = 3
 
 
 def compare(
@@ -45,7 +37,9 @@ def compare(
     *,
     by: By = "loo",
     folds: int = 5,
-    draws: int = DRAWS,
+    counts: bool = False,
+    method: Method = "auto",
+    draws: int | None = None,
     tune: int | None = None,
     chains: int = CHAINS,
     seed: int | None = None,
@@ -62,108 +56,135 @@ def compare(
         ``"loo"`` is PSIS-LOO over trajectories; where the draws hold too few distinct values to smooth, it uses plain
         weights. The others refit each model with a fold of trajectories, or of whole subjects, held out.
     folds : int
-    draws, tune, chains, seed, executor, progressbar
-        As in `sample`.
+    counts : bool
+        Whether to add a last row, ``"counts"``: a table of what followed each run of states. It is never chosen. Where
+        its ``elpd_diff`` is negative, the best model misses that much of what can be predicted.
+    method, draws, tune, chains, seed, executor, progressbar
+        As in `fit`.
 
     Returns
     -------
     xarray.Dataset, dims (model,)
         The best comes first, with ``elpd`` and its ``se``, the shortfall ``elpd_diff`` and its ``dse``, the largest
         ``pareto_k``, and a ``note`` on anything doubtful. ``elpd_i`` has the dims (model, unit). The attribute
-        ``chosen`` is the first of `models` that is within two standard errors of the best.
+        ``chosen`` is the first of `models` that is within two standard errors of the best. ``fitted`` gives leading
+        posterior means. If some names begin with ``options`` and some with ``flat``, the attributes ``contender`` and
+        ``rival`` name the best of each, and ``margin`` and ``margin_se`` say how far the first is ahead.
     """
     if by not in ("loo", "trajectory", "subject"):
         raise ValueError(unknown("value of by", by, ("loo", "trajectory", "subject")))
     if len(models) < 2 or not all(isinstance(given, pm.Model | xr.DataTree) for given in models.values()):
         raise ValueError("compare needs a mapping of at least two models or fits")
-    unfitted = {name: given for name, given in models.items() if isinstance(given, pm.Model)}
-    if by != "loo" and len(unfitted) < len(models):
+    fits = {name: given for name, given in models.items() if isinstance(given, xr.DataTree)}
+    if by != "loo" and fits:
         raise ValueError(f"comparing by held-out {by} refits, so it needs the models and not their fits")
-    if len(set(map(_states_of, models.values())) - {None}) > 1:
+    if not have_same_data(models.values()):
         raise ValueError("the models must all observe the same trajectories, in the same order")
-    lengths = Lengths(*checked_lengths(draws, tune, chains))
-    seed = as_seed(seed)
-    rng = np.random.default_rng(seed)
-    unit, fold = (None, np.array([-1])) if by == "loo" else _folds(next(iter(unfitted.values())), by, folds, rng)
+    if counts and (COUNTS in models or len(fits) == len(models)):
+        raise ValueError(f"the table of counts needs a model, to know the world, and none that is called {COUNTS!r}")
+    for name, idata in fits.items():
+        warn_unless_converged(idata, f"the fit {name!r}")
+    plan = Plan(by, folds, method, Lengths(draws, tune, chains), as_seed(seed), counts)
+    return run_comparison(models, plan, executor, progressbar)
 
-    refitters = {name: Refitter(model, "compare") for name, model in unfitted.items()}
-    fits = list(product(refitters, np.unique(fold).tolist()))
-    pieces = [(*fit, fit_rng) for fit, fit_rng in zip(fits, rng.spawn(len(fits)), strict=True)]
-    shared = (refitters, lengths, unit, fold)
+
+class Plan(NamedTuple):
+    """How to compare; see `compare`."""
+
+    by: By
+    folds: int
+    method: Method
+    lengths: Lengths
+    seed: int
+    counts: bool
+
+
+class Store(Protocol):
+    """Where the predictions of each (model, fold) are kept as they finish."""
+
+    def get(self, piece: tuple[str, int]) -> Pointwise | None:
+        """Return them, if they are known."""
+
+    def keep(self, piece: tuple[str, int], found: Pointwise, n_left: int) -> None:
+        """Take them."""
+
+
+def run_comparison(
+    models: Mapping[str, pm.Model | xr.DataTree],
+    plan: Plan,
+    executor: Executor | None,
+    progressbar: bool,
+    store: Store | None = None,
+    rebuild: Callable[[Bools], Mapping[str, pm.Model]] | None = None,
+) -> xr.Dataset:
+    """Compare checked models. `rebuild` gives those that depend on which trajectories are for training."""
+    unfitted = {name: given for name, given in models.items() if isinstance(given, pm.Model)}
+    lengths = plan.lengths.checked()
+    rng = np.random.default_rng(plan.seed)
+    unit, fold = None, np.array([-1])
+    if plan.by != "loo":
+        unit, fold = _folds(next(iter(unfitted.values())), plan.by, plan.folds, rng)
+
+    compiled = cache(lambda model: Refitter(model, "compare", plan.method))
+    refitters: dict[tuple[str, int], Refitter] = {}
+    for left_out in np.unique(fold).tolist():
+        rebuilt = rebuild(fold[unit] != left_out) if rebuild and unit is not None else {}
+        refitters |= {(name, left_out): compiled(rebuilt.get(name, model)) for name, model in unfitted.items()}
+    rngs = dict(zip(product(unfitted, np.unique(fold).tolist()), rng.spawn(len(refitters)), strict=True))
+    parts = {piece: found for piece in rngs if store and (found := store.get(piece))}
+    pieces = [(*piece, piece_rng) for piece, piece_rng in rngs.items() if piece not in parts]
+
+    def finish(number: int, found: Pointwise) -> None:
+        parts[pieces[number][:2]] = found
+        if store:
+            store.keep(pieces[number][:2], found, len(rngs) - len(parts))
+
     label = "Comparing" if progressbar else None
-    parts = run_pieces(_predict_fold, shared, pieces, executor=executor, progress=label)
+    run_pieces(
+        _predict_fold, (refitters, lengths, unit, fold), pieces, executor=executor, progress=label, on_result=finish
+    )
     scored = {}
+    methods = [refitter.fitter.method for refitter in refitters.values()]
     for name, given in models.items():
-        by_fold = [part for (fitted_name, _), part in zip(fits, parts, strict=True) if fitted_name == name]
         if isinstance(given, xr.DataTree):
-            scored[name] = leave_one_out(_scores_in(given, name))
+            scored[name] = leave_one_out(_scores_in(given, name))._replace(fitted=_describe(group(given, "posterior")))
+            methods.append(method_of(given))
         else:
-            scored[name] = by_fold[0]._replace(
-                elpd=np.sum([part.elpd for part in by_fold], axis=0),
-                r_hat=max(part.r_hat for part in by_fold),
-                n_failures=sum(part.n_failures for part in by_fold),
-            )
-    return ranked(scored).assign_attrs(by=by, seed=seed)
+            scored[name] = _joined([parts[piece] for piece in rngs if piece[0] == name])
+    gauge = _by_counts(next(iter(unfitted.values())), unit, fold) if plan.counts else None
+    return ranked(scored, gauge).assign_attrs(by=plan.by, seed=plan.seed, is_approximate=int(LAPLACE in methods))
 
 
-def leave_one_out(scores: Floats) -> Pointwise:
-    """Estimate each trajectory's LOO density from log-likelihoods [chain, draw, trajectory]."""
-    by_trajectory = scores.reshape(-1, scores.shape[-1]).T
-    all_weights = [weigh(-by_draw) for by_draw in by_trajectory]
-    elpd = [logsumexp(by_draw + weights.log) for by_draw, weights in zip(by_trajectory, all_weights, strict=True)]
-    pareto_k = np.array([weights.pareto_k for weights in all_weights])
-    n_unreliable = sum(not weights.is_reliable for weights in all_weights)
-    n_plain = int((np.isnan(pareto_k) & (np.ptp(by_trajectory, axis=1) > 0)).sum())
-    return Pointwise(np.array(elpd), pareto_k, n_unreliable, n_plain, _r_hat(scores.sum(axis=-1)))
+def _joined(by_fold: list[Pointwise]) -> Pointwise:
+    return by_fold[0]._replace(
+        elpd=np.sum([part.elpd for part in by_fold], axis=0),
+        r_hat=max(part.r_hat for part in by_fold),
+        n_failures=sum(part.n_failures for part in by_fold),
+        n_unsound=sum(part.n_unsound for part in by_fold),
+    )
 
 
-def ranked(scored: Mapping[str, Pointwise]) -> xr.Dataset:
-    """Hand the predictions to ArviZ, and choose among them."""
-    if len({len(pointwise.elpd) for pointwise in scored.values()}) > 1 or len(next(iter(scored.values())).elpd) < 2:
-        raise ValueError("the models must all observe the same trajectories, and at least two")
-    # The default, stacking, takes each exp(elpd_i), which is 0 for a long trajectory.
-    elpds = {name: _for_arviz(pointwise) for name, pointwise in scored.items()}
-    table = az.compare(elpds, "pseudo-bma", round_to="none")
-    table = table[["elpd", "se", "elpd_diff", "dse"]].astype(float).rename_axis("model")
-    table["elpd_diff"] = table["elpd_diff"].abs()
-    table["pareto_k"] = [pd.Series(scored[name].pareto_k).max() for name in table.index]
-    columns = {name: ("model", column.to_numpy()) for name, column in table.items()}
-    result = xr.Dataset(columns, {"model": list(table.index)})
-    result["note"] = ("model", [_note(scored[name]) for name in table.index])
-    result["elpd_i"] = (("model", "unit"), [scored[name].elpd for name in table.index])
-    chosen = next(name for name in scored if table["elpd_diff"][name] <= _MARGIN * table["dse"][name])
-    return result.assign_attrs(chosen=chosen)
+def _by_counts(model: pm.Model, unit: Ints | None, fold: Ints) -> Floats:
+    """Return what the table of counts predicts for each unit."""
+    observation = only_planner(model, "compare")
+    table = Counts(observation)
+    if unit is None:
+        each = np.arange(len(observation.trajectories))
+        return table.scores(np.ones(len(each), bool), each)
+    by_fold = {left_out: np.bincount(unit, table.scores(fold[unit] != left_out, unit)) for left_out in np.unique(fold)}
+    return np.array([by_fold[left_out][number] for number, left_out in enumerate(fold)])
 
 
-def _for_arviz(pointwise: Pointwise) -> ELPDData:
-    elpd = pointwise.elpd
-    n = len(elpd)
-    by_unit = {"elpd_i": elpd, "pareto_k": np.nan_to_num(pointwise.pareto_k)}
-    sizes: dict[str, Any] = {"p": np.nan, "n_samples": 1, "n_data_points": n, "good_k": MAX_PARETO_K}
-    arrays: dict[str, Any] = {name: xr.DataArray(values, dims="unit") for name, values in by_unit.items()}
-    return ELPDData("loo", elpd.sum(), np.sqrt(n * elpd.var(ddof=1)), scale="log", warning=False, **sizes, **arrays)
-
-
-def _note(pointwise: Pointwise) -> str:
-    notes = []
-    if pointwise.n_unreliable:
-        notes.append(
-            f"{pointwise.n_unreliable} unreliable (Pareto k over {MAX_PARETO_K}, or a low ESS): hold out folds"
-        )
-    if pointwise.n_plain:
-        notes.append(f"plain weights for {pointwise.n_plain}")
-    if pointwise.r_hat > _MAX_R_HAT_OF_TOTAL:
-        notes.append(f"chains disagree (R-hat {pointwise.r_hat:.2f}): take more draws")
-    if pointwise.n_failures:
-        notes.append(f"{pointwise.n_failures} points rejected, as planning failed")
-    return "; ".join(notes)
-
-
-def _r_hat(totals: Floats) -> float:
-    if min(totals.shape) < 2 or totals.shape[1] < 4 or not np.ptp(totals.round(9)):
-        return 1.0
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(az.rhat(xr.DataArray(totals, dims=SAMPLE_DIMS, name="total"), method="split"))
+def _describe(posterior: xr.Dataset) -> str:
+    """Give the means of the largest entries of each variable that is a number or a vector."""
+    parts = []
+    for name, draws in posterior.items():
+        if draws.ndim <= 3 and not str(name).endswith("_difference"):
+            means = pd.Series(np.ravel(draws.mean(SAMPLE_DIMS)), labels_of(draws))
+            leading = means.iloc[np.argsort(-abs(means.to_numpy()), stable=True)[:_MOST_DESCRIBED]]
+            parts += [f"{quantity_name(str(name), str(label))} = {mean:.2g}" for label, mean in leading.items()]
+            parts += [f"{len(means) - len(leading)} smaller of {name}"] * (len(means) > len(leading))
+    return ", ".join(parts)
 
 
 def _folds(model: pm.Model, by: By, folds: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -183,21 +204,25 @@ def _folds(model: pm.Model, by: By, folds: int, rng: np.random.Generator) -> tup
 
 
 def _predict_fold(
-    shared: tuple[dict[str, Refitter], Lengths, Ints | None, Ints], piece: tuple[str, int, np.random.Generator]
+    shared: tuple[dict[tuple[str, int], Refitter], Lengths, Ints | None, Ints],
+    piece: tuple[str, int, np.random.Generator],
 ) -> Pointwise:
     """Fit one model without one fold. The elpd is 0 for the units of other folds."""
     refitters, lengths, unit, fold = shared
     name, left_out, rng = piece
-    refitter = refitters[name]
+    refitter = refitters[name, left_out]
     included = None if unit is None else fold[unit] != left_out
-    chains = refitter.fit(refitter.likelihood(refitter.rows, included), lengths, rng)
-    scores = scores_of(chains)
+    refit = refitter.fit(refitter.likelihood(refitter.rows, included), lengths, rng)
+    scores = refit.scores
+    fitted = _describe(refitter.labelled(refit))
     if unit is None:
-        return leave_one_out(scores)._replace(n_failures=failures_in(chains))
+        return leave_one_out(scores)._replace(
+            n_failures=refit.n_failures, n_unsound=int(refit.is_unsound), fitted=fitted
+        )
     by_unit = np.array([np.bincount(unit, by_trajectory) for by_trajectory in np.concatenate(scores)])
     elpd = np.where(fold == left_out, logsumexp(by_unit, axis=0) - np.log(len(by_unit)), 0)
-    r_hat = _r_hat(scores[..., included].sum(axis=-1))
-    return Pointwise(elpd, np.full(len(elpd), np.nan), 0, 0, r_hat, failures_in(chains))
+    r_hat = r_hat_of(scores[..., included].sum(axis=-1))
+    return Pointwise(elpd, np.full(len(elpd), np.nan), 0, 0, r_hat, refit.n_failures, int(refit.is_unsound), fitted)
 
 
 def _scores_in(idata: xr.DataTree, name: str) -> Floats:
@@ -205,11 +230,3 @@ def _scores_in(idata: xr.DataTree, name: str) -> Floats:
     if len(found) != 1 or found[0].ndim != 3:
         raise ValueError(f"the fit {name!r} needs one log-likelihood by trajectory; run pm.compute_log_likelihood")
     return found[0].transpose(*SAMPLE_DIMS, ...).to_numpy()
-
-
-def _states_of(given: pm.Model | xr.DataTree) -> tuple[str, ...] | None:
-    if isinstance(given, pm.Model):
-        trajectories = only_planner(given, "compare").trajectories
-        return tuple(str(state) for trajectory in trajectories for state in trajectory.states)
-    observed = group(given, "observed_data")
-    return tuple(observed["state"].to_numpy()) if "state" in observed else None

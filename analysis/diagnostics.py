@@ -1,7 +1,8 @@
 """Whether the chains can be trusted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import arviz as az
 import numpy as np
@@ -10,8 +11,11 @@ import xarray as xr
 
 from bihrl.analysis.chain_modes import describe_modes, modes_of
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals
-from bihrl.inference.density import FAILURES
-from bihrl.inference.sampling import EXACT_MEAN
+from bihrl.inference.density import FAILURES, WITHOUT_VALUES
+from bihrl.inference.importance import MAX_PARETO_K
+from bihrl.inference.methods import LAPLACE, NUTS
+from bihrl.inference.nuts import DIVERGING
+from bihrl.inference.sampling import EXACT_MEAN, method_of
 from bihrl.inference.steps.mode_jump import ASCENTS, LOG_POSTERIOR
 from bihrl.model.support.arrays import Floats
 
@@ -27,6 +31,7 @@ _MAX_GAP = 0.02
 
 CONVERGED = "converged"
 NOT_CONVERGED = "not converged"
+APPROXIMATE = "approximate"
 NEVER_VARIED = "never varied"
 RARELY_VARIED = "rarely varied"
 
@@ -51,6 +56,10 @@ class Diagnosis:
         tells the places apart.
     ascents : int
         How many starts the chains' searches for modes had between them; 0 if they did not search.
+    without_values : int
+        Points whose rewards have no values. Their likelihood is 0, so they are no problem.
+    approximation : str
+        Empty, unless the fit is Laplace's approximation; then what importance sampling made of it.
     converged : bool
     """
 
@@ -59,6 +68,8 @@ class Diagnosis:
     failures: int
     modes: pd.DataFrame = field(default_factory=pd.DataFrame)
     ascents: int = 0
+    without_values: int = 0
+    approximation: str = ""
 
     @property
     def converged(self) -> bool:
@@ -68,6 +79,8 @@ class Diagnosis:
     def __repr__(self) -> str:
         if self.problems:
             return "\n  ".join([f"Not converged: {'; '.join(self.problems)}.", *describe_modes(self.modes)])
+        if self.approximation:
+            return f"Converged, but approximate: {self.approximation}."
         evidence = []
         judged = self.table[self.table["status"] == CONVERGED]
         if judged.empty:
@@ -86,7 +99,8 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
 
     A quantity with one value in every draw is marked "never varied". An indicator whose mean is outside 0.05 to 0.95
     is marked "rarely varied" if the chains' means agree within 0.1. Neither is held to the thresholds. Any point whose
-    likelihood failed also fails the verdict.
+    likelihood failed also fails the verdict, as does a divergence under `fit`'s NUTS. Laplace's approximation is
+    judged by its importance weights instead.
 
     Where `sample` enumerated the prior, each mean must also be within 0.02 and four standard errors of the exact one.
     Chains whose indicators never moved pass only with that check, or if they searched for other modes.
@@ -94,7 +108,7 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     Parameters
     ----------
     idata : xarray.DataTree
-        From `sample` or ``pm.sample``.
+        From `fit`, `sample` or ``pm.sample``.
 
     Returns
     -------
@@ -121,16 +135,40 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     problems = []
     if failures:
         problems.append(f"the likelihood could not be computed at {failures:,} points, which were rejected")
-    if posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < _MIN_DRAWS:
+    if method_of(idata) == NUTS and (divergences := int(idata["sample_stats"][DIVERGING].sum())):
+        problems.append(f'NUTS diverged in {divergences:,} draws, so raise tune, or use the method "metropolis"')
+    approximation = ""
+    if method_of(idata) == LAPLACE:
+        approximation, is_sound = _judge_approximation(posterior.attrs)
+        problems += [] if is_sound else [approximation]
+        table[["r_hat", "ess", "status"]] = np.nan, posterior.attrs["importance_ess"], APPROXIMATE
+        modes = pd.DataFrame()
+    elif posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < _MIN_DRAWS:
         problems.append(f"it takes at least 2 chains of {_MIN_DRAWS} draws to tell")
     elif problem := _mixing_problem(table, modes, ascents, is_frozen=_is_frozen(variables.values())):
         problems.append(problem)
-    return Diagnosis(table, tuple(problems), failures, modes, ascents)
+    return Diagnosis(
+        table, tuple(problems), failures, modes, ascents, _total_over_chains(idata, WITHOUT_VALUES), approximation
+    )
 
 
 def quantity_name(variable: str, label: str) -> str:
     """Name one entry of a variable as ArviZ does."""
     return f"{variable}[{label}]" if label else variable
+
+
+def _judge_approximation(checks: Mapping[Any, Any]) -> tuple[str, bool]:
+    """Say how Laplace's approximation fared, and whether that will do."""
+    if not checks["found_mode"]:
+        return 'the approximate method "laplace" found no mode, so give it a start, or use "nuts"', False
+    tail = "" if np.isnan(checks["pareto_k"]) else f"Pareto k {checks['pareto_k']:.2f}, "
+    weights = f"{tail}worth {checks['importance_ess']:,.0f} draws"
+    if checks["is_reliable"]:
+        return f"Laplace's Gaussian at the mode, corrected by importance sampling ({weights})", True
+    return (
+        f'Laplace\'s approximation is poor here ({weights}; k should be at most {MAX_PARETO_K}), so use "nuts"',
+        False,
+    )
 
 
 def _mixing_problem(table: pd.DataFrame, modes: pd.DataFrame, ascents: int, *, is_frozen: bool) -> str | None:

@@ -6,15 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bihrl.inference.draws import SAMPLE_DIMS as SAMPLE_DIMS
+from bihrl.inference.draws import group as group
 from bihrl.inference.enumeration import ranked_sets
 from bihrl.model.support.labels import unknown
-
-SAMPLE_DIMS = ("chain", "draw")
-
-
-def group(idata: xr.DataTree, name: str) -> xr.Dataset:
-    """Return one group of a result; it is empty where the result lacks it."""
-    return idata.children[name].to_dataset() if name in idata.children else xr.Dataset()
 
 
 def is_binary(draws: xr.DataArray) -> bool:

@@ -4,8 +4,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pymc as pm
+import xarray as xr
 
+from bihrl.inference.draws import pooled, settings_at
+from bihrl.model.agent.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
 from bihrl.model.options.behaviour import ActionSequence
@@ -16,6 +20,7 @@ from bihrl.model.support.limits import as_count
 from bihrl.model.worlds.mdp import MDP
 
 _MOST_TRIES = 1000
+_ENOUGH_DRAWS = 400
 
 
 def placebos(
@@ -61,6 +66,15 @@ def placebos(
         changes = {"options": by_task if problem.named else by_task[None], "omega": omega}
         models[f"placebo {number}"] = variant(model, changes)
     return models
+
+
+def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:
+    """Return the heaviest options, each with its mean weight when on: as many as are expected, and at least one."""
+    problem = only_planner(model, "this").problem
+    settings = np.concatenate(settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS)))
+    omega = pd.DataFrame(settings[:, columns_of(problem)["omega"]], columns=problem.option_names)
+    heaviest = omega.mean().nlargest(max(round((omega > 0).sum(axis=1).mean()), 1)).index
+    return omega[omega > 0].mean().fillna(1)[heaviest].to_dict()
 
 
 def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:

@@ -1,22 +1,23 @@
 """Whether a model's own behaviour looks like the data."""
 
-from itertools import islice
+from collections import defaultdict
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from scipy import sparse
 
-from bihrl.analysis.draws import pooled, settings_at
+from bihrl.analysis.fits import require_fit_of
+from bihrl.analysis.tallies import Routes, Tally
+from bihrl.inference.draws import pooled, settings_at
 from bihrl.inference.refits import Refitter, as_recorded
 from bihrl.model.agent.draws import draw_rows
-from bihrl.model.data.trajectories import steps_in
-from bihrl.model.distributions.observations import Observation, only_planner
-from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.distributions.observations import only_planner
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
-STATISTICS = ("mean length", "sd of length", "mean return", "state visits")
+_VISITS, _FIRST_CHOICES = "state visits", "first choices"
 LEAST_P = 0.01
 
 
@@ -29,8 +30,10 @@ def predictive_check(
 ) -> xr.Dataset:
     """Simulate the observed trajectories again under each of many draws, and compare them with the real ones.
 
-    The statistics are the mean and the sd of the number of steps, the mean undiscounted return under the draw's θ, and
-    the Hellinger distance of the shares of visits to states from those of all the simulations.
+    The statistics are the mean and the sd of the number of steps, the mean undiscounted return under the draw's θ,
+    the share of steps that turn back, the share of trajectories that are shortest paths, and, with subjects, how much
+    their visits differ. Two more are Hellinger distances from the mean of all simulations: of the shares of visits to
+    states, and of first steps by start and goal.
 
     Parameters
     ----------
@@ -45,7 +48,7 @@ def predictive_check(
     -------
     xarray.Dataset
         ``observed`` and ``simulated`` (draw, statistic); ``p`` (statistic,), the share of simulations that are at least
-        as extreme, which is two-sided but for the distance; and ``passed``, where p is at least 0.01. ``visits``,
+        as extreme, which is two-sided but for those two; and ``passed``, where p is at least 0.01. ``visits``,
         ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
     """
     observation = only_planner(model, "predictive_check")
@@ -55,99 +58,61 @@ def predictive_check(
         refitter = Refitter(model, "predictive_check")
         drawn = np.array([refitter.sampler.graph(point)[1] for point in islice(refitter.prior_points(rng), draws)])
     else:
+        require_fit_of(idata, model)
         drawn = settings_at(model, pooled(idata, model, most=draws))
-    tally = _Tally(observation, drawn.shape[1])
-    real = observation.encoded.rows
+    tally = Tally(observation, drawn.shape[1])
+    routes = Routes(observation)
     require_within(draws * len(tally.states), MAX_TABLE_ENTRIES, "pairs of a draw and a state")
-    observed, simulated = np.zeros((2, draws, len(STATISTICS)))
-    visits = np.zeros((draws, len(tally.states)))
-    real_lengths, real_totals, real_visits = tally.of(real)
-    for at, settings in enumerate(drawn):
-        rows = draw_rows(observation.design, observation.process.horizons, settings, rng)
-        lengths, totals, visits[at] = tally.of(as_recorded(rows, real))
-        weights = np.column_stack([np.ones(len(settings)), settings[:, : totals.shape[1] - 1]])
-        observed[at, :-1] = _length_and_return(real_lengths, real_totals, weights)
-        simulated[at, :-1] = _length_and_return(lengths, totals, weights)
 
-    # The real data join the pool, so that they are exchangeable with the simulations if the model is right.
-    pool = np.vstack([real_visits, visits])
-    roots = np.sqrt(pool / pool.sum(axis=1, keepdims=True))
-    distance = np.linalg.norm(roots - np.sqrt((roots**2).mean(axis=0)), axis=1) / np.sqrt(2)
-    observed[:, -1] = distance[0]
-    simulated[:, -1] = distance[1:]
+    # The real data come first. They join the pools, so that they are exchangeable with simulations of a right model.
+    real = observation.encoded.rows
+    horizons = observation.process.horizons
+    simulations = (as_recorded(draw_rows(observation.design, horizons, settings, rng), real) for settings in drawn)
+    found = defaultdict[str, Any](list)
+    for rows in chain([real], simulations):
+        lengths, totals, visits = tally.of(rows)
+        found["mean length"].append(lengths.mean())
+        found["sd of length"].append(lengths.std())
+        found["mean return"].append(totals / len(lengths))
+        found[_VISITS].append(visits)
+        found["turning back"].append(routes.turning_back(rows))
+        found["shortest paths"].append(routes.shortest_paths(rows))
+        found[_FIRST_CHOICES].append(routes.first_choices(rows))
+        if routes.has_subjects:
+            found["spread between subjects"].append(routes.spread_between_subjects(rows))
+
+    visits = np.array(found[_VISITS])
+    totals = np.array(found["mean return"])
+    weights = np.concatenate([np.ones((*drawn.shape[:2], 1)), drawn[..., : totals.shape[-1] - 1]], axis=-1)
+    values = found | {_VISITS: _distances(visits), _FIRST_CHOICES: _distances(_counted(found[_FIRST_CHOICES]))}
+    pairs = {name: (np.full(draws, column[0]), column[1:]) for name, column in values.items() if name != "mean return"}
+    pairs["mean return"] = (totals[0] * weights).sum(axis=(1, 2)), (totals[1:] * weights).sum(axis=(1, 2))
+    observed, simulated = np.transpose([pairs[name] for name in found], (1, 2, 0))
     above, below = ((sign * (simulated - observed) >= -1e-9).mean(axis=0) for sign in (1, -1))
-    p = np.append(np.minimum(2 * np.minimum(above, below), 1)[:-1], above[-1])
-    low, high = np.quantile(visits, [0.05, 0.95], axis=0)
+    p = np.where(np.isin(list(found), [_VISITS, _FIRST_CHOICES]), above, np.minimum(2 * np.minimum(above, below), 1))
+    low, high = np.quantile(visits[1:], [0.05, 0.95], axis=0)
     return xr.Dataset(
         {
             "observed": (("draw", "statistic"), observed),
             "simulated": (("draw", "statistic"), simulated),
             "p": ("statistic", p),
             "passed": ("statistic", p >= LEAST_P),
-            "visits": ("state", real_visits),
+            "visits": ("state", visits[0].astype(np.int64)),
             "visits_q5": ("state", low),
             "visits_q95": ("state", high),
         },
-        {"statistic": list(STATISTICS), "state": tally.states},
+        {"statistic": list(found), "state": tally.states},
         {"stage": "prior" if idata is None else "posterior"},
     )
 
 
-def _length_and_return(lengths: Ints, totals: Floats, weights: Floats) -> tuple[float, float, float]:
-    """Return the mean length, the sd of the lengths, and the mean return."""
-    return lengths.mean(), lengths.std(), (totals * weights).sum() / len(lengths)
+def _counted(kinds: list[Ints]) -> Ints:
+    """Count the kinds in each of several lists, as [list, kind]."""
+    known = np.unique(np.concatenate(kinds))
+    return np.array([np.bincount(known.searchsorted(some), minlength=len(known)) for some in kinds])
 
 
-class _Tally:
-    """Counts what trajectories did. A step with no recorded action earns the mean of the actions that fit it."""
-
-    def __init__(self, observation: Observation, n_groups: int) -> None:
-        design = observation.design
-        tables = design.planner.tables
-        dynamics = design.dynamics
-        choices = tables.choices
-        n_pairs = tables.pair_start[-1]
-        task = tables.tasks[design.starts.task]
-        self.states = list(map(str, dict.fromkeys(state for base in design.problem.bases for state in base.states)))
-        self._design = design
-        self._n_groups = n_groups
-        self._n_states = len(tables.block)
-        self._n_actions = choices.label[:n_pairs].max(initial=0) + 1
-        self._state_key = dynamics.state_key
-        self._group = design.group[design.cohort] % n_groups
-        self._state_offset = task["state_start"]
-        self._goal = task["goal"]
-        self._goal_reward = task["goal_value"] * task["discount"]
-
-        pair = np.repeat(np.arange(n_pairs), np.diff(dynamics.successor_start))
-        state = np.repeat(np.arange(self._n_states), np.diff(tables.pair_start))[pair]
-        actions = choices.label[pair], np.full(len(pair), ABSENT)
-        keys = np.concatenate([self._key(state, action, dynamics.successor_place) for action in actions])
-        self._keys, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        n_rows = len(choices.base_reward)
-        fitting = sparse.csr_array((1 / counts[kind], (kind, np.tile(pair, 2))), (len(self._keys), n_pairs))
-        features = (choices.feature_value, choices.feature_index, choices.feature_start)
-        earned = [choices.base_reward[:, None], sparse.csr_array(features, (n_rows, tables.n_features))]
-        outcomes = (dynamics.successor_probability, dynamics.successor_place, dynamics.successor_start)
-        self._earnings = fitting @ sparse.hstack(earned, "csr")[:n_pairs]
-        self._arrivals = fitting @ sparse.csr_array(outcomes, (n_pairs, self._n_states))
-
-    def of(self, rows: Rows) -> tuple[Ints, Floats, Ints]:
-        """Return the lengths, each group's total base reward and features, and the visits to each state's label."""
-        steps = steps_in(rows)
-        trajectory = rows[steps, TRAJECTORY]
-        group = self._group[trajectory]
-        state = self._design.read_steps(rows).state[:-1] + self._state_offset[rows[:, TRAJECTORY]]
-        kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], rows[steps + 1, STATE]))
-        counts = sparse.csr_array((np.ones(len(steps)), (group, kind)), (self._n_groups, len(self._keys)))
-        totals = (counts @ self._earnings).toarray()
-        has_goal = self._goal[trajectory] != ABSENT
-        if has_goal.any():
-            heading = trajectory[has_goal]
-            from_goal = self._arrivals[kind[has_goal], self._goal[heading]] * self._goal_reward[heading]
-            totals[:, 0] += np.bincount(group[has_goal], from_goal, self._n_groups)
-        lengths = np.bincount(trajectory, minlength=len(self._group))
-        return lengths, totals, np.bincount(self._state_key[state], minlength=len(self.states))
-
-    def _key(self, state: Ints, action: Ints, successor: Ints) -> Ints:
-        return (state * (self._n_actions + 1) + action + 1) * self._n_states + successor
+def _distances(counts: np.ndarray) -> Floats:
+    """Return the Hellinger distance of each row's shares from the mean of all."""
+    roots = np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    return np.linalg.norm(roots - np.sqrt((roots**2).mean(axis=0)), axis=1) / np.sqrt(2)

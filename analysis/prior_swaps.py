@@ -13,13 +13,16 @@ from pymc.logprob import conditional_logp
 from pytensor.graph.replace import graph_replace
 
 from bihrl.analysis.diagnostics import diagnose
-from bihrl.analysis.draws import pooled, settings_at
-from bihrl.inference.importance import MAX_PARETO_K, weigh
+from bihrl.analysis.fits import have_same_data, require_fit_of
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.chains import Sampler
 from bihrl.inference.density import FAILURES, UNCOMPILED, as_plain, shape_of
-from bihrl.inference.sampling import as_seed, draw_prior, lengths_of, sample
+from bihrl.inference.draws import pooled, settings_at
+from bihrl.inference.importance import MAX_PARETO_K, resampled, weigh
+from bihrl.inference.methods import LAPLACE
+from bihrl.inference.nuts import DIVERGING
+from bihrl.inference.sampling import as_seed, draw_prior, fit, lengths_of, method_of
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
@@ -45,8 +48,8 @@ def swap_priors(
     """Return the posterior under each of several other priors.
 
     The draws are reweighted, and then resampled, if the old prior's support covers the new one's and the weights are
-    sound: Pareto k at most 0.7, and an ESS of a tenth of the draws. Otherwise the new model is sampled, as long as the
-    old one was.
+    sound: Pareto k at most 0.7, and an ESS of a tenth of the draws. Otherwise the new model is fitted, by the same
+    method and for as long as the old one was.
 
     Parameters
     ----------
@@ -65,6 +68,7 @@ def swap_priors(
     dict of xarray.DataTree
         Each has the attributes ``method``, ``"reweighted"`` or ``"refitted"``, and ``reason``.
     """
+    require_fit_of(idata, model)
     draws = pooled(idata, model)
     seeds = np.random.SeedSequence(as_seed(seed)).generate_state(len(priors))
     results = {}
@@ -72,15 +76,20 @@ def swap_priors(
         if not isinstance(given, pm.Model) and (strays := [key for key in given if key not in PARAMETERS]):
             raise ValueError(f"priors[{name!r}]: {unknown('parameter', strays[0], PARAMETERS)}")
         new = given if isinstance(given, pm.Model) else variant(model, given)
+        if not have_same_data([model, new]):
+            raise ValueError(f"priors[{name!r}] observes other trajectories than the model")
         rng = np.random.default_rng(swap_seed)
         log_weights, reason = _try_weights(model, new, draws, rng)
         if log_weights is None:
-            result = sample(
-                **lengths_of(idata), seed=int(swap_seed), model=new, executor=executor, progressbar=progressbar
-            )
+            method = method_of(idata)
+            if method == LAPLACE and any(not rv.dtype.startswith("float") for rv in new.free_RVs):
+                again: dict[str, Any] = {}
+            else:
+                again = {"method": method, **lengths_of(idata)}
+            result = fit(new, **again, seed=int(swap_seed), executor=executor, progressbar=progressbar)
         else:
             result = _resampled(idata, log_weights, rng)
-            result["prior"] = draw_prior(new, rng)[0]
+            result["prior"] = draw_prior(new, rng)
         result.attrs.update(method=REFITTED if log_weights is None else REWEIGHTED, reason=reason)
         results[name] = result
     return results
@@ -190,11 +199,9 @@ def _probes(model: pm.Model, rng: np.random.Generator) -> list[list[Any]]:
 
 
 def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator) -> xr.DataTree:
-    """Resample systematically, which keeps the draws in order, so that ArviZ's ESS still sees their correlation."""
+    """Return the result under other weights."""
     sizes = [idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS]
-    n = len(log_weights)
-    total = np.exp(log_weights).cumsum()
-    chosen = np.searchsorted(total / total[-1], (np.arange(n) + rng.random()) / n, "right")
+    chosen = resampled(log_weights, len(log_weights), rng)
     places = {
         f"old_{dim}": xr.DataArray(indices, dims=SAMPLE_DIMS)
         for dim, indices in zip(SAMPLE_DIMS, np.unravel_index(chosen.reshape(sizes), sizes), strict=True)
@@ -204,7 +211,9 @@ def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator
     )
     # The first fit's failures and scattered starts bear on the verdict of these draws too.
     if FAILURES in group(idata, "sample_stats"):
-        result["sample_stats"] = group(idata, "sample_stats")[[FAILURES]]
+        result["sample_stats"] = group(idata, "sample_stats")[
+            [name for name in (FAILURES, DIVERGING) if name in idata["sample_stats"]]
+        ]
     result.attrs = {key: value for key, value in idata.attrs.items() if key == "seed"}
     for name in filter(idata.children.__contains__, ("posterior", "log_likelihood")):
         old = group(idata, name)

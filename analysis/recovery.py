@@ -9,10 +9,12 @@ import pymc as pm
 import xarray as xr
 from scipy import stats
 
-from bihrl.analysis.comparison import leave_one_out, ranked
 from bihrl.analysis.marginals import labels_of
-from bihrl.inference.refits import Lengths, Refitter, failures_in, scores_of
-from bihrl.inference.sampling import as_seed, checked_lengths, labelled
+from bihrl.analysis.pointwise import leave_one_out
+from bihrl.analysis.ranking import ranked
+from bihrl.inference.methods import LAPLACE, Lengths, Method
+from bihrl.inference.refits import Refitter
+from bihrl.inference.sampling import as_seed, labelled
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.limits import as_count
@@ -27,6 +29,7 @@ def recover(
     model: pm.Model | None = None,
     *,
     count: int = 20,
+    method: Method = "auto",
     draws: int = _DRAWS,
     tune: int | None = None,
     chains: int = _CHAINS,
@@ -45,8 +48,8 @@ def recover(
         The default is the current one. Its trajectories lend their starts, tasks, subjects and horizons.
     count : int
         How many data sets.
-    draws, tune, chains, seed, executor, progressbar
-        As in `sample`.
+    method, draws, tune, chains, seed, executor, progressbar
+        As in `fit`.
 
     Returns
     -------
@@ -62,8 +65,8 @@ def recover(
     rng = np.random.default_rng(seed)
     if not model.free_RVs:
         raise ValueError("there is nothing to recover: give at least one of theta, omega and beta a prior")
-    refitter = Refitter(model, "recover")
-    lengths = Lengths(*checked_lengths(draws, tune, chains))
+    refitter = Refitter(model, "recover", method)
+    lengths = Lengths(draws, tune, chains).checked()
     names = [rv.name for rv in model.free_RVs]
     sets = [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
     pieces = rng.spawn(as_count(count, "count", least=2))
@@ -77,7 +80,7 @@ def recover(
     result = xr.Dataset(
         {name: (("fit", "quantity"), table[:, at]) for at, name in enumerate(_COLUMNS)},
         {"var_name": ("quantity", list(variable)), "label": ("quantity", list(labels))},
-        {"seed": seed},
+        {"seed": seed, "is_approximate": int(refitter.fitter.method == LAPLACE)},
     )
     uniform_p = stats.kstest(table[:, -1], "uniform", axis=0).pvalue
     return result.assign(uniform_p=("quantity", uniform_p), failures=("fit", failures))
@@ -88,6 +91,7 @@ def recover_models(
     *,
     truths: Mapping[str, pm.Model] | None = None,
     count: int = 20,
+    method: Method = "auto",
     draws: int = _DRAWS,
     tune: int | None = None,
     chains: int = _CHAINS,
@@ -105,18 +109,18 @@ def recover_models(
         The models to simulate from, if they are others; their parameters may be fixed.
     count : int
         How many data sets from each.
-    draws, tune, chains, seed, executor, progressbar
-        As in `sample`.
+    method, draws, tune, chains, seed, executor, progressbar
+        As in `fit`.
 
     Returns
     -------
     xarray.DataArray, dims (truth, chosen)
         The confusion matrix, in counts.
     """
-    lengths = Lengths(*checked_lengths(draws, tune, chains))
+    lengths = Lengths(draws, tune, chains).checked()
     seed = as_seed(seed)
     rng = np.random.default_rng(seed)
-    fitted = {name: Refitter(model, "recover_models") for name, model in models.items()}
+    fitted = {name: Refitter(model, "recover_models", method) for name, model in models.items()}
     sources = fitted if truths is None else {name: Refitter(model, "recover_models") for name, model in truths.items()}
     first, *others = [*fitted.values(), *sources.values()]
     if len(fitted) < 2 or not all(np.array_equal(other.rows, first.rows) for other in others):
@@ -137,19 +141,20 @@ def _recover_once(
     refitter, lengths, names, sets = shared
     point, rows = refitter.simulate(rng)
     likelihood = refitter.likelihood(rows)
-    chains = refitter.fit(likelihood, lengths, rng)
+    refit = refitter.fit(likelihood, lengths, rng)
+    chains = refit.chains
     truth = refitter.sampler.values_at(point)
     true_scores = likelihood.by_trajectory(refitter.sampler.graph(point)[1])
     # The truth is row 0.
     values = {name: np.concatenate([truth[name][None], *(chain.values[name] for chain in chains)]) for name in names}
     flat = {name: array.reshape(len(array), -1) for name, array in values.items()}
-    totals = np.vstack([true_scores, *scores_of(chains)]).sum(axis=1).round(6)
+    totals = np.vstack([true_scores, *refit.scores]).sum(axis=1).round(6)
     true, *drawn = np.column_stack([*flat.values(), *(flat[name].sum(axis=1) for name in sets), totals])
     below = (np.array(drawn) < true).sum(axis=0)
     tied = (np.array(drawn) == true).sum(axis=0)
     rank = (below + rng.random(len(true)) * (tied + 1)) / (len(drawn) + 1)
     table = np.array([true, np.mean(drawn, axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0), rank])
-    return table, failures_in(chains)
+    return table, refit.n_failures
 
 
 def _choose_once(
@@ -162,4 +167,4 @@ def _choose_once(
         name: refitter.fit(refitter.likelihood(rows), lengths, rng, 1 / len(fitted))
         for name, refitter in fitted.items()
     }
-    return str(ranked({name: leave_one_out(scores_of(chains)) for name, chains in fits.items()}).attrs["chosen"])
+    return str(ranked({name: leave_one_out(refit.scores) for name, refit in fits.items()}).attrs["chosen"])

@@ -6,10 +6,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bihrl.analysis.draws import pooled, settings_at
+from bihrl.analysis.fits import require_fit_of
+from bihrl.inference.draws import pooled, settings_at
 from bihrl.model.data.trajectories import distinct_ids
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY
+from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
 
@@ -35,6 +36,7 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
+    require_fit_of(idata, model)
     scorer = observation.scorer()
     names = observation.problem.option_names
     rows, row_start, *_ = observation.encoded
@@ -50,7 +52,7 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         ):
             tally[chosen.tobytes()] += times * np.exp(log_share)
 
-    steps = np.union1d(observation.encoded.steps, np.flatnonzero(rows[:, ACTION] != ABSENT))
+    steps = observation.encoded.decisions
     chosen = np.frombuffer(b"".join(tally.most_common(1)[0][0] for tally in votes), np.int64)[steps]
     running = chosen[np.maximum.accumulate(np.where(chosen != ABSENT, np.arange(len(chosen)), 0))]
     trajectories = observation.trajectories

@@ -16,7 +16,7 @@ from bihrl.analysis.segmentation import segment
 from bihrl.inference.enumeration import ExactPosterior, exact
 from bihrl.inference.goals.fit import GoalFit, fit_goals
 from bihrl.inference.goals.posterior import GoalSeeker, GoalTracker, goal_posterior
-from bihrl.inference.sampling import sample
+from bihrl.inference.sampling import fit, sample
 from bihrl.inference.steps.policy_walk import PolicyWalk
 from bihrl.model.agent.goal_plan import GoalPlan, plan_goals
 from bihrl.model.agent.likelihood import log_likelihood
@@ -55,6 +55,7 @@ __all__ = [
     "coords",
     "diagnose",
     "exact",
+    "fit",
     "fit_goals",
     "goal_posterior",
     "goal_tasks",

@@ -34,9 +34,13 @@ class Chain(NamedTuple):
 
 
 class Sampler:
-    """What chains need of a model. Threads may share it, and it can be sent to other machines."""
+    """What chains need of a model. Threads may share it, and it can be sent to other machines.
 
-    def __init__(self, model: pm.Model) -> None:
+    Every chain starts with the values of `start`, if it names any.
+    """
+
+    def __init__(self, model: pm.Model, start: Point | None = None) -> None:
+        self.start = start or {}
         self.graph = CompiledModel(model)
         self._value_names = [var.name for var in model.value_vars]
         named = {rv: str(model.rvs_to_values[rv].name) for rv in model.free_RVs}
@@ -75,6 +79,12 @@ class Sampler:
     def starts(self, density: Density, rng: np.random.Generator) -> Iterator[Point]:
         """Give `draw_prior` points that have a finite logp, for as long as they are asked for."""
         return _finite((self.draw_prior(rng) for _ in count()), density)
+
+    def first_point(self, density: Density, rng: np.random.Generator) -> Point:
+        """Return where a chain starts."""
+        if self.start.keys() == set(self._value_names) and not np.isfinite(density(self.graph.own_copy(self.start))):
+            raise ValueError("the start has no likelihood: its rewards have no values, or planning did not converge")
+        return next(_finite((self.graph.own_copy(self.draw_prior(rng) | self.start) for _ in count()), density))
 
     @cached_property
     def has_constraints(self) -> bool:
@@ -130,7 +140,7 @@ class Sampler:
         """Run one chain from its own draw of the prior. It is this `share` of the current piece of work."""
         density = Density(self.graph, likelihoods)
         tune = self.default_tune if tune is None else tune
-        point = next(self.starts(density, rng))
+        point = self.first_point(density, rng)
         steps = self.steps(point, tune)
         values = []
         scores = []
@@ -164,7 +174,8 @@ def _finite(points: Iterator[Point], density: Density) -> Iterator[Point]:
         if misses == _MAX_START_TRIES:
             raise ValueError(
                 f"none of {_MAX_START_TRIES} draws from the prior has a likelihood: either beta or omega was negative, "
-                "or soft value iteration did not converge"
+                "or the rewards had no values, or soft value iteration did not converge. Narrow the prior, or give a "
+                "start"
             )
 
 

@@ -19,11 +19,12 @@ from bihrl.model.distributions.observations import observation_of, planners_of
 from bihrl.model.distributions.ops import settings_of
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.failures import failures_so_far, report_failure
+from bihrl.model.support.failures import failures_so_far, points_without_values, report_failure, report_no_values
 
 type Point = dict[str, np.ndarray]
 
 FAILURES = "likelihood_failures"
+WITHOUT_VALUES = "points_without_values"
 # For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
 UNCOMPILED: dict[str, Any] = {"mode": "FAST_COMPILE"}
 GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outputs in itself
@@ -40,17 +41,21 @@ def shape_of(variable: Any) -> tuple[int, ...]:
     return tuple(as_plain(variable).shape.eval(**UNCOMPILED).tolist())
 
 
+def parts_of(model: pm.Model) -> list[Any]:
+    """Return a model's logp without its planners, and then each planner's table of settings."""
+    planners = planners_of(model)
+    others = [term for term in [*model.basic_RVs, *model.potentials] if term not in planners]
+    rest = model.logp(others) if others else pm.math.constant(0.0)
+    return [rest, *model.replace_rvs_by_values(list(map(settings_of, planners)))]
+
+
 class CompiledModel:
     """The compiled rest of a model: its logp without the planners, and each planner's table of settings."""
 
     def __init__(self, model: pm.Model, compile_kwargs: dict[str, Any] | None = None) -> None:
-        planners = planners_of(model)
-        others = [term for term in [*model.basic_RVs, *model.potentials] if term not in planners]
-        rest = model.logp(others) if others else pm.math.constant(0.0)
-        outputs = [rest, *model.replace_rvs_by_values(list(map(settings_of, planners)))]
         settings = {"point_fn": False, "on_unused_input": "ignore"} | (compile_kwargs or {})
         self._dtypes = {var.name: var.dtype for var in model.value_vars}
-        self._function = model.compile_fn(outputs, inputs=model.value_vars, **settings)
+        self._function = model.compile_fn(parts_of(model), inputs=model.value_vars, **settings)
         self._function.trust_input = True
 
     def own_copy(self, point: Point) -> Point:
@@ -83,7 +88,7 @@ class Likelihood:
             place = self.scorer.design.locate(row)
             if place == INSIDE:
                 scores = self.scorer.of_group(row, group, len(settings))
-                found = float(scores.sum(where=self._included[members] | np.isnan(scores))), scores
+                found = float(scores.sum(where=self._included[members] | ~np.isfinite(scores))), scores
             else:
                 total = -math.inf if place == OUTSIDE else math.nan
                 found = total, np.full(len(members), total)
@@ -91,6 +96,16 @@ class Likelihood:
                 self._remembered.clear()
             self._remembered[key] = found
         return found
+
+    def with_gradient(self, settings: Floats) -> tuple[float, Floats]:
+        """Return the total, which is −inf or NaN as in `of_group`, and its slope in the settings."""
+        place = self.scorer.design.locate(settings)
+        if place != INSIDE:
+            return -math.inf if place == OUTSIDE else math.nan, np.zeros(settings.shape)
+        total, slopes = self.scorer.total_and_gradient(settings, self._included)
+        if total == -math.inf:
+            report_no_values()
+        return total, slopes
 
     def by_trajectory(self, settings: Floats) -> Floats:
         """Return the score of every trajectory, included or not."""
@@ -117,10 +132,14 @@ class Density:
         self._remembered: dict[bytes, float] = {}
         self._last: dict[Likelihood, tuple[Floats, Floats]] = {}  # the settings, and each group's total
         self._failures_before = failures_so_far()
+        self._without_values_before = points_without_values()
 
     def failures(self) -> dict[str, int]:
-        """Return, as a statistic, how many of this chain's points had no likelihood."""
-        return {FAILURES: failures_so_far() - self._failures_before}
+        """Return, as statistics, at how many of this chain's points planning failed, and how many had no values."""
+        return {
+            FAILURES: failures_so_far() - self._failures_before,
+            WITHOUT_VALUES: points_without_values() - self._without_values_before,
+        }
 
     def __call__(self, point: Point) -> float:
         """Return the logp of a point from `CompiledModel.own_copy`. A NaN is reported, and becomes −inf."""
@@ -142,6 +161,8 @@ class Density:
         for likelihood, settings in zip(self.likelihoods, tables, strict=bool(self.likelihoods)):
             if logp > -math.inf:
                 logp += self._total(likelihood, settings)
+                if logp == -math.inf and likelihood.scorer.design.locate(np.array(settings, order="C")) == INSIDE:
+                    report_no_values()
         return logp
 
     def _total(self, likelihood: Likelihood, settings: Floats) -> float:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.inference.chains import Chain, Sampler, stacked
+from bihrl.inference.chains import Chain, stacked
 from bihrl.inference.density import Density, Likelihood, Point
 from bihrl.inference.gradient import Surface
 from bihrl.inference.importance import resampled, weigh
+from bihrl.inference.nuts import GradientSampler
 from bihrl.inference.peak import Peak, find_peak
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import checkpoint, run_pieces
@@ -24,10 +25,11 @@ class Approximation(NamedTuple):
 
 
 def approximate(
-    sampler: Sampler,
+    sampler: GradientSampler,
     likelihoods: Sequence[Likelihood],
     draws: int,
     rngs: Sequence[np.random.Generator],
+    share: float,
     **running: Any,
 ) -> tuple[list[Chain], Approximation]:
     """Return independent draws, as one chain for each generator. `running` goes to `run_pieces`.
@@ -37,7 +39,7 @@ def approximate(
     density = Density(sampler.graph, likelihoods)
     surface = Surface(density, sampler.pullback, sampler.first_point(density, rngs[0]))
     peak = find_peak(surface)
-    shared = sampler, likelihoods, surface.point, peak
+    shared = sampler, likelihoods, surface.point, peak, share
     normals = [rng.normal(size=(draws, len(peak.position))) for rng in rngs]
     chains = run_pieces(_weigh_draws, shared, normals, **running)
     log_ratios = np.concatenate([chain.stats.pop("log_weight") for chain in chains])
@@ -56,8 +58,8 @@ def approximate(
     return _rearranged(chains, chosen), Approximation(_estimates(sampler, surface, peak), checks)
 
 
-def _weigh_draws(shared: tuple[Sampler, Sequence[Likelihood], Point, Peak], normals: Floats) -> Chain:
-    sampler, likelihoods, start, peak = shared
+def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Peak, float], normals: Floats) -> Chain:
+    sampler, likelihoods, start, peak, share = shared
     density = Density(sampler.graph, likelihoods)
     surface = Surface(density, sampler.pullback, start)
     values, scores, stats = [], [], []
@@ -66,7 +68,7 @@ def _weigh_draws(shared: tuple[Sampler, Sequence[Likelihood], Point, Peak], norm
         stats.append({"log_weight": density(point) + normal @ normal / 2} | density.failures())
         values.append(sampler.values_at(point))
         scores.append(list(map(Likelihood.by_trajectory, likelihoods, sampler.graph(point)[1:])))
-        checkpoint(1 / len(normals))
+        checkpoint(share / len(normals))
     return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
 
 
@@ -80,7 +82,7 @@ def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
     ]
 
 
-def _estimates(sampler: Sampler, surface: Surface, peak: Peak) -> dict[str, np.ndarray]:
+def _estimates(sampler: GradientSampler, surface: Surface, peak: Peak) -> dict[str, np.ndarray]:
     """Carry the mode and its errors to each variable's own scale, by the delta method."""
     mode = sampler.values_at(surface.moved_to(peak.position))
     nudged = stacked([sampler.values_at(surface.moved_to(peak.position + _NUDGE * step)) for step in peak.root.T])

@@ -9,16 +9,45 @@ import pytensor.tensor as pt
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 from pytensor.graph import Apply, Op
 
+from bihrl.inference.chains import Sampler
 from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, Density, Point
 from bihrl.inference.gradient import CompiledPullback, Surface
-from bihrl.inference.peak import find_peak
+from bihrl.inference.peak import find_peak, towards_centre
+from bihrl.inference.steps.random_walk import RandomWalk
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import points_without_values
 
 DIVERGING = "diverging"
 _STATISTICS = ("energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
 _PYMC_NAMES = {"n_steps": "tree_size", "acceptance_rate": "mean_tree_accept"}
+_MOST_TRIES = 100
 _TRUST = 30  # how many draws the first scales count for
+
+
+class GradientSampler(Sampler):
+    """A sampler whose chains start where the gradient can lead on, and give their real variables to NUTS."""
+
+    def __init__(self, model: pm.Model, start: Point) -> None:
+        super().__init__(model, start)
+        self.pullback = CompiledPullback(model, self.reals)
+        self._centre = self.graph.own_copy(model.initial_point(0) | start)
+
+    def first_point(self, density: Density, rng: np.random.Generator) -> Point:
+        """Return the best point on the way from the prior's centre to one of its draws."""
+        if self.start.keys() >= set(self.reals):
+            return super().first_point(density, rng)
+        centre = Surface(density, self.pullback, self._centre).position
+        for _ in range(_MOST_TRIES):
+            surface = Surface(density, self.pullback, self.graph.own_copy(self.draw_prior(rng) | self.start))
+            if (position := towards_centre(surface, centre)) is not None:
+                return surface.moved_to(position)
+        return super().first_point(density, rng)
+
+    def steps(self, point: Point, tune: int) -> list[Any]:
+        """Return fresh steps. With real variables alone, each chain's climb to a mode is all its search."""
+        if not self.sets and not self.integers:
+            return [Nuts(self.pullback)]
+        return [Nuts(self.pullback) if isinstance(step, RandomWalk) else step for step in super().steps(point, tune)]
 
 
 class _Height(Op):
@@ -78,7 +107,7 @@ class Nuts:
             self._height = _Height(surface, surface.position, np.eye(size))
         with GRAPH_LOCK, pm.Model(model=None):
             x = pm.Flat("x", shape=size)
-            pm.Potential("logp", self._height(x)[0])
+            pm.Potential("logp", self._height.make_node(x).outputs[0])
             step_rng, scales_rng = rng.spawn(2)
             scales = QuadPotentialDiagAdapt(size, np.zeros(size), np.ones(size), _TRUST, rng=scales_rng)
             self._step = pm.NUTS(potential=scales, rng=step_rng, compile_kwargs=UNCOMPILED)

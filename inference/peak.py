@@ -10,11 +10,12 @@ from bihrl.inference.gradient import Surface
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import checkpoint
 
-_ROUNDS = 6
+_ROUNDS = 8
 _STEPS_PER_ROUND = 60
 _NEAR_ENOUGH = 0.02  # standard errors between the point and the peak of its quadratic
 _FIRST_NUDGE = 1e-5  # before anything is known of the scales
 _NUDGE = 0.02  # standard errors
+_MOST_SURPRISE = 4  # the factor by which the curvature may differ from the last estimate
 _MOST_HALVINGS = 14
 
 
@@ -49,15 +50,14 @@ def find_peak(surface: Surface) -> Peak:
     """
     position = surface.position
     root = _FIRST_NUDGE / _NUDGE * np.eye(len(position))
-    for number in range(_ROUNDS + 1):
+    for _ in range(_ROUNDS):
         slope = surface(position)[1]
         values, vectors = np.linalg.eigh(_curvature(surface, position, slope, root))
-        is_concave = values.min() > 0
         root = root @ vectors / np.sqrt(np.maximum(abs(values), 1e-10 * abs(values).max() or 1))
-        if number > 0 and is_concave and np.linalg.norm(slope @ root) < _NEAR_ENOUGH:
-            return Peak(position, root, True)
-        if number < _ROUNDS:
+        if np.linalg.norm(slope @ root) >= _NEAR_ENOUGH:
             position = _climb(surface, position, root)
+        elif values.min() > 1 / _MOST_SURPRISE and values.max() < _MOST_SURPRISE:  # else the nudges were the wrong size
+            return Peak(position, root, True)
     return Peak(position, root, False)
 
 

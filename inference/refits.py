@@ -5,30 +5,46 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 
-from bihrl.inference.chains import Chain, Sampler
+from bihrl.inference.chains import Chain
 from bihrl.inference.density import FAILURES, Density, Likelihood, Point
+from bihrl.inference.draws import SAMPLE_DIMS
+from bihrl.inference.methods import METROPOLIS, Fitter, Lengths, Start
 from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.labels import coordinate
 
 
-class Lengths(NamedTuple):
-    """How much to sample."""
+class Refit(NamedTuple):
+    """One fit."""
 
-    draws: int
-    tune: int | None
-    chains: int
+    chains: list[Chain]
+    is_unsound: bool  # whether it is an approximation that failed its check
+
+    @property
+    def n_failures(self) -> int:
+        """How many points were rejected because planning failed."""
+        return sum(int(chain.stats[FAILURES][-1]) for chain in self.chains)
+
+    @property
+    def scores(self) -> Floats:
+        """The log-likelihoods, [chain, draw, trajectory]."""
+        return np.array([chain.scores[0] for chain in self.chains])
 
 
 class Refitter:
-    """A model of one planner, without its labels."""
+    """A model of one planner, in a form that can be sent to other machines."""
 
-    def __init__(self, model: pm.Model, caller: str) -> None:
+    def __init__(self, model: pm.Model, caller: str, method: str = METROPOLIS, start: Start = None) -> None:
         observation = only_planner(model, caller)
-        self.sampler = Sampler(model)
+        self.fitter = Fitter(model, method, start)
+        self.sampler = self.fitter.sampler
+        self._dims = {rv.name: model.named_vars_to_dims.get(rv.name) for rv in model.free_RVs}
+        self._coords = {dim: coordinate(labels) for dim, labels in model.coords.items() if labels is not None}
         self.design = observation.design
         self.horizons = observation.process.horizons
         self.rows = observation.encoded.rows
@@ -47,13 +63,24 @@ class Refitter:
         drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1], rng)
         return point, as_recorded(drawn, self.rows)
 
-    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> list[Chain]:
-        """Run the chains one after another."""
-        draws, tune = (lengths.draws, lengths.tune) if self.sampler.has_variables else (1, 0)
-        return [
-            self.sampler.chain([likelihood], draws, tune, chain_rng, share / lengths.chains)
-            for chain_rng in rng.spawn(lengths.chains)
-        ]
+    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> Refit:
+        """Run the chains, one after another if this is itself a piece of work."""
+        chains, approximation = self.fitter.run_chains(
+            [likelihood], lengths, rng.spawn(lengths.chains), share / lengths.chains
+        )
+        is_unsound = approximation is not None and not (
+            approximation.checks["found_mode"] and approximation.checks["is_reliable"]
+        )
+        return Refit(chains, is_unsound)
+
+    def labelled(self, refit: Refit) -> xr.Dataset:
+        """Return the draws of the free variables."""
+        variables = {}
+        for name, dims in self._dims.items():
+            draws = np.array([chain.values[name] for chain in refit.chains])
+            named = [dim or f"{name}_{axis}" for axis, dim in enumerate(dims or [None] * (draws.ndim - 2))]
+            variables[name] = ([*SAMPLE_DIMS, *named], draws)
+        return xr.Dataset(variables, self._coords)
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:
@@ -62,13 +89,3 @@ def as_recorded(drawn: Rows, observed: Rows) -> Rows:
     is_blind = (np.bincount(trajectory) > 1) & (np.bincount(trajectory, observed[:, ACTION] != ABSENT) == 0)
     drawn[is_blind[drawn[:, TRAJECTORY]], ACTION] = ABSENT
     return drawn
-
-
-def failures_in(chains: list[Chain]) -> int:
-    """Return how many points were rejected for having no likelihood."""
-    return sum(int(chain.stats[FAILURES][-1]) for chain in chains)
-
-
-def scores_of(chains: list[Chain]) -> Floats:
-    """Return the log-likelihoods, [chain, draw, trajectory]."""
-    return np.array([chain.scores[0] for chain in chains])

@@ -14,18 +14,17 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.chains import Chain, Sampler, stacked
-from bihrl.inference.density import UNCOMPILED, Density, Likelihood, likelihoods_of
+from bihrl.inference.density import UNCOMPILED, Density, likelihoods_of
 from bihrl.inference.enumeration import means_if_cheap
 from bihrl.inference.labelling import labelled
+from bihrl.inference.methods import CHAINS, DRAWS, LAPLACE, METROPOLIS, TITLES, Fitter, Lengths, Method, Start
 from bihrl.inference.results.records import label_observations, provenance
+from bihrl.inference.results.traffic import add_expected_traffic
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.support.limits import as_count
-from bihrl.model.support.parallel import run_pieces
 
-DRAWS = 1000
-CHAINS = 4
 EXACT_MEAN = "exact_mean"
 _PRIOR_DRAWS = 2000
 
@@ -73,35 +72,77 @@ def sample(
         ``observed_data``. Where the prior is quick to enumerate, ``exact_mean`` holds what `diagnose` checks the draws
         against.
     """
+    lengths: dict[str, Any] = {"draws": as_count(draws, "draws", least=1), "tune": tune, "chains": chains}
+    return fit(
+        model, method="metropolis", **lengths, cores=cores, seed=seed, progressbar=progressbar, executor=executor
+    )
+
+
+def fit(
+    model: pm.Model | None = None,
+    *,
+    method: Method = "auto",
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int = CHAINS,
+    start: Start = None,
+    cores: int | None = None,
+    seed: int | None = None,
+    progressbar: bool = True,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Fit a model by the method that suits it, or by the one that is named.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        The default is the current one.
+    method : {"auto", "metropolis", "nuts", "laplace"}
+        ``"metropolis"`` is `sample`. ``"nuts"`` gives the real variables to PyMC's NUTS, and any others to Metropolis.
+        ``"auto"`` picks it unless the backup is ``"boltzmann"``, whose likelihood can jump. ``"laplace"`` finds a mode
+        of real variables, and draws from a Gaussian with the curvature there. It is approximate, and is checked and
+        corrected by importance sampling.
+    draws : int, optional
+        For each chain. The default is 1,000, or 100 under ``"laplace"``.
+    tune, chains, cores, seed, progressbar, executor
+        As in `sample`.
+    start : mapping, optional
+        Values of free variables at which to begin, such as ``{"theta": [2, 10]}``. A vector may be given by label.
+
+    Returns
+    -------
+    xarray.DataTree
+        As `sample` returns it; the attribute ``method`` of its ``posterior`` says which was used. ``"laplace"`` adds
+        the group ``laplace``, with each variable's ``mode`` and ``se`` along the dimension ``estimate``.
+    """
     model = pm.modelcontext(model)
     if not model.free_RVs:
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
-    draws, tune, chains = checked_lengths(draws, tune, chains)
+    lengths = Lengths(draws, tune, chains).checked()
     cores = None if cores is None else as_count(cores, "cores", least=1)
     seed = as_seed(seed)
-    prior_rng, *chain_rngs = np.random.default_rng(seed).spawn(1 + chains)
-    prior, sampler = draw_prior(model, prior_rng)
-    began = time.perf_counter()
+    prior_rng, *chain_rngs, traffic_rng = np.random.default_rng(seed).spawn(lengths.chains + 2)
+    drawn_prior = _draw_variables(model, prior_rng)
+    fitter = Fitter(model, method, start)
+    prior = _prior_group(model, drawn_prior, fitter.sampler, prior_rng)
+    draws, tune = fitter.draws_and_tune(lengths)
     likelihoods = likelihoods_of(model)
-    shared = (sampler, likelihoods, draws, tune)
-    label = "Sampling" if progressbar else None
-    drawn = run_pieces(_run_chain, shared, chain_rngs, executor=executor, cores=cores, progress=label)
-    about = {
-        "sampling_time": time.perf_counter() - began,
-        "tuning_steps": sampler.default_tune if tune is None else tune,
-    }
-    idata = _as_result(model, drawn, about)
+    began = time.perf_counter()
+    label = f"Fitting by {TITLES[fitter.method]}" if progressbar else None
+    drawn, approximation = fitter.run_chains(
+        likelihoods, lengths, chain_rngs, executor=executor, cores=cores, progress=label
+    )
+    about = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune, "method": fitter.method}
+    idata = _as_result(model, drawn, about | (approximation.checks if approximation else {}))
+    if approximation:
+        estimates = labelled(model, approximation.estimates, sample_dims=["estimate"])
+        idata[LAPLACE] = estimates.assign_coords(estimate=["mode", "se"])
+    add_expected_traffic(idata, model, traffic_rng)
     idata["prior"] = prior
-    if (means := means_if_cheap(model, Density(sampler.graph, likelihoods), chains * draws)) is not None:
+    if (means := means_if_cheap(model, Density(fitter.sampler.graph, likelihoods), chains * draws)) is not None:
         idata[EXACT_MEAN] = means
     idata.attrs.update(provenance(seed))
     return idata
-
-
-def checked_lengths(draws: int, tune: int | None, chains: int) -> tuple[int, int | None, int]:
-    """Check how much sampling is asked for."""
-    tune = None if tune is None else as_count(tune, "tune", least=0)
-    return as_count(draws, "draws", least=1), tune, as_count(chains, "chains", least=1)
 
 
 def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
@@ -115,14 +156,14 @@ def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
     }
 
 
+def method_of(idata: xr.DataTree) -> Any:
+    """Return the method that made a result. One that records none was made by Metropolis, or is treated so."""
+    return idata["posterior"].attrs.get("method", METROPOLIS)
+
+
 def as_seed(seed: int | None) -> int:
     """Check a seed, or draw one to record."""
     return secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
-
-
-def _run_chain(shared: tuple[Sampler, list[Likelihood], int, int | None], rng: np.random.Generator) -> Chain:
-    sampler, likelihoods, draws, tune = shared
-    return sampler.chain(likelihoods, draws, tune, rng)
 
 
 def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> xr.DataTree:
@@ -156,19 +197,22 @@ def _as_result(model: pm.Model, chains: list[Chain], about: dict[str, Any]) -> x
     return idata
 
 
-def draw_prior(model: pm.Model, rng: np.random.Generator) -> tuple[xr.Dataset, Sampler]:
-    """Draw the free variables, and return the model's sampler too.
+def draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
+    """Draw the free variables. Where each item's inclusion probability is known exactly, that is noted."""
+    return _prior_group(model, _draw_variables(model, rng), Sampler(model), rng)
 
-    Where each item's inclusion probability is known exactly, that is noted.
-    """
+
+def _draw_variables(model: pm.Model, rng: np.random.Generator) -> list[np.ndarray]:
     try:
-        drawn = pm.draw(model.free_RVs, _PRIOR_DRAWS, rng, **UNCOMPILED)
+        return pm.draw(model.free_RVs, _PRIOR_DRAWS, rng, **UNCOMPILED)
     except NotImplementedError as error:
         raise ValueError(f"chains start from the prior, so it must be a proper one: {error}") from None
-    sampler = Sampler(model)
+
+
+def _prior_group(model: pm.Model, drawn: list[np.ndarray], sampler: Sampler, rng: np.random.Generator) -> xr.Dataset:
     if not sampler.has_plain_prior:
         values = stacked([sampler.values_at(point) for point in islice(sampler.walk_prior(rng, 1), _PRIOR_DRAWS)])
-        return labelled(model, {rv.name: values[rv.name][None] for rv in model.free_RVs}), sampler
+        return labelled(model, {rv.name: values[rv.name][None] for rv in model.free_RVs})
     prior = labelled(model, {rv.name: draws[None] for rv, draws in zip(model.free_RVs, drawn, strict=True)})
     for rv in filter(is_binary, model.free_RVs):
         if (sizes := log_size_probabilities(rv)) is not None:
@@ -178,4 +222,4 @@ def draw_prior(model: pm.Model, rng: np.random.Generator) -> tuple[xr.Dataset, S
         if not rvs_in_graph(p):
             inclusion = np.broadcast_to(p.eval(**UNCOMPILED), prior[rv.name].shape[2:])
             prior[rv.name].attrs["inclusion"] = inclusion.flatten()
-    return prior, sampler
+    return prior

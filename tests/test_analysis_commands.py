@@ -14,6 +14,9 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
+from bihrl.analysis import comparison
+from bihrl.model.options import candidates
+from bihrl.model.support import parallel
 from oracles import binary_vectors
 
 STUDY = """\
@@ -87,7 +90,7 @@ def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
 
     table = pd.read_csv("study-results/segments.csv")
     assert_allclose(table[["p_primitive", "p[=1+1]", "p[S-S]"]].sum(axis=1), 1, atol=1e-3)
-    assert "=1+1" in set(table["likeliest"])
+    assert "'=1+1" in set(table["likeliest"])
 
     page = (path := RESULT.with_name("report.html")).read_text(encoding="utf-8")
     assert "<b>" not in page
@@ -136,9 +139,52 @@ def test_an_analysis_keeps_what_was_saved_while_it_ran(monkeypatch, meanwhile, s
     assert set(final.children) == set(written[0].children) | (set() if status else {"recovery"})
 
 
-def test_compare_warns_of_candidates_that_have_seen_the_data():
+def test_candidates_from_the_data_are_picked_again_for_each_fold(monkeypatch):
+    def most_visited(mdp, trajectories, **settings):
+        seen.append({trajectory.id for trajectory in trajectories})
+        return real(mdp, trajectories, **settings)
+
+    seen, real = [], candidates.most_visited
+    monkeypatch.setattr(candidates, "most_visited", most_visited)
     edit("study.toml", 'sequence = ["S", "S"]', 'candidates = "most_visited"\ncount = 1')
-    assert "favours options" in run("compare study.toml").stderr
+    edit("study.toml", "draws = 100\ntune = 20", "draws = 4\ntune = 0")
+    pd.read_csv("walks.csv").drop(columns="subject").to_csv("walks.csv", index=False)
+    result = run("compare study.toml --folds 2 --json")
+    assert "favours options" in result.stderr
+    whole, first, second = seen
+    assert (len(whole), len(first), first | second) == (6, 3, whole)
+    found = json.loads(result.stdout)
+    assert not found["fit_converged"]
+    assert "did not converge" in result.stderr.split("Fitted")[0]
+    assert found["comparison"]["by"] == "trajectory"
+    assert found["comparison"]["model"][-1] == "counts"
+    assert "Not ruled out: no rival lets subjects differ" in found["comparison"]["verdict"]
+
+
+def test_an_interrupted_comparison_goes_on_from_the_models_that_finished(monkeypatch):
+    def stop_at_the_third(*arguments, real=comparison._predict_fold):
+        if len(started) == limit:
+            raise KeyboardInterrupt
+        started.append(arguments[1][0])
+        return real(*arguments)
+
+    edit("study.toml", "draws = 100\ntune = 20", "draws = 10\ntune = 0")
+    pd.read_csv("walks.csv").drop(columns="subject").to_csv("walks.csv", index=False)
+    monkeypatch.setattr(comparison, "_predict_fold", stop_at_the_third)
+    monkeypatch.setattr(parallel, "n_cores", lambda: 1)
+    started, limit = [], 2
+    run("compare study.toml --seed 0", 130)
+    limit = None
+    resumed = json.loads(run("compare study.toml --seed 0 --json").stdout)["comparison"]
+    assert len(started) == len(set(started)) == 6
+    assert {path.name for path in RESULT.parent.iterdir()} == {"posterior.nc", "report.html"}
+    assert json.loads(run("compare study.toml --seed 0 --json").stdout)["comparison"] == resumed
+
+
+def test_priors_and_recover_print_json_alone():
+    Path("study.toml").write_text(STUDY + '[alternatives.rare]\nomega = { dist = "Bernoulli", p = 0.4 }\n')
+    assert json.loads(run("priors study.toml --json").stdout)["other_priors"]["prior"] == ["study", "rare"]
+    assert len(json.loads(run("recover study.toml --count 2 --json").stdout)["recovery"]["rank"]) == 2
 
 
 def test_a_file_that_is_no_fit_has_no_report():

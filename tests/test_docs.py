@@ -82,6 +82,21 @@ def test_the_page_on_continuous_rewards_recovers_them():
     assert list(table.query("inclusion > 0.5").index) == [("omega", "go_1_5")]
 
 
+def test_the_page_on_methods_gets_the_same_answer_twice():
+    names = run_code_of(PROJECT / "docs" / "methods.md")
+    quick, full = (names[name]["posterior"]["theta"] for name in ("quick", "full"))
+    assert (
+        abs(quick.mean(("chain", "draw")) - full.mean(("chain", "draw"))) < 0.25 * full.std(("chain", "draw"))
+    ).all()
+
+
+def test_the_page_on_route_choice_finds_the_route():
+    names = run_code_of(PROJECT / "docs" / "route-choice.md")
+    assert "Converged, but approximate" in names["outputs"][-1]
+    weights = names["idata"]["laplace"]["omega"].sel(estimate="mode").to_series()
+    assert list(weights.index[weights > 0.5]) == ["to_25"]
+
+
 def test_the_page_on_goals_follows_the_walker():
     x, y = run_code_of(PROJECT / "docs" / "goals.md")["posterior"][-1].to_series().idxmax()
     assert x >= 4

@@ -1,13 +1,14 @@
-"""Imports point one way, and the table of parameters is the only list of them that needs care."""
+"""Imports point one way, and the public functions keep up with the table of parameters."""
 
 import ast
 import inspect
 from graphlib import TopologicalSorter
 
+import pymc as pm
 import pytest
 
 import bihrl
-from bihrl.model.support.parameters import PARAMETERS
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 MODEL_FOLDERS = ["support", "kernels", "worlds", "data", "planning", "options", "agent", "distributions"]
 LAYERS = [*(f"bihrl.model.{folder}" for folder in MODEL_FOLDERS), "bihrl.inference", "bihrl.analysis", "bihrl"]
@@ -61,3 +62,15 @@ def test_no_modules_import_one_another_in_a_ring(imports):
 def test_each_parameter_is_a_documented_keyword(function):
     assert PARAMETERS.keys() <= inspect.signature(function).parameters.keys()
     assert [name for name in PARAMETERS if name not in function.__doc__] == []
+
+
+@pytest.mark.parametrize("name", UNFORESEEN)
+def test_each_optional_parameter_is_passed_on(name):
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
+    plain, changed = (bihrl.simulate(mdp, (), ["x0y0"] * 20, beta=1, **given, seed=0) for given in ({}, {name: 0.9}))
+    assert plain != changed
+    score = bihrl.log_likelihood(mdp, (), plain, beta=1, **{name: 0.9}).sum()
+    assert score != bihrl.log_likelihood(mdp, (), plain, beta=1).sum()
+    with pm.Model() as model:
+        bihrl.HierarchicalPlanner("walks", mdp, beta=1, **{name: 0.9}, observed=plain)
+    assert model.compile_logp(mode="FAST_COMPILE")({}) == pytest.approx(score)

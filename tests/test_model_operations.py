@@ -15,6 +15,11 @@ import bihrl
 import oracles
 from worlds import random_graph, small_model, small_problem
 
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:the fit.* did not converge"),
+    pytest.mark.filterwarnings("ignore:no action can be taken twice"),
+]  # these fits are short
+
 QUICK = {"draws": 60, "tune": 20, "chains": 2, "seed": 0}
 OMEGA = {"omega": partial(pm.Bernoulli, p=0.5)}
 

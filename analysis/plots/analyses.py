@@ -65,9 +65,10 @@ def plot_comparison(table: xr.Dataset) -> Figure:
 
 def plot_check(check: xr.Dataset) -> Figure:
     """Draw each statistic's simulated values around the observed one, and the visits to the busiest states."""
-    figure = Figure(figsize=(10.5, 5), layout="constrained")
     names = check["statistic"].to_numpy().tolist()
-    panels: Any = figure.subplot_mosaic([names, ["visits"] * len(names)])
+    rows = [[*names, ".", ".", "."][first : first + 4] for first in range(0, len(names), 4)]
+    figure = Figure(figsize=(10.5, 3 + 2 * len(rows)), layout="constrained")
+    panels: Any = figure.subplot_mosaic([*rows, ["visits"] * 4])
     for name in names:
         statistic = check.sel(statistic=name)
         panel = panels[name]

@@ -17,6 +17,8 @@ from bihrl.analysis.marginals import group, is_binary, marginals
 _INK, _WALL, _STREET, _ROUTE = "#1f2933", "#52606d", "#cbd2d9", "#7b3294"
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _MAX_LABELS = 12
+_MAX_ENDS = 50
+_WORST_SURPLUS = 5
 _MAX_LETTERED_WIDTH = 30
 _LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
 
@@ -48,6 +50,25 @@ def plot_worlds(idata: xr.DataTree) -> Figure:
             _draw_rewards(row[1], world, rewards)
         if has_skills and "target" in world:
             _draw_skills(row[-1], world, skills)
+    return figure
+
+
+def plot_traffic(idata: xr.DataTree) -> Figure:
+    """Draw where each network had more or less traffic than the fitted model expects."""
+    worlds = [world for world in worlds_in(idata) if "times_expected" in world]
+    figure = Figure(figsize=(8, 6.5 * len(worlds)), layout="constrained")
+    for world, (panel,) in zip(worlds, figure.subplots(len(worlds), squeeze=False), strict=True):
+        draw_ground(panel, world)
+        segments, line = _segments(world)
+        seen, expected = (np.bincount(line, world[name]) for name in ("times_taken", "times_expected"))
+        surplus = (seen - expected) / np.sqrt(np.maximum(expected, 1))
+        order = np.argsort(abs(surplus))  # the worst on top
+        widths = np.sqrt(_marker_area(world)) / 5 * (0.5 + abs(surplus).clip(max=_WORST_SURPLUS) / 2)
+        colours: dict[str, Any] = {"cmap": "RdBu_r", "norm": CenteredNorm(halfrange=_WORST_SURPLUS)}
+        drawn = LineCollection(list(segments[order]), array=surplus[order], linewidths=widths[order], **colours)
+        panel.add_collection(drawn)
+        figure.colorbar(drawn, shrink=0.6, extend="both", label="less than expected  ←  traffic  →  more than expected")
+        panel.set_title(world.task, fontsize=10, parse_math=False)
     return figure
 
 
@@ -102,7 +123,7 @@ def draw_ground(panel: Axes, world: xr.Dataset) -> None:
                     panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=_INK, **_LABEL)
     else:
         panel.add_collection(LineCollection(list(_segments(world)[0]), colors=_STREET, linewidths=0.8))
-        panel.scatter(world["x"], world["y"], s=6, color=_STREET)
+        panel.scatter(world["x"], world["y"], s=min(6, 2000 / len(places)), color=_STREET)
         panel.set(xticks=[], yticks=[])
         panel.margins(0.08)
     panel.set_aspect("equal", adjustable="box" if world.is_grid else "datalim")
@@ -114,13 +135,16 @@ def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
     area = _marker_area(world)
     has_length = (segments[:, 0] != segments[:, 1]).any(axis=1)
     times = np.bincount(line, world["times_taken"]) * has_length
-    widths = 0.3 + 0.35 * np.sqrt(area) * times[times > 0] / max(times.max(initial=0), 1)
+    widths = 0.3 + max(0.35 * np.sqrt(area), 4) * times[times > 0] / max(times.max(initial=0), 1)
     panel.add_collection(
         LineCollection(segments[times > 0], colors=_ROUTE, linewidths=widths, alpha=0.75, capstyle="round")
     )
+    task = f"{world.task}: " if world.task else ""
+    if not world.is_grid and world["ending"].sum() > _MAX_ENDS:  # their marks would hide the streets
+        panel.set_title(f"{task}steps taken", fontsize=10, parse_math=False)
+        return
     panel.scatter(*_xy(places[world["starts"] > 0]), s=area / 14, color=_INK, zorder=4)
     panel.scatter(*_xy(places[world["ending"]]), s=area / 2, marker="s", facecolors="none", edgecolors=_INK, zorder=4)
-    task = f"{world.task}: " if world.task else ""
     panel.set_title(f"{task}steps taken (• start, □ end)", fontsize=10, parse_math=False)
 
 
@@ -134,7 +158,10 @@ def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
     else:
         segments, line = _segments(world)
         worth = np.bincount(line, world["link_features"].data @ theta) / np.bincount(line)
-        drawn = LineCollection(list(segments), array=worth, linewidths=3, **colours)
+        if worth.max() < 0:  # all are costs, and only their differences are of interest
+            colours = {"cmap": "viridis_r"}
+        width = min(3, 0.3 + 60 / np.sqrt(len(segments)))
+        drawn = LineCollection(list(segments), array=worth, linewidths=width, **colours)
     panel.add_collection(drawn)
     scale = panel.inset_axes((0.15, -0.15, 0.7, 0.04))
     panel.figure.colorbar(drawn, cax=scale, orientation="horizontal", ticks=MaxNLocator(5))

@@ -50,7 +50,7 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
         warnings.filterwarnings("ignore", "Dataset.to_array is deprecated")  # ArviZ 1.3 calls it; xarray 2026.12 warns
         findings = _findings(idata)
         sections = sections_of(idata)
-        checks = _checks(plots.watched_quantities(idata, diagnosis.table))
+        checks = [] if diagnosis.approximation else _checks(plots.watched_quantities(idata, diagnosis.table))
     source = files("bihrl.analysis.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     table = diagnosis.table.reset_index()
@@ -83,6 +83,12 @@ def _findings(idata: xr.DataTree) -> list[Picture]:
     elif world_maps.worlds_in(idata):
         caption = "The wider a line, the more often that step was taken, in either direction."
         pictures.append(Picture.of(world_maps.plot_worlds(idata), "On the map", caption))
+        if any("times_expected" in world for world in world_maps.worlds_in(idata)):
+            caption = (
+                "Steps seen, less those that the fit expects of the same trips, in both directions together. "
+                "The unit is the square root of the expected number, so chance alone seldom passes 2."
+            )
+            pictures.append(Picture.of(world_maps.plot_traffic(idata), "Where the fit is wrong", caption))
     for name, draws in idata["posterior"].data_vars.items():
         if name not in mapped and draws.size:
             pictures.append(Picture.of(plots.plot_against_prior(idata, str(name)), f"Posterior of {name}", ""))

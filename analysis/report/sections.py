@@ -15,6 +15,7 @@ from bihrl.analysis.marginals import group
 from bihrl.analysis.plots import analyses as analysis_plots
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.predictive import LEAST_P
+from bihrl.analysis.ranking import COUNTS
 
 _TOP = 8
 _WAYS = {"loo": "PSIS-LOO", "trajectory": "held-out trajectories", "subject": "held-out subjects"}
@@ -56,7 +57,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def section_of(idata: xr.DataTree, name: str) -> Section:
     """Describe one group of a result, without its pictures."""
-    return _KINDS[name][0](group(idata, name))
+    section = _KINDS[name][0](group(idata, name))
+    if group(idata, name).attrs.get("is_approximate"):
+        return section._replace(verdict=f"{section.verdict} The fits are approximate, by Laplace's method.")
+    return section
 
 
 def sections_of(idata: xr.DataTree) -> list[Section]:
@@ -78,7 +82,9 @@ def _priors(table: xr.Dataset) -> Section:
     names = list(map(quantity_name, table["var_name"].to_numpy(), table["label"].to_numpy()))
     rows = [[names[at], *(_number(value, ".3g") for value in mean[:, at])] for at in order]
     verdict = "\n".join(f"{prior} was {how}" for prior, how in zip(priors, table["how"].to_numpy(), strict=True))
-    return Section("Other priors", verdict, [["the means that differ most", *priors], *rows])
+    return Section(
+        "Other priors", verdict, [[f"the {len(rows)} of {len(names):,} means that differ most", *priors], *rows]
+    )
 
 
 def _comparison(table: xr.Dataset) -> Section:
@@ -91,13 +97,30 @@ def _comparison(table: xr.Dataset) -> Section:
         f"By {_WAYS[table.attrs['by']]}, the simplest model within two standard errors of the best is "
         f"{table.attrs['chosen']!r}."
     )
+    if "rival" in table.attrs:
+        rival = table.attrs["rival"]
+        fitted = table["fitted"].sel(model=rival).item()
+        margin = f"{table.attrs['margin']:.1f} ± {table.attrs['margin_se']:.1f}"
+        verdict += (
+            f"\nThe strongest rival to options is {rival!r}{f' ({fitted})' if fitted else ''}. The margin of "
+            f"{table.attrs['contender']!r} over it is {margin} nats."
+        )
+    if COUNTS in table["model"] and (row := table.sel(model=COUNTS))["elpd_diff"] < -2 * row["dse"]:
+        verdict += (
+            f"\nPlain counts predict {-float(row['elpd_diff']):.1f} nats better, so every model here misses something."
+        )
+    if table.attrs.get("gaps"):
+        verdict += f"\nNot ruled out: {table.attrs['gaps']}."
     return Section("Model comparison", verdict, [["model", *columns, "note"], *rows])
 
 
 def _segments(segments: xr.Dataset) -> Section:
-    steps = segments["probability"].sum("step").to_series().nlargest(_TOP)
-    rows = [[str(name), f"{expected:,.1f}"] for name, expected in steps.items() if expected >= 0.05]
-    total = float(segments["probability"].sum())
+    steps = segments["probability"].sum("step").to_series()
+    shown = steps[steps >= 0.05].nlargest(_TOP)
+    rows = [[str(name), f"{expected:,.1f}"] for name, expected in shown.items()]
+    total = float(steps.sum())
+    if len(shown) < len(steps):
+        rows.append([f"the other {len(steps) - len(shown):,}", f"{max(total - shown.sum(), 0):,.1f}"])
     verdict = f"An expected {total:,.0f} of {segments.sizes['step']:,} steps were part of an option."
     return Section("What the agent was doing", verdict, [["option", "expected steps"], *rows])
 

@@ -4,10 +4,13 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.diagnostics import diagnose, quantity_name
-from bihrl.analysis.marginals import group, likeliest_sets, set_variables
+from bihrl.analysis.marginals import group, is_binary, likeliest_sets, set_variables
+from bihrl.inference.methods import LAPLACE, TITLES
+from bihrl.inference.sampling import method_of
 from bihrl.model.support.wording import count
 
-_TOP = 5
+_TOP = 5  # indicators, and beyond those any that is more likely on than off
+_MOST_SHOWN = 20
 
 
 def describe_data(idata: xr.DataTree) -> str:
@@ -34,6 +37,8 @@ def describe_fit(idata: xr.DataTree) -> str:
     sizes = idata["posterior"].sizes
     observed = group(idata, "observed_data")
     sampling = f"{count(sizes['chain'], 'chain')} of {count(sizes['draw'], 'draw')}"
+    if "method" in idata["posterior"].attrs:
+        sampling += f" by {TITLES[method_of(idata)]}"
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"
     return f"{describe_data(idata)}; {sampling}." if "length" in observed and "action" in observed else f"{sampling}."
@@ -45,15 +50,29 @@ def summarise(idata: xr.DataTree) -> str:
     sets = set_variables(idata)
     lines = [describe_fit(idata)]
     for name, table in diagnosis.table.groupby("variable", sort=False):
-        leading = table.loc[table["mean"].abs().nlargest(_TOP).index]
-        rest = f" (the top {_TOP} of {len(table):,})" if len(table) > _TOP else ""
+        sizes = table["mean"].abs().sort_values(ascending=False, kind="stable")
+        n_shown = min(
+            max((sizes >= 0.5).sum(), _TOP) if is_binary(group(idata, "posterior")[name]) else _MOST_SHOWN, _MOST_SHOWN
+        )
+        leading = table.loc[sizes.index[:n_shown]]
+        rest = (
+            f" (the top {n_shown} of {len(table):,}; the rest are at most {sizes.iloc[n_shown]:.2g})"
+            if len(table) > n_shown
+            else ""
+        )
         if name in sets:
             members, probability = likeliest_sets(idata, str(name), top=1).iloc[0]
             lines += ["", f"{name}: likeliest set {{{', '.join(map(str, members))}}}, probability {probability:.2f}"]
             lines += _columns(leading, f"inclusion{rest}", {"mean": "posterior", "prior_mean": "prior"}, ".2f")
         else:
             headings = {"mean": "mean", "sd": "sd", "q5": "5%", "q95": "95%"}
-            lines += ["", *_columns(leading, f"{name}{rest}", headings, ".3g")]
+            if name in (estimates := group(idata, LAPLACE)):
+                headings = {"mode": "mode", "se": "se"} | headings
+                leading = leading.join(pd.DataFrame(estimates[name].data.reshape(2, -1).T, table.index, ["mode", "se"]))
+            lines += ["", *_columns(leading, f"{name}{rest}", headings, ".4g" if estimates else ".3g")]
+    if diagnosis.without_values:
+        tried = count(diagnosis.without_values, "point")
+        lines += ["", f"{tried} that the fit tried had rewards with no values, and so a likelihood of 0."]
     return "\n".join([*lines, "", str(diagnosis)])
 
 

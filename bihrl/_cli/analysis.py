@@ -1,5 +1,6 @@
 """The commands that follow a fit. Each adds its findings to the study's result and report."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,13 +38,17 @@ class _Work(NamedTuple):
 
 @contextmanager
 def _analysing(
-    study: "Study", out: Path | None, seed: int | None = None, scheduler: str | None = None
+    study: "Study", out: Path | None, seed: int | None = None, scheduler: str | None = None, *, as_json: bool = False
 ) -> Iterator[_Work]:
     with long_work(scheduler) as executor:
         from bihrl._cli.saved import add_analyses, saved_fit
+        from bihrl.analysis.fits import caveat_on
 
         folder = out or results_of(study.path)
         idata = saved_fit(study, folder, seed, note, executor)
+        if caveat := caveat_on(idata, "the study's fit"):
+            note(f"Warning: {caveat}")
+        warnings.filterwarnings("ignore", "the fit did not converge")  # the analysis would say it again
         running = {
             "seed": int(idata.attrs["seed"]) if seed is None else seed,
             "executor": executor,
@@ -51,7 +56,7 @@ def _analysing(
         }
         work = _Work(study, idata, running, {})
         yield work
-        add_analyses(idata, work.found, folder, typer.echo)
+        add_analyses(idata, work.found, folder, as_json=as_json)
 
 
 def _open(path: Path) -> "Study":
@@ -81,7 +86,9 @@ def exact(
 
 
 @app.command(rich_help_panel=_PANEL)
-def priors(study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None) -> None:
+def priors(
+    study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
+) -> None:
     """Show the posterior under each of the study's alternative priors, side by side."""
     with plain_errors():
         loaded = _open(study)
@@ -90,7 +97,7 @@ def priors(study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: S
             raise ValueError(
                 f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {_OWN!r}"
             )
-    with _analysing(loaded, out, seed, scheduler) as work:
+    with _analysing(loaded, out, seed, scheduler, as_json=json) as work:
         from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 
         swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
@@ -106,24 +113,38 @@ def compare(
     out: Folder = None,
     seed: Seed = None,
     scheduler: Scheduler = None,
+    json: Json = False,
 ) -> None:
-    """Rank flat planning and options, each with and without perseveration and lapse."""
-    with _analysing(_open(study), out, seed, scheduler) as work:
+    """Rank options against their rivals: habits, liking a place, and subjects who differ. It resumes if interrupted."""
+    with _analysing(_open(study), out, seed, scheduler, as_json=json) as work:
         import bihrl
-        from bihrl.analysis.draws import likely_options
+        from bihrl._cli.progress import KeptPieces
+        from bihrl.analysis.comparison import Plan, run_comparison
+        from bihrl.analysis.placebos import likely_options
+        from bihrl.analysis.rivals import build_field
+        from bihrl.inference.methods import Lengths
         from bihrl.inference.sampling import lengths_of
 
+        def rebuild(is_training: Any) -> dict[str, Any]:
+            return build_field(work.study.trained_on(is_training).model, full=True).models
+
         model = work.study.model
-        field = bihrl.rivals(model)
-        lengths = lengths_of(work.idata) | work.study.lengths
-        if work.study.has_candidates_from_data:
-            note(
-                "Warning: some candidates were picked from the same trajectories that score them, which favours "
-                "options. For a fair test, pick them on other data and list them in the study."
-            )
+        models, gaps = build_field(model, full=True)
         if placebos:
-            field |= bihrl.placebos(model, likely_options(work.idata, model), count=placebos, seed=work.running["seed"])
-        work.found["comparison"] = bihrl.compare(field, by=by, folds=folds, **lengths, **work.running)
+            models |= bihrl.placebos(
+                model, likely_options(work.idata, model), count=placebos, seed=work.running["seed"]
+            )
+        from_data = work.study.has_candidates_from_data
+        if from_data and by == "loo":
+            by = "trajectory"
+            note("Some candidates come from the data, which favours options. So they are picked again for each fold.")
+        asked = lengths_of(work.idata) | work.study.lengths
+        method = asked.pop("method", "auto")
+        plan = Plan(by, folds, method, Lengths(**asked), work.running["seed"], counts=True)
+        store = KeptPieces(out or results_of(study), [bihrl.__version__, work.study.hashes(), plan, list(models)])
+        found = run_comparison(models, plan, work.running["executor"], False, store, rebuild if from_data else None)
+        work.found["comparison"] = found.assign_attrs(gaps="; ".join(gaps))
+    store.discard()
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -142,7 +163,7 @@ def segment(study: StudyPath, out: Folder = None) -> None:
 
 @app.command(rich_help_panel=_PANEL)
 def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
-    """Check the prior's and the posterior's simulated lengths, returns and visits against the data."""
+    """Check the prior's and the posterior's simulated trajectories against the data."""
     with _analysing(_open(study), out, seed) as work:
         import bihrl
 
@@ -158,15 +179,17 @@ def recover(
     out: Folder = None,
     seed: Seed = None,
     scheduler: Scheduler = None,
+    json: Json = False,
 ) -> None:
     """Simulate the study's design from its prior, fit that, and show what was recovered."""
-    with _analysing(_open(study), out, seed, scheduler) as work:
+    with _analysing(_open(study), out, seed, scheduler, as_json=json) as work:
         import bihrl
+        from bihrl.analysis.rivals import build_field
 
         model = work.study.model
         settings = work.running | work.study.lengths
         if models:
-            confusion = bihrl.recover_models(bihrl.rivals(model), count=count, **settings)
+            confusion = bihrl.recover_models(build_field(model, full=True).models, count=count, **settings)
             work.found["confusion"] = confusion.to_dataset(promote_attrs=True)
         else:
             work.found["recovery"] = bihrl.recover(model, count=count, **settings)

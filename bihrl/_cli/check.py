@@ -11,7 +11,9 @@ from bihrl.analysis.files import write_whole
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
+from bihrl.inference.methods import CHAINS, TITLES, Lengths, choose_method
 from bihrl.inference.results.records import data_groups
+from bihrl.model.agent.problem import Problem
 from bihrl.model.distributions.observations import observation_of
 from bihrl.model.support.wording import count, duration
 
@@ -29,6 +31,8 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
             f"{count(len(mdp.states), 'state')} ({mdp.terminal.sum():,} terminal), "
             f"{count(len(mdp.actions), 'action')}, discount {mdp.discount}",
         )
+    if dead := _describe_dead_states(observation.problem):
+        yield _line("Dead ends", dead)
     yield _line("Features", _listed(observation.problem.feature_names))
     yield _line("Options", _listed(observation.problem.option_names))
     yield _line("Files", _listed(path.name for path in study.data_files))
@@ -46,8 +50,25 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     if study.alternatives:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     yield _line("Picture", _draw(groups, picture))
-    seconds_a_draw, total = estimate_seconds(model, **study.lengths, cores=study.file.sampler.cores)
+    asked = study.file.sampler
+    method = choose_method(model, asked.method or "auto")
+    yield _line("Method", TITLES[method])
+    lengths = Lengths(asked.draws, asked.tune, asked.chains or CHAINS)
+    seconds_a_draw, total = estimate_seconds(model, method, asked.start, lengths, asked.cores)
     yield _line("Time", f"{seconds_a_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
+
+
+def _describe_dead_states(problem: Problem) -> str:
+    counts = [int(mdp._dead.sum()) for mdp in problem.mdps]
+    if not max(counts):
+        return ""
+    worst = problem.mdps[counts.index(max(counts))]
+    amount = (
+        count(max(counts), "state")
+        if min(counts) == max(counts)
+        else f"{min(counts):,} to {max(counts):,} states, by task or goal,"
+    )
+    return f"{amount} with no way on, which the planner never enters, such as {worst.states[worst._dead.argmax()]}"
 
 
 def _distinct(study: Study, field: str) -> list[object]:

@@ -8,9 +8,9 @@ import xarray as xr
 
 from bihrl._study.study import OBSERVED
 from bihrl.analysis.diagnostics import quantity_name
-from bihrl.analysis.draws import settings_at
 from bihrl.analysis.marginals import labels_of
 from bihrl.analysis.report.sections import aligned
+from bihrl.inference.draws import settings_at
 from bihrl.inference.enumeration import ExactPosterior
 from bihrl.model.agent.settings import columns_of
 from bihrl.model.distributions.observations import only_planner

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from bihrl.analysis.exports import write_result_table
 from bihrl.analysis.files import save_result, write_whole
 from bihrl.analysis.report.page import write_report_with
 from bihrl.analysis.report.sections import Picture
@@ -43,6 +44,6 @@ def write_figures(
 ) -> None:
     """Write pictures, and the numbers behind them."""
     for name, table in tables.items():
-        write_whole(folder / name, partial(table.to_csv, index=False, lineterminator="\n"), overwrite=overwrite)
+        write_result_table(table, folder / name, overwrite=overwrite)
     for name, figure in figures.items():
         write_whole(folder / name, partial(figure.savefig, dpi=140), overwrite=overwrite)

@@ -4,16 +4,20 @@ import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import Any
 
+import typer
 import xarray as xr
 
+from bihrl._cli.common import print_json
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
 from bihrl._study.file import parse_study
 from bihrl._study.study import Study
+from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.files import load_result
 from bihrl.analysis.report.sections import section_of
 from bihrl.inference.results.records import provenance
-from bihrl.inference.sampling import lengths_of, sample
+from bihrl.inference.sampling import fit, lengths_of, method_of
 
 _LEAVE_THE_MODEL_ALONE = {"alternatives", "sampler", "simulation"}
 
@@ -32,24 +36,33 @@ def saved_fit(
     then = parse_study(idata.attrs["study"], path).model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
     now = study.file.model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
     changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + _changed_inputs(idata, study)
-    if changes or not all(rv.name in idata["posterior"] for rv in model.free_RVs):
+    changes = changes or [f"it has no {rv.name}" for rv in model.free_RVs if rv.name not in idata["posterior"]]
+    if changes:
         raise ValueError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
     return idata
 
 
-def add_analyses(
-    idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path, show: Callable[[str], None]
-) -> None:
-    """Show these groups as text, save them into the result, and rebuild its report."""
+def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path, *, as_json: bool) -> None:
+    """Show these groups, save them into the result, and rebuild its report."""
     found = xr.DataTree.from_dict(dict(groups))
-    show("\n\n".join(str(section_of(found, name)) for name in groups))
+    if as_json:
+        print_json({"fit_converged": diagnose(idata).converged} | {name: _as_data(found, name) for name in groups})
+    else:
+        typer.echo("\n\n".join(str(section_of(found, name)) for name in groups))
     latest = load_result(folder / POSTERIOR)  # another command may have written it in the meantime
     if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
         raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
     for name, group in groups.items():
         latest[name] = xr.DataTree(group)
     write_results(latest, folder, overwrite=True)
-    show(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}")
+    typer.echo(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}", err=as_json)
+
+
+def _as_data(found: xr.DataTree, name: str) -> dict[str, Any]:
+    """Give a group's verdict, its attributes, and each of its arrays as lists."""
+    content = found[name].to_dataset().to_dict()
+    arrays = {key: array["data"] for key, array in (content["coords"] | content["data_vars"]).items()}
+    return {"verdict": section_of(found, name).verdict} | content["attrs"] | arrays
 
 
 def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], executor: Executor | None) -> bool:
@@ -70,7 +83,8 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
     ]
     say(f"Inputs: {'; '.join(_changed_inputs(idata, study)) or 'the same'}.")
     say(f"Versions: {'; '.join(versions) or 'the same'}.")
-    again = sample(**lengths_of(idata), seed=int(idata.attrs["seed"]), model=model, executor=executor)
+    as_before = lengths_of(idata) | {"method": method_of(idata), "seed": int(idata.attrs["seed"])}
+    again = fit(model, **as_before, start=study.file.sampler.start, executor=executor)
     is_same = again["posterior"].to_dataset().equals(idata["posterior"].to_dataset())
     say(f"Draws: {'the same' if is_same else 'different'}.")
     return is_same
@@ -79,7 +93,7 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
 def _with_record(path: Path) -> xr.DataTree:
     idata = load_result(path)
     if "study" not in idata.attrs:
-        raise ValueError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.sample")
+        raise ValueError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.fit")
     return idata
 
 

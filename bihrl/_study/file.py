@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
 
+from bihrl.inference.methods import Method
 from bihrl.model.agent.settings import Backup, Repeats
 from bihrl.model.data.files import AfterGoal
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
@@ -131,8 +132,10 @@ class PlannerSection(_Section):
 
 
 class SamplerSection(_Section):
-    """The arguments of the same names in `sample`, whose defaults stand where one is left out."""
+    """The arguments of the same names in `fit`, whose defaults stand where one is left out."""
 
+    method: Method | None = None
+    start: dict[str, Any] | None = None
     draws: Count | None = None
     tune: Annotated[int, Field(ge=0)] | None = None
     chains: Count | None = None

@@ -1,5 +1,6 @@
 """A study file with its inputs, each read and checked when first needed."""
 
+import copy
 import hashlib
 import json
 import os
@@ -7,6 +8,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from bihrl._study.options import build_options
 from bihrl._study.priors import build_priors
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
 from bihrl.analysis.experiments.taxi import world as taxi
-from bihrl.inference.sampling import sample
+from bihrl.inference.sampling import fit
 from bihrl.model.agent.problem import Options, Problem, coords
 from bihrl.model.data.files import TrajectoryList, read_trajectories
 from bihrl.model.data.goals import goal_tasks
@@ -27,6 +29,7 @@ from bihrl.model.data.tables import files_of
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.options.option import Option
+from bihrl.model.support.arrays import Bools
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.text_files import read_text
 from bihrl.model.worlds.mdp import MDP
@@ -82,7 +85,9 @@ class Study:
         with blaming(self.path):
             if strays := [task for section in sections for task in section.tasks or () if task not in worlds]:
                 raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
-            return {task: build_options(sections, task, mdp, lambda: self.trajectories) for task, mdp in worlds.items()}
+            return {
+                task: build_options(sections, task, mdp, lambda: self._candidates_data) for task, mdp in worlds.items()
+            }
 
     def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
@@ -124,6 +129,18 @@ class Study:
             for name, restated in changes.items()
         }
 
+    def trained_on(self, is_training: Bools) -> "Study":
+        """Return the study whose candidates have seen only the marked trajectories. Its model still observes all."""
+        study = copy.copy(self)
+        for name in ("options", "_worlds", "model", "alternatives"):
+            vars(study).pop(name, None)
+        study._candidates_data = list(compress(self.trajectories, is_training))
+        return study
+
+    @cached_property
+    def _candidates_data(self) -> list[Trajectory]:
+        return self.trajectories
+
     @property
     def has_candidates_from_data(self) -> bool:
         """Whether the trajectories had a say in which options are candidates."""
@@ -131,18 +148,18 @@ class Study:
 
     @property
     def lengths(self) -> dict[str, Any]:
-        """How much the file says to sample."""
-        return {name: value for name, value in self.sampling().items() if name in ("draws", "tune", "chains")}
+        """How the file says to sample, and how much."""
+        return {name: value for name, value in self.sampling().items() if name in ("method", "draws", "tune", "chains")}
 
     def sampling(self, seed: int | None = None) -> dict[str, Any]:
-        """Return the arguments of `sample` that the file states. A seed given here wins over the file's."""
+        """Return the arguments of `fit` that the file states. A seed given here wins over the file's."""
         return self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
 
     def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
         """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
         model = self.model
         hashes = self.hashes()
-        idata = sample(**self.sampling(seed), model=model, executor=executor)
+        idata = fit(model, **self.sampling(seed), executor=executor)
         way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
         return idata

@@ -20,10 +20,12 @@ from bihrl.model.kernels.tables import MAX
 from bihrl.model.planning.bundles import LOOSE_TOLERANCE
 from bihrl.model.planning.planner import MAX_SWEEPS
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.failures import ConvergenceWarning
+from bihrl.model.support.failures import NO_VALUES, ConvergenceError, ConvergenceWarning
 from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import as_count
 from bihrl.model.worlds.mdp import MDP
+
+_MOST_DOUBLINGS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,7 +133,10 @@ def fit_goals(
             "otherwise use HierarchicalPlanner with goal_tasks"
         )
     point, converged = maximise(
-        target, _first_point(problem, start), as_count(max_steps, "max_steps", least=1), on_step
+        target,
+        _first_evaluation(target, _first_point(problem, start)),
+        as_count(max_steps, "max_steps", least=1),
+        on_step,
     )
     if not converged:
         advice = "raise max_steps, or lower tolerance"
@@ -147,6 +152,24 @@ def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
     (base,) = problem.bases
     beta = start.beta if start else 1 / (2 * abs(base._pairs.base_reward).mean() or 1)
     return np.array([*(theta.get(name, 0.0) for name in problem.labels["feature"]), *weights, beta])
+
+
+def _first_evaluation(target: Target, at: Floats) -> Evaluation:
+    """Make steps dearer until the rewards have values: by β, and where there is no base cost, by θ too."""
+    choices = target.problem.tables.choices
+    n_features = len(target.problem.feature_names)
+    totals = np.bincount(choices.feature_index, choices.feature_value, n_features)
+    sizes = np.bincount(choices.feature_index, choices.feature_value**2, n_features)
+    for _ in range(_MOST_DOUBLINGS):
+        try:
+            return target(at)
+        except ConvergenceError as error:
+            if NO_VALUES not in str(error):
+                raise
+        at = np.append(at[:-1], 2 * at[-1])
+        if choices.base_reward.mean() >= 0:
+            at[:n_features] -= totals / np.maximum(sizes, 1e-300) / 4
+    return target(at)
 
 
 def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Floats, float]:

@@ -20,7 +20,7 @@ _SHARES: Floats = 3.0 ** -np.arange(12, dtype=np.float64)  # of a step, tried in
 
 
 def maximise(
-    target: Target, at: Floats, max_steps: int, on_step: Callable[[float], object] | None
+    target: Target, point: Evaluation, max_steps: int, on_step: Callable[[float], object] | None
 ) -> tuple[Evaluation, bool]:
     """Take Newton steps within the bounds, and say whether they reached the mode.
 
@@ -28,7 +28,6 @@ def maximise(
     that fall to the least weight leave the menu. All return to it for each fresh estimate of the curvature, and before
     the end, so the point that is returned has every slope.
     """
-    point = target(at)
     age = _REFRESH_EVERY
     gains = [np.inf]
     for _ in range(max_steps):
@@ -60,7 +59,8 @@ def maximise(
             if sum(gains[-2:]) < enough:  # where the model misfits, its curvature can promise more for ever
                 return _with_all_options(target, point), True
         elif age == 0:
-            return point, len(shares) < len(_SHARES)
+            # A search that never left its start has shown nothing.
+            return point, len(gains) > 1 and len(shares) < len(_SHARES)
         else:
             age = _REFRESH_EVERY
     return _with_all_options(target, point), False

@@ -11,7 +11,7 @@ from bihrl.model.agent.design import Design
 from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.goal_plan import encode_for_goals
 from bihrl.model.agent.problem import Problem
-from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.data.trajectories import Trajectory, encode
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
 from bihrl.model.kernels.steps import Starts
 from bihrl.model.kernels.tables import Solver
@@ -63,6 +63,7 @@ class Target:
         self.rng = rng
         self.omega_scale = omega_scale
         encoded = encode_for_goals(problem, trajectories)
+        _require_possible(problem, trajectories)
         self._starts = encoded.starts
         self._n_steps = np.diff(encoded.row_start) - 1
         last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
@@ -78,9 +79,6 @@ class Target:
     def __call__(self, at: Floats) -> Evaluation:
         """Plan every goal, and take the gradient."""
         scores, by_goal = self.slopes(at, self.executor)
-        if not np.isfinite(scores).all():
-            goal = self.problem.mdps[np.argmin(scores)].goal
-            raise ValueError(f"a trajectory goes on after its goal {goal!r}")
         by_goal[:, self.is_off(at)] = 0
         penalty = self.prior_precision @ at**2 / 2 + at[self.is_weight].sum() / self.omega_scale
         slope = by_goal.sum(axis=0) - self.prior_precision * at - self.is_weight / self.omega_scale
@@ -122,3 +120,10 @@ class Target:
         time = np.arange(len(drawn)) - first_row[drawn[:, TRAJECTORY]]
         drawn[~self._is_finished[original], ACTION] = ABSENT
         return drawn[self._is_finished[original] | (time <= self._n_steps[original])]
+
+
+def _require_possible(problem: Problem, trajectories: Sequence[Trajectory]) -> None:
+    for trajectory in trajectories:
+        if trajectory.goal in trajectory.states[: trajectory._n_steps]:
+            raise ValueError(f"a trajectory goes on after its goal {trajectory.goal!r}")
+    encode(problem, trajectories)  # refuses one that enters a dead state

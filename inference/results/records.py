@@ -47,10 +47,12 @@ def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
 def data_groups(observation: Observation) -> dict[str, xr.Dataset]:
     """Return the groups of a result that need no sampling."""
     worlds = {f"world_{number}": world for number, world in enumerate(drawable_worlds(observation))}
-    return {"observed_data": _as_dataset(observation.trajectories).assign_attrs(observation.left_out)} | worlds
+    return {
+        "observed_data": labelled_trajectories(observation.trajectories).assign_attrs(observation.left_out)
+    } | worlds
 
 
-def _as_dataset(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
+def labelled_trajectories(trajectories: tuple[Trajectory, ...]) -> xr.Dataset:
     """Lay trajectories end to end: `length` counts each one's rows, and a row with no action holds empty text."""
 
     def text(labels: Any) -> np.ndarray:

@@ -6,31 +6,50 @@ import networkx as nx
 import numpy as np
 import xarray as xr
 
+from bihrl.model.data.trajectories import steps_in
 from bihrl.model.distributions.observations import Observation
-from bihrl.model.kernels.rows import STATE, TRAJECTORY
+from bihrl.model.kernels.rows import STATE, TRAJECTORY, Rows
 from bihrl.model.options.models import behaviour_of
-from bihrl.model.support.arrays import Floats, row_of_each_entry
+from bihrl.model.support.arrays import Bools, Floats, Ints, row_of_each_entry
 from bihrl.model.support.labels import coordinate
 from bihrl.model.worlds.mdp import MDP
 
 # Past these a picture is a blur.
 _MAX_WORLDS = 4
 _MAX_CELLS = 10_000
-_MAX_PLACED_NODES = 3000
+_MAX_PLACED_NODES = 20_000
 _MAX_UNPLACED_NODES = 150
-_MAX_LINKS = 15_000
+_MAX_LINKS = 60_000
 _MAX_MARKS = 200
+
+
+def tasks_by_world(observation: Observation) -> dict[MDP, list[int]]:
+    """Sort the tasks by their worlds without goals."""
+    by_base: dict[MDP, list[int]] = {}
+    for task, mdp in enumerate(observation.problem.mdps):
+        by_base.setdefault(mdp._base or mdp, []).append(task)
+    return by_base
+
+
+def times_taken(rows: Rows, is_counted: Bools, tail: Ints, head: Ints) -> Ints:
+    """Count the steps of the marked trajectories along each link. The links are in order, and hold every step."""
+    steps = steps_in(rows)
+    steps = steps[is_counted[rows[steps, TRAJECTORY]]]
+    width = np.int64(head.max(initial=0) + 1)
+    link = np.searchsorted(tail * width + head, rows[steps, STATE] * width + rows[steps + 1, STATE])
+    return np.bincount(link, minlength=len(tail))
 
 
 def drawable_worlds(observation: Observation) -> list[xr.Dataset]:
     """Describe each world that can be drawn legibly; the goal tasks of one world share a picture."""
-    by_base: dict[MDP, list[int]] = {}
-    for task, mdp in enumerate(observation.problem.mdps):
-        by_base.setdefault(mdp._base or mdp, []).append(task)
+    by_base = tasks_by_world(observation)
     if len(by_base) > _MAX_WORLDS:
         return []
-    placed = [(base, tasks, _positions(base)) for base, tasks in by_base.items()]
-    return [_describe(observation, base, tasks, position) for base, tasks, position in placed if position is not None]
+    return [
+        _describe(observation, base, tasks, position).assign_attrs(number=number)
+        for number, (base, tasks) in enumerate(by_base.items())
+        if (position := _positions(base)) is not None
+    ]
 
 
 def _positions(mdp: MDP) -> Floats | None:
@@ -55,8 +74,6 @@ def _describe(observation: Observation, base: MDP, tasks: list[int], position: F
     links, first = np.unique(base._pairs.state[pair] * n + head, return_index=True)
 
     is_in_world = np.isin(task_of_trajectory, tasks)
-    steps = np.flatnonzero((rows[:-1, TRAJECTORY] == rows[1:, TRAJECTORY]) & is_in_world[rows[:-1, TRAJECTORY]])
-    taken = np.searchsorted(links, rows[steps, STATE].astype(np.int64) * n + rows[steps + 1, STATE])
     data: dict[str, Any] = {
         "x": ("state", position[:, 0]),
         "y": ("state", position[:, 1]),
@@ -64,7 +81,7 @@ def _describe(observation: Observation, base: MDP, tasks: list[int], position: F
         "starts": ("state", np.bincount(rows[row_start[:-1][is_in_world], STATE], minlength=n)),
         "tail": ("link", links // n),
         "head": ("link", links % n),
-        "times_taken": ("link", np.bincount(taken, minlength=len(links))),
+        "times_taken": ("link", times_taken(rows, is_in_world, links // n, links % n)),
     }
     coords: dict[str, list[int] | list[str]] = {"state": [str(state) for state in base.states]}
 

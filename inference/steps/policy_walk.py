@@ -12,7 +12,7 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
 from pytensor.graph.traversal import ancestors
 
-from bihrl.inference.density import FAILURES, CompiledModel, Density, Point, likelihoods_of
+from bihrl.inference.density import FAILURES, WITHOUT_VALUES, CompiledModel, Density, Point, likelihoods_of
 from bihrl.inference.steps.coordinates import REAL
 from bihrl.inference.steps.mode_jump import STAT_TYPES, ModeJump
 from bihrl.inference.steps.set_walk import TUNING_DRAWS, SetWalk, is_binary, max_size_of
@@ -80,7 +80,8 @@ class PolicyWalk(SetWalk, BlockedStep):
         self.proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
         self.rng = get_random_generator(rng)
         self.stats_dtypes_shapes: dict[str, Any] = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
-        self.stats_dtypes_shapes |= {stat: (dtype, []) for stat, dtype in (STAT_TYPES | {FAILURES: np.int64}).items()}
+        self.stats_dtypes_shapes |= {stat: (dtype, []) for stat, dtype in STAT_TYPES.items()}
+        self.stats_dtypes_shapes |= dict.fromkeys([FAILURES, WITHOUT_VALUES], (np.int64, []))
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
         self._max_sizes = {str(var.name): max_size_of(model.values_to_rvs[var]) for var in self.vars}

@@ -14,7 +14,7 @@ from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_s
 from bihrl.model.kernels.steps import Steps
 from bihrl.model.kernels.tables import Cotangents, Jobs, Solution
 from bihrl.model.planning.planner import require_solved
-from bihrl.model.support.arrays import Floats, Ints, distinct_rows, starts_of
+from bihrl.model.support.arrays import Bools, Floats, Ints, distinct_rows, starts_of
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.support.parameters import BETA
 
@@ -86,10 +86,15 @@ class Scorer:
 
     def gradient(self, settings: Floats, weights: Floats) -> Floats:
         """Return the slope of Σ weights · score in `settings` [group, parameter]. That of an ω of 0 is given as 0."""
+        return self.total_and_gradient(settings, weights)[1]
+
+    def total_and_gradient(self, settings: Floats, weights: Floats | Bools) -> tuple[float, Floats]:
+        """Return that sum too."""
         batch = self._whole(settings)
+        totals, by_job = self._slopes(batch, weights.astype(np.float64), None)
         slopes = np.zeros(settings.shape)
-        np.add.at(slopes, batch.row, self._slopes(batch, weights, None)[1])
-        return slopes
+        np.add.at(slopes, batch.row, by_job)
+        return float(totals.sum()), slopes
 
     def gradient_by_cohort(self, settings: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return each cohort's total score, and its slope [cohort, parameter]."""

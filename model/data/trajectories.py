@@ -115,6 +115,11 @@ class Encoded(NamedTuple):
         """The rows from which a step is taken."""
         return steps_in(self.rows)
 
+    @property
+    def decisions(self) -> Ints:
+        """Those rows, and the last ones that have an action but no outcome."""
+        return np.union1d(self.steps, np.flatnonzero(self.rows[:, ACTION] != ABSENT))
+
 
 def steps_in(rows: Rows) -> Ints:
     """Return the rows from which a step is taken."""

@@ -60,8 +60,9 @@ def HierarchicalPlanner(
 ) -> pt.TensorVariable:
     """Add trajectories to the current PyMC model, as the behaviour of a planner with options.
 
-    Its log-likelihood has one entry per trajectory, and an exact gradient in every real parameter. Its predictive draws
-    are tables, which `predicted_trajectories` turns back into trajectories.
+    Its log-likelihood has one entry per trajectory, and an exact gradient in every real parameter, except that an
+    option whose weight is exactly 0 is off, and its slope is given as 0. Its predictive draws are tables, which
+    `predicted_trajectories` turns back into trajectories.
 
     Parameters
     ----------
@@ -219,11 +220,10 @@ def _warn_of_unused_endings(problem: Problem, trajectories: Sequence[Trajectory]
     if not trajectories or any(trajectory.goal is None for trajectory in trajectories):
         return
     used = {state for trajectory in trajectories for state in (trajectory.goal, trajectory.states[-1])}
-    entered = [base.terminal & (base._graph.sum(axis=0) > 0) for base in problem.bases]
+    networks = [base for base in problem.bases if not base._layout.is_grid]
+    entered = [base.terminal & (base._graph.sum(axis=0) > 0) for base in networks]
     endings = [
-        base.states[state]
-        for base, marks in zip(problem.bases, entered, strict=True)
-        for state in np.flatnonzero(marks)
+        base.states[state] for base, marks in zip(networks, entered, strict=True) for state in np.flatnonzero(marks)
     ]
     if unused := [state for state in endings if state not in used]:
         warnings.warn(

@@ -1,6 +1,6 @@
 """A model built again with other priors or options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pymc as pm
@@ -15,9 +15,14 @@ from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.support.parameters import PARAMETERS
 
+type Extension = Callable[[dict[str, Any]], None]
 
-def variant(model: pm.Model, changes: Mapping[str, Any]) -> pm.Model:
-    """Return `model` with these arguments of its planner. A parameter may be a ``.dist()``, which becomes its prior."""
+
+def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Extension] = ()) -> pm.Model:
+    """Return `model` with these arguments of its planner. A parameter may be a ``.dist()``, which becomes its prior.
+
+    Each extension may then add variables to the new model, and change the arguments in place.
+    """
     observation = only_planner(model, "changing a model")
     arguments = observation.arguments() | dict(changes)
     priors = {name: arguments.pop(name) for name in PARAMETERS if _is_distribution(changes.get(name))}
@@ -31,6 +36,8 @@ def variant(model: pm.Model, changes: Mapping[str, Any]) -> pm.Model:
         _carry_over(model, rebuilt, needed)
         for name, distribution in priors.items():
             arguments[name] = _add_prior(name, distribution, model, observation)
+        for extend in extensions:
+            extend(arguments)
         HierarchicalPlanner(observation.rv.name, **arguments)
     return rebuilt
 

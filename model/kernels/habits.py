@@ -1,7 +1,8 @@
 """What the agent remembers, and which actions each habit favours because of it.
 
-A habit adds weight · cue(action) to the logit of each primitive action. To add one, give it a row in
-`support/parameters.py` and a case in `cue`. Its likelihood, gradient and simulation follow.
+A habit adds weight · cue(action) to the logit of each primitive action; a lapse is no habit in that sense. A cue sees
+only the action and what is `recalled`. That names places, and never the states of a world with turns (`tables.py`).
+docs/development.md lists the steps of adding a habit.
 """
 
 from typing import NamedTuple
@@ -15,13 +16,14 @@ from bihrl.model.kernels.tables import Dynamics, Index
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.parameters import COLUMN
 
-# Which earlier action perseveration favours. NO_HABITS is for an agent who need not remember anything.
+# Which earlier action perseveration favours. Other habits alone run under PREVIOUS, and none under NO_HABITS.
 REPEATS = ("previous", "state")
 PREVIOUS, IN_STATE, NO_HABITS = range(len(REPEATS) + 1)
 
 # What the agent recalls at one step, as a short vector. An entry is ABSENT where there is nothing to recall.
+# `remember_step` sets the entries that look back, and `_recall_state` those that depend on where the agent now is.
 N_RECALLED = 2
-_ACTION_TO_REPEAT, _STATE_JUST_LEFT = range(N_RECALLED)
+_ACTION_TO_REPEAT, _PLACE_JUST_LEFT = range(N_RECALLED)
 
 _PERSEVERATION = COLUMN["perseveration"]
 _BACKTRACKING = COLUMN["backtracking"]
@@ -42,7 +44,7 @@ def cue(habit: Index, dynamics: Dynamics, recalled: Ints, pair: int) -> float:
     if habit == _PERSEVERATION:  # 1 if it repeats the remembered action
         return 1.0 if dynamics.action_key[pair] == recalled[_ACTION_TO_REPEAT] else 0.0
     if habit == _BACKTRACKING:  # its probability of returning to the state just left
-        outcome = outcome_of(dynamics, pair, recalled[_STATE_JUST_LEFT])
+        outcome = outcome_of(dynamics, pair, recalled[_PLACE_JUST_LEFT])
         return 0.0 if outcome == ABSENT else dynamics.successor_probability[outcome]
     return np.nan
 
@@ -75,7 +77,7 @@ def remember_step(
 ) -> None:
     """Take in a step, inside an option or not, and set `memory.recalled` for the next."""
     left, entered = dynamics.place[state_offset + state], dynamics.place[state_offset + successor]
-    memory.recalled[_STATE_JUST_LEFT] = ABSENT if entered == left else left
+    memory.recalled[_PLACE_JUST_LEFT] = ABSENT if entered == left else left
     memory.recalled[_ACTION_TO_REPEAT] = dynamics.action_key[pair]
     if memory.repeats == IN_STATE:
         memory.last_action[dynamics.state_key[state_offset + state]] = dynamics.action_key[pair]

@@ -41,12 +41,14 @@ def run_pieces[Shared, Piece, Result](
     cores: int | None = None,
     progress: str | None = None,
     resident: Any = None,
+    on_result: Callable[[int, Result], object] | None = None,
 ) -> list[Result]:
     """Return `work(shared, piece)` for each piece, in order.
 
     Without an executor they run on threads, as the kernels release the GIL. `progress` labels a bar. `resident` is a
     large part of `shared` that never changes, and stays on the workers from one call to the next. So do the tuples and
-    lists among its attributes, wherever else `shared` refers to them.
+    lists among its attributes, wherever else `shared` refers to them. `on_result` is told each piece's number and
+    result as it finishes.
     """
     if executor is not None and not isinstance(executor, Executor):
         raise ValueError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
@@ -56,6 +58,8 @@ def run_pieces[Shared, Piece, Result](
         for piece in pieces:
             checkpoint(0)
             results.append(work(shared, piece))
+            if on_result:
+                on_result(len(results) - 1, results[-1])
         return results
     done = [0.0] * len(pieces)
     stopped = threading.Event()
@@ -88,7 +92,9 @@ def run_pieces[Shared, Piece, Result](
         try:
             numbers = {future: number for number, future in enumerate(futures)}
             for future in as_completed(futures):
-                future.result()
+                result = future.result()
+                if on_result:
+                    on_result(numbers[future], result)
                 advance_to(numbers[future], 1)
         finally:
             stopped.set()

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
+from bihrl.model.support.cells import as_number
 from bihrl.model.support.labels import Labels, Vocabulary, require_distinct, unknown
 from bihrl.model.support.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
-from bihrl.model.support.text_files import FilePath
 from bihrl.model.support.table import Table
-from bihrl.model.support.cells import as_number
 from bihrl.model.support.table_files import read_table
+from bihrl.model.support.text_files import FilePath
 from bihrl.model.worlds.parts import Layout, Pairs, Parts
 
 _STRAIGHT = 30  # degrees, either way

@@ -14,6 +14,8 @@ from bihrl.model.distributions.observations import only_planner
 from oracles import binary_vectors, subset_prior
 from worlds import small_model, small_problem
 
+pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
+
 SHORT = {"draws": 200, "tune": 100, "chains": 2, "seed": 0}
 
 

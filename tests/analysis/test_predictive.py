@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import networkx as nx
 import numpy as np
 import pymc as pm
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import bihrl
 from worlds import small_model
+
+pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +41,25 @@ def test_the_statistics_are_those_of_the_data_even_where_the_prior_reaches_below
     assert_allclose(found["observed"][0, :3], [lengths.mean(), lengths.std(), (10 - lengths - 2 * muddy).mean()])
     assert found["visits"].sel(state="x5y5") == 80
     assert found.attrs["stage"] == "prior"
+
+
+def test_the_routes_statistics_are_as_counted_by_hand():
+    ring = bihrl.MDP.from_graph(nx.cycle_graph(6), discount=0.9)
+    paths = [[0, 1, 0, 1], [0, 1, 2], [0, 5, 4, 3, 2], [3]]
+    data = [bihrl.Trajectory(path, subject=number // 2) for number, path in enumerate(paths)]
+    found = bihrl.predictive_check(None, small_model((ring, [], data), omega=[], beta=pm.HalfNormal), draws=200, seed=0)
+    observed = found["observed"][0].to_series()
+    assert_allclose(observed[["turning back", "shortest paths"]], [2 / 6, 2 / 4])
+    everyone = np.array([4, 3, 2, 2, 1, 1]) / 13
+    each = np.array([[3, 3, 1, 0, 0, 0], [1, 0, 1, 2, 1, 1]]) / [[7], [6]]
+    assert_allclose(
+        observed["spread between subjects"], np.linalg.norm(each**0.5 - everyone**0.5, axis=1).mean() / 2**0.5
+    )
+
+
+def test_options_without_a_habit_are_flagged_on_walkers_who_seldom_turn_back(problem):
+    mdp, options, data = problem
+    data = bihrl.simulate(mdp, options, data, omega=[0], beta=0.7, backtracking=-3, seed=0)
+    model = small_model((mdp, options, data), omega=pm.HalfNormal, beta=partial(pm.Gamma, mu=1, sigma=0.5))
+    idata = bihrl.sample(200, chains=2, seed=0, progressbar=False, model=model)
+    assert not bihrl.predictive_check(idata, model, seed=0)["passed"].sel(statistic="turning back")

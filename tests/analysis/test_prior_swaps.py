@@ -12,6 +12,8 @@ import bihrl
 from bihrl.inference.importance import weigh
 from worlds import small_model, small_problem
 
+pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
+
 SIZE = partial(bihrl.Subset, max_size=2, uniform_over="size")
 RARE = [0.99, 0.01, 0.99]  # the set that the data like least
 

@@ -13,6 +13,8 @@ import bihrl
 import oracles
 from worlds import as_options, random_case, small_model
 
+pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
+
 
 @pytest.mark.parametrize("recorded", [True, False])
 @pytest.mark.parametrize("seed", range(5))

@@ -159,7 +159,7 @@ def test_bad_axes_are_named(arguments, message):
         (["x0y0_R_B", "x1y0_R_B", "x2y0_R_B"], "EE", "row 1: action 'E' in state 'x1y0_R_B' cannot lead to 'x2y0_R_B'"),
         (["x0y0_R_B", "x4y4_R_B"], None, "row 0: no action leads from state 'x0y0_R_B' to 'x4y4_R_B'"),
         (["done", "done"], "N", "goes on after the terminal state 'done'"),
-        (["x0y0_R_B"], "N", "one state more than actions"),
+        (["x0y0_R_B"], "NN", "one state more than actions"),
         ([], None, "at least its first state"),
     ],
 )

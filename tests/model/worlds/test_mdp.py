@@ -80,7 +80,6 @@ def test_tuples_can_be_labels():
         (arrays(transitions=((1, 0, 0), 0.9)), "state 'b', action 'left' sum to 0.9"),
         (arrays(transitions=((1, 0), [1.5, -0.5, 0])), "state 'b', action 'left' hold -0.5"),
         (arrays(transitions=((0, 1, 1), np.nan)), "state 'a', action 'right' hold nan"),
-        (arrays(transitions=(1, 0)), "state 'b' has no available action"),
         (arrays(reward=((1, 1), np.nan)), "reward for state 'b', action 'right' is nan"),
         (arrays(features=((1, 0), np.inf)), "features for state 'b', action 'left'"),
         (arrays() | {"reward": np.ones((2, 3))}, r"reward must have the axes \[state, action\]"),
@@ -90,7 +89,6 @@ def test_tuples_can_be_labels():
         (arrays() | {"actions": ["left"]}, "actions has 1 labels, but the arrays have 2"),
         (arrays() | {"discount": 0}, r"discount must be a number in \(0, 1\]"),
         (arrays() | {"discount": np.nan}, r"discount must be a number in \(0, 1\]"),
-        (arrays(transitions=((0, 1), [1, 0, 0])) | {"discount": 1}, "state 'a' cannot reach a terminal state"),
     ],
 )
 def test_bad_arrays_are_named(given, message):

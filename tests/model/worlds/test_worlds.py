@@ -175,7 +175,6 @@ class TestGraph:
             ("e.csv", EDGES.replace(".", ","), {}, "line 2: there are 5 values"),
             ("e.csv", EDGES.replace("2,", ","), {}, "line 3: the metres is missing"),
             ("e.csv", EDGES + "NA,007,-1.5,0\n", {}, "line 5: this repeats the edge"),
-            ("e.csv", EDGES, {"directed": True}, "state 'end' has no available action"),
             ("e.csv", EDGES, {"terminal": ["End"]}, "terminal: unknown state 'End'; did you mean 'end'"),
             ("e.csv", EDGES, {"action": "steep"}, "two edges that leave '007' have the action '0'"),
             ("g.graphml", "<graphml", {}, "g.graphml is not valid GraphML"),
@@ -253,7 +252,6 @@ class TestTable:
             (TABLE.replace("0.75", "75%"), "line 3: probability is '75%'"),
             (TABLE.replace("0.75", "-0.75"), "line 3: the probability is negative"),
             (TABLE.replace("reward", "rewards"), "rename the column 'rewards' to 'reward'"),
-            (TABLE.replace("go,007", "go,07"), "state '07' has no available action"),
             (TABLE.replace("go,007", ",007"), "line 2: the action is missing"),
             (TABLE.replace("007", "Å").encode("cp1252"), "not UTF-8"),
         ],
@@ -355,7 +353,7 @@ class TestGoals:
         with pytest.raises(ValueError, match="state 'x0y0' cannot reach a terminal state"):
             bihrl.plan(mdp, beta=1)
         with pytest.raises(ValueError, match="state 'x3y0' cannot reach the goal 'x0y0'"):
-            mdp.with_goal("x0y0", reward=0)
+            bihrl.log_likelihood(mdp.with_goal("x0y0", reward=0), (), [Trajectory(["x3y0"])], beta=1)
 
 
 def test_a_missing_file_is_named():

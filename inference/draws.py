@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bihrl.analysis.marginals import SAMPLE_DIMS, group
 from bihrl.inference.density import UNCOMPILED, shape_of
-from bihrl.model.agent.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import settings_of
 from bihrl.model.support.arrays import Floats
 
-_ENOUGH_DRAWS = 400
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def group(idata: xr.DataTree, name: str) -> xr.Dataset:
+    """Return one group of a result; it is empty where the result lacks it."""
+    return idata.children[name].to_dataset() if name in idata.children else xr.Dataset()
 
 
 def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: int | None = None) -> list[list[Any]]:
@@ -41,12 +43,3 @@ def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     table = settings_of(only_planner(model, "this").rv)
     function = pm.compile(model.free_RVs, table, on_unused_input="ignore", **UNCOMPILED)
     return np.array([function(*draw) for draw in draws])
-
-
-def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:
-    """Return the heaviest options, each with its mean weight when on: as many as are expected, and at least one."""
-    problem = only_planner(model, "this").problem
-    settings = np.concatenate(settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS)))
-    omega = pd.DataFrame(settings[:, columns_of(problem)["omega"]], columns=problem.option_names)
-    heaviest = omega.mean().nlargest(max(round((omega > 0).sum(axis=1).mean()), 1)).index
-    return omega[omega > 0].mean().fillna(1)[heaviest].to_dict()

@@ -1,0 +1,199 @@
+"""Flat agents who look hierarchical, the table of counts, and fits that must not be analysed."""
+
+from collections import Counter
+from functools import partial
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import bihrl
+from bihrl.analysis import counts
+from bihrl.analysis.counts import Counts
+from bihrl.analysis.report.sections import section_of
+from bihrl.analysis.report.summary import summarise
+from bihrl.model.distributions.observations import only_planner
+from worlds import small_model, small_problem
+
+SHORT = {"draws": 150, "tune": 100, "chains": 2, "seed": 0}
+PRIORS = {"omega": partial(pm.Bernoulli, p=0.5), "beta": partial(pm.Gamma, mu=1, sigma=0.5)}
+
+
+def choices(model):
+    field = bihrl.rivals(model, full=True)
+    return bihrl.compare(field, counts=True, **SHORT)
+
+
+@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
+def test_flat_agents_who_seldom_turn_back_on_a_ring_are_called_flat():
+    ring = bihrl.MDP.from_graph(nx.cycle_graph(10), discount=0.95)
+    options = [bihrl.Option.go_to(f"to_{node}", node) for node in (0, 3, 6)]
+    starts = [bihrl.Trajectory([start], goal=goal) for goal in (2, 7) for start in (0, 4, 5, 9)] * 15
+    tasks = bihrl.goal_tasks(ring, starts, reward=5)
+    data = bihrl.simulate(tasks, (), starts, beta=0.2, backtracking=-3, seed=0)
+    model = small_model((tasks, options, data), **PRIORS)
+    with pytest.warns(UserWarning, match="no habit here can fit an agent who keeps going; pass full=True"):
+        assert bihrl.compare(bihrl.rivals(model), **SHORT).attrs["chosen"].startswith("options")
+    found = choices(model)
+    assert found.attrs["chosen"] == "flat + habits"
+    verdict = section_of(xr.DataTree.from_dict({"comparison": found}), "comparison").verdict
+    assert "The strongest rival to options is 'flat + habits" in verdict
+    assert "backtracking = -" in verdict
+
+
+@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
+@pytest.mark.parametrize(
+    ("agent", "side"), [({"theta": [1.5], "omega": [0]}, "flat + habits + places"), ({"omega": [2]}, "options")]
+)
+def test_liking_a_place_is_told_from_a_skill_that_goes_there(agent, side):
+    room = bihrl.MDP.from_grid("......\n" * 4 + ".....G", discount=0.95, goal_reward=10)
+    options = [bihrl.Option.go_to("corner", "x5y0")]
+    liked = room.with_state_features({"corner": ["x5y0"]})
+    data = bihrl.simulate(liked, options, ["x0y0", "x3y1", "x4y0"] * 30, beta=1.5, **agent, seed=0)
+    assert choices(small_model((room, options, data), **PRIORS)).attrs["chosen"].startswith(side)
+
+
+@pytest.mark.slow
+def test_subjects_who_differ_are_called_flat():
+    room = bihrl.MDP.from_grid("...mmm\n...mmm\n......\n......\n.....G", discount=0.95, goal_reward=10)
+    options = [bihrl.Option.go_to("east", "x5y0"), bihrl.Option.go_to("south", "x0y4")]
+    starts = [bihrl.Trajectory(["x0y0"], subject=subject) for subject in range(10) for _ in range(15)]
+    group = [start.subject for start in starts]
+    data = bihrl.simulate(room, (), starts, beta=1.5, theta=[[0.9], [-0.9]] * 5, group=group, seed=0)
+    found = choices(small_model((room, options, data), theta=pm.Normal, **PRIORS))
+    assert found.attrs["chosen"].startswith("flat")
+    assert found.attrs["chosen"].endswith("subjects")
+
+
+def test_the_extras_leave_a_model_with_groups_and_tasks_as_it_was_when_they_are_zero():
+    worlds = {
+        "muddy": bihrl.MDP.from_grid(".m.\n..G", discount=0.9),
+        "wet": bihrl.MDP.from_grid(".w.\n..G", discount=0.9),
+    }
+    options = [bihrl.Option.go_to("corner", "x2y0")]
+    starts = [bihrl.Trajectory(["x0y0"], task=task, subject=subject) for task in worlds for subject in "abc"]
+    setting = {"theta": [-1, 0.5], "beta": [0.5, 2], "group": [0, 0, 0, 1, 1, 1]}
+    data = bihrl.simulate(worlds, options, starts, **setting, seed=0)
+    with pm.Model() as model:
+        bihrl.HierarchicalPlanner(
+            "walks", worlds, options, omega=pm.HalfNormal("omega", shape=1), **setting, observed=data
+        )
+    largest = bihrl.rivals(model, full=True)["options + habits + places + subjects"]
+    point = largest.initial_point() | {"lapse_logodds__": -50.0}
+    score = largest.compile_fn(
+        largest.observedlogp, inputs=largest.value_vars, mode="FAST_COMPILE", on_unused_input="ignore"
+    )
+    assert score(point) == pytest.approx(bihrl.log_likelihood(worlds, options, data, **setting).sum())
+
+    point |= {"liking": np.array([0.7]), "theta_difference": np.array([[0, 0], [0, 0], [0, 1.0]])}
+    liked = {task: mdp.with_state_features({"corner": ["x2y0"]}) for task, mdp in worlds.items()}
+    thetas = [{"m": -1, "w": 0.5 + (start.subject == "c"), "corner": 0.7} for start in starts]
+    each = [
+        bihrl.log_likelihood(liked, options, [walk], theta=theta, beta=setting["beta"][walk.task == "wet"])
+        for walk, theta in zip(data, thetas, strict=True)
+    ]
+    assert score(point) == pytest.approx(np.sum(each))
+
+
+def literal_counts(training, walk, memory, strength, mdp):
+    """Score one walk's actions by the definition, in a world where each action is always available."""
+
+    def events(walk, k):
+        padded = [None] * k + list(walk.states)
+        return [(tuple(padded[t + 1 : t + 1 + k]), action) for t, action in enumerate(walk.actions)]
+
+    probabilities = np.full(len(walk.actions), 1 / len(mdp.actions))
+    for k in range(1, memory + 1):
+        seen = Counter(event for other in training for event in events(other, k))
+        n = np.array([seen[event] for event in events(walk, k)])
+        total = np.array([sum(seen[history, action] for action in mdp.actions) for history, _ in events(walk, k)])
+        probabilities = (n + strength * probabilities) / (total + strength)
+    return np.log(probabilities).sum()
+
+
+def test_leaving_a_trajectory_out_of_the_counts_equals_counting_again(monkeypatch):
+    monkeypatch.setattr(counts, "_MOST_MEMORY", 3)
+    monkeypatch.setattr(counts, "_STRENGTHS", np.array([1.0, 10]))
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9, slip=0.2)
+    data = bihrl.simulate(mdp, (), ["x0y0"] * 12, beta=0.5, perseveration=2, seed=0)
+    found = Counts(only_planner(small_model((mdp, [], data), omega=[]), "")).scores(np.ones(12, bool), np.arange(12))
+    tried = [
+        [literal_counts(data[:n] + data[n + 1 :], walk, memory, strength, mdp) for n, walk in enumerate(data)]
+        for memory in (1, 2, 3)
+        for strength in (1, 10)
+    ]
+    transitions = bihrl.log_likelihood(mdp, (), data, beta=0) + np.log(4) * np.array(
+        [len(walk.actions) for walk in data]
+    )
+    assert_allclose(found, max(tried, key=sum) + transitions)
+
+
+def test_the_counts_score_the_mice_as_published(project):
+    if not (folder := project.parent / "shared" / "labyrinth").is_dir():
+        pytest.skip("../shared/labyrinth is absent")
+    maze = bihrl.MDP.from_graph(folder / "maze.csv", discount=0.9, directed=True)
+    data = bihrl.read_trajectories(folder / "walks.csv", maze, path_separator=" ")
+    is_training = (pd.read_csv(folder / "walks.csv")["split"] == "train").to_numpy()
+    scores = Counts(only_planner(small_model((maze, [], data), omega=[]), "")).scores(is_training, np.arange(len(data)))
+    assert -scores[~is_training].mean() / 500 == pytest.approx(0.637, abs=0.001)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    problem = small_problem()
+    model = small_model(problem)
+    return problem, model, bihrl.sample(model=model, seed=0, progressbar=False)
+
+
+class TestFits:
+    ANALYSES = (bihrl.segment, bihrl.predictive_check, lambda idata, model: bihrl.swap_priors(idata, model, {}))
+
+    @pytest.mark.parametrize("analysis", ANALYSES)
+    def test_one_of_other_data_is_refused(self, fitted, analysis):
+        (mdp, options, data), _, idata = fitted
+        with pytest.raises(ValueError, match="a fit of other trajectories"):
+            analysis(idata, small_model((mdp, options, data[:-1] + data[:1])))
+
+    @pytest.mark.parametrize("analysis", [*ANALYSES, lambda idata, model: bihrl.compare({"a": idata, "b": idata})])
+    def test_one_that_did_not_converge_is_warned_of(self, fitted, analysis):
+        _, model, idata = fitted
+        analysis(idata, model)
+        with pytest.warns(bihrl.ConvergenceWarning, match="did not converge"):
+            analysis(idata.isel(draw=slice(20)), model)
+
+    def test_the_same_walks_without_their_actions_are_other_data(self, fitted):
+        (mdp, options, data), model, _ = fitted
+        with pytest.raises(ValueError, match="same trajectories"):
+            bihrl.compare(
+                {
+                    "with": model,
+                    "without": small_model((mdp, options, [bihrl.Trajectory(walk.states) for walk in data])),
+                }
+            )
+
+    def test_pymcs_fits_of_different_data_are_not_compared(self, fitted):
+        (mdp, options, data), model, _ = fitted
+        fits = {}
+        for name, given in [("these", model), ("others", small_model((mdp, options, data[::-1])))]:
+            fits[name] = pm.sample(5, tune=0, chains=1, model=given, quiet=True, compute_convergence_checks=False)
+        with pytest.raises(ValueError, match="same trajectories"):
+            bihrl.compare(fits)
+
+
+def test_summaries_say_what_they_leave_out():
+    names = [f"skill_{n}" for n in range(12)]
+    draws = np.broadcast_to(np.arange(12) < 7, (2, 10, 12)).astype(int)
+    idata = xr.DataTree.from_dict(
+        {"posterior": xr.Dataset({"omega": (("chain", "draw", "option"), draws)}, {"option": names, "chain": [0, 1]})}
+    )
+    assert "omega[skill_6]" in summarise(idata)
+    assert "the top 7 of 12; the rest are at most 0" in summarise(idata)
+
+    segments = xr.Dataset({"probability": (("step", "option"), np.full((100, 12), 0.05))}, {"option": names})
+    section = section_of(xr.DataTree.from_dict({"segments": segments}), "segments")
+    assert sum(float(row[1]) for row in section.table[1:]) == 60
+    assert "An expected 60 of 100" in section.verdict
