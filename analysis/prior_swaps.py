@@ -23,6 +23,7 @@ from bihrl.inference.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.methods import LAPLACE
 from bihrl.inference.nuts import DIVERGING
 from bihrl.inference.sampling import as_seed, draw_prior, fit, lengths_of, method_of
+from bihrl.inference.steps.mode_jump import ASCENTS
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
@@ -209,11 +210,10 @@ def _resampled(idata: xr.DataTree, log_weights: Floats, rng: np.random.Generator
     result = xr.DataTree.from_dict(
         {name: group(idata, name) for name in idata.children if name.startswith(("observed_data", "world_"))}
     )
-    # The first fit's failures and scattered starts bear on the verdict of these draws too.
-    if FAILURES in group(idata, "sample_stats"):
-        result["sample_stats"] = group(idata, "sample_stats")[
-            [name for name in (FAILURES, DIVERGING) if name in idata["sample_stats"]]
-        ]
+    # The first fit's failures and its search for modes bear on the verdict of these draws too.
+    stats = group(idata, "sample_stats")
+    if kept := [name for name in (FAILURES, DIVERGING, ASCENTS) if name in stats]:
+        result["sample_stats"] = stats[kept]
     result.attrs = {key: value for key, value in idata.attrs.items() if key == "seed"}
     for name in filter(idata.children.__contains__, ("posterior", "log_likelihood")):
         old = group(idata, name)

@@ -36,6 +36,7 @@ def test_labels_stay_text_in_the_model_the_saved_result_the_summary_and_the_repo
     assert all(f"<td>{html.escape(label)}</td>" in page for label in AWKWARD)
     pictures = [
         "On the map",
+        "Where the fit is wrong",
         "Posterior of theta",
         "Posterior of omega",
         "Posterior of beta",

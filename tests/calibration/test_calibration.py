@@ -32,11 +32,32 @@ def slippery_model():
     return small_model((mdp, options, walks), omega=partial(bihrl.Subset, max_size=3, uniform_over="size"), **priors)
 
 
-def judge(found):
-    """Print and return two p-values, each corrected for the number of its tests: of the ranks, and of inclusion."""
-    indicators = found.sel(quantity=np.isin(found["truth"], [0, 1]).all(axis=0))
-    truth, mean = indicators["truth"].values, indicators["mean"].values
-    place, by_bin = np.digitize(mean, BINS[1:-1]), []
+def recovered(build, draws=200):
+    return bihrl.recover(build(), count=FITS, draws=draws, tune=100, chains=1, seed=0)
+
+
+def corrected(p_values):
+    return min(np.min(p_values) * len(p_values), 1)
+
+
+def p_of_ranks(found):
+    p = corrected(found["uniform_p"].values)
+    print(f"p of ranks {p:.2g}; failures {int(found['failures'].sum())}")
+    return p
+
+
+def p_of_inclusion(found, first_half):
+    """Sort indicators by the first half of their draws, and test the second half's mean against the truth.
+
+    Sorted by the very mean that is tested, those that came out high by chance would fall short even of exact draws.
+    """
+    assert np.array_equal(found["truth"], first_half["truth"])
+    is_indicator = np.isin(found["truth"], [0, 1]).all(axis=0)
+    truth, whole, earlier = (
+        table.values[:, is_indicator] for table in (found["truth"], found["mean"], first_half["mean"])
+    )
+    mean = 2 * whole - earlier
+    place, by_bin = np.digitize(earlier, BINS[1:-1]), []
     print("probability  indicators  mean probability  share that were on")
     for number in np.unique(place):
         inside = place == number
@@ -44,20 +65,20 @@ def judge(found):
         by_bin.append(stats.ttest_1samp(((truth - mean) * inside).sum(axis=1), 0).pvalue)
         figures = f"{inside.sum():10}  {mean[inside].mean():16.3f}  {truth[inside].mean():18.3f}"
         print(f"{BINS[number]:.1f} to {BINS[number + 1]:.1f}   {figures}")
-    of_ranks, of_inclusion = (min(np.min(own) * len(own), 1) for own in (found["uniform_p"].values, by_bin))
-    print(f"p of ranks {of_ranks:.2g}; p of inclusion {of_inclusion:.2g}; failures {int(found['failures'].sum())}")
-    return of_ranks, of_inclusion
+    print(f"p of inclusion {corrected(by_bin):.2g}")
+    return corrected(by_bin)
 
 
 @pytest.mark.parametrize("build", [taxi_model, slippery_model])
 def test_ranks_are_uniform_and_inclusion_probabilities_come_true(build):
-    assert min(judge(bihrl.recover(build(), count=FITS, draws=200, tune=100, chains=1, seed=0))) > LEVEL
+    found = recovered(build)
+    assert min(p_of_ranks(found), p_of_inclusion(found, recovered(build, draws=100))) > LEVEL
 
 
 @pytest.mark.parametrize("build", [taxi_model, slippery_model])
 def test_that_fails_without_the_hastings_ratio(build, monkeypatch):
     monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
-    assert min(judge(bihrl.recover(build(), count=FITS, draws=200, tune=100, chains=1, seed=0))) < LEVEL
+    assert p_of_ranks(recovered(build)) < LEVEL
 
 
 def test_nuts_on_25_real_rewards():

@@ -183,6 +183,7 @@ def test_two_planners_in_one_model_keep_their_own_data():
 @pytest.mark.parametrize("cause", ["no convergence", "NaN in the planner", "NaN elsewhere"])
 def test_a_failure_inside_a_chain_is_rejected_counted_warned_about_and_fails_the_verdict(cause):
     # The one state can be left or kept. Keeping it pays θ − 1, which at discount 1 has no value if that is positive.
+    # So few sweeps do not get as far as showing that.
     arrays = {"features": [[[1], [0]], [[0], [0]]], "terminal": [False, True]}
     mdp = bihrl.MDP.from_arrays([np.eye(2), np.zeros((2, 2))], [[-1, 0], [0, 0]], discount=1, **arrays)
     with pm.Model():
@@ -190,7 +191,9 @@ def test_a_failure_inside_a_chain_is_rejected_counted_warned_about_and_fails_the
         if cause == "NaN elsewhere":
             pm.Potential("other", pm.math.switch(bad[0], np.nan, 0))
         theta = {"no convergence": 2 * bad, "NaN in the planner": pm.math.switch(bad, np.nan, 0)}.get(cause)
-        bihrl.HierarchicalPlanner("rides", mdp, theta=theta, beta=1, observed=[bihrl.Trajectory([0, 1])])
+        bihrl.HierarchicalPlanner(
+            "rides", mdp, theta=theta, beta=1, observed=[bihrl.Trajectory([0, 1])], max_sweeps=100
+        )
         with pytest.warns(bihrl.ConvergenceWarning):
             idata = bihrl.sample(50, chains=2, cores=1, seed=0, progressbar=False)
     assert not idata["posterior"]["bad"].any()
