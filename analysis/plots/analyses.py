@@ -78,7 +78,7 @@ def plot_check(check: xr.Dataset) -> Figure:
         panel.axvline(observed, color=_BLUE if statistic["passed"] else _ORANGE, linewidth=2)
         panel.set(yticks=[])
         panel.tick_params(labelsize=8)
-        _title(panel, f"{name}: p = {float(statistic['p']):.3f}")
+        _title(panel, f"{name}\np = {float(statistic['p']):.3f}")
     most_visits = check["visits"].clip(check["visits_q95"]).to_numpy()
     busiest = check.isel(state=np.argsort(-most_visits)[:_MAX_STATES])
     places = np.arange(busiest.sizes["state"])

@@ -155,7 +155,9 @@ def _listed_features(table: Table, turns: _Triples, states: Labels) -> dict[str,
             by_row = {name: table.numbers(name)}
         else:
             by_row = {
-                f"{name}={value}": 1.0 * (np.array(cells, object) == value) for value in dict.fromkeys(cells) if value
+                f"{name}={value}": np.array([cell == value for cell in cells], float)
+                for value in dict.fromkeys(cells)
+                if value
             }
         offered[name] = {feature: by_turn @ sparse.csr_array(values[:, None]) for feature, values in by_row.items()}
     return offered

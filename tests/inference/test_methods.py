@@ -250,5 +250,6 @@ discount = 1
     idata = study_of(project.parent / "shared" / "streets", tmp_path, text).fit(0)
     mode, se = idata["laplace"]["theta"].to_numpy()
     assert (abs(mode - [-0.011886, 0.3396, -0.5837, -0.9206, -4.471]) < 0.03 * se).all()
-    assert_allclose(se, [0.000472, 0.0058, 0.0442, 0.0192, 0.161], rtol=0.02)
+    # From central second differences of an independent likelihood, `../shared/yardstick/streets.py`.
+    assert_allclose(se, [0.00046918, 0.0057550, 0.043782, 0.019024, 0.15418], rtol=0.005)
     assert bihrl.diagnose(idata).converged
