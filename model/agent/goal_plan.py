@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -21,6 +20,7 @@ from bihrl.model.agent.simulation import DEFAULT_HORIZON, SimulatedTrajectory, a
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, name_of
 from bihrl.model.kernels.goal_filter import SolvedGoals
 from bihrl.model.kernels.job_lanes.block import Reals
+from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.aligned import aligned_zeros
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.tables import OUTCOME, Jobs, Solution, Solver
@@ -199,13 +199,16 @@ def plan_goals(
     tasks = np.arange(len(labels))
     everywhere = [np.arange(len(mdp.states))] * len(labels)
     planner = Planner(problem.tables, problem.mdps, solver, tasks, everywhere, problem.goal_features, each_alone=True)
-    pieces = [tasks[piece] for piece in planner.pieces(len(tasks))]
+    like = precisions_for(solver)[0]
+    width = BYTES // like.itemsize
+    size = width * math.ceil(planner.pieces(len(tasks))[0].stop / width)  # so that each piece fills whole blocks
+    pieces = np.split(tasks, range(size, len(tasks), size))
     label = "Planning" if progressbar else None
     found = run_pieces(
         _plan_piece, (problem, planner, settings), pieces, executor=executor, progress=label, resident=problem
     )
     sweeps, *tables = zip(*found, strict=True)
-    solved = SolvedGoals(*(_in_blocks(parts, precisions_for(solver)[0]) for parts in tables))
+    solved = SolvedGoals(*(_joined(parts, like) for parts in tables))
     return GoalPlan(labels, np.concatenate(sweeps), problem, solver, settings, solved)
 
 
@@ -253,28 +256,33 @@ def _require_states(goals: Iterable[Hashable], mdp: MDP) -> None:
 
 
 def _plan_piece(shared: tuple[Problem, Planner, Floats], tasks: Ints) -> tuple[Ints, Reals, Reals, Reals]:
-    """Return the sweeps [goal], and the values, the log partitions and the arrivals [goal, state]."""
+    """Return the sweeps [goal], and the values, the log partitions and the arrivals [block, state, lane]."""
     problem, planner, settings = shared
     jobs = planner.jobs(tasks, settings.repeat(len(tasks), axis=0))
     values, log_partition, outcome = planner.solve(jobs)
     if len(failed := tasks[~outcome["converged"]]):
         cause = cause_of_failure(outcome["has_no_values"][~outcome["converged"]][0])
         raise ConvergenceError(f"for the goal {problem.mdps[failed[0]].goal!r}, {cause}")
-    values[np.array([problem.mdps[task]._dead for task in tasks])] = _FATAL
-    precision = precisions_for(planner.solver)[0].dtype
-    return outcome["sweeps"], values.astype(precision), log_partition.astype(precision), jobs.arrival.astype(precision)
+    for by_state, dead_row in zip(values, problem.tables.tasks["dead_row"][tasks], strict=True):
+        if dead_row != ABSENT:
+            by_state[problem.tables.dead[dead_row]] = _FATAL
+    like = precisions_for(planner.solver)[0]
+    return outcome["sweeps"], _in_blocks(values, like), _in_blocks(log_partition, like), _in_blocks(jobs.arrival, like)
 
 
-def _in_blocks(parts: Sequence[Reals], like: Reals) -> Reals:
-    """Join tables [goal, state] as [block, state, lane]. Spare lanes hold 0."""
+def _in_blocks(table: Floats, like: Reals) -> Reals:
+    """Turn [goal, state] into [block, state, lane]. Spare lanes hold 0, and a table with no state has no block."""
     width = BYTES // like.itemsize
-    n_states = parts[0].shape[1]
-    n_blocks = math.ceil(sum(map(len, parts)) / width) if n_states else 0
-    blocks = aligned_zeros(n_blocks * n_states * width, like).reshape(n_blocks, n_states, width)
-    if n_blocks:
-        for place, by_state in enumerate(chain.from_iterable(parts)):
-            blocks[place // width, :, place % width] = by_state
+    firsts = range(0, len(table) if table.size else 0, width)
+    blocks = np.zeros((len(firsts), table.shape[1], width), like.dtype)
+    for block, first in zip(blocks, firsts, strict=True):
+        block[:, : len(table) - first] = table[first : first + width].T
     return blocks
+
+
+def _joined(parts: Sequence[Reals], like: Reals) -> Reals:
+    blocks = aligned_zeros(sum(part.size for part in parts), like).reshape(sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=blocks)
 
 
 def _from_blocks(blocks: Reals, places: Ints) -> Reals:

@@ -42,6 +42,7 @@ class Bundler:
         self._regions: list[tuple[Ints, int]] = []  # each with its number of links
         self.region_number = np.full(len(task), ABSENT)  # [cohort]; ABSENT if job lanes cannot take it
         unfit_goals = dict[int, Bools | None]()
+        first_blocks = dict[tuple[int, int], bytes]()
         by_blocks = dict[tuple[tuple[int, int], bytes], int]()
         by_states = dict[tuple[tuple[int, int], bytes], int]()
         for cohort, number in enumerate(task.tolist()):
@@ -56,7 +57,9 @@ class Bundler:
             if unfit is None or (mdp._base and unfit[mdp._goal_number]) or may_stop_short_of_death:
                 continue
             kind = world, int(record["dead_row"])
-            key = kind, np.unique(mdp._block[starts[cohort]]).tobytes()
+            if (known := (world, id(starts[cohort]))) not in first_blocks:  # thousands of goals may share their starts
+                first_blocks[known] = np.unique(mdp._block[starts[cohort]]).tobytes()
+            key = kind, first_blocks[known]
             if key not in by_blocks:
                 is_reached = reachable_from(mdp._graph, np.bincount(starts[cohort], minlength=len(unfit)) > 0)
                 is_reached &= ~mdp._dead
