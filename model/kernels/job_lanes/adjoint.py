@@ -18,6 +18,7 @@ from bihrl.model.kernels.job_lanes.block import (
     empty_block,
     enter_job,
     shared_row,
+    shares_offers,
     unless_goal,
 )
 from bihrl.model.kernels.job_lanes.graph import Graph, build_graph, is_terminal, links_in, offers_in
@@ -201,7 +202,7 @@ def _pass_along_offers(graph: Graph, block: Block, sweep: Sweep, backup: int, sp
         a, b = _slope_line(block, backup, space, position, row(space.for_offers, position))
         set_row(space.for_offers, position, 0)
         for offer in offers_in(graph, position):
-            q, odds = weigh_offer(graph, block, sweep, beta_bits, offer)
+            q, odds = weigh_offer(graph, block, sweep, beta_bits, offer, shares_offers(block))
             passed = shared_row(block.reach, offer) * odds * (a + b * q)
             add_to_row(space.by_destination, graph.destination[offer], passed)
     for destination, end in enumerate(graph.end):
@@ -234,7 +235,7 @@ def _find_slopes(
             add_to_row(slopes.arrival, head, odds * (a + b * q))
             _add_feature_slopes(any_job, graph.link_choice[link], odds * (a + b * q), slopes.theta)
         for offer in offers_in(graph, position):
-            q, odds = weigh_offer(graph, block, sweep, beta_bits, offer)
+            q, odds = weigh_offer(graph, block, sweep, beta_bits, offer, shares_offers(block))
             by_log_weight = odds * (level + tilt * (q - value))
             by_beta += by_log_weight * (q - value)
             add_to_row(slopes.log_weight, graph.destination[offer], by_log_weight)

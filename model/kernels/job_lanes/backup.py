@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
-from bihrl.model.kernels.job_lanes.block import HIGHEST, Block, Reals, shared_row, unless_goal
+from bihrl.model.kernels.job_lanes.block import HIGHEST, Block, Reals, offer_q, shared_row, shares_offers, unless_goal
 from bihrl.model.kernels.job_lanes.graph import Graph, is_terminal, links_in, offers_in
 from bihrl.model.kernels.simd.aligned import aligned_table
 from bihrl.model.kernels.simd.elementary import EXP_LIMIT, exp, exp2, log
 from bihrl.model.kernels.simd.lanes import Lanes, filled, larger, load, magnitude, row, set_row
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Index
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, Flag, Index
 
 LINK_SWEEPS = 5  # for each pass over the options, which are dense and cost many times as much
 
@@ -92,11 +92,26 @@ def beta_in_bits(block: Block) -> Lanes:
 
 
 @inner_loop
-def weigh_offer(graph: Graph, block: Block, sweep: Sweep, beta_bits: Lanes, offer: Index) -> tuple[Lanes, Lanes]:
+def weigh_offer(
+    graph: Graph, block: Block, sweep: Sweep, beta_bits: Lanes, offer: Index, is_shared: Flag
+) -> tuple[Lanes, Lanes]:
     """Return an offer's Q, and its shifted odds."""
     at = 2 * np.int64(graph.destination[offer])
-    q = shared_row(block.offer_reward, offer) + shared_row(block.reach, offer) * row(sweep.at_end, at)
+    q = offer_q(block, offer, row(sweep.at_end, at), is_shared)
     return q, exp2(beta_bits * q + row(sweep.at_end, at + 1))
+
+
+@inner_loop
+def _add_offers(
+    graph: Graph, block: Block, sweep: Sweep, beta_bits: Lanes, position: int, weighted: Lanes, is_shared: Flag
+) -> tuple[Lanes, Lanes]:
+    """Return the sum of a position's offers' odds, and `weighted` plus their Σ odds · Q."""
+    total = filled(weighted, 0)
+    for offer in offers_in(graph, position):
+        q, odds = weigh_offer(graph, block, sweep, beta_bits, offer, is_shared)
+        total += odds
+        weighted += odds * q
+    return total, weighted
 
 
 @inner_loop
@@ -109,7 +124,7 @@ def back_up(graph: Graph, block: Block, backup: int, shift: Lanes, sweep: Sweep)
     for position in range(len(graph.state)):
         if is_terminal(graph, position):
             continue
-        partition = by_offers = rewards = rest = filled(shift, 0)  # Σ odds · Q is `rewards` + `rest`
+        partition = rewards = rest = filled(shift, 0)  # Σ odds · Q is `rewards` + `rest`
         for link in links_in(graph, position):
             at = 2 * np.int64(graph.head[link])
             link_odds = shared_row(block.link_odds, link)
@@ -117,10 +132,10 @@ def back_up(graph: Graph, block: Block, backup: int, shift: Lanes, sweep: Sweep)
             partition += odds
             rewards += odds * shared_row(block.link_reward, link)
             rest += link_odds * row(sweep.odds, at + 1)
-        for offer in offers_in(graph, position):
-            q, odds = weigh_offer(graph, block, sweep, beta_bits, offer)
-            by_offers += odds
-            rest += odds * q
+        if shares_offers(block):
+            by_offers, rest = _add_offers(graph, block, sweep, beta_bits, position, rest, np.bool_(True))
+        else:
+            by_offers, rest = _add_offers(graph, block, sweep, beta_bits, position, rest, np.bool_(False))
         partition += by_offers
         set_row(sweep.by_offers, position, by_offers)
         set_row(sweep.partition, position, partition)

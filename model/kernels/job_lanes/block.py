@@ -144,6 +144,21 @@ def shared_row(table: Reals, number: Index) -> Lanes:
 
 
 @inner_loop
+def shares_offers(block: Block) -> bool:
+    """Say whether the offers' tables are kept once for all lanes."""
+    return block.reach.shape[1] == 1
+
+
+@inner_loop
+def offer_q(block: Block, offer: Index, at_end: Lanes, is_shared: Flag) -> Lanes:
+    """Return an offer's Q. The hottest loops are compiled for each value of `shares_offers`, to spare its test."""
+    if is_shared:
+        at = np.uint64(offer), np.uint64(0)
+        return block.offer_reward[at] + block.reach[at] * at_end
+    return row(block.offer_reward, offer) + row(block.reach, offer) * at_end
+
+
+@inner_loop
 def unless_goal(block: Block, position: int, value: Lanes, at_goal: Any) -> Lanes:
     """Return `value`, but `at_goal` in the lanes whose goal is at this position."""
     return if_below(magnitude(load(block.goal, 0) - block.place[np.uint64(position)]), 0.5, at_goal, value)

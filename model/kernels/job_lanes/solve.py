@@ -19,13 +19,15 @@ from bihrl.model.kernels.job_lanes.block import (
     copy_from_lane,
     empty_block,
     enter_job,
+    offer_q,
     shared_row,
+    shares_offers,
     unless_goal,
 )
 from bihrl.model.kernels.job_lanes.graph import Graph, build_graph, is_terminal, links_in, offers_in
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.lanes import Lanes, filled, if_below, lane, larger, load, magnitude, row, set_row, smaller
-from bihrl.model.kernels.tables import BOLTZMANN, JOB_LANES, LOGSUMEXP, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.tables import BOLTZMANN, JOB_LANES, LOGSUMEXP, Flag, Jobs, Solution, Solver, Tables
 from bihrl.model.support.arrays import Bools, Ints
 
 # The other back end has short cuts for slow solves, and does not hold idle lanes while it works.
@@ -122,12 +124,10 @@ def _gauss_seidel(graph: Graph, block: Block, with_offers: bool, tolerance: Lane
             best = filled(ahead, -np.inf)
             for link in links_in(graph, position):
                 best = larger(shared_row(block.link_reward, link) + row(ahead, graph.head[link]), best)
-            if with_offers:
-                for offer in offers_in(graph, position):
-                    destination = graph.destination[offer]
-                    q = shared_row(block.reach, offer) * row(block.values, graph.end[destination])
-                    q += shared_row(block.offer_reward, offer)
-                    best = larger(if_below(-np.inf, row(block.log_weight, destination), q, -np.inf), best)
+            if with_offers and shares_offers(block):
+                best = _best_offer(graph, block, position, best, np.bool_(True))
+            elif with_offers:
+                best = _best_offer(graph, block, position, best, np.bool_(False))
             old = row(block.values, position)
             best = unless_goal(block, position, if_below(0, moving, best, old), old)
             change = larger(magnitude(best - old), change)
@@ -141,6 +141,16 @@ def _gauss_seidel(graph: Graph, block: Block, with_offers: bool, tolerance: Lane
         if n_moving == 0:
             break
     return moving
+
+
+@inner_loop
+def _best_offer(graph: Graph, block: Block, position: int, best: Lanes, is_shared: Flag) -> Lanes:
+    """Return the largest of `best` and the Q of each offer whose ω is not 0."""
+    for offer in offers_in(graph, position):
+        destination = graph.destination[offer]
+        q = offer_q(block, offer, row(block.values, graph.end[destination]), is_shared)
+        best = larger(if_below(-np.inf, row(block.log_weight, destination), q, -np.inf), best)
+    return best
 
 
 @subroutine
