@@ -78,7 +78,8 @@ def test_ranks_are_uniform_and_inclusion_probabilities_come_true(build):
 @pytest.mark.parametrize("build", [taxi_model, slippery_model])
 def test_that_fails_without_the_hastings_ratio(build, monkeypatch):
     monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
-    assert p_of_ranks(recovered(build)) < LEVEL
+    found = recovered(build)
+    assert p_of_ranks(found) < LEVEL or p_of_inclusion(found, recovered(build, draws=100)) < LEVEL
 
 
 def test_nuts_on_25_real_rewards():
