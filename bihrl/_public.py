@@ -5,6 +5,7 @@ from bihrl.analysis.comparison import compare
 from bihrl.analysis.diagnostics import Diagnosis, diagnose
 from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
+from bihrl.analysis.held_out import score_held_out
 from bihrl.analysis.marginals import likeliest_sets
 from bihrl.analysis.placebos import placebos
 from bihrl.analysis.predictive import predictive_check
@@ -73,6 +74,7 @@ __all__ = [
     "rivals",
     "sample",
     "save_result",
+    "score_held_out",
     "segment",
     "side_by_side",
     "simulate",

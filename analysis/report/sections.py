@@ -11,11 +11,13 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bihrl.analysis.diagnostics import quantity_name
+from bihrl.analysis.held_out import HELD_OUT
 from bihrl.analysis.marginals import group
 from bihrl.analysis.plots import analyses as analysis_plots
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.predictive import LEAST_P
 from bihrl.analysis.ranking import COUNTS
+from bihrl.analysis.report.summary import describe_held_out
 
 _TOP = 8
 _WAYS = {"loo": "PSIS-LOO", "trajectory": "held-out trajectories", "subject": "held-out subjects"}
@@ -73,6 +75,10 @@ def sections_of(idata: xr.DataTree) -> list[Section]:
             section = section._replace(pictures=[Picture.of(plot(group(idata, name), idata), title, caption)])
         sections.append(section)
     return sections
+
+
+def _held_out(scores: xr.Dataset) -> Section:
+    return Section("Held-out trajectories", describe_held_out(scores), [])
 
 
 def _priors(table: xr.Dataset) -> Section:
@@ -180,6 +186,7 @@ _CHECK: tuple[Callable[[xr.Dataset], Section], _Plot, str, str] = (
 )
 # For each group of a result: its text, its plot, and that plot's title and caption.
 _KINDS: dict[str, tuple[Callable[[xr.Dataset], Section], _Plot | None, str, str]] = {
+    HELD_OUT: (_held_out, None, "", ""),
     "other_priors": (_priors, lambda table, _: analysis_plots.plot_priors(table), "Side by side", ""),
     "comparison": (_comparison, lambda table, _: analysis_plots.plot_comparison(table), "Shortfall", ""),
     "segments": (

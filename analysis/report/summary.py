@@ -1,9 +1,12 @@
 """A fit in a few lines of text."""
 
+from typing import Any
+
 import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.diagnostics import diagnose, quantity_name
+from bihrl.analysis.held_out import HELD_OUT
 from bihrl.analysis.marginals import group, is_binary, likeliest_sets, set_variables
 from bihrl.inference.methods import LAPLACE, TITLES
 from bihrl.inference.sampling import method_of
@@ -25,6 +28,8 @@ def describe_data(idata: xr.DataTree) -> str:
         notes.append(f"{unrecorded:,} with no recorded action")
     if left_out.get("rows_filtered"):
         notes.append(f"the filter removed {count(left_out['rows_filtered'], 'row')}")
+    if left_out.get("trajectories_held_out"):
+        notes.append(f"{count(left_out['trajectories_held_out'], 'more trajectory', 'more trajectories')} held out")
     if left_out.get("steps_truncated"):
         truncated = count(left_out["trajectories_truncated"], "trajectory", "trajectories")
         notes.append(f"truncating {truncated} at the goal removed {count(left_out['steps_truncated'], 'step')}")
@@ -42,6 +47,37 @@ def describe_fit(idata: xr.DataTree) -> str:
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"
     return f"{describe_data(idata)}; {sampling}." if "length" in observed and "action" in observed else f"{sampling}."
+
+
+def describe_held_out(scores: xr.Dataset) -> str:
+    """Say how well the held-out trajectories were predicted."""
+    amount = f"{count(scores.sizes['trajectory'], 'trajectory', 'trajectories')} of {count(scores.steps, 'step')}"
+    return f"Held out: {scores.nats_per_step:.4f} ± {scores.se:.4f} nats a step, over {amount}. Less is better."
+
+
+def held_out_data(scores: xr.Dataset) -> dict[str, Any]:
+    """Give the totals of the held-out scores, for JSON."""
+    return {
+        "steps": int(scores.steps),
+        "nats_per_step": float(scores.nats_per_step),
+        "se": float(scores.se),
+        "trajectories": scores.sizes["trajectory"],
+    }
+
+
+def summary_data(idata: xr.DataTree) -> dict[str, Any]:
+    """Give the verdict, a record for each quantity, and any held-out score, for JSON."""
+    diagnosis = diagnose(idata)
+    data = {
+        "converged": diagnosis.converged,
+        "verdict": str(diagnosis),
+        "method": method_of(idata),
+        "seed": int(idata.attrs["seed"]),
+        "posterior": diagnosis.table.reset_index().to_dict("records"),
+    }
+    if HELD_OUT in idata.children:
+        data[HELD_OUT] = held_out_data(group(idata, HELD_OUT))
+    return data
 
 
 def summarise(idata: xr.DataTree) -> str:
@@ -73,6 +109,8 @@ def summarise(idata: xr.DataTree) -> str:
     if diagnosis.without_values:
         tried = count(diagnosis.without_values, "point")
         lines += ["", f"{tried} that the fit tried had rewards with no values, and so a likelihood of 0."]
+    if HELD_OUT in idata.children:
+        lines += ["", describe_held_out(group(idata, HELD_OUT))]
     return "\n".join([*lines, "", str(diagnosis)])
 
 

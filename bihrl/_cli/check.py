@@ -23,6 +23,7 @@ _MAX_LISTED = 8
 def check_study(study: Study, picture: Path) -> Iterator[str]:
     """Read everything, draw the world into `picture`, and give the findings line by line."""
     model = study.model
+    _ = study.held_out_model
     observation = observation_of(model, model[OBSERVED])
     groups = xr.DataTree.from_dict(data_groups(observation))
     for task, mdp in study.by_task.items():

@@ -12,6 +12,7 @@ from bihrl._cli import analysis as _cli_analysis
 from bihrl._cli import wikispeedia as _cli_wikispeedia
 from bihrl._cli.common import (
     Folder,
+    Json,
     Overwrite,
     ResultPath,
     Scheduler,
@@ -21,6 +22,7 @@ from bihrl._cli.common import (
     mention_compilation,
     note,
     plain_errors,
+    print_json,
     results_of,
 )
 
@@ -102,21 +104,27 @@ def simulate(
 
 @app.command()
 def fit(
-    study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, overwrite: Overwrite = False
+    study: StudyPath,
+    out: Folder = None,
+    seed: Seed = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
 ) -> None:
-    """Fit a study, and write posterior.nc and report.html."""
+    """Fit a study, score any rows that it holds out, and write posterior.nc and report.html."""
     with long_work(scheduler) as executor:
         from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS, claim_folder, write_results
         from bihrl._study.study import Study
-        from bihrl.analysis.report.summary import summarise
+        from bihrl.analysis.report.summary import summarise, summary_data
 
         loaded = Study(study)
         folder = out or results_of(study)
-        _ = loaded.model  # bad input leaves no folder behind
+        _ = loaded.model, loaded.held_out_model  # bad input leaves no folder behind
         claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
         idata = loaded.fit(seed, executor, folder)
         write_results(idata, folder, overwrite=overwrite)
-        typer.echo(f"{summarise(idata)}\n\nWrote {folder / POSTERIOR} and {folder / REPORT}")
+        print_json(summary_data(idata)) if json else typer.echo(summarise(idata))
+        typer.echo(f"\nWrote {folder / POSTERIOR} and {folder / REPORT}", err=json)
         if (folder / SEGMENTS).exists():
             note(f"{folder / SEGMENTS} is from an earlier fit; bihrl segment renews it.")
 

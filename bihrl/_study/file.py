@@ -20,6 +20,7 @@ type Count = Annotated[int, Field(ge=1)]
 type Text = Annotated[str, Field(min_length=1)]
 type Label = str | int
 type Labels = Annotated[list[Label], Field(min_length=1)]
+type Conditions = dict[str, str | float | bool | list[str | float | bool]]
 
 
 class _Section(BaseModel):
@@ -41,7 +42,8 @@ class TrajectoriesSection(_Section):
 
     files: Annotated[list[Text], Field(min_length=1)]
     columns: dict[str, str | list[str]] = {}
-    where: dict[str, str | float | bool | list[str | float | bool]] = {}
+    where: Conditions = {}
+    hold_out: Conditions = {}
     path_separator: Text | None = None
     after_goal: AfterGoal = "error"
 

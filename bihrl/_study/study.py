@@ -21,6 +21,7 @@ from bihrl._study.options import build_options
 from bihrl._study.priors import build_priors
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
 from bihrl.analysis.experiments.taxi import world as taxi
+from bihrl.analysis.held_out import HELD_OUT, held_out_scores
 from bihrl.inference.sampling import fit
 from bihrl.model.agent.problem import Options, Problem, coords
 from bihrl.model.data.files import TrajectoryList, read_trajectories
@@ -67,7 +68,7 @@ class Study:
 
     @cached_property
     def trajectories(self) -> TrajectoryList:
-        """What the filters keep. Candidates drawn from data see nothing else."""
+        """What the filters keep for fitting. Candidates drawn from data see nothing else."""
         settings = self.file.trajectories.model_dump(exclude={"files"})
         return read_trajectories(self.data_files, self.by_task if self.file.tasks else self.by_task[None], **settings)
 
@@ -121,6 +122,17 @@ class Study:
         return self._model_with(dict(self.file.priors), "priors")
 
     @cached_property
+    def held_out_model(self) -> pm.Model | None:
+        """The same model of the trajectories that are held out, if any are."""
+        held_out = self.trajectories.held_out
+        if not held_out:
+            return None
+        if not any(trajectory._n_steps for trajectory in held_out):
+            raise ValueError(f"{self.path}: hold_out: these trajectories have no step to score")
+        with warnings.catch_warnings(action="ignore"):  # they are about fitting, and this model is not fitted
+            return self._model_with(dict(self.file.priors), "priors", held_out)
+
+    @cached_property
     def alternatives(self) -> dict[str, pm.Model]:
         """The model under each of the other priors, which keep what they do not restate."""
         changes = {name: section.model_dump(exclude_unset=True) for name, section in self.file.alternatives.items()}
@@ -132,7 +144,7 @@ class Study:
     def trained_on(self, is_training: Bools) -> "Study":
         """Return the study whose candidates have seen only the marked trajectories. Its model still observes all."""
         study = copy.copy(self)
-        for name in ("options", "_worlds", "model", "alternatives"):
+        for name in ("options", "_worlds", "model", "held_out_model", "alternatives"):
             vars(study).pop(name, None)
         study._candidates_data = list(compress(self.trajectories, is_training))
         return study
@@ -158,8 +170,11 @@ class Study:
     def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
         """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
         model = self.model
+        held_out_model = self.held_out_model  # a fault in it should not wait for the fit
         hashes = self.hashes()
         idata = fit(model, **self.sampling(seed), executor=executor)
+        if held_out_model is not None:
+            idata[HELD_OUT] = held_out_scores(idata, held_out_model, np.random.default_rng(idata.attrs["seed"]))
         way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
         return idata
@@ -180,13 +195,14 @@ class Study:
     def _worlds(self) -> tuple[Worlds, Options]:
         return self.worlds_for(self.trajectories)
 
-    def _model_with(self, priors: dict[str, Any], section: str) -> pm.Model:
-        mdp, options = self._worlds
+    def _model_with(self, priors: dict[str, Any], section: str, held_out: Sequence[Trajectory] = ()) -> pm.Model:
+        observed = held_out or self.trajectories
+        mdp, options = self.worlds_for([*self.trajectories, *held_out]) if held_out else self._worlds
         planner = self.file.planner.model_dump()
         with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
-            parameters = build_priors(priors, self.trajectories, section)
+            parameters = build_priors(priors, observed, section)
             with blaming(section):
-                HierarchicalPlanner(OBSERVED, mdp, options, observed=self.trajectories, **parameters, **planner)
+                HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)
                 if not model.free_RVs:
                     raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
         return model

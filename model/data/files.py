@@ -1,9 +1,9 @@
 """Trajectories from users' tables, checked against their world."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal
 
-from bihrl.model.data.tables import Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
+from bihrl.model.data.tables import DROPPED, Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
 from bihrl.model.support.labels import Labels, Vocabulary, check_spellings, unknown
 from bihrl.model.worlds.tasks import Tasks, Worlds
@@ -18,13 +18,21 @@ class TrajectoryList(list[Trajectory]):
 
     Attributes
     ----------
+    held_out : list of Trajectory
+        Those that `hold_out` set aside. They are not in the list itself.
+    trajectories_held_out : int
     rows_filtered : int
         Rows that `where` removed.
     trajectories_truncated, steps_truncated : int
         Trajectories that went on after their goal, and the steps that were cut from them.
     """
 
-    rows_filtered = trajectories_truncated = steps_truncated = 0
+    __slots__ = ("__dict__", "held_out")  # vars() holds the counts alone, which a result records
+    rows_filtered = trajectories_held_out = trajectories_truncated = steps_truncated = 0
+
+    def __init__(self, trajectories: Iterable[Trajectory] = ()) -> None:
+        super().__init__(trajectories)
+        self.held_out: list[Trajectory] = []
 
 
 def read_trajectories(
@@ -33,6 +41,7 @@ def read_trajectories(
     *,
     columns: Columns | None = None,
     where: Mapping[str, Any] | None = None,
+    hold_out: Mapping[str, Any] | None = None,
     path_separator: str | None = None,
     after_goal: AfterGoal = "error",
 ) -> TrajectoryList:
@@ -56,6 +65,8 @@ def read_trajectories(
         columns are joined by ``/``, and ``[]`` says that there is none.
     where : mapping, optional
         Keep the rows in which each of these columns has this value, or one of this list's.
+    hold_out : mapping, optional
+        As `where`, but these rows are set aside in the result's ``held_out``, for `score_held_out`.
     path_separator : str, optional
         What stands between the items of ``path`` and ``actions``, unless they are lists.
     after_goal : {"error", "truncate"}
@@ -71,7 +82,7 @@ def read_trajectories(
     tasks = Tasks(mdp)
     tables = tables_of(source)
     require_same_roles(tables, columns or {})
-    kept = kept_rows(tables, where or {})
+    kept = kept_rows(tables, where or {}, hold_out or {})
     runs = [
         run
         for table, flags in zip(tables, kept, strict=True)
@@ -89,7 +100,7 @@ def read_trajectories(
     has_closing_rows = len(last_actions) == 1 and last_actions <= set(_MISSING)
 
     trajectories = TrajectoryList()
-    trajectories.rows_filtered = sum(flags.count(False) for flags in kept)
+    trajectories.rows_filtered = sum(flags.count(DROPPED) for flags in kept)
     for run in runs:
         task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
         states, actions = vocabularies[tasks.number_of(task)]
@@ -114,6 +125,14 @@ def read_trajectories(
     except StepError as error:
         run = runs[error.trajectory]
         raise ValueError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
+    if hold_out:
+        trajectories.held_out = [
+            trajectory for trajectory, run in zip(trajectories, runs, strict=True) if run.is_held_out
+        ]
+        trajectories[:] = [
+            trajectory for trajectory, run in zip(trajectories, runs, strict=True) if not run.is_held_out
+        ]
+        trajectories.trajectories_held_out = len(trajectories.held_out)
     return trajectories
 
 

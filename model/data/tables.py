@@ -21,6 +21,7 @@ type Cells = dict[str, Sequence[Any]]  # by column
 
 ROLES = ("trajectory", "state", "action", "next_state", "path", "actions", "subject", "task", "goal")
 FILE = "file"  # a column that every file has, unless it has its own: the file's name
+DROPPED, FITTED, HELD_OUT = range(3)  # what becomes of a row
 
 _SUBJECT_COLUMN = re.compile(r"(participant|subj|player)([ _.-]?id)?|subject[ _.-]?id|pid", re.IGNORECASE)
 
@@ -38,6 +39,7 @@ class Run(NamedTuple):
     task: Hashable
     goal: Hashable
     extra: dict[str, Any]
+    is_held_out: bool
 
     def place(self, position: int = 0) -> str:
         """Name where a state was read. What follows the last row's state is on that row too."""
@@ -77,24 +79,40 @@ def tables_of(source: Source) -> list[Table]:
     return tables
 
 
-def kept_rows(tables: Sequence[Table], where: Mapping[str, Any]) -> list[list[bool]]:
-    """Mark the rows in which every column of `where` has its value, or one of its values."""
+def kept_rows(tables: Sequence[Table], where: Mapping[str, Any], hold_out: Mapping[str, Any]) -> list[list[int]]:
+    """Say of each table's rows whether they are `DROPPED`, `FITTED` or `HELD_OUT`."""
+    kept = _rows_meeting(tables, where, "where")
+    if not hold_out:
+        return [[FITTED if keep else DROPPED for keep in flags] for flags in kept]
+    fates = [
+        [DROPPED if not keep else HELD_OUT if hold else FITTED for keep, hold in zip(flags, held, strict=True)]
+        for flags, held in zip(kept, _rows_meeting(tables, hold_out, "hold_out"), strict=True)
+    ]
+    if not any(HELD_OUT in some for some in fates):
+        raise ValueError("hold_out: `where` has already removed all these rows; let it keep them")
+    if not any(FITTED in some for some in fates):
+        raise ValueError("hold_out: every row is held out, so none is left to fit")
+    return fates
+
+
+def _rows_meeting(tables: Sequence[Table], conditions: Mapping[str, Any], argument: str) -> list[list[bool]]:
+    """Mark the rows in which each of these columns has its value, or one of its values."""
     kept = [[True] * len(table.row_names) for table in tables]
-    for column, given in where.items():
+    for column, given in conditions.items():
         by_table = [table.require(column) for table in tables]
         present = dict.fromkeys(cell for cells in by_table for cell in cells)
         allowed = set()
         for value in given if isinstance(given, list | set | range) else [given]:
             matching = {cell for cell in present if _matches(cell, value)}
             if not matching:
-                raise ValueError(f"where: in the column {column!r}, {unknown('value', value, present)}")
+                raise ValueError(f"{argument}: in the column {column!r}, {unknown('value', value, present)}")
             allowed |= matching
         kept = [
             [keep and cell in allowed for keep, cell in zip(flags, cells, strict=True)]
             for flags, cells in zip(kept, by_table, strict=True)
         ]
     if not any(map(any, kept)):
-        raise ValueError("where: no row meets all the conditions")
+        raise ValueError(f"{argument}: no row meets all the conditions")
     return kept
 
 
@@ -102,7 +120,7 @@ def _matches(cell: Any, value: Any) -> bool:
     return str(cell) == value if isinstance(value, str) else cell == value or as_number(cell) == value
 
 
-def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator: str | None) -> Iterator[Run]:
+def runs_of(table: Table, kept: Sequence[int], columns: Columns, path_separator: str | None) -> Iterator[Run]:
     """Split a table into trajectories. It has a row for each state or decision, or a column of whole paths."""
     by_role, others = _assign_roles(table, columns)
     if "path" in by_role:
@@ -111,7 +129,7 @@ def runs_of(table: Table, kept: Sequence[bool], columns: Columns, path_separator
 
 
 def _runs_by_path(
-    table: Table, kept: Sequence[bool], by_role: Cells, others: Cells, separator: str | None
+    table: Table, kept: Sequence[int], by_role: Cells, others: Cells, separator: str | None
 ) -> Iterator[Run]:
     absent = [None] * len(kept)
     subject, task, goal, actions = (by_role.get(role, absent) for role in ("subject", "task", "goal", "actions"))
@@ -129,10 +147,11 @@ def _runs_by_path(
         taken += [None] * (len(states) - len(taken))
         extra = {name: cells[row] for name, cells in others.items()}
         steps = states, taken, [None] * len(states)
-        yield Run(table, [row] * len(states), *steps, ids[row], subject[row], task[row], goal[row], extra)
+        names = ids[row], subject[row], task[row], goal[row]
+        yield Run(table, [row] * len(states), *steps, *names, extra, kept[row] == HELD_OUT)
 
 
-def _runs_by_step(table: Table, kept: Sequence[bool], by_role: Cells, others: Cells) -> Iterator[Run]:
+def _runs_by_step(table: Table, kept: Sequence[int], by_role: Cells, others: Cells) -> Iterator[Run]:
     check_spellings(dict.fromkeys(compress(by_role["trajectory"], kept)), "trajectory name")
     absent = [None] * len(kept)
     subject, task, goal = (by_role.get(role, absent) for role in ("subject", "task", "goal"))
@@ -170,7 +189,8 @@ def _runs_by_step(table: Table, kept: Sequence[bool], by_role: Cells, others: Ce
                     "map that column to 'subject'"
                 )
         steps = by_role["state"][span], by_role.get("action", absent)[span], by_role.get("next_state", absent)[span]
-        yield Run(table, range(span.start, span.stop), *steps, *key[:3], next(iter(goals), None), extra)
+        names = *key[:3], next(iter(goals), None)
+        yield Run(table, range(span.start, span.stop), *steps, *names, extra, keep == HELD_OUT)
 
 
 def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
