@@ -13,6 +13,7 @@ from bihrl.model.agent.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
 from bihrl.model.options.behaviour import ActionSequence
+from bihrl.model.options.exits import Exit
 from bihrl.model.options.navigation import GoTo, states_in
 from bihrl.model.options.option import Option
 from bihrl.model.support.labels import Labels, unknown
@@ -28,7 +29,8 @@ def placebos(
 ) -> dict[str, pm.Model]:
     """Return models in which the agent has random options, as many as these and of the same kinds.
 
-    A go-to option gets another target of the same size, and a sequence other actions that can be taken in a row.
+    A go-to option gets another target of the same size, a sequence other actions that can be taken in a row, and a
+    cluster's option another link out of a connected set of as many states.
     If they `compare` as well as the model does, then any options would do.
 
     Parameters
@@ -85,8 +87,16 @@ def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:
             if len(actions) == len(kind.actions) and actions != kind.actions:
                 return Option.sequence(option.name, actions)
         raise ValueError(f"option {option.name!r}: found no other sequence of its length that can be taken")
+    if isinstance(kind, Exit):
+        for _ in range(_MOST_TRIES):
+            other = _random_exit(kind, mdp, rng)
+            if other and (set(other.cluster), other.head) != (set(kind.cluster), kind.head):
+                return replace(option, _kind=other)
+        raise ValueError(f"option {option.name!r}: found no other cluster of its size with a way out")
     if not isinstance(kind, GoTo):
-        raise ValueError(f"option {option.name!r}: a placebo can imitate only a go-to option or a sequence")
+        raise ValueError(
+            f"option {option.name!r}: a placebo can imitate only a go-to option, a sequence or a cluster's"
+        )
     # In a grid, a place is a cell with all its states.
     position = mdp._layout.position if mdp._layout.is_grid else None
     where = np.arange(len(mdp.states))[:, None] if position is None else np.nan_to_num(position, nan=-1)
@@ -97,6 +107,20 @@ def _imitate(option: Option, mdp: MDP, rng: np.random.Generator) -> Option:
         raise ValueError(f"option {option.name!r}: the world has no other place as large as its target")
     is_target = np.isin(place, rng.choice(others, len(taken), replace=False))
     return replace(option, _kind=replace(kind, target=[mdp.states[state] for state in np.flatnonzero(is_target)]))
+
+
+def _random_exit(like: Exit, mdp: MDP, rng: np.random.Generator) -> Exit | None:
+    """Grow a cluster backwards from a random link, so that all its states lead there. It may run out of room."""
+    tails, heads = mdp._graph.nonzero()
+    link = rng.choice(np.flatnonzero(tails != heads))
+    members = [tails[link]]
+    while len(members) < len(like.cluster):
+        leading_in = np.setdiff1d(tails[np.isin(heads, members)], [*members, heads[link]])
+        if not len(leading_in):
+            return None
+        members.append(rng.choice(leading_in))
+    cluster = tuple(mdp.states[state] for state in members)
+    return replace(like, cluster=cluster, tail=cluster[0], head=mdp.states[heads[link]])
 
 
 def _wander(mdp: MDP, length: int, rng: np.random.Generator) -> Labels:

@@ -3,6 +3,6 @@
 Give those that look at data the training trajectories alone, or a held-out score will flatter them.
 """
 
-from bihrl.model.options.candidates import bottlenecks, every_state, frequent_sequences, most_visited
+from bihrl.model.options.candidates import bottlenecks, clusters, every_state, frequent_sequences, most_visited
 
-__all__ = ["bottlenecks", "every_state", "frequent_sequences", "most_visited"]
+__all__ = ["bottlenecks", "clusters", "every_state", "frequent_sequences", "most_visited"]

@@ -93,6 +93,7 @@ class OptionSection(_Section):
     tasks: list[str] | None = None
     go_to: Label | Labels | None = None
     sequence: Labels | None = None
+    clusters: list[Labels] | Literal["communities"] | None = None
     candidates: Literal["every_state", "most_visited", "bottlenecks", "frequent_sequences"] | None = None
 
     count: Count | None = None
@@ -102,6 +103,13 @@ class OptionSection(_Section):
     cost: Literal["steps", "reward"] | None = None
     ties: Labels | None = None
     initiation: Label | Labels | None = None
+
+    @field_validator("clusters", mode="before")
+    @classmethod
+    def _explain_clusters(cls, given: Any) -> Any:
+        if given != "communities" and not (isinstance(given, list) and all(isinstance(some, list) for some in given)):
+            raise ValueError('must be a list of lists of states, such as [["a", "b"], ["c"]], or "communities"')
+        return given
 
 
 _PARAMETER_KEYS: dict[str, Any] = dict.fromkeys(PARAMETERS, (Any, None))

@@ -18,6 +18,7 @@ _GO_TO_KEYS = ("beta", "goal_reward", "cost", "ties", "initiation")
 _KEYS_BY_KIND = {
     "go_to": _GO_TO_KEYS,
     "sequence": (),
+    "clusters": ("count", "cost", "ties"),
     "every_state": _GO_TO_KEYS,
     "most_visited": ("count", *_GO_TO_KEYS),
     "bottlenecks": ("count", *_GO_TO_KEYS),
@@ -32,7 +33,7 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
         if section.tasks is not None and task not in section.tasks:
             continue
         with blaming(f"options[{number}]"):
-            settings = section.model_dump(include={"name", *_GO_TO_KEYS}, exclude_unset=True)
+            settings = section.model_dump(include={"name", "clusters", *_GO_TO_KEYS}, exclude_unset=True)
             for option in _build(section, mdp._base or mdp, data):
                 if option.name in found and (section.candidates is None or found[option.name][1] != settings):
                     raise ValueError(f"there is already an option {option.name!r}; set `name` to tell them apart")
@@ -44,13 +45,13 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
 
 def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     given = section.model_dump(exclude_unset=True)
-    kinds = [key for key in ("go_to", "sequence", "candidates") if key in given]
+    kinds = [key for key in ("go_to", "sequence", "clusters", "candidates") if key in given]
     if len(kinds) != 1:
-        raise ValueError("give exactly one of the keys go_to, sequence and candidates")
+        raise ValueError("give exactly one of the keys go_to, sequence, clusters and candidates")
     kind = section.candidates or kinds[0]
     if strays := [key for key in given if key not in (*kinds, *_KEYS_BY_KIND[kind], "name", "tasks")]:
         raise ValueError(f"the key {strays[0]!r} does not apply to {kind}")
-    if "count" in _KEYS_BY_KIND[kind] and section.count is None:
+    if section.candidates and "count" in _KEYS_BY_KIND[kind] and section.count is None:
         raise ValueError(f"{kind} needs the key 'count'")
 
     states = Vocabulary("state", mdp.states)
@@ -67,7 +68,10 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     if section.sequence is not None:
         name = section.name or candidates.sequence_name(section.sequence)
         return [Option.sequence(name, map(actions.find, section.sequence))]
-    if kind == "frequent_sequences":
+    if section.clusters is not None:
+        listed = None if section.clusters == "communities" else [_as_place(some, states) for some in section.clusters]
+        options = candidates.clusters(mdp, listed, **arguments)
+    elif kind == "frequent_sequences":
         options = candidates.frequent_sequences(data(), **arguments)
     elif kind == "most_visited":
         options = candidates.most_visited(mdp, data(), **arguments)

@@ -5,18 +5,23 @@ Give those that look at data the training trajectories alone, or a held-out scor
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
 
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
+from bihrl.model.options.exits import Exit
+from bihrl.model.options.navigation import states_in
 from bihrl.model.options.option import Option
+from bihrl.model.support.arrays import Ints
+from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import MAX_OPTIONS, as_count, require_within
 from bihrl.model.worlds.mdp import MDP
 
 _BETWEENNESS_WORK = 5_000_000  # sources × edges; past it, the sources are a sample
 _LEAST_SOURCES = 20
+_NO_CLUSTER = -1
 
 
 def every_state(mdp: MDP, **go_to: Any) -> list[Option]:
@@ -88,6 +93,77 @@ def bottlenecks(mdp: MDP, count: int, **go_to: Any) -> list[Option]:
     order = np.lexsort([-centrality, outdone])
     chosen = order[~mdp.terminal[order]][: as_count(count, "count", least=1)]
     return _going_to([mdp.states[n] for n in chosen], go_to)
+
+
+def clusters(
+    mdp: MDP,
+    partition: Iterable[Iterable[Hashable]] | None = None,
+    *,
+    count: int | None = None,
+    cost: Literal["steps", "reward"] = "steps",
+    ties: Iterable[Hashable] | None = None,
+) -> list[Option]:
+    """Return an option for each link that leaves a cluster of states.
+
+    It starts anywhere in that cluster, takes a shortest path inside it to the link, crosses, and ends.
+
+    Parameters
+    ----------
+    mdp : MDP
+    partition : sequence of sequences of states, optional
+        The clusters. A state that is left out belongs to none. By default they are the communities that networkx's
+        ``greedy_modularity_communities`` finds, with every link taken as going both ways.
+    count : int, optional
+        How many communities to find. By default, as many as give the greatest modularity.
+    cost, ties
+        As in `Option.go_to`.
+
+    Returns
+    -------
+    list of Option
+        Named after the link, as in ``C_to_D``; by cluster, and then in the order of the states.
+    """
+    if cost not in ("steps", "reward"):
+        raise ValueError(unknown("cost", cost, ("steps", "reward")))
+    if partition is not None and count is not None:
+        raise ValueError("count applies only to communities, and not to clusters that are listed")
+    cluster = _cluster_of_each_state(mdp, _communities(mdp, count) if partition is None else partition)
+    tails, heads = mdp._graph.nonzero()
+    is_exit = (cluster[tails] != _NO_CLUSTER) & (cluster[tails] != cluster[heads])
+    if not is_exit.any():
+        raise ValueError("no link leaves any of these clusters, so they give no option")
+    require_within(int(is_exit.sum()), MAX_OPTIONS, "options", "choose clusters with fewer links between them")
+    members = {
+        number: tuple(mdp.states[state] for state in np.flatnonzero(cluster == number))
+        for number in np.unique(cluster[tails[is_exit]])
+    }
+    order = None if ties is None else tuple(ties)
+    options = []
+    for number, tail, head in sorted(zip(cluster[tails[is_exit]], tails[is_exit], heads[is_exit], strict=True)):
+        here, there = mdp.states[tail], mdp.states[head]
+        options.append(Option(f"{here}_to_{there}", Exit(members[number], here, there, cost, order)))
+    return options
+
+
+def _communities(mdp: MDP, count: int | None) -> list[list[Hashable]]:
+    graph = nx.from_scipy_sparse_array(mdp._graph + mdp._graph.T)
+    graph.remove_edges_from(list(nx.selfloop_edges(graph)))
+    if count is not None and as_count(count, "count", least=2) > len(graph):
+        raise ValueError(f"count is {count}, but the world has only {len(graph)} states")
+    found = nx.community.greedy_modularity_communities(graph, cutoff=count or 1, best_n=count)
+    return [[mdp.states[state] for state in community] for community in sorted(found, key=min)]
+
+
+def _cluster_of_each_state(mdp: MDP, partition: Iterable[Iterable[Hashable]]) -> Ints:
+    cluster = np.full(len(mdp.states), _NO_CLUSTER)
+    for number, states in enumerate(partition):
+        if isinstance(states, str) or not isinstance(states, Iterable) or not (states := list(states)):
+            raise ValueError(f"each cluster must be a list of at least one state, not {states!r}")
+        is_member = states_in(states, mdp)
+        if len(shared := np.flatnonzero(is_member & (cluster != _NO_CLUSTER))):
+            raise ValueError(f"state {mdp.states[shared[0]]!r} is in two clusters")
+        cluster[is_member] = number
+    return cluster
 
 
 def frequent_sequences(

@@ -42,9 +42,7 @@ class GoTo:
         hops = hops_from(mdp._graph.T, arrived)
         on_the_way = np.isfinite(hops) & ~arrived
         acting = on_the_way[mdp._pairs.state]
-        step_reward = mdp._pairs.base_reward if self.cost == "reward" else np.full(len(acting), -1.0)
-        if (step_reward[acting] >= 0).any():
-            raise ValueError('cost="reward" needs the base reward of every step to be negative')
+        step_reward = step_rewards(self.cost, acting, mdp)
 
         policy = np.zeros(len(acting))
         if acting.any():
@@ -55,7 +53,7 @@ class GoTo:
                 q = self._plan_errand(mdp, arrived, hops, step_reward)
             shunned = np.where(_is_needless_risk(np.isinf(hops) & mdp._dead, mdp)[acting], -np.inf, 0)
             if self.beta is None:
-                policy[acting] = _best(q + shunned, acting, self.ties, mdp)
+                policy[acting] = best_actions(q + shunned, acting, self.ties, mdp)
             else:
                 policy[acting] = softmax_within(self.beta * q + shunned, mdp._pairs.state[acting])
         starts = on_the_way if self.initiation is None else on_the_way & states_in(self.initiation, mdp)
@@ -79,6 +77,14 @@ class GoTo:
         setting = np.zeros(len(SCALARS))
         setting[BETA] = self.beta or 0
         return solve_whole(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, setting).q
+
+
+def step_rewards(cost: str, acting: Bools, mdp: MDP) -> Floats:
+    """Return minus what each pair costs an option, which takes only the `acting` ones."""
+    step_reward = mdp._pairs.base_reward if cost == "reward" else np.full(len(acting), -1.0)
+    if (step_reward[acting] >= 0).any():
+        raise ValueError('cost="reward" needs the base reward of every step to be negative')
+    return step_reward
 
 
 def _is_needless_risk(is_fatal: Bools, mdp: MDP) -> Bools:
@@ -109,7 +115,7 @@ def _as_cell(place: Any) -> tuple[int, ...] | None:
     return tuple(map(int, named.groups())) if named else None
 
 
-def _best(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Floats:
+def best_actions(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Floats:
     """Share each state's probability among its best actions, or give it to the first of them in `ties`."""
     state = mdp._pairs.state[acting]
     action = mdp._pairs.action[acting]
