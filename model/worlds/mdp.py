@@ -326,6 +326,7 @@ class MDP:
         features : sequence of str, optional
             Any of ``"back"``, where next is previous; ``"left"`` and ``"right"``, for other changes of heading of over
             30° on the map as drawn; and the columns of `table`. The default is all of these that the world has.
+            ``"each"`` adds an indicator for every single turn, such as ``turn=a>b>c``.
         table : path or pandas.DataFrame, optional
             With the columns ``previous``, ``state`` and ``next``, and one for each further feature. A column of text
             gives an indicator ``column=value`` for each value. A turn that is not listed has none of these features.

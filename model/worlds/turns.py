@@ -18,6 +18,7 @@ from bihrl.model.support.text_files import FilePath
 from bihrl.model.worlds.parts import Layout, Pairs, Parts
 
 _STRAIGHT = 30  # degrees, either way
+_MOST_INDICATORS = 5000
 _ROLES = ("previous", "state", "next")
 
 
@@ -51,6 +52,8 @@ def with_turn_parts(
         offered |= _listed_features(read_table(source), turns, parts.states)
     columns: dict[Hashable, sparse.csr_array] = {}
     for name in offered if features is None else [features] if isinstance(features, str) else features:
+        if name == "each" and name not in offered:
+            offered[name] = _each_turn(turns, parts.states)
         if name in ("left", "right") and name not in offered:
             raise ValueError(f"the turn {name!r} needs states that have places: a grid, or nodes with x and y")
         if name not in offered:
@@ -129,6 +132,14 @@ def _change_of_heading(turns: _Triples, layout: Layout) -> Floats:
     after = place[turns.following] - place[turns.state]
     is_turn = (turns.following != turns.previous) & (before != 0) & (after != 0)
     return np.where(is_turn, np.angle(after * before.conjugate(), deg=True), 0)
+
+
+def _each_turn(turns: _Triples, states: Labels) -> dict[str, sparse.csr_array]:
+    """Return an indicator [turn, 1] for each turn, by name."""
+    n_turns = len(turns.state)
+    require_within(n_turns, _MOST_INDICATORS, "turns with a feature each", "list kinds of turn in a table")
+    names = [f"turn={'>'.join(str(states[state]) for state in turn)}" for turn in zip(*turns, strict=True)]
+    return {name: sparse.csr_array(([1.0], ([at], [0])), (n_turns, 1)) for at, name in enumerate(names)}
 
 
 def _listed_features(table: Table, turns: _Triples, states: Labels) -> dict[str, dict[str, sparse.csr_array]]:
