@@ -9,6 +9,7 @@ dependencies:
   - arviz-stats=1.3.2
   - cloudpickle=3.1.2
   - distributed=2026.8.0
+  - filelock=4.2.0
   - h5netcdf=1.8.1
   - h5py=3.16.0
   - jinja2=3.1.6
@@ -18,7 +19,9 @@ dependencies:
   - numpy=2.5.4
   - openpyxl=3.1.5
   - pandas=3.0.6
+  - platformdirs=4.13.0
   - pooch=1.9.0
+  - psutil=7.2.2
   - pyarrow=25.0.0
   - pydantic=2.14.1
   - rich=15.0.0

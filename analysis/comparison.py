@@ -1,10 +1,11 @@
 """Which model predicts unseen trajectories best."""
 
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import cache
 from itertools import product
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import as_count
 from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.wording import duration
 
 type By = Literal["loo", "trajectory", "subject"]
 
@@ -99,25 +101,15 @@ class Plan(NamedTuple):
     counts: bool
 
 
-class Store(Protocol):
-    """Where the predictions of each (model, fold) are kept as they finish."""
-
-    def get(self, piece: tuple[str, int]) -> Pointwise | None:
-        """Return them, if they are known."""
-
-    def keep(self, piece: tuple[str, int], found: Pointwise, n_left: int) -> None:
-        """Take them."""
-
-
 def run_comparison(
     models: Mapping[str, pm.Model | xr.DataTree],
     plan: Plan,
     executor: Executor | None,
     progressbar: bool,
-    store: Store | None = None,
+    say: Callable[[str], object] | None = None,
     rebuild: Callable[[Bools], Mapping[str, pm.Model]] | None = None,
 ) -> xr.Dataset:
-    """Compare checked models. `rebuild` gives those that depend on which trajectories are for training."""
+    """Compare checked models. `say` hears of each fit; `rebuild` gives the models that depend on the training set."""
     unfitted = {name: given for name, given in models.items() if isinstance(given, pm.Model)}
     lengths = plan.lengths.checked()
     rng = np.random.default_rng(plan.seed)
@@ -131,18 +123,17 @@ def run_comparison(
         rebuilt = rebuild(fold[unit] != left_out) if rebuild and unit is not None else {}
         refitters |= {(name, left_out): compiled(rebuilt.get(name, model)) for name, model in unfitted.items()}
     rngs = dict(zip(product(unfitted, np.unique(fold).tolist()), rng.spawn(len(refitters)), strict=True))
-    parts = {piece: found for piece in rngs if store and (found := store.get(piece))}
-    pieces = [(*piece, piece_rng) for piece, piece_rng in rngs.items() if piece not in parts]
-
-    def finish(number: int, found: Pointwise) -> None:
-        parts[pieces[number][:2]] = found
-        if store:
-            store.keep(pieces[number][:2], found, len(rngs) - len(parts))
-
-    label = "Comparing" if progressbar else None
-    run_pieces(
-        _predict_fold, (refitters, lengths, unit, fold), pieces, executor=executor, progress=label, on_result=finish
+    pieces = [(*piece, piece_rng) for piece, piece_rng in rngs.items()]
+    found = run_pieces(
+        _predict_fold,
+        (refitters, lengths, unit, fold),
+        pieces,
+        executor=executor,
+        progress="Comparing" if progressbar else None,
+        kept_as="fits",
+        on_finish=_announcer(list(rngs), say) if say else None,
     )
+    parts = dict(zip(rngs, found, strict=True))
     scored = {}
     methods = [refitter.fitter.method for refitter in refitters.values()]
     for name, given in models.items():
@@ -153,6 +144,21 @@ def run_comparison(
             scored[name] = _joined([parts[piece] for piece in rngs if piece[0] == name])
     gauge = _by_counts(next(iter(unfitted.values())), unit, fold) if plan.counts else None
     return ranked(scored, gauge).assign_attrs(by=plan.by, seed=plan.seed, is_approximate=int(LAPLACE in methods))
+
+
+def _announcer(pieces: list[tuple[str, int]], say: Callable[[str], object]) -> Callable[[int, int], None]:
+    """Return a function that names each (model, fold) as it finishes, and says how long the others may take."""
+    began = time.perf_counter()
+    finished = []
+
+    def announce(number: int, n_left: int) -> None:
+        finished.append(number)
+        seconds = (time.perf_counter() - began) / len(finished) * n_left
+        name, fold = pieces[number]
+        rest = f"; {n_left} more may take about {duration(seconds)}" if n_left else ""
+        say(f"Fitted {name}{f' without fold {fold + 1}' if fold >= 0 else ''}{rest}")
+
+    return announce
 
 
 def _joined(by_fold: list[Pointwise]) -> Pointwise:

@@ -1,15 +1,17 @@
 """Saving and opening results."""
 
+import io
 import json
 import os
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from bihrl.model.support.whole_files import write_bytes, write_whole  # noqa: F401
 
 FORMAT_VERSION = 1
 
@@ -28,7 +30,12 @@ def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: 
     """
     storable = xr.DataTree.from_dict({node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree})
     storable.attrs["format_version"] = FORMAT_VERSION
-    write_whole(Path(path), lambda draft: storable.to_netcdf(draft, engine="h5netcdf"), overwrite=overwrite)
+    buffer = io.BytesIO()  # HDF5 itself crashes on a full disk
+    with h5netcdf.File(buffer, "w") as file:
+        for node in storable.subtree:  # `to_netcdf` would ask any Dask scheduler for a lock
+            store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w", lock=False)
+            node.to_dataset(inherit=False).dump_to_store(store)
+    write_bytes(Path(path), buffer.getbuffer(), overwrite=overwrite)
 
 
 def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
@@ -51,16 +58,6 @@ def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
     if idata.attrs.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {idata.attrs['format_version']}, which needs a newer bihrl")
     return idata
-
-
-def write_whole(path: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:
-    """Let `write` make a draft beside `path`, and then move it into place."""
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-        write(Path(folder, path.name))
-        Path(folder, path.name).replace(path)
 
 
 def _storable(dataset: xr.Dataset) -> xr.Dataset:

@@ -71,7 +71,8 @@ def recover(
     sets = [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
     pieces = rng.spawn(as_count(count, "count", least=2))
     label = "Recovering" if progressbar else None
-    fits = run_pieces(_recover_once, (refitter, lengths, names, sets), pieces, executor=executor, progress=label)
+    shared = refitter, lengths, names, sets
+    fits = run_pieces(_recover_once, shared, pieces, executor=executor, progress=label, kept_as="fits")
     table, failures = map(np.array, zip(*fits, strict=True))
 
     example = labelled(model, refitter.sampler.values_at(refitter.sampler.draw_prior(rng)), sample_dims=[])
@@ -128,7 +129,8 @@ def recover_models(
     names = [name for name, _ in product(sources, range(as_count(count, "count", least=1)))]
     pieces = list(zip(names, rng.spawn(len(names)), strict=True))
     label = "Recovering models" if progressbar else None
-    chosen = run_pieces(_choose_once, (sources, fitted, lengths), pieces, executor=executor, progress=label)
+    shared = sources, fitted, lengths
+    chosen = run_pieces(_choose_once, shared, pieces, executor=executor, progress=label, kept_as="choices")
     outcomes = list(zip(names, chosen, strict=True))
     counts = [[outcomes.count((truth, choice)) for choice in fitted] for truth in sources]
     return xr.DataArray(counts, {"truth": list(sources), "chosen": list(fitted)}, name="count", attrs={"seed": seed})

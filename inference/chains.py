@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,26 +11,18 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pymc.util import get_default_varnames
 
+from bihrl.inference.chain_log import Chain, ChainLog, ChainState
 from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Likelihood, Point
 from bihrl.inference.steps import random_walk, set_walk
 from bihrl.inference.steps.coordinates import ORDERED, REAL
 from bihrl.inference.steps.mode_jump import ModeJump
 from bihrl.inference.steps.random_walk import IntegerWalk, RandomWalk
 from bihrl.inference.steps.set_walk import SetWalk, is_binary, max_size_of
-from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import checkpoint
 
 _MAX_START_TRIES = 100
 _PRIOR_THINNING = 5
 _PROBES = 100  # draws in which a transform must show that it is a constraint
-
-
-class Chain(NamedTuple):
-    """A chain's draws. Each array's first axis is the draw."""
-
-    values: dict[str, np.ndarray]  # of the free and the deterministic variables
-    scores: list[Floats]  # for each planner, [draw, trajectory]
-    stats: dict[str, np.ndarray]
 
 
 class Sampler:
@@ -137,29 +129,27 @@ class Sampler:
         rng: np.random.Generator,
         share: float = 1,
     ) -> Chain:
-        """Run one chain from its own draw of the prior. It is this `share` of the current piece of work."""
+        """Run one chain from its own draw of the prior. It is this `share` of the current piece of work.
+
+        It goes on from what the current store holds of it.
+        """
         density = Density(self.graph, likelihoods)
         tune = self.default_tune if tune is None else tune
         point = self.first_point(density, rng)
-        steps = self.steps(point, tune)
-        values = []
-        scores = []
-        stats = []
-        for number in range(-tune, draws):
+        scorers = [likelihood.scorer for likelihood in likelihoods]
+        log = ChainLog(ChainState(0, point, self.steps(point, tune), rng), density, [self, *scorers])
+        n_made, point, steps, rng = log.state
+        checkpoint(share * n_made / (tune + draws))
+        for number in range(n_made, tune + draws):
             step_stats: dict[str, Any] = {}
             for step in steps:
-                step_stats |= step.move(point, density, rng, tune=number < 0)
-            if number >= 0:
-                values.append(self.values_at(point))
-                scores.append(list(map(Likelihood.by_trajectory, likelihoods, self.graph(point)[1:])))
-                stats.append(step_stats | density.failures())
+                step_stats |= step.move(point, density, rng, tune=number < tune)
+            if number >= tune:
+                scores = list(map(Likelihood.by_trajectory, likelihoods, self.graph(point)[1:]))
+                log.add(Chain(self.values_at(point), scores, step_stats | log.failures()))
+            log.save_if_due(number + 1)
             checkpoint(share / (tune + draws))
-        return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
-
-
-def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
-    """Join dictionaries with the same keys along a new first axis."""
-    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        return log.whole()
 
 
 def _finite(points: Iterator[Point], density: Density) -> Iterator[Point]:

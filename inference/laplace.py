@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.inference.chains import Chain, stacked
+from bihrl.inference.chain_log import Chain, stacked
 from bihrl.inference.density import Density, Likelihood, Point
 from bihrl.inference.gradient import Surface
 from bihrl.inference.importance import resampled, weigh
@@ -13,6 +13,7 @@ from bihrl.inference.nuts import GradientSampler
 from bihrl.inference.peak import Peak, find_peak
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.parallel import checkpoint, run_pieces
+from bihrl.model.support.store import stage
 
 _NUDGE = 1e-3  # standard errors, for the slopes of the variables' own scales
 
@@ -38,10 +39,10 @@ def approximate(
     """
     density = Density(sampler.graph, likelihoods)
     surface = Surface(density, sampler.pullback, sampler.first_point(density, rngs[0]))
-    peak = find_peak(surface)
+    peak = stage("peak", lambda: find_peak(surface))
     shared = sampler, likelihoods, surface.point, peak, share
     normals = [rng.normal(size=(draws, len(peak.position))) for rng in rngs]
-    chains = run_pieces(_weigh_draws, shared, normals, **running)
+    chains = run_pieces(_weigh_draws, shared, normals, kept_as="draws", **running)
     log_ratios = np.concatenate([chain.stats.pop("log_weight") for chain in chains])
     is_possible = log_ratios > -np.inf
     if not is_possible.any():
@@ -62,20 +63,19 @@ def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Pea
     sampler, likelihoods, start, peak, share = shared
     density = Density(sampler.graph, likelihoods)
     surface = Surface(density, sampler.pullback, start)
-    values, scores, stats = [], [], []
+    draws = []
     for normal in normals:
         point = surface.moved_to(peak.position + peak.root @ normal)
-        stats.append({"log_weight": density(point) + normal @ normal / 2} | density.failures())
-        values.append(sampler.values_at(point))
-        scores.append(list(map(Likelihood.by_trajectory, likelihoods, sampler.graph(point)[1:])))
+        stats = {"log_weight": density(point) + normal @ normal / 2} | density.failures()
+        scores = list(map(Likelihood.by_trajectory, likelihoods, sampler.graph(point)[1:]))
+        draws.append(Chain(sampler.values_at(point), scores, stats))
         checkpoint(share / len(normals))
-    return Chain(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
+    return Chain.of_draws(draws)
 
 
 def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
     """Deal out the chosen draws. Each chain keeps its own count of failures."""
-    values = {name: np.concatenate([chain.values[name] for chain in chains]) for name in chains[0].values}
-    scores = list(map(np.concatenate, zip(*(chain.scores for chain in chains), strict=True)))
+    values, scores, _ = Chain.joined(chains)
     return [
         Chain({name: drawn[part] for name, drawn in values.items()}, [table[part] for table in scores], chain.stats)
         for chain, part in zip(chains, np.split(chosen, len(chains)), strict=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pymc as pm
 from pymc.initial_point import make_initial_point_fn
 
-from bihrl.inference.chains import Chain, Sampler
+from bihrl.inference.chain_log import Chain
+from bihrl.inference.chains import Sampler
 from bihrl.inference.density import Likelihood, Point, shape_of
 from bihrl.inference.laplace import Approximation, approximate
 from bihrl.inference.nuts import GradientSampler
@@ -70,7 +71,8 @@ class Fitter:
         draws, tune = self.draws_and_tune(lengths)
         if self.method == LAPLACE and isinstance(self.sampler, GradientSampler):
             return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
-        return run_pieces(_run_chain, (self.sampler, likelihoods, draws, tune, share), rngs, **running), None
+        shared = self.sampler, likelihoods, draws, tune, share
+        return run_pieces(_run_chain, shared, rngs, kept_as="chains", **running), None
 
 
 def choose_method(model: pm.Model, method: str) -> str:

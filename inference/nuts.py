@@ -16,6 +16,7 @@ from bihrl.inference.peak import find_peak, towards_centre
 from bihrl.inference.steps.random_walk import RandomWalk
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import points_without_values
+from bihrl.model.support.parallel import checkpoint
 
 DIVERGING = "diverging"
 _STATISTICS = ("energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
@@ -62,6 +63,7 @@ class _Height(Op):
         return Apply(self, inputs, [pt.dscalar(), inputs[0].type()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        checkpoint(0)  # one path may take a thousand gradients
         height, slope = self.surface(self.origin + self.root @ inputs[0], is_search=False)
         output_storage[0][0] = np.array(height)
         output_storage[1][0] = slope @ self.root

@@ -13,7 +13,8 @@ import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
-from bihrl.inference.chains import Chain, Sampler, stacked
+from bihrl.inference.chain_log import Chain, stacked
+from bihrl.inference.chains import Sampler
 from bihrl.inference.density import UNCOMPILED, Density, likelihoods_of
 from bihrl.inference.enumeration import means_if_cheap
 from bihrl.inference.labelling import labelled

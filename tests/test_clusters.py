@@ -59,7 +59,7 @@ def test_a_command_takes_a_scheduler(client, project, tmp_path):
             assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     here, there = (bihrl.load_result(tmp_path / out / "posterior.nc")["posterior"] for out in ("here", "there"))
     xr.testing.assert_equal(here, there)
-    assert len(stream.data) == here.sizes["chain"]
+    assert sum("open_and_work" in task["key"] for task in stream.data) == here.sizes["chain"]
 
 
 @pytest.mark.parametrize("calls", [1, 3])

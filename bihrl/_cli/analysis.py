@@ -1,8 +1,8 @@
 """The commands that follow a fit. Each adds its findings to the study's result and report."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -38,23 +38,32 @@ class _Work(NamedTuple):
 
 @contextmanager
 def _analysing(
-    study: "Study", out: Path | None, seed: int | None = None, scheduler: str | None = None, *, as_json: bool = False
+    study: "Study",
+    out: Path | None,
+    seed: int | None = None,
+    scheduler: str | None = None,
+    *,
+    as_json: bool = False,
+    asked: Sequence[Any] = ("analysis",),
 ) -> Iterator[_Work]:
-    with long_work(scheduler) as executor:
+    """Open the study's fit, and add what is found. `asked` is the command and its flags, under which it resumes."""
+    with long_work(scheduler) as executor, ExitStack() as stack:
+        from bihrl._cli.progress import locked, resumable
         from bihrl._cli.saved import add_analyses, saved_fit
         from bihrl.analysis.fits import caveat_on
+        from bihrl.inference.sampling import lengths_of
 
         folder = out or results_of(study.path)
+        _ = study.model  # bad input leaves no folder behind
+        stack.enter_context(locked(folder, wait=True))
         idata = saved_fit(study, folder, seed, note, executor)
         if caveat := caveat_on(idata, "the study's fit"):
             note(f"Warning: {caveat}")
         warnings.filterwarnings("ignore", "the fit did not converge")  # the analysis would say it again
-        running = {
-            "seed": int(idata.attrs["seed"]) if seed is None else seed,
-            "executor": executor,
-            "progressbar": True,
-        }
-        work = _Work(study, idata, running, {})
+        fit_seed = int(idata.attrs["seed"])
+        inputs = [asked, study.hashes(), fit_seed, lengths_of(idata), idata.attrs["study"]]
+        seed = stack.enter_context(resumable(folder, asked[0], inputs, fit_seed if seed is None else seed))
+        work = _Work(study, idata, {"seed": seed, "executor": executor, "progressbar": True}, {})
         yield work
         add_analyses(idata, work.found, folder, as_json=as_json)
 
@@ -97,7 +106,7 @@ def priors(
             raise ValueError(
                 f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {_OWN!r}"
             )
-    with _analysing(loaded, out, seed, scheduler, as_json=json) as work:
+    with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
         from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 
         swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
@@ -116,9 +125,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Rank options against their rivals: habits, liking a place, and subjects who differ. It resumes if interrupted."""
-    with _analysing(_open(study), out, seed, scheduler, as_json=json) as work:
+    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["compare", by, folds, placebos]) as work:
         import bihrl
-        from bihrl._cli.progress import KeptPieces
         from bihrl.analysis.comparison import Plan, run_comparison
         from bihrl.analysis.placebos import likely_options
         from bihrl.analysis.rivals import build_field
@@ -141,10 +149,8 @@ def compare(
         asked = lengths_of(work.idata) | work.study.lengths
         method = asked.pop("method", "auto")
         plan = Plan(by, folds, method, Lengths(**asked), work.running["seed"], counts=True)
-        store = KeptPieces(out or results_of(study), [bihrl.__version__, work.study.hashes(), plan, list(models)])
-        found = run_comparison(models, plan, work.running["executor"], False, store, rebuild if from_data else None)
+        found = run_comparison(models, plan, work.running["executor"], False, note, rebuild if from_data else None)
         work.found["comparison"] = found.assign_attrs(gaps="; ".join(gaps))
-    store.discard()
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -182,7 +188,7 @@ def recover(
     json: Json = False,
 ) -> None:
     """Simulate the study's design from its prior, fit that, and show what was recovered."""
-    with _analysing(_open(study), out, seed, scheduler, as_json=json) as work:
+    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["recover", count, models]) as work:
         import bihrl
         from bihrl.analysis.rivals import build_field
 

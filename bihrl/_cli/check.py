@@ -7,7 +7,6 @@ import xarray as xr
 
 from bihrl._study.study import OBSERVED, Study
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
-from bihrl.analysis.files import write_whole
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
@@ -15,6 +14,7 @@ from bihrl.inference.methods import CHAINS, TITLES, Lengths, choose_method
 from bihrl.inference.results.records import data_groups
 from bihrl.model.agent.problem import Problem
 from bihrl.model.distributions.observations import observation_of
+from bihrl.model.support.whole_files import write_whole
 from bihrl.model.support.wording import count, duration
 
 _MAX_LISTED = 8

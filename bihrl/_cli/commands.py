@@ -25,8 +25,9 @@ from bihrl._cli.common import (
     print_json,
     results_of,
 )
+from bihrl._cli.program import Commands, Program
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = Program(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(_cli_analysis.app)
 app.add_typer(_cli_wikispeedia.app, name="wikispeedia", rich_help_panel="The paper's experiments")
 
@@ -40,6 +41,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def main(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="With any command, show an error's traceback.")] = False,
 ) -> None:
     """Infer what an agent wants, and which skills it has, from its trajectories."""
 
@@ -111,18 +113,19 @@ def fit(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Fit a study, score any rows that it holds out, and write posterior.nc and report.html."""
+    """Fit a study, score any rows that it holds out, and write posterior.nc and report.html. It resumes if stopped."""
     with long_work(scheduler) as executor:
-        from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS, claim_folder, write_results
+        from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS
+        from bihrl._cli.progress import locked
+        from bihrl._cli.saved import fit_into
         from bihrl._study.study import Study
         from bihrl.analysis.report.summary import summarise, summary_data
 
         loaded = Study(study)
         folder = out or results_of(study)
         _ = loaded.model, loaded.held_out_model  # bad input leaves no folder behind
-        claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
-        idata = loaded.fit(seed, executor, folder)
-        write_results(idata, folder, overwrite=overwrite)
+        with locked(folder):
+            idata = fit_into(folder, loaded, seed, executor, overwrite=overwrite)
         print_json(summary_data(idata)) if json else typer.echo(summarise(idata))
         typer.echo(f"\nWrote {folder / POSTERIOR} and {folder / REPORT}", err=json)
         if (folder / SEGMENTS).exists():
@@ -139,9 +142,11 @@ def demo(
     with plain_errors():
         from bihrl._cli.demo import run_demo
         from bihrl._cli.outputs import POSTERIOR, REPORT
+        from bihrl._cli.progress import locked
 
         mention_compilation()
-        run_demo(out, seed, typer.echo, overwrite=overwrite)
+        with locked(out):
+            run_demo(out, seed, typer.echo, overwrite=overwrite)
         typer.echo(f"\nWrote {out / POSTERIOR} and {out / REPORT}")
 
 
@@ -150,12 +155,15 @@ def report(result: ResultPath, overwrite: Overwrite = False) -> None:
     """Build report.html again, beside a saved result and from that file alone."""
     with plain_errors():
         from bihrl._cli.outputs import REPORT, claim_folder
+        from bihrl._cli.progress import locked
         from bihrl.analysis.files import load_result
         from bihrl.analysis.report.page import write_report
 
-        idata = load_result(result)
-        claim_folder(result.parent, [REPORT], overwrite=overwrite)
-        write_report(idata, result.with_name(REPORT), overwrite=overwrite)
+        result.stat()  # a mistyped path leaves no folder behind
+        with locked(result.parent, wait=True):
+            idata = load_result(result)
+            claim_folder(result.parent, [REPORT], overwrite=overwrite)
+            write_report(idata, result.with_name(REPORT), overwrite=overwrite)
         typer.echo(f"Wrote {result.with_name(REPORT)}")
 
 

@@ -2,14 +2,26 @@
 
 import json
 import sys
+import textwrap
+import traceback
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from bihrl.model.support.refusals import is_refusal
+
+KEPT = "The work so far is kept"  # how the note on an error begins, if the command can resume
+INTERRUPTED = 130
+_FAULT = 70  # the conventional status for a program's own error
+_MOST_CHARACTERS = 200
+
+is_debugging = ContextVar("is_debugging", default=False)
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
 ResultPath = Annotated[Path, typer.Argument(metavar="POSTERIOR.nc", help="A result that fit or demo wrote.")]
@@ -42,25 +54,41 @@ def print_json(content: Any) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Turn bad input and interruption into one line and an exit status, and a warning into one line."""
+    """Turn an error or an interruption into one line and an exit status, and a warning into one line."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             yield
-    except KeyboardInterrupt:
-        note("Interrupted.")
-        raise typer.Exit(130) from None
-    except (ValueError, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        note(f"Error: {cause}")
-        raise typer.Exit(1) from None
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except (KeyboardInterrupt, Exception) as error:
+        if is_debugging.get():
+            traceback.print_exc()
+        message, status = _explained(error)
+        advice = [line for line in getattr(error, "__notes__", ()) if line.startswith(KEPT)]
+        note(" ".join([f"{message.rstrip('.')}.", *advice]) if advice else message)
+        raise typer.Exit(status) from None
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    """Return what to say, and the exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted.", INTERRUPTED
+    if isinstance(error, OSError) and error.filename:
+        return f"Error: {error.filename}: {error.strerror}", 1
+    if isinstance(error, OSError | Warning) or is_refusal(error):
+        return f"Error: {error}", 1
+    if isinstance(error, MemoryError):
+        return "Error: this machine ran out of memory", 1
+    cause = textwrap.shorten(f"{type(error).__name__}: {error}", _MOST_CHARACTERS)
+    return f"Error: a fault in bihrl itself ({cause}). Please report it, with the traceback that --debug shows.", _FAULT
 
 
 @contextmanager
 def long_work(scheduler: str | None) -> Iterator[Executor | None]:
     """Start a command that may run on a cluster."""
     with plain_errors():
-        from bihrl.model.support.parallel import cluster_at
+        from bihrl.model.support.cluster import cluster_at
 
         if sys.stderr.isatty():
             mention_compilation()

@@ -16,12 +16,13 @@ from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.experiments.taxi.maps import plot_comparison
 from bihrl.analysis.exports import write_trajectories
-from bihrl.analysis.files import save_result, write_whole
+from bihrl.analysis.files import save_result
 from bihrl.analysis.marginals import marginals
 from bihrl.analysis.report.sections import Picture
 from bihrl.analysis.report.summary import summarise
 from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.support.whole_files import write_whole
 from bihrl.model.worlds.grid import cell_name
 
 _RIDES = "rides.csv"

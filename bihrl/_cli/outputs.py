@@ -10,9 +10,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bihrl.analysis.exports import write_result_table
-from bihrl.analysis.files import save_result, write_whole
+from bihrl.analysis.files import save_result
 from bihrl.analysis.report.page import write_report_with
 from bihrl.analysis.report.sections import Picture
+from bihrl.model.support.whole_files import write_whole
 
 POSTERIOR = "posterior.nc"
 REPORT = "report.html"

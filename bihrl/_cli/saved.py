@@ -11,15 +11,44 @@ import xarray as xr
 
 from bihrl._cli.common import print_json
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
+from bihrl._cli.progress import resumable
 from bihrl._study.file import parse_study
 from bihrl._study.study import Study
 from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.files import load_result
+from bihrl.analysis.report.page import write_report
 from bihrl.analysis.report.sections import section_of
 from bihrl.inference.results.records import provenance
 from bihrl.inference.sampling import fit, lengths_of, method_of
+from bihrl.model.support.refusals import is_refusal
+from bihrl.model.support.store import is_marked, mark
 
+_SAMPLED = "sampled"  # so the result may be there, with only its report to come
 _LEAVE_THE_MODEL_ALONE = {"alternatives", "sampler", "simulation"}
+
+
+def fit_into(
+    folder: Path, study: Study, seed: int | None, executor: Executor | None, *, overwrite: bool
+) -> xr.DataTree:
+    """Fit a study, or finish an earlier attempt, and write its result into a `locked` folder."""
+    with resumable(folder, "fit", study.hashes(), study.sampling(seed).get("seed")) as seed:
+        if not overwrite and is_marked(_SAMPLED) and (idata := _if_saved(folder / POSTERIOR, study, seed)):
+            write_report(idata, folder / REPORT, overwrite=True)
+            return idata
+        claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
+        idata = study.fit(seed, executor, folder)
+        mark(_SAMPLED)
+        write_results(idata, folder, overwrite=overwrite)
+    return idata
+
+
+def _if_saved(path: Path, study: Study, seed: int) -> xr.DataTree | None:
+    """Open the result, if it is that of this very fit."""
+    if not path.exists():
+        return None
+    idata = load_result(path)
+    is_same = idata.attrs.get("seed") == seed and idata.attrs.get("input_sha256") == json.dumps(study.hashes())
+    return idata if is_same else None
 
 
 def saved_fit(
@@ -29,9 +58,8 @@ def saved_fit(
     model = study.model
     path = folder / POSTERIOR
     if not path.exists():
-        claim_folder(folder, [REPORT], overwrite=False)
         say(f"There is no {path} yet, so the study is fitted first.")
-        write_results(study.fit(seed, executor, folder), folder, overwrite=False)
+        fit_into(folder, study, seed, executor, overwrite=False)
     idata = _with_record(path)
     then = parse_study(idata.attrs["study"], path).model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
     now = study.file.model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
@@ -49,7 +77,7 @@ def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: P
         print_json({"fit_converged": diagnose(idata).converged} | {name: _as_data(found, name) for name in groups})
     else:
         typer.echo("\n\n".join(str(section_of(found, name)) for name in groups))
-    latest = load_result(folder / POSTERIOR)  # another command may have written it in the meantime
+    latest = load_result(folder / POSTERIOR)  # Python, which takes no lock, may have written it in the meantime
     if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
         raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
     for name, group in groups.items():
@@ -73,6 +101,8 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
     try:
         model = study.model
     except ValueError as error:
+        if not is_refusal(error):
+            raise
         raise ValueError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
     then = json.loads(idata.attrs["versions"])
     now = json.loads(provenance(0)["versions"])

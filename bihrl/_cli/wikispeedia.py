@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from bihrl._cli.common import Json, Overwrite, Scheduler, long_work, note, print_json
+from bihrl.model.support.caches import cache_folder
 
 if TYPE_CHECKING:
     from bihrl.analysis.experiments.wikispeedia.data import Wikispeedia
@@ -97,10 +98,15 @@ def fit(
     json: Json = False,
     scheduler: Scheduler = None,
 ) -> None:
-    """Learn click costs and landmarks from the training games, and score them on the test games."""
+    """Learn click costs and landmarks from the training games, and score them on the test games. It resumes."""
     with long_work(scheduler) as executor:
+        from bihrl._cli.progress import locked, resumable
         from bihrl.analysis.experiments.wikispeedia import fitting, tables
 
-        fitter = fitting.Fitter(_open(data), split, seed, executor, note)
-        found = fitter.run(candidates, with_landmarks=not ablation_only)
-        print_json(found) if json else typer.echo(tables.describe_fit(found))
+        loaded = _open(data)
+        inputs = [loaded.hashes(), split, candidates, ablation_only]
+        folder = cache_folder() / f"wikispeedia-{split}-{candidates}-{seed}"
+        with locked(folder), resumable(folder, "wikispeedia", inputs, seed):
+            fitter = fitting.Fitter(loaded, split, seed, executor, note)
+            found = fitter.run(candidates, with_landmarks=not ablation_only)
+            print_json(found) if json else typer.echo(tables.describe_fit(found))

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -44,12 +45,12 @@ def test_a_result_is_not_overwritten_unasked(idata, tmp_path):
 
 
 def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(idata, tmp_path, monkeypatch):
-    def interrupted(self, draft, **_):
+    def interrupted(draft, content):
         draft.write_text("half")
         raise KeyboardInterrupt
 
     (tmp_path / "fit.nc").write_text("old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(Path, "write_bytes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         bihrl.save_result(idata, tmp_path / "fit.nc", overwrite=True)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("fit.nc", "old")]

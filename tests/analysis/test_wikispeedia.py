@@ -126,7 +126,7 @@ def served(folder, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(data, "URL", f"http://127.0.0.1:{server.server_port}/data.tar.gz")
         monkeypatch.setattr(data, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
-        monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+        monkeypatch.setattr(data, "cache_folder", lambda: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield server
         server.shutdown()

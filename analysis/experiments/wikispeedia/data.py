@@ -1,5 +1,6 @@
 """The Wikispeedia files, and the games that the protocol keeps."""
 
+import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import networkx as nx
 import pooch
 
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.support.caches import cache_folder
 from bihrl.model.support.text_files import read_text
 from bihrl.model.worlds.mdp import MDP
 
@@ -32,7 +34,7 @@ _BACK = "<"
 
 def download() -> Path:
     """Return the folder of the unpacked archive, which is fetched once into the user's cache and checked."""
-    cache = pooch.os_cache("bihrl")
+    cache = cache_folder()
     try:
         pooch.retrieve(URL, f"sha256:{SHA256}", f"{_FOLDER}.tar.gz", cache, pooch.Untar(extract_dir="unpacked"))
     except (OSError, ValueError) as error:
@@ -86,6 +88,10 @@ class Wikispeedia:
     def categories(self) -> list[tuple[str, str]]:
         """Return each (article, category)."""
         return [(article, category) for article, category in self._rows("categories.tsv", 2)]
+
+    def hashes(self) -> dict[str, str]:
+        """Return the SHA-256 of each file of data."""
+        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(self.folder.glob("*.tsv"))}
 
     def describe(self) -> str:
         """Say what was kept and what was removed."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from bihrl.model.agent.settings import Backup
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Floats
+from bihrl.model.support.store import stage
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -190,7 +191,8 @@ class Fitter:
         intervals: bool = False,
     ) -> GoalFit:
         self._say(f"Fitting {name}")
-        return fit_goals(
+        fit = partial(
+            fit_goals,
             costs.mdp,
             options,
             games,
@@ -203,6 +205,7 @@ class Fitter:
             executor=self._executor,
             on_step=lambda height: self._say(f"  log-likelihood {height:,.0f}"),
         )
+        return stage("fit", fit)
 
     def _plan(
         self, costs: _Costs, options: Sequence[Option], fit: GoalFit, games: Sequence[Trajectory] = (), **changes: Any
