@@ -2,7 +2,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 ENV := $(CURDIR)/.conda
 BIN := "$(ENV)/bin"
 
-.PHONY: env demo test test-slow calibrate lint bench
+.PHONY: env demo test test-slow calibrate lint bench lowest api
 
 env: .conda/.built
 
@@ -40,3 +40,10 @@ lint: env
 
 bench: .conda/peers/.built
 	.conda/peers/bin/python benchmarks/run.py $(ONLY)
+
+# Each ">=" of pyproject.toml becomes "==".
+lowest: env
+	$(BIN)/python -m venv --clear .conda/lowest
+	sed -n 's/.*"\([a-z][a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .conda/lowest/floors.txt
+	.conda/lowest/bin/pip install --quiet --constraint .conda/lowest/floors.txt '.[dask,excel,gymnasium,parquet]'
+	cd .conda/lowest && bin/bihrl demo

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import h5netcdf
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bihrl.analysis import distinct_columns
 from bihrl.model.support.whole_files import write_bytes, write_whole  # noqa: F401
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1  # that of a file with no `distinct_columns`, which every release can open
+_MOST_UNCOMPRESSED = 1000  # numbers
 
 
 def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -24,18 +28,20 @@ def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: 
     idata : xarray.DataTree
         It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, dicts) become JSON
         text, and labels that it cannot hold (tuples) become their text. Lists of unequal lengths are padded with NaN.
+        In a large log-likelihood, trajectories that agree in every draw are stored once.
     path : path
     overwrite : bool
         Without it, an existing file raises ``FileExistsError``.
     """
-    storable = xr.DataTree.from_dict({node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree})
-    storable.attrs["format_version"] = FORMAT_VERSION
-    buffer = io.BytesIO()  # HDF5 itself crashes on a full disk
-    with h5netcdf.File(buffer, "w") as file:
-        for node in storable.subtree:  # `to_netcdf` would ask any Dask scheduler for a lock
-            store = xr.backends.H5NetCDFStore(file, group=node.path, mode="w", lock=False)
-            node.to_dataset(inherit=False).dump_to_store(store)
-    write_bytes(Path(path), buffer.getbuffer(), overwrite=overwrite)
+    groups = {node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree}
+    repeating = distinct_columns.take_out(groups)
+    groups.setdefault("/", xr.Dataset()).attrs["format_version"] = FORMAT_VERSION if repeating else _PLAIN_VERSION
+    content = io.BytesIO()  # HDF5 itself crashes on a full disk
+    with h5netcdf.File(content, "w") as file:
+        for name, dataset in groups.items():  # `to_netcdf` would ask any Dask scheduler for a lock
+            dataset.dump_to_store(xr.backends.H5NetCDFStore(file, group=name, mode="w", lock=False))
+    distinct_columns.link(content, repeating)
+    write_bytes(Path(path), content.getbuffer(), overwrite=overwrite)
 
 
 def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
@@ -50,14 +56,19 @@ def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
     xarray.DataTree
         Held in memory, with the file closed.
     """
-    with Path(path).open("rb") as file:
-        try:
-            idata = xr.load_datatree(file, engine="h5netcdf")
-        except (OSError, ValueError):
-            raise ValueError(f"{path} is not a netCDF result, or is damaged") from None
-    if idata.attrs.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {idata.attrs['format_version']}, which needs a newer bihrl")
-    return idata
+    Path(path).open("rb").close()  # the system words a missing file best
+    try:
+        with h5py.File(path) as file:
+            version = int(np.ravel(dict(file.attrs).get("format_version", _PLAIN_VERSION))[0])
+        if version <= FORMAT_VERSION:
+            with xr.open_datatree(Path(path).resolve(), engine="h5netcdf") as idata:
+                distinct_columns.put_back(idata, Path(path))
+                return idata.load()
+    except MemoryError:
+        raise
+    except Exception:  # a damaged file fails in whichever layer meets the damage
+        raise ValueError(f"{path} is not a netCDF result, or is damaged") from None
+    raise ValueError(f"{path} has format version {version}, which needs a newer bihrl")
 
 
 def _storable(dataset: xr.Dataset) -> xr.Dataset:
@@ -69,6 +80,9 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
     for name, variable in list(dataset.data_vars.items()):
         if variable.dtype == object and not all(isinstance(item, str) for item in variable.to_numpy().flat):
             dataset[name] = _as_numbers(variable)
+    for variable in dataset.data_vars.variables.values():
+        if variable.dtype.kind in "biuf":
+            variable.encoding = dict(distinct_columns.COMPRESSED) if variable.size > _MOST_UNCOMPRESSED else {}
     holders: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for holder in holders:
         holder.attrs = {key: _storable_attribute(value) for key, value in holder.attrs.items()}

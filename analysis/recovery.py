@@ -17,7 +17,7 @@ from bihrl.inference.refits import Refitter
 from bihrl.inference.sampling import as_seed, labelled
 from bihrl.inference.steps.set_walk import is_binary
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.limits import as_count
+from bihrl.model.support.limits import MAX_PIECES, as_count
 from bihrl.model.support.parallel import run_pieces
 
 LOG_LIKELIHOOD = "log-likelihood"
@@ -69,7 +69,7 @@ def recover(
     lengths = Lengths(draws, tune, chains).checked()
     names = [rv.name for rv in model.free_RVs]
     sets = [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
-    pieces = rng.spawn(as_count(count, "count", least=2))
+    pieces = rng.spawn(as_count(count, "count", least=2, most=MAX_PIECES))
     label = "Recovering" if progressbar else None
     shared = refitter, lengths, names, sets
     fits = run_pieces(_recover_once, shared, pieces, executor=executor, progress=label, kept_as="fits")
@@ -126,7 +126,8 @@ def recover_models(
     first, *others = [*fitted.values(), *sources.values()]
     if len(fitted) < 2 or not all(np.array_equal(other.rows, first.rows) for other in others):
         raise ValueError("recover_models needs at least two models, which all observe the same trajectories")
-    names = [name for name, _ in product(sources, range(as_count(count, "count", least=1)))]
+    count = as_count(count, "count", least=1, most=MAX_PIECES)
+    names = [name for name, _ in product(sources, range(count))]
     pieces = list(zip(names, rng.spawn(len(names)), strict=True))
     label = "Recovering models" if progressbar else None
     shared = sources, fitted, lengths

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymc as pm
 
-from bihrl.inference.density import Density, likelihoods_of
+from bihrl.inference.chains import Sampler
+from bihrl.inference.density import Density, Likelihood, Point, likelihoods_of
 from bihrl.inference.gradient import Surface
 from bihrl.inference.methods import LAPLACE, Fitter, Lengths, Start
 from bihrl.inference.nuts import GradientSampler
@@ -16,6 +17,7 @@ from bihrl.model.support.parallel import n_cores
 _WARMING_DRAWS = 20
 _TIMED_DRAWS = 20
 _MOST_SECONDS = 2
+_MOST_SECONDS_A_DRAW = 3
 _GRADIENTS_TO_MODE = 40  # and three for each variable
 
 
@@ -31,8 +33,7 @@ def estimate_seconds(
     point = sampler.first_point(density, rng)
     turns = math.ceil(lengths.chains / (cores or n_cores()))
     if not isinstance(sampler, GradientSampler):
-        steps = sampler.local_steps(point, tune)  # the search for modes happens once, and would distort the pace
-        seconds_a_draw = _pace(lambda: [step.move(point, density, rng, tune=True) for step in steps])
+        seconds_a_draw = _metropolis_pace(sampler, density.likelihoods, point, tune, rng)
         return seconds_a_draw, seconds_a_draw * (tune + draws) * turns
 
     surface = Surface(density, sampler.pullback, point)
@@ -43,6 +44,42 @@ def estimate_seconds(
     return seconds_a_draw, seconds_a_gradient * (_GRADIENTS_TO_MODE + 3 * size) + seconds_a_draw * (
         tune + draws
     ) * turns
+
+
+class _CountingDensity(Density):
+    """Counts its evaluations, and gives up at a `deadline`."""
+
+    n_calls = 0
+    deadline = math.inf
+
+    def __call__(self, point: Point) -> float:
+        if time.perf_counter() > self.deadline:
+            raise TimeoutError
+        self.n_calls += 1
+        return super().__call__(point)
+
+
+def _metropolis_pace(
+    sampler: Sampler, likelihoods: Sequence[Likelihood], point: Point, tune: int, rng: np.random.Generator
+) -> float:
+    """Return the seconds for a draw. If one draw is too long to wait for, the part that was made stands for it."""
+    steps = sampler.local_steps(point, tune)  # the search for modes happens once, and would distort the pace
+
+    def draw(density: Density) -> None:
+        for step in steps:
+            step.move(point, density, rng, tune=True)
+
+    density = _CountingDensity(sampler.graph, likelihoods)
+    density.deadline = time.perf_counter() + _MOST_SECONDS_A_DRAW
+    try:
+        draw(density)
+    except TimeoutError:
+        prior = _CountingDensity(sampler.graph, [])
+        point = next(sampler.starts(prior, rng))  # the other was left in the middle of a move
+        draw(prior)
+        return _MOST_SECONDS_A_DRAW * prior.n_calls / max(density.n_calls, 1)
+    density.deadline = math.inf
+    return _pace(lambda: draw(density))
 
 
 def _pace(work: Callable[[], object]) -> float:

@@ -10,13 +10,14 @@ from pymc.initial_point import make_initial_point_fn
 from bihrl.inference.chain_log import Chain
 from bihrl.inference.chains import Sampler
 from bihrl.inference.density import Likelihood, Point, shape_of
+from bihrl.inference.footprint import Footprint
 from bihrl.inference.laplace import Approximation, approximate
 from bihrl.inference.nuts import GradientSampler
 from bihrl.model.agent.settings import as_weights
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.support.arrays import as_floats
 from bihrl.model.support.labels import unknown
-from bihrl.model.support.limits import as_count
+from bihrl.model.support.limits import MAX_PIECES, as_count, require_memory
 from bihrl.model.support.parallel import run_pieces
 
 type Method = Literal["auto", "metropolis", "nuts", "laplace"]
@@ -40,7 +41,7 @@ class Lengths(NamedTuple):
         """Refuse what is no count."""
         draws = None if self.draws is None else as_count(self.draws, "draws", least=1)
         tune = None if self.tune is None else as_count(self.tune, "tune", least=0)
-        return Lengths(draws, tune, as_count(self.chains, "chains", least=1))
+        return Lengths(draws, tune, as_count(self.chains, "chains", least=1, most=MAX_PIECES))
 
 
 class Fitter:
@@ -48,6 +49,7 @@ class Fitter:
 
     def __init__(self, model: pm.Model, method: str, start: Start = None) -> None:
         self.method = choose_method(model, method)
+        self.footprint = Footprint.of(model)
         stated = _as_point(model, start or {})
         self.sampler = Sampler(model, stated) if self.method == METROPOLIS else GradientSampler(model, stated)
 
@@ -69,6 +71,7 @@ class Fitter:
     ) -> tuple[list[Chain], Approximation | None]:
         """Make a chain from each generator. Each is this `share` of a piece of work; `running` goes to `run_pieces`."""
         draws, tune = self.draws_and_tune(lengths)
+        require_memory(self.footprint.in_memory(len(rngs) * draws), f"{len(rngs):,} × {draws:,} draws", "take fewer")
         if self.method == LAPLACE and isinstance(self.sampler, GradientSampler):
             return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
         shared = self.sampler, likelihoods, draws, tune, share

@@ -11,6 +11,7 @@ from bihrl.model.support.arrays import Floats
 from bihrl.model.support.limits import MAX_OPTION_ENTRIES, require_within
 
 _DENSE_CHUNK = 4_000_000  # entries solved for at a time
+_MANY_COLUMNS = 100
 _MOST_TERMS = 60  # of a series that is summed as it stands
 
 
@@ -21,7 +22,7 @@ def sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.c
     n = matrix.shape[0]
     if matrix.nnz == 0 or len(columns) == 0:
         return right
-    if n * len(columns) > MAX_OPTION_ENTRIES:
+    if n * len(columns) > MAX_OPTION_ENTRIES or (len(columns) > _MANY_COLUMNS and _ends_soon(matrix)):
         # Too many columns to solve for. The series Σ matrixᵏ right may still be sparse; each pass doubles its terms.
         while matrix.sum(axis=1).max() > np.finfo(np.float64).eps:
             right = right + _bounded_product(matrix, right)
@@ -31,6 +32,11 @@ def sum_of_powers(matrix: sparse.csr_array, right: sparse.csr_array) -> sparse.c
     chunks = np.array_split(columns, min(len(columns), 1 + n * len(columns) // _DENSE_CHUNK))
     solved = sparse.hstack([sparse.csr_array(solve(right[:, chunk].toarray())) for chunk in chunks], "csr")
     return sparse.csr_array((solved.data, columns[solved.indices], solved.indptr), right.shape)
+
+
+def _ends_soon(matrix: sparse.csr_array) -> bool:
+    """Say whether the series is finite and short, as that of a sequence of actions is."""
+    return not reduce(lambda running, _: matrix @ running, range(_MOST_TERMS), np.ones(matrix.shape[0])).any()
 
 
 def _series_solver(matrix: sparse.csr_array) -> Callable[[Floats], Floats] | None:

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from bihrl.model.support.wording import size
+
 
 def write_whole(path: Path, write: Callable[[Path], object], *, overwrite: bool) -> None:
     """Let `write` make a draft beside `path`, and then move it into place."""
@@ -29,6 +31,18 @@ def write_whole(path: Path, write: Callable[[Path], object], *, overwrite: bool)
 def write_bytes(path: Path, content: bytes | memoryview, *, overwrite: bool) -> None:
     """Write this content whole."""
     write_whole(path, lambda draft: draft.write_bytes(content), overwrite=overwrite)
+
+
+def require_room(folder: Path, n_bytes: int) -> None:
+    """Refuse, before long work, a file that the disk or this user's limits would not take."""
+    problem = f"{folder} has no room for {size(n_bytes)} of draws"
+    if (free := shutil.disk_usage(folder).free) < n_bytes:
+        raise ValueError(f"{problem}: its disk has {size(free)} free")
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.truncate(n_bytes)
+    except OSError as error:
+        raise ValueError(f"{problem}: {error.strerror}") from None
 
 
 def remove_drafts(path: Path) -> None:

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import bihrl
+from bihrl.analysis import distinct_columns
 
 
 @pytest.fixture
@@ -65,3 +66,54 @@ def test_files_that_cannot_be_read_are_refused(idata, tmp_path):
         bihrl.load_result(tmp_path / "future.nc")
     with pytest.raises(ValueError, match="is not a netCDF result"):
         bihrl.load_result(tmp_path / "text.nc")
+
+
+@pytest.mark.parametrize("kept", [0.02, 0.1, 0.5, 0.8])
+def test_a_result_whose_end_is_zeros_gets_one_short_line(project, tmp_path, kept):
+    content = (project / "tests" / "formats" / "1" / "posterior.nc").read_bytes()
+    (tmp_path / "fit.nc").write_bytes(content[: int(kept * len(content))].ljust(len(content), b"\0"))
+    with pytest.raises(ValueError, match=r"fit\.nc is not a netCDF result, or is damaged$"):
+        bihrl.load_result(tmp_path / "fit.nc")
+
+
+def test_damage_to_the_draws_alone_is_noticed(tmp_path):
+    bihrl.save_result(with_repeats(4000, 20, 20), tmp_path / "fit.nc")
+    with (tmp_path / "fit.nc").open("r+b") as file:
+        file.seek(file.seek(0, 2) * 3 // 4)
+        file.write(bytes(100))
+    with pytest.raises(ValueError, match="is damaged"):
+        bihrl.load_result(tmp_path / "fit.nc")
+
+
+def with_repeats(n_draws, n_trajectories, n_distinct):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(-5, 0.3, (4, n_draws // 4, n_distinct))[..., rng.integers(n_distinct, size=n_trajectories)]
+    groups = {"posterior": {"theta": rng.normal(size=(4, n_draws // 4, 11))}, "log_likelihood": {"walks": scores}}
+    labels = [f"walk {number}" for number in range(n_trajectories)]
+    return az.from_dict(groups, dims={"walks": ["trajectory"]}, coords={"trajectory": labels})
+
+
+def test_repeated_scores_are_stored_once_and_any_reader_sees_them_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(distinct_columns, "_LEAST_SAVING", 0)
+    idata = with_repeats(1000, 120, 10)
+    bihrl.save_result(idata, tmp_path / "fit.nc")
+    assert (tmp_path / "fit.nc").stat().st_size < idata["log_likelihood"].nbytes / 3
+    loaded = bihrl.load_result(tmp_path / "fit.nc")
+    xr.testing.assert_equal(loaded, idata)
+    assert loaded.attrs["format_version"] == 2
+    with az.from_netcdf(tmp_path / "fit.nc") as plain:
+        xr.testing.assert_equal(az.loo(plain, pointwise=True).elpd_i, az.loo(idata, pointwise=True).elpd_i)
+        changed = plain.load()
+    changed["log_likelihood"]["walks"] = changed["log_likelihood"]["walks"] - 1
+    changed.to_netcdf(tmp_path / "by xarray.nc")
+    bihrl.save_result(changed, tmp_path / "by bihrl.nc")
+    for name in ("by xarray.nc", "by bihrl.nc"):
+        xr.testing.assert_equal(bihrl.load_result(tmp_path / name)["log_likelihood"], changed["log_likelihood"])
+
+
+@pytest.mark.slow
+def test_seven_thousand_trajectories_of_which_500_differ_take_under_30_mb(tmp_path):
+    idata = with_repeats(4000, 6960, 500)
+    bihrl.save_result(idata, tmp_path / "fit.nc")
+    assert (tmp_path / "fit.nc").stat().st_size < 30e6
+    xr.testing.assert_equal(bihrl.load_result(tmp_path / "fit.nc"), idata)

@@ -138,6 +138,19 @@ def test_the_archive_is_fetched_once(served, tmp_path):
     assert "600 games" in run("predict", "aland", "new york").stderr
 
 
+def test_an_unpacked_file_that_was_cut_short_is_unpacked_again(served, tmp_path):
+    path = data.download() / "paths_finished.tsv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:300]))
+    assert "600 games" in run("predict", "aland", "new york").stderr
+
+
+def test_a_given_file_that_was_cut_short_is_noticed(folder, monkeypatch):
+    whole = {name: len((folder / name).read_text().splitlines()) - 3 for name in data._FILES}
+    monkeypatch.setattr(data, "_FILES", whole | {"paths_finished.tsv": 1200})
+    with pytest.warns(UserWarning, match="paths_finished.tsv has 605 rows; the published one has 1,200"):
+        data.Wikispeedia(folder).describe()
+
+
 def test_a_wrong_archive_or_no_server_says_where_to_get_the_files(served, tmp_path):
     (tmp_path / "data.tar.gz").write_bytes(b"another file")
     assert "its hash is not the expected one" in run("predict", "aland", "new york", status=1).stderr

@@ -1,6 +1,8 @@
 """The Wikispeedia files, and the games that the protocol keeps."""
 
 import hashlib
+import tarfile
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ import pooch
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.support.caches import cache_folder
 from bihrl.model.support.text_files import read_text
+from bihrl.model.support.whole_files import write_bytes
 from bihrl.model.worlds.mdp import MDP
 
 type Split = Literal["row", "goal"]
@@ -29,6 +32,7 @@ GOAL_REWARD = 21.0
 OPTION_BETA = 3.0
 MOST_CLICKS = 20
 _FOLDER = "wikispeedia_paths-and-graph"
+_FILES = {"links.tsv": 119_882, "categories.tsv": 5204, "paths_finished.tsv": 51_318}  # with their rows
 _BACK = "<"
 
 
@@ -36,13 +40,19 @@ def download() -> Path:
     """Return the folder of the unpacked archive, which is fetched once into the user's cache and checked."""
     cache = cache_folder()
     try:
-        pooch.retrieve(URL, f"sha256:{SHA256}", f"{_FOLDER}.tar.gz", cache, pooch.Untar(extract_dir="unpacked"))
+        archive = pooch.retrieve(URL, f"sha256:{SHA256}", f"{_FOLDER}.tar.gz", cache)
     except (OSError, ValueError) as error:
         cause = "its hash is not the expected one" if "hash" in str(error).lower() else type(error).__name__
         raise ValueError(
             f"could not download the Wikispeedia data ({cause}). Get {URL}, unpack it, and pass its folder as --data"
         ) from None
-    return cache / "unpacked" / _FOLDER
+    folder = cache / "unpacked" / _FOLDER
+    with tarfile.open(archive) as packed:
+        for name in _FILES:  # only the archive has a hash, so each file is checked against it
+            content = packed.extractfile(f"{_FOLDER}/{name}").read()  # type: ignore[union-attr]
+            if not (folder / name).is_file() or (folder / name).read_bytes() != content:
+                write_bytes(folder / name, content, overwrite=True)
+    return folder
 
 
 @dataclass(frozen=True)
@@ -91,15 +101,26 @@ class Wikispeedia:
 
     def hashes(self) -> dict[str, str]:
         """Return the SHA-256 of each file of data."""
-        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(self.folder.glob("*.tsv"))}
+        paths = [self.folder / name for name in _FILES]
+        return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()}
 
     def describe(self) -> str:
         """Say what was kept and what was removed."""
         removed = "; ".join(f"{number:,} {rule}" for rule, number in self.removed.items())
+        self._warn_if_cut_short()
         return (
             f"{len(self.graph):,} articles, {self.graph.number_of_edges():,} links, {len(self.games):,} games, "
             f"{len({game.goal for game in self.games}):,} targets.\nGames removed: {removed}.\n{CREDIT}"
         )
+
+    def _warn_if_cut_short(self) -> None:
+        """Notice a file with fewer rows than the published one, among others that are whole."""
+        found = {name: len(self._lines(name)) for name in _FILES if (self.folder / name).is_file()}
+        if any(n_rows == _FILES[name] for name, n_rows in found.items()):
+            for name, n_rows in found.items():
+                if n_rows < _FILES[name]:
+                    published = f"the published one has {_FILES[name]:,}, so it may have been cut short"
+                    warnings.warn(f"{self.folder / name} has {n_rows:,} rows; {published}", stacklevel=2)
 
     @cached_property
     def _sorted_games(self) -> tuple[list[Trajectory], dict[str, int]]:
@@ -121,12 +142,15 @@ class Wikispeedia:
                 games.append(Trajectory(path, id=number, goal=path[-1]))
         return games, dict(removed)
 
+    def _lines(self, name: str) -> list[tuple[int, str]]:
+        lines = enumerate(read_text(self.folder / name).splitlines(), start=1)
+        return [(number, line) for number, line in lines if line.strip() and not line.startswith("#")]
+
     def _rows(self, name: str, n_columns: int) -> Iterator[list[str]]:
         path = self.folder / name
         if not path.is_file():
             raise ValueError(f"{self.folder} has no {name}; the files are in {URL}")
-        lines = enumerate(read_text(path).splitlines(), start=1)
-        rows = [(number, line) for number, line in lines if line.strip() and not line.startswith("#")]
+        rows = self._lines(name)
         if not rows:
             raise ValueError(f"{path} has no row")
         for number, line in rows:
