@@ -80,9 +80,9 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
     for name, variable in list(dataset.data_vars.items()):
         if variable.dtype == object and not all(isinstance(item, str) for item in variable.to_numpy().flat):
             dataset[name] = _as_numbers(variable)
-    for variable in dataset.data_vars.variables.values():
-        if variable.dtype.kind in "biuf":
-            variable.encoding = dict(distinct_columns.COMPRESSED) if variable.size > _MOST_UNCOMPRESSED else {}
+    for array in dataset.data_vars.variables.values():
+        if array.dtype.kind in "biuf":
+            array.encoding = dict(distinct_columns.COMPRESSED) if array.size > _MOST_UNCOMPRESSED else {}
     holders: list[xr.Dataset | xr.Variable] = [dataset, *dataset.variables.values()]
     for holder in holders:
         holder.attrs = {key: _storable_attribute(value) for key, value in holder.attrs.items()}

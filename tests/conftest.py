@@ -18,10 +18,7 @@ def project():
 
 @pytest.fixture(scope="session")
 def reference(project):
-    folder = project.parent / "shared" / "reference"
-    if not folder.is_dir():
-        pytest.skip("the reference rides and values are not at ../shared/reference")
-    return folder
+    return project / "tests" / "reference"
 
 
 @pytest.fixture(scope="session")

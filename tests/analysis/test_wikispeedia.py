@@ -51,8 +51,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def real(reference):
-    if not (folder := reference.parent / "wikispeedia").is_dir():
+def real(project):
+    if not (folder := project.parent / "shared" / "wikispeedia").is_dir():
         pytest.skip("the Wikispeedia data are not at ../shared/wikispeedia")
     return folder
 
