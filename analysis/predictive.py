@@ -56,7 +56,8 @@ def predictive_check(
     as_count(draws, "draws", least=round(2 / LEAST_P))
     if idata is None:
         refitter = Refitter(model, "predictive_check")
-        drawn = np.array([refitter.sampler.graph(point)[1] for point in islice(refitter.prior_points(rng), draws)])
+        points = islice(refitter.prior_points(rng), draws)
+        drawn = np.array([refitter.sampler.graph(point)[1].settings for point in points])
     else:
         require_fit_of(idata, model)
         drawn = settings_at(model, pooled(idata, model, most=draws))

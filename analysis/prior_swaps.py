@@ -18,7 +18,7 @@ from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
 from bihrl.inference.chains import Sampler
 from bihrl.inference.density import FAILURES, UNCOMPILED, as_plain, shape_of
-from bihrl.inference.draws import pooled, settings_at
+from bihrl.inference.draws import inputs_at, pooled
 from bihrl.inference.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.methods import LAPLACE
 from bihrl.inference.nuts import DIVERGING
@@ -143,9 +143,8 @@ def _try_weights(
         return [[point[list(kinds[source]).index(name)] for name in kinds[1 - source]] for point in points]
 
     some = draws[:: max(len(draws) // 20, 1)]
-    if not _same_likelihood(old, new) or not np.array_equal(
-        settings_at(old, some), settings_at(new, reordered(some, 0))
-    ):
+    pairs = zip(inputs_at(old, some), inputs_at(new, reordered(some, 0)), strict=True)
+    if not _same_likelihood(old, new) or not all(all(map(np.array_equal, *pair)) for pair in pairs):
         return None, "the models differ in more than their priors"
     if Sampler(old).has_constraints or Sampler(new).has_constraints:
         return None, "a transform constrains one of the priors"

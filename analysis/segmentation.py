@@ -7,7 +7,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.analysis.fits import require_fit_of
-from bihrl.inference.draws import pooled, settings_at
+from bihrl.inference.draws import inputs_at, pooled
 from bihrl.model.data.trajectories import distinct_ids
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
@@ -33,6 +33,7 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         likeliest segmentation runs, or is empty text, and ``decision`` is true where one of its segments starts. Of the
         segmentations that are likeliest under some draw, it is the one that collects most probability from those draws.
         The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps.
+        ``p_decision`` is the probability that a step was a primitive action or an option's first. Step times count.
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
@@ -41,11 +42,16 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     names = observation.problem.option_names
     rows, row_start, *_ = observation.encoded
     require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
-    drawn = settings_at(model, pooled(idata, model, most=as_count(draws, "draws", least=1)))
+    points = pooled(idata, model, most=as_count(draws, "draws", least=1))
+    keys = [b"".join(np.asarray(value).tobytes() for value in point) for point in points]
+    repeats = Counter(keys)
+    distinct = list(dict(zip(keys, points, strict=True)).values())
+    deciding = np.zeros(len(rows))
     acting = np.zeros((len(rows), len(names) + 1))
     votes = [Counter[bytes]() for _ in observation.trajectories]
-    for settings, times in zip(*np.unique(drawn, axis=0, return_counts=True), strict=True):
-        found = scorer.attribute(settings)
+    for inputs, times in zip(inputs_at(model, distinct), repeats.values(), strict=True):
+        found = scorer.attribute(*inputs)
+        deciding += times / draws * found.deciding
         acting += times / draws * found.acting
         for tally, chosen, log_share in zip(
             votes, np.split(found.chosen, row_start[1:-1]), found.log_share, strict=True
@@ -71,6 +77,7 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         {
             "probability": (("step", "option"), acting[steps, :-1]),
             "primitive": ("step", acting[steps, -1]),
+            "p_decision": ("step", deciding[steps]),
             "likeliest": ("step", np.array([*names, ""])[running]),
             "decision": ("step", chosen != ABSENT),
         },

@@ -29,6 +29,7 @@ from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner, predicted_trajectories
 from bihrl.model.distributions.subset import Subset
+from bihrl.model.distributions.times import lognormal_times
 from bihrl.model.options.option import Option
 from bihrl.model.support.failures import ConvergenceError, ConvergenceWarning
 from bihrl.model.worlds.mdp import MDP
@@ -63,6 +64,7 @@ __all__ = [
     "likeliest_sets",
     "load_result",
     "log_likelihood",
+    "lognormal_times",
     "placebos",
     "plan",
     "plan_goals",

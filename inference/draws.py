@@ -1,6 +1,6 @@
 """A result's draws, as the planner's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.inference.density import UNCOMPILED, shape_of
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.distributions.ops import settings_of
+from bihrl.model.distributions.ops import inputs_of
 from bihrl.model.support.arrays import Floats
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -40,6 +41,11 @@ def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: 
 
 def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     """Return the planner's settings, [draw, group, parameter]."""
-    table = settings_of(only_planner(model, "this").rv)
-    function = pm.compile(model.free_RVs, table, on_unused_input="ignore", **UNCOMPILED)
-    return np.array([function(*draw) for draw in draws])
+    return np.array([inputs.settings for inputs in inputs_at(model, draws)])
+
+
+def inputs_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Iterator[Inputs]:
+    """Give all the planner's inputs at each draw."""
+    tables = inputs_of(only_planner(model, "this").rv)
+    function = pm.compile(model.free_RVs, tables, on_unused_input="ignore", **UNCOMPILED)
+    return (Inputs(*function(*draw)).copied() for draw in draws)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from scipy.special import logsumexp, softmax
 from bihrl.inference.density import UNCOMPILED, CompiledModel, Density, Likelihood, Point, likelihoods_of, shape_of
 from bihrl.inference.labelling import labelled
 from bihrl.inference.steps.set_walk import is_binary, max_size_of
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import settings_of
@@ -258,16 +259,20 @@ def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, 
     log_priors = []
     tables = []
     for point in _each_of(points, graph):
-        log_prior, settings = graph(point)
+        log_prior, inputs = graph(point)
         log_priors.append(float(log_prior))
-        tables.append(settings.copy())
-    place = np.array([scorer.design.locate(settings) for settings in tables])
+        tables.append(inputs.copied())
+    place = np.array([scorer.design.locate_inputs(inputs) for inputs in tables])
     is_scored = (place == INSIDE) & (np.array(log_priors) > -np.inf)
     terms = np.zeros((len(tables), 1 + (len(scorer.design.cohort) if history else 1)))
     terms[:, 0] = log_priors
     terms[place == OUTSIDE, 1:] = -np.inf
     terms[(place == UNDEFINED) & (terms[:, 0] > -np.inf), 1:] = np.nan
-    scores = scorer.by_trajectory(np.array(tables)[is_scored])
+    if all(np.array_equal(inputs.step_logp, tables[0].step_logp) for inputs in tables):
+        scores = scorer.by_trajectory(np.array([inputs.settings for inputs in tables])[is_scored], tables[0].step_logp)
+    else:
+        scores = np.array([scorer.by_trajectory(*inputs) for inputs in compress(tables, is_scored)])
+        scores = scores.reshape(-1, len(scorer.design.cohort))
     terms[is_scored, 1:] = scores if history else scores.sum(axis=1, keepdims=True)
     return terms
 
@@ -277,7 +282,7 @@ def _seconds_a_point(model: pm.Model, likelihood: Likelihood) -> float:
     times = []
     for settings in from_prior:
         began = time.perf_counter()
-        likelihood.by_trajectory(settings)
+        likelihood.by_trajectory(Inputs(settings))
         times.append(time.perf_counter() - began)
         if sum(times[1:]) > 1:  # the first may have loaded the kernels
             break

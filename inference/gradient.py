@@ -8,25 +8,29 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, Density, Point, parts_of
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import report_failure
 
 
 class CompiledPullback:
-    """The chain rule through the rest of a model, from the slopes in each planner's settings to those in `names`."""
+    """The chain rule through the rest of a model, from the slopes in each planner's inputs to those in `names`."""
 
     def __init__(self, model: pm.Model, names: Sequence[str]) -> None:
         self.names = names
-        rest, *tables = parts_of(model)
+        rest, *by_planner = parts_of(model)
+        self._n_tables = list(map(len, by_planner))
+        tables = [table for inputs in by_planner for table in inputs]
         slopes = [pt.dmatrix() for _ in tables]
         total = sum(((table * slope).sum() for table, slope in zip(tables, slopes, strict=True)), rest)
         gradient = pm.pytensorf.gradient(total, [var for var in model.value_vars if var.name in names])
         self._function = pm.compile([*model.value_vars, *slopes], gradient, on_unused_input="ignore", **UNCOMPILED)
 
-    def __call__(self, point: Point, slopes: Sequence[Floats]) -> Floats:
+    def __call__(self, point: Point, slopes: Sequence[Inputs]) -> Floats:
         """Return the whole gradient, with the variables end to end."""
+        tables = [table for inputs, count in zip(slopes, self._n_tables, strict=True) for table in inputs[:count]]
         with GRAPH_LOCK, np.errstate(all="ignore"):
-            return np.array(self._function(*point.values(), *slopes))
+            return np.array(self._function(*point.values(), *tables))
 
 
 class Surface:
@@ -59,10 +63,10 @@ class Surface:
     def __call__(self, position: Floats, *, is_search: bool = True) -> tuple[float, Floats]:
         """Return the logp and its gradient, which is 0 where the logp is −inf."""
         point = self.moved_to(position)
-        rest, *tables = (np.array(part) for part in self.density.graph(point))
+        rest, *by_planner = self.density.graph(point)
         if rest > -math.inf:
-            pairs = zip(self.density.likelihoods, tables, strict=True)
-            found = [likelihood.with_gradient(settings) for likelihood, settings in pairs]
+            pairs = zip(self.density.likelihoods, by_planner, strict=True)
+            found = [likelihood.with_gradient(inputs) for likelihood, inputs in pairs]
             logp = float(rest) + sum(total for total, _ in found)
             if logp > -math.inf:
                 gradient = self._pullback(point, [slopes for _, slopes in found])

@@ -14,6 +14,7 @@ from bihrl.inference.methods import METROPOLIS, Fitter, Lengths, Start
 from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.support.arrays import Bools, Floats
 from bihrl.model.support.labels import coordinate
@@ -37,9 +38,10 @@ class Refit(NamedTuple):
 
 
 class Refitter:
-    """A model of one planner, in a form that can be sent to other machines."""
+    """A model of one planner's choices, without any step times, in a form that can be sent to other machines."""
 
     def __init__(self, model: pm.Model, caller: str, method: str = METROPOLIS, start: Start = None) -> None:
+        model = choices_alone(model, caller)
         observation = only_planner(model, caller)
         self.fitter = Fitter(model, method, start)
         self.sampler = self.fitter.sampler
@@ -60,7 +62,7 @@ class Refitter:
     def simulate(self, rng: np.random.Generator) -> tuple[Point, Rows]:
         """Draw a point from the prior, and data from it. Actions are recorded where the real ones were."""
         point = next(self.prior_points(rng))
-        drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1], rng)
+        drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1].settings, rng)
         return point, as_recorded(drawn, self.rows)
 
     def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> Refit:

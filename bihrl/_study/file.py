@@ -132,6 +132,26 @@ class SimulationSection(PriorsSection):
     seed: Annotated[int, Field(ge=0)] | None = None
 
 
+_SLOPE_KEYS: dict[str, Any] = dict.fromkeys(PARAMETERS, (dict[str, Any], {}))
+SlopesSection: Any = create_model(
+    "SlopesSection",
+    __base__=_Section,
+    __doc__="For each parameter, the prior or the value of its slope on each of some columns.",
+    **_SLOPE_KEYS,
+)
+
+
+class TimesSection(_Section):
+    """The column of step times, and priors or values for the arguments of the same names in `lognormal_times`."""
+
+    column: Text
+    mu: Any = None
+    first: Any = None
+    delta: Any = None
+    sigma: Any = None
+    slopes: dict[str, Any] = {}
+
+
 class PlannerSection(_Section):
     """The arguments of the same names in `plan`."""
 
@@ -161,6 +181,8 @@ class StudyFile(_Section):
     tasks: dict[str, WorldSection] = {}
     options: list[OptionSection] | None = None
     priors: PriorsSection = PriorsSection()
+    slopes: SlopesSection = SlopesSection()
+    times: TimesSection | None = None
     alternatives: dict[str, PriorsSection] = {}
     planner: PlannerSection = PlannerSection()
     sampler: SamplerSection = SamplerSection()

@@ -1,8 +1,8 @@
-"""A study file's priors, as PyMC variables or fixed values. Nothing in the file is run as code."""
+"""One of a study file's priors, as a PyMC variable or a fixed value. Nothing in the file is run as code."""
 
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -12,7 +12,7 @@ from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.labels import coordinate, unknown
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+from bihrl.model.support.parameters import PARAMETERS
 
 _FIELDS = ("subject", "task", "goal")
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
@@ -22,24 +22,24 @@ _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
 }
 
 
-def build_priors(stated: Mapping[str, Any], trajectories: Sequence[Trajectory], section: str) -> dict[str, Any]:
-    """Add the priors to the current model, and return the planner's parameters, with `group` if one has `per`."""
-    parameters: dict[str, Any] = {}
-    codes: dict[str, Ints] = {}
-    for name, parameter in PARAMETERS.items():
-        with blaming(f"{section}.{name}"):
-            given = stated[name]
-            if given is None and name in UNFORESEEN:
-                continue
-            if isinstance(given, dict) and "dist" in given and "per" in given:
-                codes[name] = _add_column(given["per"], trajectories)
-            parameters[name] = _as_parameter(name, given, parameter.axis)
-    if codes:
-        combinations, parameters["group"] = np.unique(list(codes.values()), axis=1, return_inverse=True)
-        for name, rows in zip(codes, combinations, strict=True):
-            if not np.array_equal(rows, np.arange(len(rows))):
-                parameters[name] = parameters[name][rows]
-    return parameters
+class Prior(NamedTuple):
+    """A PyMC variable or a fixed value, with a leading axis if it is `per` some column."""
+
+    value: Any
+    row: Ints | None  # [trajectory], each one's place on that axis
+
+    def for_each(self, trajectories: Ints) -> Any:
+        """Return its value for each of some trajectories, or the one value that all share."""
+        if self.row is None or np.array_equal(self.row[trajectories], np.arange(self.row.max() + 1)):
+            return self.value
+        return self.value[self.row[trajectories]]
+
+
+def build_prior(name: str, given: Any, axis: str | None, trajectories: Sequence[Trajectory]) -> Prior:
+    """Add one key's prior to the current model. `axis` is the dimension of a vector."""
+    is_per = isinstance(given, dict) and "dist" in given and "per" in given
+    row = _add_column(given["per"], trajectories) if is_per else None
+    return Prior(_as_parameter(name, given, axis), row)
 
 
 def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:

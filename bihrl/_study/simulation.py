@@ -1,6 +1,7 @@
 """`bihrl simulate`: trajectories from the parameters that a study file states."""
 
 import glob
+import warnings
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
     """Draw the trajectories of `[simulation]`. A seed given here wins over the file's."""
     section = study.file.simulation
     by_task = study.by_task
+    if study.file.times or any(dict(study.file.slopes).values()):
+        warnings.warn("the simulated trajectories have no step times, and every slope is 0", stacklevel=2)
     rng = np.random.default_rng(section.seed if seed is None else seed)
     subjects = (
         [None] if section.subjects is None else [f"s{k + 1}" for k in range(min(section.subjects, section.count))]

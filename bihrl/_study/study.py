@@ -18,7 +18,7 @@ import xarray as xr
 
 from bihrl._study.file import blaming, parse_study
 from bihrl._study.options import build_options
-from bihrl._study.priors import build_priors
+from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.held_out import HELD_OUT, held_out_scores
@@ -200,7 +200,8 @@ class Study:
         mdp, options = self.worlds_for([*self.trajectories, *held_out]) if held_out else self._worlds
         planner = self.file.planner.model_dump()
         with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
-            parameters = build_priors(priors, observed, section)
+            times = None if held_out else self.file.times  # held-out scores are of the choices alone
+            parameters = build_parameters(priors, section, dict(self.file.slopes), times, observed)
             with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)
                 if not model.free_RVs:

@@ -60,15 +60,16 @@ class Coordinates:
         return [level for level in range(self.levels[axis]) if level != value]
 
     def groups_moved(self, point: Point, graph: CompiledModel) -> Bools:
-        """Return [coordinate, group]: whose settings each changes. A planner with only one group has no column."""
+        """Return [coordinate, group]: whose inputs each changes. A planner with only one group has no column."""
         point = graph.own_copy(point)
         position = self.read(point)
-        tables = {number: table.copy() for number, table in enumerate(graph(point)[1:]) if len(table) > 1}
-        moved = np.zeros((len(self), sum(map(len, tables.values()))), bool)
+        tables = {number: old.copied() for number, old in enumerate(graph(point)[1:]) if len(old.settings) > 1}
+        moved = np.zeros((len(self), sum(len(old.settings) for old in tables.values())), bool)
         for axis in range(len(self) if tables else 0):
             for value in self.alternatives(axis, position[axis])[:1]:
                 after = graph(self.write(replaced(position, axis, value), point))[1:]
-                moved[axis] = np.concatenate([(after[number] != old).any(axis=1) for number, old in tables.items()])
+                changes = [after[at].groups_unlike(old, graph.group_of_step[at]) for at, old in tables.items()]
+                moved[axis] = np.concatenate(changes)
         return moved
 
 

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.agent.problem import Problem
 from bihrl.model.agent.settings import support_of
 from bihrl.model.kernels.habits import NO_HABITS
 from bihrl.model.kernels.rows import Rows
 from bihrl.model.kernels.steps import Starts, Steps, read_steps
-from bihrl.model.kernels.support import locate
+from bihrl.model.kernels.support import INSIDE, UNDEFINED, locate
 from bihrl.model.kernels.tables import Jobs, Solver
 from bihrl.model.planning.planner import Planner
 from bihrl.model.support.arrays import Floats, Ints, starts_of
@@ -59,6 +60,11 @@ class Design:
     def locate(self, settings: Floats) -> int:
         """Say whether contiguous `settings` [group, parameter] are `INSIDE` the support, `OUTSIDE` or `UNDEFINED`."""
         return locate(settings, self._support)
+
+    def locate_inputs(self, inputs: Inputs) -> int:
+        """Say the same of all the inputs. A log density may be −inf, but no other number that is not finite."""
+        place = locate(inputs.settings, self._support)
+        return UNDEFINED if place == INSIDE and inputs.step_logp.size and not inputs.step_logp.max() < np.inf else place
 
     def read_steps(self, rows: Rows) -> Steps:
         """Read a table of trajectories that have these starts."""

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from bihrl.model.agent.design import Design
 from bihrl.model.agent.habits import as_repeats
+from bihrl.model.agent.inputs import as_step_logp
 from bihrl.model.agent.problem import Options, Problem
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_settings, as_solver
@@ -31,6 +32,7 @@ def log_likelihood(
     lapse: ArrayLike | None = None,
     backtracking: ArrayLike | None = None,
     repeats: Repeats = "previous",
+    step_logp: ArrayLike | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
 ) -> Floats:
@@ -59,6 +61,9 @@ def log_likelihood(
         negative for an agent who seldom turns back. The planner does not foresee it.
     repeats : {"previous", "state"}
         Which action κ favours: the one just taken, or the subject's last in this state, in the order of `trajectories`.
+    step_logp : array, shape (2, step), optional
+        The log density of something else that was observed of each step, such as its time: first if the step was a
+        decision, and then if it was inside an option. The steps of all trajectories lie end to end.
     backup, tolerance, max_sweeps
         As in `plan`.
 
@@ -86,9 +91,13 @@ def log_likelihood(
     groups = as_group(group, len(trajectories))
     memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
     settings = as_settings(problem, solver, parameters, groups)
-    result = Scorer(Design(problem, solver, encoded.starts, groups, memory), encoded.rows).by_trajectory(settings)
-    if len(failed := np.argwhere(~np.isfinite(result))):
+    scorer = Scorer(Design(problem, solver, encoded.starts, groups, memory), encoded.rows)
+    densities = as_step_logp(step_logp, len(encoded.decisions))
+    result = scorer.by_trajectory(settings, densities)
+    # A density of 0 can rule a trajectory out, and is no fault of the planner's.
+    planned = result if np.isfinite(densities).all() else scorer.by_trajectory(settings)
+    if len(failed := np.argwhere(~np.isfinite(planned))):
         index = tuple(failed[0, :-1].tolist())
-        cause = cause_of_failure(np.isneginf(result[index]).any())
+        cause = cause_of_failure(np.isneginf(planned[index]).any())
         raise ConvergenceError(f"at batch index {index}, {cause}" if index else cause)
     return result

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.model.agent.design import Design
+from bihrl.model.agent.inputs import NO_STEP_LOGP, Inputs, require_steps
 from bihrl.model.kernels.packing import pack
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_scores, score
@@ -18,6 +19,8 @@ from bihrl.model.support.arrays import Bools, Floats, Ints, distinct_rows, start
 from bihrl.model.support.parallel import run_pieces
 from bihrl.model.support.parameters import BETA
 
+type Solve = Callable[[Jobs], Solution]
+
 _MOST_KEPT_VALUES = 25_000_000  # jobs × states
 
 
@@ -27,6 +30,8 @@ class _Batch(NamedTuple):
     cohort: Ints  # [job]
     row: Ints  # [job]
     settings: Floats  # [row, parameter]
+    step_logp: Floats  # as in `Inputs`
+    solve: Solve
     kept: dict[int, Solution] | None = None  # by the first job of each piece, if they may be needed again
 
 
@@ -44,16 +49,17 @@ class Scorer:
         self._data = pack(
             Data(design.planner.tables, design.dynamics, steps, design.member_start, design.trajectory, same_as)
         )
+        in_order = np.argsort(steps.first)
+        self.group_of_step = np.repeat(design.group[design.cohort[in_order]], steps.n_steps[in_order])
         self._cohorts = np.arange(len(design.group))
-        self._of_group: dict[tuple[int, int], tuple[Ints, Ints]] = {}
         self._last: _Batch | None = None
 
-    def by_trajectory(self, settings: Floats) -> Floats:
+    def by_trajectory(self, settings: Floats, step_logp: Floats = NO_STEP_LOGP) -> Floats:
         """Score settings [..., group, parameter] as [..., trajectory]."""
         design = self.design
         if settings.ndim == 2:
             scores = np.empty(len(design.cohort))
-            scores[design.trajectory] = self._scores(self._whole(settings))
+            scores[design.trajectory] = self._scores(self._whole(settings, step_logp))
             return scores
         *leading, n_groups, n_parameters = settings.shape
         table = settings.reshape(-1, n_parameters)
@@ -66,73 +72,67 @@ class Scorer:
             + self._cohorts
         )
         jobs, job = np.unique(keys, return_inverse=True)
-        batch = _Batch(jobs % n_cohorts, first[jobs // n_cohorts], table)
+        batch = _Batch(jobs % n_cohorts, first[jobs // n_cohorts], table, step_logp, design.planner.solve)
         first_score = starts_of(np.diff(design.member_start)[batch.cohort])
         place_in_cohort = np.argsort(design.trajectory) - design.member_start[design.cohort]
         scores = self._scores(batch)[first_score[job[:, design.cohort]] + place_in_cohort]
         return scores.reshape(*leading, len(design.cohort))
 
-    def of_group(self, setting: Floats, group: int, n_groups: int) -> Floats:
-        """Score one group's `members` under its setting [1, parameter], planning for that group alone."""
-        cohorts = self._cohorts_and_members(group, n_groups)[0]
-        if len(cohorts) == 1:  # the commonest case inside a chain
-            jobs = self.design.planner.jobs(cohorts, setting)
-            return self._score_jobs(jobs, self.design.planner.solve(jobs), None)
-        return self._scores(_Batch(cohorts, np.zeros_like(cohorts), setting))
+    def of_cohorts(self, cohorts: Ints, inputs: Inputs, solve: Solve) -> Floats:
+        """Score the members of some cohorts, end to end, under the plans that `solve` gives."""
+        if len(cohorts) == 1 and len(inputs.settings) == 1:  # the commonest case inside a chain
+            jobs = self.design.planner.jobs(cohorts, inputs.settings)
+            return score(self._data, jobs, solve(jobs), inputs.step_logp)
+        row = self.design.group[cohorts] if len(inputs.settings) > 1 else np.zeros_like(cohorts)
+        return self._scores(_Batch(cohorts, row, *inputs, solve))
 
-    def members(self, group: int, n_groups: int) -> Ints:
-        """Return the trajectories that a row of settings serves, in the order of their scores."""
-        return self._cohorts_and_members(group, n_groups)[1]
-
-    def gradient(self, settings: Floats, weights: Floats) -> Floats:
-        """Return the slope of Σ weights · score in `settings` [group, parameter]. That of an ω of 0 is given as 0."""
-        return self.total_and_gradient(settings, weights)[1]
-
-    def total_and_gradient(self, settings: Floats, weights: Floats | Bools) -> tuple[float, Floats]:
-        """Return that sum too."""
-        batch = self._whole(settings)
-        totals, by_job = self._slopes(batch, weights.astype(np.float64), None)
-        slopes = np.zeros(settings.shape)
-        np.add.at(slopes, batch.row, by_job)
+    def total_and_gradient(self, inputs: Inputs, weights: Floats | Bools) -> tuple[float, Inputs]:
+        """Return Σ weights · score, and its slopes. That in an ω of 0 is given as 0."""
+        batch = self._whole(*inputs)
+        slopes = Inputs(np.zeros(inputs.settings.shape), np.zeros(inputs.step_logp.shape))
+        totals, by_job = self._slopes(batch, weights.astype(np.float64), slopes.step_logp, None)
+        np.add.at(slopes.settings, batch.row, by_job)
         return float(totals.sum()), slopes
 
     def gradient_by_cohort(self, settings: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return each cohort's total score, and its slope [cohort, parameter]."""
-        batch = self._whole(settings)._replace(kept=None)
-        return self._slopes(batch, np.ones(len(self.design.cohort)), executor)
+        batch = self._whole(settings, NO_STEP_LOGP)._replace(kept=None)
+        return self._slopes(batch, np.ones(len(self.design.cohort)), NO_STEP_LOGP, executor)
 
-    def attribute(self, settings: Floats) -> Attribution:
+    def attribute(self, settings: Floats, step_logp: Floats = NO_STEP_LOGP) -> Attribution:
         """Share out every step among the options, under `settings` [group, parameter]."""
         n_rows = len(self._data.content.steps.recalled)
         acting = np.zeros((n_rows, self.design.planner.tables.n_options + 1))
-        found = Attribution(acting, np.full(n_rows, ABSENT), np.zeros(len(self.design.cohort)))
-        self._in_pieces(Scorer._attribute_jobs, self._whole(settings), found, None)
+        found = Attribution(acting, np.zeros(n_rows), np.full(n_rows, ABSENT), np.zeros(len(self.design.cohort)))
+        self._in_pieces(Scorer._attribute_jobs, self._whole(settings, step_logp), (step_logp, found), None)
         return found
 
-    def _cohorts_and_members(self, group: int, n_groups: int) -> tuple[Ints, Ints]:
-        if (group, n_groups) not in self._of_group:
-            design = self.design
-            first, stop = (0, len(design.group)) if n_groups == 1 else design.group.searchsorted((group, group + 1))
-            members = design.trajectory[design.member_start[first] : design.member_start[stop]]
-            self._of_group[group, n_groups] = self._cohorts[first:stop], members
-        return self._of_group[group, n_groups]
-
-    def _whole(self, settings: Floats) -> _Batch:
+    def _whole(self, settings: Floats, step_logp: Floats) -> _Batch:
         """Return a job for each cohort. A value and its gradient come as two calls, which share the plans."""
         batch = self._last
         if batch is None or batch.settings.tobytes() != settings.tobytes():
             row = self.design.group if len(settings) > 1 else np.zeros(len(self._cohorts), np.int64)
             is_small = len(self._cohorts) * self.design.planner.n_states <= _MOST_KEPT_VALUES
-            batch = self._last = _Batch(self._cohorts, row, settings.copy(), {} if is_small else None)
-        return batch
+            kept: dict[int, Solution] | None = {} if is_small else None
+            batch = _Batch(self._cohorts, row, settings.copy(), NO_STEP_LOGP, self.design.planner.solve, kept)
+            self._last = batch
+        if not step_logp.size:
+            return batch
+        require_steps(step_logp.shape, len(self.group_of_step))  # kernels do not check bounds
+        return batch._replace(step_logp=step_logp)
 
     def _scores(self, batch: _Batch) -> Floats:
-        parts = self._in_pieces(Scorer._score_jobs, batch, None, None)
+        parts = self._in_pieces(Scorer._score_jobs, batch, batch.step_logp, None)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _slopes(self, batch: _Batch, weights: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
-        pooled = np.bincount(self._data.content.same_as, weights[self.design.trajectory], len(weights)).astype(float)
-        totals, slopes = zip(*self._in_pieces(Scorer._slopes_of_jobs, batch, pooled, executor), strict=True)
+    def _slopes(
+        self, batch: _Batch, weights: Floats, by_step_logp: Floats, executor: Executor | None
+    ) -> tuple[Floats, Floats]:
+        by_member = weights[self.design.trajectory]
+        if not batch.step_logp.size:
+            by_member = np.bincount(self._data.content.same_as, by_member, len(weights)).astype(float)
+        more = batch.step_logp, by_member, by_step_logp
+        totals, slopes = zip(*self._in_pieces(Scorer._slopes_of_jobs, batch, more, executor), strict=True)
         return np.concatenate(totals), np.concatenate(slopes)
 
     def _in_pieces[Result](
@@ -149,10 +149,11 @@ class Scorer:
             return [_plan_and_use(shared, pieces[0])]
         return run_pieces(_plan_and_use, shared, pieces, executor=executor, resident=self.design.problem)
 
-    def _score_jobs(self, jobs: Jobs, solution: Solution, _: None) -> Floats:
-        return score(self._data, jobs, solution)
+    def _score_jobs(self, jobs: Jobs, solution: Solution, step_logp: Floats) -> Floats:
+        return score(self._data, jobs, solution, step_logp)
 
-    def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, weights: Floats) -> tuple[Floats, Floats]:
+    def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, more: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+        step_logp, weights, by_step_logp = more
         if not solution.outcome["converged"].all():
             totals = np.select([solution.outcome["converged"], solution.outcome["has_no_values"]], [0, -np.inf], np.nan)
             return totals, np.full(jobs.settings.shape, np.nan if np.isnan(totals).any() else 0.0)
@@ -160,12 +161,12 @@ class Scorer:
         cotangents = Cotangents(
             np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), np.zeros(solution.values.shape)
         )
-        totals = pull_back_scores(self._data, jobs, solution, weights, cotangents)
+        totals = pull_back_scores(self._data, jobs, solution, step_logp, weights, cotangents, by_step_logp)
         return totals, planner.pull_back(jobs, solution, cotangents)
 
-    def _attribute_jobs(self, jobs: Jobs, solution: Solution, found: Attribution) -> None:
+    def _attribute_jobs(self, jobs: Jobs, solution: Solution, more: tuple[Floats, Attribution]) -> None:
         require_solved(solution.outcome)
-        attribute(self._data, jobs, solution, found)
+        attribute(self._data, jobs, solution, *more)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": None}
@@ -178,9 +179,9 @@ def _plan_and_use[Result](
     planner = scorer.design.planner
     jobs = planner.jobs(batch.cohort[piece], batch.settings.take(batch.row[piece], axis=0))
     if batch.kept is None:
-        return use(scorer, jobs, planner.solve(jobs), more)
+        return use(scorer, jobs, batch.solve(jobs), more)
     if piece.start not in batch.kept:
-        batch.kept[piece.start] = planner.solve(jobs)
+        batch.kept[piece.start] = batch.solve(jobs)
     return use(scorer, jobs, batch.kept[piece.start], more)
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal
 
+from bihrl.model.data.columns import MISSING, numbers_within_subjects
 from bihrl.model.data.tables import DROPPED, Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
 from bihrl.model.support.labels import Labels, Vocabulary, check_spellings, unknown
 from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type AfterGoal = Literal["error", "truncate"]
-
-_MISSING = (None, "NA", "N/A", "NaN", "nan", "NULL", "null", "None")  # unless the world has a label of that name
 
 
 class TrajectoryList(list[Trajectory]):
@@ -97,11 +96,11 @@ def read_trajectories(
     check_spellings(dict.fromkeys(run.subject for run in runs if run.subject is not None), "subject")
     # R closes every trajectory with the action NA, which is then none even in a world with an action of that name.
     last_actions = {run.actions[-1] for run in runs}
-    has_closing_rows = len(last_actions) == 1 and last_actions <= set(_MISSING)
+    has_closing_rows = len(last_actions) == 1 and last_actions <= set(MISSING)
 
     trajectories = TrajectoryList()
     trajectories.rows_filtered = sum(flags.count(DROPPED) for flags in kept)
-    for run in runs:
+    for run, number in zip(runs, numbers_within_subjects([run.subject for run in runs]), strict=True):
         task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
         states, actions = vocabularies[tasks.number_of(task)]
         ending = endings[tasks.number_of(task)]
@@ -119,7 +118,9 @@ def read_trajectories(
             trajectories.trajectories_truncated += 1
             trajectories.steps_truncated += n_steps - end
         names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
-        trajectories.append(Trajectory(visited[: end + 1], _actions_of(run, end, actions), **names, extra=run.extra))
+        taken = _actions_of(run, end, actions)
+        trajectories.append(Trajectory(visited[: end + 1], taken, **names, extra=run.extra, number=number))
+        vars(trajectories[-1]).update(_steps_cut=n_steps - end)
     try:
         encode(tasks, trajectories, with_goals=False)
     except StepError as error:
@@ -146,7 +147,7 @@ def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> 
 
 
 def _is_given(cell: Hashable, vocabulary: Vocabulary) -> bool:
-    return cell is not None and (cell not in _MISSING or cell in vocabulary)
+    return cell is not None and (cell not in MISSING or cell in vocabulary)
 
 
 def _visited(run: Run, states: Vocabulary) -> Labels:

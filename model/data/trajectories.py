@@ -38,6 +38,8 @@ class Trajectory:
         The state that it was heading for; see `goal_tasks`.
     extra : mapping, optional
         Anything else that is known of it, such as its block or condition.
+    number : int, optional
+        Its place among its subject's trajectories, from 1. `read_trajectories` counts them.
     """
 
     states: Labels
@@ -47,6 +49,8 @@ class Trajectory:
     task: Hashable
     goal: Hashable
     extra: Mapping[str, Any] = field(compare=False)
+    number: int | None = field(compare=False)
+    _steps_cut = 0  # by the reader, after the goal; its columns still list them
 
     def __init__(
         self,
@@ -58,6 +62,7 @@ class Trajectory:
         task: Hashable = None,
         goal: Hashable = None,
         extra: Mapping[str, Any] | None = None,
+        number: int | None = None,
     ) -> None:
         states = tuple(map(plain, states))
         actions = None if actions is None else tuple(map(plain, actions))
@@ -70,11 +75,11 @@ class Trajectory:
                 "it needs one state more than actions, or as many"
             )
         vars(self).update(states=states, actions=actions, id=plain(id), subject=plain(subject), task=plain(task))
-        vars(self).update(goal=plain(goal), extra=dict(extra or {}))
+        vars(self).update(goal=plain(goal), extra=dict(extra or {}), number=number)
 
     def _names(self) -> dict[str, Any]:
         """Return all but the steps, as the arguments for another trajectory."""
-        return {"id": self.id, "subject": self.subject, "task": self.task, "goal": self.goal, "extra": self.extra}
+        return {name: getattr(self, name) for name in ("id", "subject", "task", "goal", "extra", "number")}
 
     @property
     def _n_steps(self) -> int:

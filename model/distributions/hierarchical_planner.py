@@ -15,6 +15,7 @@ from pytensor.xtensor.type import XTensorVariable
 
 from bihrl.model.agent.design import Design
 from bihrl.model.agent.habits import as_repeats
+from bihrl.model.agent.inputs import STEP_LOGP, as_step_logp, require_steps
 from bihrl.model.agent.problem import Options, Problem
 from bihrl.model.agent.settings import (
     Backup,
@@ -54,6 +55,7 @@ def HierarchicalPlanner(
     lapse: Any = None,
     backtracking: Any = None,
     repeats: Repeats = "previous",
+    step_logp: Any = None,
     horizon: int | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
@@ -79,6 +81,8 @@ def HierarchicalPlanner(
     perseveration, lapse, backtracking : constant or PyMC expression, shape () or (group,), optional
     repeats : {"previous", "state"}
         As in `log_likelihood`.
+    step_logp : constant or PyMC expression, shape (2, step), optional
+        As in `log_likelihood`; `lognormal_times` makes one. Predictive draws are of the choices alone.
     backup, tolerance, max_sweeps
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
@@ -110,6 +114,9 @@ def HierarchicalPlanner(
         if given is not None or parameter not in UNFORESEEN
     }
     shapes = _checked_shapes(tensors, problem, groups)
+    if step_logp is not None:
+        tensors[STEP_LOGP] = _as_densities(step_logp, len(encoded.decisions))
+        shapes[STEP_LOGP] = (2, len(encoded.decisions))
     _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
     _warn_of_unused_endings(problem, trajectories)
     horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
@@ -172,6 +179,12 @@ def _as_tensor(name: str, given: Any, model: pm.Model, problem: Problem, solver:
                 f"{given.name or name} lists the {axis}s in another order than the planner; use bihrl.coords"
             )
     return pt.as_tensor_variable(given)
+
+
+def _as_densities(given: Any, n_steps: int) -> pt.TensorVariable:
+    tensor = pt.as_tensor_variable(given if _is_symbolic(given) else as_step_logp(given, n_steps))
+    require_steps(tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist()), n_steps)
+    return tensor
 
 
 def _is_symbolic(given: Any) -> bool:

@@ -7,6 +7,7 @@ import pymc as pm
 from pymc.pytensorf import extract_obs_data
 
 from bihrl.model.agent.design import Design
+from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.agent.problem import Problem
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.data.files import TrajectoryList
@@ -67,6 +68,10 @@ def observation_of(model: pm.Model, rv: Any) -> Observation:
     rows = extract_obs_data(model.rvs_to_values[rv])
     if np.array_equal(rows, op.labelling.encoded.rows):
         return Observation(rv, op.process, *op.labelling)
+    if STEP_LOGP in op.process.shapes:
+        raise ValueError(
+            f"the step_logp of {rv.name} is of other steps than it observes; build a new HierarchicalPlanner"
+        )
     try:
         return Observation(rv, op.process, *_relabelled(op.process.design, op.labelling, rows))
     except (ValueError, IndexError) as error:

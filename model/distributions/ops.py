@@ -20,6 +20,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.distributions.process import Labelling, Process, process_at
 from bihrl.model.kernels.rows import FIELDS, Rows
 from bihrl.model.support.arrays import Floats, Ints
@@ -68,7 +69,7 @@ class PlannerRV(MeasurableOp, RNGConsumerOp, Op):
 
 
 class LogLikelihood(Op):
-    """Soft value iteration and the sum over segmentations: from the handle, rows and settings to the scores."""
+    """Soft value iteration and the sum over segmentations: from the handle, rows and `Inputs` to the scores."""
 
     __props__ = ("process",)
 
@@ -85,20 +86,25 @@ class LogLikelihood(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         """Evaluate without compiling the graph."""
-        output_storage[0][0] = self.process.log_likelihood(*inputs[1:])
+        output_storage[0][0] = self.process.log_likelihood(inputs[1], inputs[2:])
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        """Say that only the settings have a slope."""
-        return [[False], [False], [True]]
+        """Say that the handle and the rows have no slope."""
+        return [[False], [False], *([True] for _ in node.inputs[2:])]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        """Return the slope in the settings."""
-        handle, rows, settings = inputs
-        return [disconnected_type(), disconnected_type(), Gradient(self.process)(handle, cotangents[0], rows, settings)]
+        """Return the slopes in the `Inputs`."""
+        handle, rows, *tables = inputs
+        rest: Any = Gradient(self.process)(handle, cotangents[0], rows, *tables)
+        slopes = []
+        for table in tables:
+            slopes.append(rest[: table.size].reshape(table.shape))
+            rest = rest[table.size :]
+        return [disconnected_type(), disconnected_type(), *slopes]
 
 
 class Gradient(Op):
-    """From the handle, weights by trajectory, rows and settings to the slope of the weighted scores in the settings."""
+    """From the handle, weights by trajectory, rows and `Inputs` to the slopes of the weighted scores in those."""
 
     __props__ = ("process",)
 
@@ -106,16 +112,12 @@ class Gradient(Op):
         self.process = process
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Return a table like the settings."""
-        return Apply(self, inputs, [inputs[-1].type()])
-
-    def infer_shape(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
-        """Give the shape of the settings."""
-        return [input_shapes[-1]]
+        """Return a vector, with the slopes end to end."""
+        return Apply(self, inputs, [pt.dvector()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         """Evaluate without compiling the graph."""
-        output_storage[0][0] = self.process.gradient(*inputs[1:])
+        output_storage[0][0] = self.process.gradient(inputs[1], inputs[2], inputs[3:])
 
 
 def parameters_of(planner: Variable) -> dict[str, Variable]:
@@ -126,39 +128,47 @@ def parameters_of(planner: Variable) -> dict[str, Variable]:
 
 def settings_of(planner: Variable) -> pt.TensorVariable:
     """Return a planner's settings, [group, parameter]."""
-    return _side_by_side(planner.owner.op.process, list(parameters_of(planner).values()))
+    return inputs_of(planner)[0]
 
 
-def _side_by_side(process: Process, parameters: Sequence[Any]) -> pt.TensorVariable:
-    given = dict(zip(process.shapes, parameters, strict=True))
+def inputs_of(planner: Variable) -> list[pt.TensorVariable]:
+    """Return the fields of `Inputs` that a planner has."""
+    return _as_inputs(planner.owner.op.process, list(parameters_of(planner).values()))
+
+
+def _as_inputs(process: Process, parameters: Sequence[Any]) -> list[pt.TensorVariable]:
+    # The kernels do not check bounds, so the shapes are checked on every call.
+    given = {
+        name: pt.specify_shape(parameter, shape).astype("float64")
+        for (name, shape), parameter in zip(process.shapes.items(), parameters, strict=True)
+    }
     parts = []
     for name, parameter in PARAMETERS.items():
-        # The kernels do not check bounds, so the shape is checked on every call.
-        tensor = (
-            pt.specify_shape(given[name], process.shapes[name]) if name in given else pt.constant(parameter.default)
-        )
-        tensor = tensor.astype("float64")
+        tensor = given[name] if name in given else pt.constant(parameter.default, dtype="float64")
         parts.append(pt.atleast_2d(tensor if parameter.axis else tensor[..., None]))
     n_groups = max(part.type.shape[0] for part in parts)
-    return pt.concatenate([pt.broadcast_to(part, (n_groups, part.type.shape[1])) for part in parts], axis=1)
+    if STEP_LOGP in given and process.group is not None:  # so that a change in one group's densities scores no other
+        n_groups = max(n_groups, int(process.group.max(initial=0)) + 1)
+    settings = pt.concatenate([pt.broadcast_to(part, (n_groups, part.type.shape[1])) for part in parts], axis=1)
+    return [settings, given[STEP_LOGP]] if STEP_LOGP in given else [settings]
 
 
 @_logprob.register(PlannerRV)
 def _planner_logp(op: PlannerRV, values: Sequence[Variable], _rng: Any, handle: Any, *parameters: Any, **_: Any) -> Any:
     rows = pt.specify_shape(values[0], (None, len(FIELDS)))
-    return LogLikelihood(op.process)(handle, rows, _side_by_side(op.process, parameters))
+    return LogLikelihood(op.process)(handle, rows, *_as_inputs(op.process, parameters))
 
 
 def _draw(handle: Ints, rng: np.random.Generator, parameters: Sequence[Any]) -> Rows:
     return process_at(handle).draw(rng, parameters)
 
 
-def _log_likelihood(handle: Ints, rows: Rows, settings: Floats) -> Floats:
-    return process_at(handle).log_likelihood(rows, settings)
+def _log_likelihood(handle: Ints, rows: Rows, inputs: Sequence[Floats]) -> Floats:
+    return process_at(handle).log_likelihood(rows, inputs)
 
 
-def _gradient(handle: Ints, weights: Floats, rows: Rows, settings: Floats) -> Floats:
-    return process_at(handle).gradient(weights, rows, settings)
+def _gradient(handle: Ints, weights: Floats, rows: Rows, inputs: Sequence[Floats]) -> Floats:
+    return process_at(handle).gradient(weights, rows, inputs)
 
 
 def _cache_key(op: Op) -> str:
@@ -180,9 +190,9 @@ def _planner_rv_in_numba(op: PlannerRV, **_: Any) -> tuple[Callable[..., Any], s
 @register_funcify_and_cache_key(LogLikelihood)
 def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[..., Any], str]:
     @numba_njit
-    def log_likelihood(handle: Ints, rows: Rows, settings: Floats) -> Floats:
+    def log_likelihood(handle: Ints, rows: Rows, *inputs: Floats) -> Floats:
         with numba.objmode(scores="float64[::1]"):
-            scores = _log_likelihood(handle, rows, settings)
+            scores = _log_likelihood(handle, rows, inputs)
         return scores  # noqa: RET504, as object mode cannot return
 
     return log_likelihood, _cache_key(op)
@@ -191,9 +201,9 @@ def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[...,
 @register_funcify_and_cache_key(Gradient)
 def _gradient_in_numba(op: Gradient, **_: Any) -> tuple[Callable[..., Any], str]:
     @numba_njit
-    def log_likelihood_gradient(handle: Ints, weights: Floats, rows: Rows, settings: Floats) -> Floats:
-        with numba.objmode(slopes="float64[:, ::1]"):
-            slopes = _gradient(handle, weights, rows, settings)
+    def log_likelihood_gradient(handle: Ints, weights: Floats, rows: Rows, *inputs: Floats) -> Floats:
+        with numba.objmode(slopes="float64[::1]"):
+            slopes = _gradient(handle, weights, rows, inputs)
         return slopes  # noqa: RET504
 
     return log_likelihood_gradient, _cache_key(op)

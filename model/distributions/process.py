@@ -10,6 +10,7 @@ import numpy as np
 
 from bihrl.model.agent.design import Design
 from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.agent.settings import as_settings
 from bihrl.model.data.trajectories import Encoded, Trajectory
@@ -46,7 +47,7 @@ class Process:
     ) -> None:
         self.design = design
         self.horizons = horizons
-        self.shapes = shapes  # of the parameters that it takes, in the order of their table
+        self.shapes = shapes  # of the parameters that it takes, in the order of their table, and then of `step_logp`
         self.group = group
         self.handle = secrets.randbits(63) if handle is None else handle
         self._last: tuple[bytes, Scorer] | None = None
@@ -63,12 +64,12 @@ class Process:
             last = self._last = key, Scorer(self.design, rows)
         return last[1]
 
-    def log_likelihood(self, rows: Rows, settings: Floats) -> Floats:
+    def log_likelihood(self, rows: Rows, arrays: Sequence[Floats]) -> Floats:
         """Return each trajectory's log-likelihood. Where there is none it is −inf, and a failure is reported."""
-        settings = np.array(settings, order="C")
-        place = self.design.locate(settings)
+        inputs = _as_inputs(arrays)
+        place = self.design.locate_inputs(inputs)
         if place == INSIDE:
-            scores = self.scorer(rows).by_trajectory(settings)
+            scores = self.scorer(rows).by_trajectory(*inputs)
         else:
             scores = np.full(len(self.horizons), -np.inf if place == OUTSIDE else np.nan)
         if math.isnan(scores @ scores):
@@ -76,12 +77,12 @@ class Process:
             scores[np.isnan(scores)] = -np.inf  # some of PyMC's steps would accept a NaN
         return scores
 
-    def gradient(self, weights: Floats, rows: Rows, settings: Floats) -> Floats:
-        """Return the slope of Σ weights · log-likelihood in the settings. Outside the support it is 0."""
-        settings = np.array(settings, order="C")
-        if self.design.locate(settings) != INSIDE:
-            return np.zeros(settings.shape)
-        return self.scorer(rows).gradient(settings, weights)
+    def gradient(self, weights: Floats, rows: Rows, arrays: Sequence[Floats]) -> Floats:
+        """Return the slopes of Σ weights · log-likelihood in the inputs, end to end. Outside the support they are 0."""
+        inputs = _as_inputs(arrays)
+        if self.design.locate_inputs(inputs) != INSIDE:
+            return np.zeros(sum(array.size for array in arrays))
+        return np.concatenate(self.scorer(rows).total_and_gradient(inputs, weights)[1], axis=None)
 
     def draw(self, rng: np.random.Generator, parameters: Sequence[Any]) -> Rows:
         """Draw all trajectories end to end, and then unused rows up to a fixed size."""
@@ -98,6 +99,10 @@ class Process:
 def process_at(handle: Ints) -> Process:
     """Return the process that a graph's input names."""
     return _by_handle[handle.item()]
+
+
+def _as_inputs(arrays: Sequence[Floats]) -> Inputs:
+    return Inputs(*[np.array(array, order="C") for array in arrays])  # one kind of array, so that kernels compile once
 
 
 def _restored(design: Design, horizons: Ints, shapes: Any, group: Ints | None, handle: int) -> Process:

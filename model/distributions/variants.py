@@ -9,6 +9,7 @@ from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.agent.problem import coords
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
@@ -26,7 +27,7 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
     observation = only_planner(model, "changing a model")
     arguments = observation.arguments() | dict(changes)
     priors = {name: arguments.pop(name) for name in PARAMETERS if _is_distribution(changes.get(name))}
-    given = [arguments.get(name) for name in PARAMETERS]
+    given = [arguments.get(name) for name in (*PARAMETERS, STEP_LOGP)]
     parts = [part for value in given for part in (value if isinstance(value, list | tuple) else [value])]
     needed = set(ancestors([part for part in parts if isinstance(part, Variable)]))
     labels = dict(model.coords) | (coords(arguments["mdp"], arguments["options"]) if "options" in changes else {})
@@ -40,6 +41,12 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
             extend(arguments)
         HierarchicalPlanner(observation.rv.name, **arguments)
     return rebuilt
+
+
+def choices_alone(model: pm.Model, caller: str) -> pm.Model:
+    """Return `model` without its step times, or whatever else `step_logp` observes."""
+    is_timed = STEP_LOGP in only_planner(model, caller).process.shapes
+    return variant(model, {STEP_LOGP: None}) if is_timed else model
 
 
 def _is_distribution(given: Any) -> bool:

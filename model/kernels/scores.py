@@ -20,7 +20,14 @@ from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.policy import LogitCotangent, policy_of, pull_back_policy
 from bihrl.model.kernels.steps import Steps
 from bihrl.model.kernels.tables import Cotangents, Dynamics, Flag, Index, Jobs, Solution, Tables
-from bihrl.model.kernels.terms import Agent, columns_of, fill_terms, pull_back_terms
+from bihrl.model.kernels.terms import (
+    Agent,
+    columns_of,
+    decision_probability,
+    fill_terms,
+    pull_back_step_logp,
+    pull_back_terms,
+)
 from bihrl.model.support.arrays import Floats, Ints
 
 _WINDOW = 128  # steps; the likelihood alone needs no more of the lattice at a time
@@ -34,21 +41,23 @@ class Data(NamedTuple):
     steps: Steps
     member_start: Ints  # [cohort + 1]
     trajectory: Ints  # [member]
-    same_as: Ints  # [member], the first member that must score the same
+    same_as: Ints  # [member], the first member that must score the same, unless `step_logp` tells them apart
 
 
 class Attribution(NamedTuple):
     """What each step was part of."""
 
     acting: Floats  # [row, option + 1], the posterior probability; the last column is a primitive action
+    deciding: Floats  # [row], the posterior probability that it was a decision
     chosen: Ints  # [row], the column that the likeliest segmentation starts here, or ABSENT
     log_share: Floats  # [trajectory], that segmentation's posterior probability
 
 
 @subroutine
-def _agent_of(data: Data, jobs: Jobs, solution: Solution, number: int) -> Agent:
+def _agent_of(data: Data, jobs: Jobs, solution: Solution, step_logp: Floats, number: int) -> Agent:
     job = job_at(data.tables, jobs, number)
-    return Agent(job, policy_of(job, solution, number), data.dynamics, columns_of(data.dynamics, job.omega))
+    columns = columns_of(data.dynamics, job.omega)
+    return Agent(job, policy_of(job, solution, number), data.dynamics, columns, step_logp)
 
 
 @inner_loop
@@ -81,7 +90,7 @@ def _forward(agent: Agent, steps: Steps, trajectory: Index, likeliest: Flag, ter
 
 
 @kernel
-def score(packed: Packed[Data], jobs: Jobs, solution: Solution) -> Floats:
+def score(packed: Packed[Data], jobs: Jobs, solution: Solution, step_logp: Floats) -> Floats:
     """Return the log-likelihood of each job's members, end to end.
 
     It is −inf where the rewards have no values, and NaN where planning did not converge.
@@ -93,7 +102,7 @@ def score(packed: Packed[Data], jobs: Jobs, solution: Solution) -> Floats:
     scores = np.empty(n_scores)
     at = 0
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(data, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, step_logp, number)
         window = min(_most_steps(data, cohort), _WINDOW)
         terms = empty_terms(window, len(agent.columns.phase))
         lattice = empty_lattice(window, len(agent.columns.phase))
@@ -113,7 +122,7 @@ def _score_members(agent: Agent, data: Data, cohort: int, terms: Terms, lattice:
         trajectory = data.trajectory[member]
         if not data.steps.is_possible[trajectory]:
             scores[member - first] = -np.inf
-        elif data.same_as[member] != member:
+        elif data.same_as[member] != member and agent.step_logp.shape[1] == 0:
             scores[member - first] = scores[data.same_as[member] - first]
         else:
             scores[member - first] = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
@@ -121,18 +130,25 @@ def _score_members(agent: Agent, data: Data, cohort: int, terms: Terms, lattice:
 
 @kernel
 def pull_back_scores(
-    packed: Packed[Data], jobs: Jobs, solution: Solution, weights: Floats, cotangents: Cotangents
+    packed: Packed[Data],
+    jobs: Jobs,
+    solution: Solution,
+    step_logp: Floats,
+    weights: Floats,
+    cotangents: Cotangents,
+    by_step_logp: Floats,
 ) -> Floats:
     """Add the slopes of Σ weights · log-likelihood to `cotangents`, with V held still; return that sum for each job.
 
-    `weights` [member] are pooled on the first of those that score the same. Every job must have converged.
+    `weights` [member] are pooled on the first of those that score the same. Every job must have converged. The slopes
+    in the jobs' own steps are written to `by_step_logp`.
     """
     data = packed.content
     steps = data.steps
     by_logit = LogitCotangent(np.zeros(len(data.tables.choices.label)), np.zeros(solution.values.shape[1]))
     totals = np.zeros(len(jobs.cohort))
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(data, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, step_logp, number)
         n_columns = len(agent.columns.phase)
         terms = empty_terms(_most_steps(data, cohort), n_columns)
         posterior = empty_terms(len(terms.act), n_columns)
@@ -150,17 +166,19 @@ def pull_back_scores(
                 n_steps = steps.n_steps[trajectory]
                 backward_pass(terms, agent.columns.following, n_steps, np.bool_(False), lattice, posterior)
                 pull_back_terms(agent, steps, trajectory, terms, posterior, weight, by_logit, by_setting)
+                if step_logp.shape[1]:
+                    pull_back_step_logp(steps.number[steps.first[trajectory]], n_steps, posterior, weight, by_step_logp)
         pull_back_policy(agent.job, agent.policy, by_logit, cotangents, number)
     return totals
 
 
 @kernel
-def attribute(packed: Packed[Data], jobs: Jobs, solution: Solution, found: Attribution) -> None:
+def attribute(packed: Packed[Data], jobs: Jobs, solution: Solution, step_logp: Floats, found: Attribution) -> None:
     """Share out the jobs' steps among the options. Every job must have converged, and every trajectory be possible."""
     data = packed.content
     primitive = data.tables.n_options
     for number, cohort in enumerate(jobs.cohort):
-        agent = _agent_of(data, jobs, solution, number)
+        agent = _agent_of(data, jobs, solution, step_logp, number)
         columns = agent.columns
         terms = empty_terms(_most_steps(data, cohort), len(columns.phase))
         posterior = empty_terms(len(terms.act), len(columns.phase))
@@ -172,6 +190,7 @@ def attribute(packed: Packed[Data], jobs: Jobs, solution: Solution, found: Attri
             of_all = _forward(agent, data.steps, trajectory, np.bool_(False), terms, lattice)
             backward_pass(terms, columns.following, n_steps, np.bool_(False), lattice, posterior)
             for t in range(n_steps):
+                found.deciding[first + t] = decision_probability(posterior, t)
                 found.acting[first + t, primitive] = posterior.decide[t, FREE]
                 for k in range(FREE + 1, len(columns.phase)):
                     found.acting[first + t, columns.option[k]] += posterior.act[t, k]

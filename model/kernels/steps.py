@@ -33,6 +33,7 @@ class Steps(NamedTuple):
     """
 
     state: Ints  # [row + 1], of which the row holds the place
+    number: Ints  # [row], how many steps come before it in the whole table
     first: Ints  # [trajectory], its first row
     n_steps: Ints  # [trajectory]
     is_possible: Bools  # [trajectory], whether it has the given start, and its task allows every step
@@ -47,13 +48,16 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
     """Find each trajectory in `rows`, which may hold anything. `by_subject` orders them for the agent's memory."""
     n_trajectories = len(starts.task)
     state = np.zeros(len(rows) + 1, np.int64)
+    number = np.zeros(len(rows), np.int64)
     first = np.zeros(n_trajectories, np.int64)
     n_steps = np.zeros(n_trajectories, np.int64)
     is_possible = np.zeros(n_trajectories, np.bool_)
     fit_start = np.zeros(len(rows) + 1, np.int64)
     fit_pair = [np.int64(0) for _ in range(0)]
     fit_probability = [0.0 for _ in range(0)]
+    n_before = 0
     for row in range(len(rows)):
+        number[row] = n_before
         fit_start[row + 1] = fit_start[row]
         trajectory = rows[row, TRAJECTORY]
         if not 0 <= trajectory < n_trajectories:
@@ -65,6 +69,7 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
         goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
         is_step = goes_on or rows[row, ACTION] != ABSENT
         n_steps[trajectory] = row - first[trajectory] + is_step
+        n_before += is_step
         # Each state is found as the successor of the one before, so none is out of bounds here.
         if is_possible[trajectory] and is_step:
             task = tables.tasks[starts.task[trajectory]]
@@ -100,4 +105,5 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
             goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
             successor = state[row + 1] if goes_on else state[row]
             remember_step(memory, dynamics, subject, offset, state[row], fit_pair[fit_start[row]], successor)
-    return Steps(state, first, n_steps, is_possible, fit_start, np.array(fit_pair), np.array(fit_probability), recalled)
+    pairs, probabilities = np.array(fit_pair), np.array(fit_probability)
+    return Steps(state, number, first, n_steps, is_possible, fit_start, pairs, probabilities, recalled)

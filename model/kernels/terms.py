@@ -4,6 +4,9 @@ With T = P(s'|s,a), and sums over the actions that fit the step:
 
     decide[FREE] = log Σ_a P(decide on a) T        decide[k] = log P(decide on the option), in its first phase
     act[k]       = log Σ_a π_o(a|s) T              end[k] = log α_o(s')        carry_on[k] = log(1 − α_o(s'))
+
+Something else may be observed of each step, such as its time, with the density f₁ at a decision and f₀ inside an
+option. Then log f₁ is added to every `decide`, and the next step's log f₀ to every `carry_on`.
 """
 
 import math
@@ -22,6 +25,8 @@ from bihrl.model.kernels.steps import Steps
 from bihrl.model.kernels.tables import Dynamics, Flag
 from bihrl.model.support.arrays import Floats, Ints
 
+AT_DECISION, IN_OPTION = range(2)  # the rows of `step_logp`
+
 
 class Columns(NamedTuple):
     """The recursion's columns: `FREE`, and then each phase of each option with ω > 0."""
@@ -39,6 +44,7 @@ class Agent(NamedTuple):
     policy: Policy
     dynamics: Dynamics
     columns: Columns
+    step_logp: Floats  # [2, step], log f₁ and log f₀; no steps if nothing else is observed
 
 
 @subroutine
@@ -112,6 +118,19 @@ def fill_terms(agent: Agent, steps: Steps, first_row: int, n_steps: int, last_ro
             k = columns.first[np.uint64(option_of(job, choice))]
             if k != ABSENT:
                 terms.decide[t, k] = log_decision(decision, shared, choice)
+    if agent.step_logp.shape[1]:
+        _add_step_logp(agent, steps.number[first_row], n_steps, steps.number[last_row], terms)
+
+
+@inner_loop
+def _add_step_logp(agent: Agent, first_step: int, n_steps: int, last_step: int, terms: Terms) -> None:
+    for t in range(n_steps):
+        step = first_step + t
+        for k in range(len(agent.columns.phase)):
+            terms.decide[t, k] += agent.step_logp[AT_DECISION, step]
+        if step < last_step:
+            for k in range(FREE + 1, len(agent.columns.phase)):
+                terms.carry_on[t, k] += agent.step_logp[IN_OPTION, step + 1]
 
 
 @inner_loop
@@ -134,11 +153,12 @@ def pull_back_terms(
         shared = habit_terms(decision)
         heeded = 0.0
         if posterior.decide[t, FREE] > 0:
+            by_any_action = terms.decide[t, FREE]
+            if agent.step_logp.shape[1]:
+                by_any_action -= agent.step_logp[AT_DECISION, steps.number[row]]
             for fit in range(steps.fit_start[row], steps.fit_start[row + 1]):
                 pair = steps.fit_pair[fit]
-                share = steps.fit_probability[fit] * math.exp(
-                    log_decision(decision, shared, pair) - terms.decide[t, FREE]
-                )
+                share = steps.fit_probability[fit] * math.exp(log_decision(decision, shared, pair) - by_any_action)
                 chosen = weight * posterior.decide[t, FREE] * share
                 if chosen != 0:
                     heeded += pull_back_choice(decision, shared, pair, chosen, by_logit, by_setting)
@@ -148,3 +168,21 @@ def pull_back_terms(
                 chosen = weight * posterior.decide[t, k]
                 heeded += pull_back_choice(decision, shared, choice, chosen, by_logit, by_setting)
         pull_back_normaliser(decision, shared, heeded, by_logit, by_setting)
+
+
+@inner_loop
+def decision_probability(posterior: Terms, t: int) -> float:
+    """Return the posterior probability that a step was a primitive action or an option's first."""
+    probability = 0.0
+    for k in range(posterior.decide.shape[1]):
+        probability += posterior.decide[t, k]
+    return probability
+
+
+@inner_loop
+def pull_back_step_logp(first_step: int, n_steps: int, posterior: Terms, weight: float, by_step_logp: Floats) -> None:
+    """Write `weight` times the slopes in one trajectory's log f₁ and log f₀, which are the shares of each case."""
+    for t in range(n_steps):
+        deciding = decision_probability(posterior, t)
+        by_step_logp[AT_DECISION, first_step + t] = weight * deciding
+        by_step_logp[IN_OPTION, first_step + t] = weight * (1 - deciding)

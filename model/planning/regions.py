@@ -24,6 +24,7 @@ class Regions:
         self._starts = starts
         self._n_states = n_states
         self._of_cohort: dict[int, Ints] = {}
+        self._of_starts: dict[tuple[int, bytes], Ints] = {}
         self._distinct: dict[tuple[int, bytes], Ints] = {}
 
     def of(self, cohorts: Ints) -> Ints:
@@ -31,6 +32,11 @@ class Regions:
         if len(cohorts) == 1:
             return self._region(cohorts.item())[None]
         return np.array([self._region(cohort) for cohort in cohorts.tolist()])
+
+    def kinds(self) -> Ints:
+        """Give each cohort the number of the first that has its task and its states."""
+        first_with: dict[int, int] = {}
+        return np.array([first_with.setdefault(id(self._region(cohort)), cohort) for cohort in range(len(self._task))])
 
     def is_needed(self, cohort: int) -> Bools:
         """Mark one cohort's states."""
@@ -43,17 +49,23 @@ class Regions:
 
     def _region(self, cohort: int) -> Ints:
         if cohort not in self._of_cohort:
-            task = int(self._task[cohort])
-            mdp = self._mdps[task]
-            is_needed = self.is_needed(cohort)
-            key = task, is_needed.tobytes()
-            if key not in self._distinct:
-                order = np.lexsort([hops_from(mdp._graph.T, mdp.terminal), mdp._block])
-                region = np.full(self._n_states, ABSENT)
-                region[: is_needed.sum()] = order[is_needed[order]]
-                self._distinct[key] = region
-            self._of_cohort[cohort] = self._distinct[key]
+            key = int(self._task[cohort]), self._starts[cohort].tobytes()
+            if key not in self._of_starts:
+                self._of_starts[key] = self._find_region(cohort)
+            self._of_cohort[cohort] = self._of_starts[key]
         return self._of_cohort[cohort]
+
+    def _find_region(self, cohort: int) -> Ints:
+        task = int(self._task[cohort])
+        mdp = self._mdps[task]
+        is_needed = self.is_needed(cohort)
+        key = task, is_needed.tobytes()
+        if key not in self._distinct:
+            order = np.lexsort([hops_from(mdp._graph.T, mdp.terminal), mdp._block])
+            region = np.full(self._n_states, ABSENT)
+            region[: is_needed.sum()] = order[is_needed[order]]
+            self._distinct.setdefault(key, region)  # another thread may have been quicker
+        return self._distinct[key]
 
 
 def elimination_order(tables: Tables, first: int, stop: int) -> Ints:

@@ -71,6 +71,12 @@ def compressed(table: sparse.csr_array) -> tuple[Ints, Ints, Floats]:
     return table.indptr.astype(np.int64), table.indices.astype(np.int64), np.ascontiguousarray(table.data, np.float64)
 
 
+def bytes_of_rows(table: NDArray[Any]) -> list[bytes]:
+    """Return a key for each row."""
+    table = np.ascontiguousarray(table)
+    return table.view(f"V{table.shape[1] * table.itemsize}")[:, 0].tolist()
+
+
 def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """Return the first of each set of rows with the same bytes, sorted by those, and each row's place among them."""
     table = np.ascontiguousarray(table)

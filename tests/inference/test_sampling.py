@@ -11,7 +11,7 @@ from scipy import stats
 import bihrl
 from bihrl.inference.steps.moves import NO_ITEM
 from bihrl.inference.steps.set_walk import SetWalk
-from bihrl.model.agent.scorer import Scorer
+from bihrl.model.planning.planner import Planner
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -248,8 +248,8 @@ def test_policy_walk_refuses_a_variable_that_is_not_binary():
 
 
 def test_a_proposal_for_one_subject_plans_for_that_subject_alone(monkeypatch):
-    planned, of_group = [], Scorer.of_group
-    monkeypatch.setattr(Scorer, "of_group", lambda *given: planned.append(given[2]) or of_group(*given))
+    planned, solve = [], Planner.solve
+    monkeypatch.setattr(Planner, "solve", lambda *given: planned.extend(given[1].cohort) or solve(*given))
     mdp, options, data = small_problem(n_trajectories=12)
     with pm.Model():
         beta = pm.Gamma("beta", mu=1, sigma=0.3, shape=12)

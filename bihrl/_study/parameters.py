@@ -1,0 +1,129 @@
+"""The planner's arguments that a study file's `[priors]`, `[slopes]` and `[times]` describe."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bihrl._study.file import TimesSection, blaming
+from bihrl._study.priors import Prior, build_prior
+from bihrl.model.agent.inputs import STEP_LOGP
+from bihrl.model.data.columns import by_trajectory, step_times
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.times import lognormal_times
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+
+type Slopes = Mapping[str, Mapping[str, Any]]  # by parameter, and then by column
+
+TIME = "time"  # how the names of the times' variables begin
+_TIME_PRIORS = {
+    "delta": {"dist": "Normal", "mu": 0, "sigma": 0.5},
+    "first": {"dist": "Normal", "mu": 0, "sigma": 1},
+    "sigma": {"dist": "HalfNormal", "sigma": 1},
+}
+_TIME_SLOPES = {"back": {"dist": "Normal", "mu": 0, "sigma": 1}}
+
+
+class _Slope(NamedTuple):
+    prior: Prior
+    x: Floats  # [trajectory]
+    is_common: bool  # to all entries of a vector
+
+
+def build_parameters(
+    priors: Mapping[str, Any],
+    section: str,
+    slopes: Slopes,
+    times: TimesSection | None,
+    trajectories: Sequence[Trajectory],
+) -> dict[str, Any]:
+    """Add the priors to the current model, and return the planner's parameters, with `group` and `step_logp`."""
+    bases = {}
+    for name, parameter in PARAMETERS.items():
+        if priors[name] is not None or name not in UNFORESEEN:
+            with blaming(f"{section}.{name}"):
+                bases[name] = build_prior(name, priors[name], parameter.axis, trajectories)
+    if strays := [name for name in slopes if slopes[name] and name not in bases]:
+        raise ValueError(f"slopes.{strays[0]}: give {strays[0]} a prior or a value under [{section}] too")
+    by_parameter = {name: _build_slopes(name, slopes.get(name, {}), trajectories) for name in bases}
+    step_logp, of_times = _build_times(times, trajectories) if times else (None, [])
+
+    all_slopes = [slope for some in by_parameter.values() for slope in some]
+    all_priors = [*bases.values(), *(slope.prior for slope in all_slopes), *of_times]
+    keys = [*(prior.row for prior in all_priors if prior.row is not None), *(slope.x for slope in all_slopes)]
+    # A group is the trajectories that agree on all of these, and its first stands for it.
+    _, firsts, group = np.unique(np.array(keys) if keys else [[0]], axis=1, return_index=True, return_inverse=True)
+    parameters = {name: _sloped(name, base, by_parameter[name], firsts) for name, base in bases.items()}
+    return parameters | {"group": group if keys else None, STEP_LOGP: step_logp}
+
+
+def _build_slopes(name: str, stated: Mapping[str, Any], trajectories: Sequence[Trajectory]) -> list[_Slope]:
+    slopes = []
+    for column, given in stated.items():
+        with blaming(f"slopes.{name}.{column}"):
+            x = by_trajectory(trajectories, column)
+            table = dict(given) if isinstance(given, dict) else given
+            is_common = table.pop("common", False) if isinstance(table, dict) and "dist" in table else False
+            if not isinstance(is_common, bool):
+                raise ValueError(f"common must be true or false, not {is_common!r}")
+            axis = None if is_common else PARAMETERS[name].axis
+            slopes.append(_Slope(build_prior(_slope_name(name, column), table, axis, trajectories), x, is_common))
+    return slopes
+
+
+def _slope_name(name: str, column: str) -> str:
+    if "/" in column:
+        raise ValueError("a result cannot hold a name with a '/'; rename the column")
+    return f"{name}_on_{column}"
+
+
+def _sloped(name: str, base: Prior, slopes: Sequence[_Slope], firsts: Ints) -> Any:
+    """Return a parameter for each group. Slopes add on the scale on which it has no bounds."""
+    value = base.for_each(firsts)
+    if not slopes:
+        return value
+    parameter = PARAMETERS[name]
+    shift: Any = 0
+    for prior, x, is_common in slopes:
+        slope = pt.as_tensor(prior.for_each(firsts))
+        if parameter.axis:
+            shift += (slope[..., None] if is_common else slope) * x[firsts, None]
+        else:
+            shift += slope * x[firsts]
+    value = pt.as_tensor(value).astype("float64")
+    if parameter.highest == 1:
+        return pt.sigmoid(pt.log(value) - pt.log1p(-value) + shift)
+    return value * pt.exp(shift) if parameter.lowest == 0 else value + shift
+
+
+def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tuple[Any, list[Prior]]:
+    with blaming("times"):
+        observed = step_times(trajectories, times.column)
+        if np.isnan(observed).all():
+            raise ValueError(f"the column {times.column!r} holds no time")
+    stated = {"mu": _default_mu(float(np.nanmean(np.log(observed))), trajectories)} | _TIME_PRIORS
+    priors, slopes = {}, {}
+    for key, default in stated.items():
+        with blaming(f"times.{key}"):
+            given = getattr(times, key)
+            priors[key] = build_prior(f"{TIME}_{key}", default if given is None else given, None, trajectories)
+    for column, given in (_TIME_SLOPES | times.slopes).items():
+        with blaming(f"times.slopes.{column}"):
+            slopes[column] = build_prior(_slope_name(TIME, column), given, None, trajectories)
+
+    each = np.arange(len(trajectories))
+    values = {key: prior.for_each(each) for key, prior in priors.items()}
+    on_columns = {column: prior.for_each(each) for column, prior in slopes.items()}
+    with blaming("times"):
+        step_logp = lognormal_times(trajectories, times.column, **values, slopes=on_columns)
+    return step_logp, [*priors.values(), *slopes.values()]
+
+
+def _default_mu(typical: float, trajectories: Sequence[Trajectory]) -> dict[str, Any]:
+    """Centre on the data, so that their unit does not matter. Subjects each get their own pace."""
+    shared = {"dist": "Normal", "mu": typical, "sigma": 1}
+    if len({trajectory.subject for trajectory in trajectories}) < 2:
+        return shared
+    return {"dist": "Normal", "per": "subject", "mu": shared, "sigma": {"dist": "HalfNormal", "sigma": 0.5}}
