@@ -16,6 +16,7 @@ from bihrl.model.support.arrays import Floats
 
 COUNTS = "counts"
 _MARGIN = 2  # standard errors by which a more complex model must win
+_LEAST_LEAD = 4  # nats. Between models that predict alike, the standard error leaves out the draws' own noise
 
 
 def ranked(scored: Mapping[str, Pointwise], gauge: Floats | None = None) -> xr.Dataset:
@@ -33,7 +34,8 @@ def ranked(scored: Mapping[str, Pointwise], gauge: Floats | None = None) -> xr.D
     result["note"] = ("model", [note_on(scored[name]) for name in table.index])
     result["elpd_i"] = (("model", "unit"), [scored[name].elpd for name in table.index])
     result["fitted"] = ("model", [scored[name].fitted for name in table.index])
-    chosen = next(name for name in scored if table["elpd_diff"][name] <= _MARGIN * table["dse"][name])
+    is_as_good = table["elpd_diff"] <= np.maximum(_MARGIN * table["dse"], _LEAST_LEAD)
+    chosen = next(name for name in scored if is_as_good[name])
     if gauge is not None:
         result = xr.concat([result, _gauge_row(gauge, scored[table.index[0]].elpd)], "model")
     hierarchical, flat = ([name for name in table.index if name.startswith(side)] for side in (OPTIONS, FLAT))
