@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -75,6 +76,15 @@ def test_the_page_on_subjects_finds_their_skill():
     assert gate > 0.5 > chunk
 
 
+@pytest.mark.slow
+def test_the_page_on_learning_and_times_finds_both():
+    names = run_code_of(PROJECT / "docs" / "learning-and-times.md")
+    posterior = bihrl.load_result("practice-results/posterior.nc")["posterior"]
+    for name, truth in [("omega_on_number", 0.25), ("time_delta", np.log(1.3))]:
+        assert 0 < truth - 3 * posterior[name].std() < posterior[name].mean() < truth + 3 * posterior[name].std()
+    assert names["idata"]["posterior"]["mean_time"].mean(("chain", "draw")).values == pytest.approx([663, 510], rel=0.1)
+
+
 def test_the_page_on_continuous_rewards_recovers_them():
     names = run_code_of(PROJECT / "docs" / "continuous-rewards.md")
     theta, table = names["idata"]["posterior"]["theta"], names["fit"].table
@@ -106,7 +116,7 @@ def test_the_page_on_goals_follows_the_walker():
 def test_every_key_of_the_study_file_is_in_its_reference():
     text = (PROJECT / "docs" / "study-file.md").read_text(encoding="utf-8")
     sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]
-    assert len(sections) == 7
+    assert len(sections) == 9
     assert [key for own in sections for key in own.model_fields if not re.search(rf"`{key}\b", text)] == []
 
 
