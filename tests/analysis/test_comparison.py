@@ -85,7 +85,7 @@ def test_placebos_are_of_the_same_size_and_kind(taxi, skills):
         targets.add(cell)
     assert len(targets) > 2
     assert "x0y0" not in targets
-    with pytest.raises(ValueError, match="only a go-to option or a sequence"):
+    with pytest.raises(ValueError, match="only a go-to option, a sequence or"):
         bihrl.placebos(small_model(small_problem()), ["o0"])
 
 
