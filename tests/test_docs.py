@@ -12,7 +12,8 @@ from bihrl._cli import app
 from bihrl._study import file as _study_file
 
 PROJECT = Path(__file__).parent.parent
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+DOCS = PROJECT / "docs"
+PAGES = [PROJECT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def run_code_of(page):
@@ -37,9 +38,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.slow
 def test_the_tutorial_finds_what_it_says():
-    page = PROJECT / "docs" / "tutorial.md"
+    page = DOCS / "tutorials/first-study.md"
     _, checked, fitted, flat, _ = run_code_of(page)["outputs"]
     assert Path("maze.txt").read_text() in page.read_text(encoding="utf-8")
     assert "80 trajectories" in checked
@@ -48,14 +48,14 @@ def test_the_tutorial_finds_what_it_says():
     assert "Converged" in flat
 
 
-@pytest.mark.parametrize("name", ["own-world", "own-data", "own-options", "study-file"])
+@pytest.mark.parametrize("name", ["how-to/own-world", "how-to/own-data", "how-to/own-options", "reference/study-file"])
 def test_a_pages_studies_and_code_run(name):
-    assert "ms a draw" in run_code_of(PROJECT / "docs" / f"{name}.md")["outputs"][-1]
+    assert "ms a draw" in run_code_of(DOCS / f"{name}.md")["outputs"][-1]
 
 
 @pytest.mark.slow
 def test_the_page_on_priors_reweights_one_and_refits_one():
-    _, swapped, exact = run_code_of(PROJECT / "docs" / "priors.md")["outputs"]
+    _, swapped, exact = run_code_of(DOCS / "how-to/priors.md")["outputs"]
     assert "sparse was reweighted" in swapped
     assert "real_rewards was refitted" in swapped
     assert "8 combinations" in exact
@@ -63,14 +63,14 @@ def test_the_page_on_priors_reweights_one_and_refits_one():
 
 @pytest.mark.slow
 def test_the_page_on_comparison_finds_the_options():
-    names = run_code_of(PROJECT / "docs" / "comparison.md")
+    names = run_code_of(DOCS / "how-to/comparison.md")
     assert "of the best is 'options'" in names["outputs"][1]
     assert names["comparison"].attrs["chosen"] == "options"
 
 
 @pytest.mark.slow
 def test_the_page_on_subjects_finds_their_skill():
-    names = run_code_of(PROJECT / "docs" / "subjects.md")
+    names = run_code_of(DOCS / "how-to/subjects.md")
     assert set(bihrl.load_result("yard-results/posterior.nc")["posterior"]) == {"omega", "omega_p", "beta", "beta_mu"}
     gate, chunk = names["idata"]["posterior"]["rate"].mean(("chain", "draw"))
     assert gate > 0.5 > chunk
@@ -78,7 +78,7 @@ def test_the_page_on_subjects_finds_their_skill():
 
 @pytest.mark.slow
 def test_the_page_on_learning_and_times_finds_both():
-    names = run_code_of(PROJECT / "docs" / "learning-and-times.md")
+    names = run_code_of(DOCS / "how-to/learning-and-times.md")
     posterior = bihrl.load_result("practice-results/posterior.nc")["posterior"]
     for name, truth in [("omega_on_number", 0.25), ("time_delta", np.log(1.3))]:
         assert 0 < truth - 3 * posterior[name].std() < posterior[name].mean() < truth + 3 * posterior[name].std()
@@ -86,14 +86,14 @@ def test_the_page_on_learning_and_times_finds_both():
 
 
 def test_the_page_on_continuous_rewards_recovers_them():
-    names = run_code_of(PROJECT / "docs" / "continuous-rewards.md")
+    names = run_code_of(DOCS / "how-to/continuous-rewards.md")
     theta, table = names["idata"]["posterior"]["theta"], names["fit"].table
     assert (abs(theta.mean(("chain", "draw")) - [-1.5, 0.3]) < 3 * theta.std(("chain", "draw"))).all()
     assert list(table.query("inclusion > 0.5").index) == [("omega", "go_1_5")]
 
 
 def test_the_page_on_methods_gets_the_same_answer_twice():
-    names = run_code_of(PROJECT / "docs" / "methods.md")
+    names = run_code_of(DOCS / "reference/methods.md")
     quick, full = (names[name]["posterior"]["theta"] for name in ("quick", "full"))
     assert (
         abs(quick.mean(("chain", "draw")) - full.mean(("chain", "draw"))) < 0.25 * full.std(("chain", "draw"))
@@ -101,20 +101,20 @@ def test_the_page_on_methods_gets_the_same_answer_twice():
 
 
 def test_the_page_on_route_choice_finds_the_route():
-    names = run_code_of(PROJECT / "docs" / "route-choice.md")
+    names = run_code_of(DOCS / "tutorials/route-choice.md")
     assert "Converged, but approximate" in names["outputs"][-1]
     weights = names["idata"]["laplace"]["omega"].sel(estimate="mode").to_series()
     assert list(weights.index[weights > 0.5]) == ["to_25"]
 
 
 def test_the_page_on_goals_follows_the_walker():
-    x, y = run_code_of(PROJECT / "docs" / "goals.md")["posterior"][-1].to_series().idxmax()
+    x, y = run_code_of(DOCS / "how-to/goals.md")["posterior"][-1].to_series().idxmax()
     assert x >= 4
     assert y >= 3
 
 
 def test_every_key_of_the_study_file_is_in_its_reference():
-    text = (PROJECT / "docs" / "study-file.md").read_text(encoding="utf-8")
+    text = (DOCS / "reference/study-file.md").read_text(encoding="utf-8")
     sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]
     assert len(sections) == 9
     assert [key for own in sections for key in own.model_fields if not re.search(rf"`{key}\b", text)] == []
@@ -128,7 +128,7 @@ def test_the_readmes_example_finds_the_skills_that_it_simulated():
 
 @pytest.mark.slow
 def test_the_python_page_runs_and_lists_every_public_name():
-    page = PROJECT / "docs" / "python.md"
+    page = DOCS / "how-to/python.md"
     assert run_code_of(page)["draw"].ndim == 2
     assert [name for name in bihrl.__all__ if f"`{name}" not in page.read_text(encoding="utf-8")] == []
 
@@ -141,3 +141,8 @@ def test_links_lead_somewhere(page):
         if heading:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_readme_lists_every_page():
+    text = (PROJECT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in DOCS.rglob("*.md") if f"({page.relative_to(PROJECT).as_posix()})" not in text] == []

@@ -1,4 +1,4 @@
-"""The sizes past which work is refused before it starts. docs/performance.md lists them."""
+"""The sizes past which work is refused before it starts. docs/reference/performance.md lists them."""
 
 from numbers import Integral
 
