@@ -9,13 +9,17 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bihrl.analysis.files import write_whole
 from bihrl.model.agent.simulation import SimulatedTrajectory
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids
 from bihrl.model.support.cells import as_number
 from bihrl.model.support.text_files import FilePath
+from bihrl.model.support.whole_files import write_whole
 
 _COLUMNS = ["trajectory", "state", "subject", "task", "goal", "action", "option"]
+_SEGMENT_COLUMNS = (
+    *("trajectory", "time", "state", "action", "next_state", "likeliest", "decision", "p_decision"),
+    *("id", "subject", "task", "goal"),
+)
 
 
 def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, overwrite: bool = False) -> None:
@@ -47,13 +51,23 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
     _write_csv(table, Path(path), overwrite=overwrite)  # the labels stay as they are, to be read back
 
 
+def segments_table(segments: xr.Dataset) -> pd.DataFrame:
+    """Return what `segment` found with a row for each step, then a column for each option, then the data's own."""
+    found = {name: segments[name].to_numpy() for name in _SEGMENT_COLUMNS if name in segments.variables}
+    found["p_primitive"] = segments["primitive"].to_numpy()
+    by_option = zip(segments["option"].to_numpy(), segments["probability"].to_numpy().T, strict=True)
+    found |= {f"p[{option}]": probability for option, probability in by_option}
+    if "extra" in segments:
+        for name, cells in zip(segments["column"].to_numpy(), segments["extra"].to_numpy().T, strict=True):
+            while name in found:
+                name = f"data_{name}"
+            found[name] = cells
+    return pd.DataFrame(found).round(4)
+
+
 def write_segments(segments: xr.Dataset, path: Path, *, overwrite: bool) -> None:
-    """Write what `segment` returns as CSV, with a row for each step and a column for each option."""
-    columns = ["trajectory", "time", "state", "action", "next_state", "likeliest", "decision"]
-    table = pd.DataFrame({name: segments[name].to_numpy() for name in columns} | {"p_primitive": segments["primitive"]})
-    headings = [f"p[{option}]" for option in segments["option"].to_numpy()]
-    by_option = pd.DataFrame(segments["probability"].to_numpy(), columns=headings)
-    write_result_table(table.join(by_option).round(4), path, overwrite=overwrite)
+    """Write that table as CSV."""
+    write_result_table(segments_table(segments), path, overwrite=overwrite)
 
 
 def write_result_table(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:

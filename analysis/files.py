@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis import distinct_columns
-from bihrl.model.support.whole_files import write_bytes, write_whole  # noqa: F401
+from bihrl.model.support.whole_files import write_bytes
 
 FORMAT_VERSION = 2
 _PLAIN_VERSION = 1  # that of a file with no `distinct_columns`, which every release can open

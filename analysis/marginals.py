@@ -1,5 +1,6 @@
 """What the posterior says of each item, and of whole sets."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -28,11 +29,12 @@ def labels_of(draws: xr.DataArray) -> list[str]:
     return [", ".join(map(str, entry)) for entry in product(*axes)]
 
 
-def marginals(idata: xr.DataTree) -> pd.DataFrame:
-    """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label)."""
+def marginals(idata: xr.DataTree, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label), of all or of these `names`."""
     priors = group(idata, "prior")
     tables = {}
-    for name, draws in group(idata, "posterior").data_vars.items():
+    posterior = group(idata, "posterior")
+    for name, draws in (posterior if names is None else posterior[names]).data_vars.items():
         prior_mean = priors[name].attrs.get("inclusion", priors[name].mean(SAMPLE_DIMS)) if name in priors else np.nan
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
         samples = draws.transpose(*SAMPLE_DIMS, ...).astype(float)

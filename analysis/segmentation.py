@@ -1,6 +1,8 @@
 """What the agent was doing at each step."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -8,7 +10,8 @@ import xarray as xr
 
 from bihrl.analysis.fits import require_fit_of
 from bihrl.inference.draws import inputs_at, pooled
-from bihrl.model.data.trajectories import distinct_ids
+from bihrl.model.data.columns import cells_by_step
+from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
@@ -32,8 +35,10 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         ``probability`` (step, option) and ``primitive`` (step,) sum to 1. ``likeliest`` names the option that the
         likeliest segmentation runs, or is empty text, and ``decision`` is true where one of its segments starts. Of the
         segmentations that are likeliest under some draw, it is the one that collects most probability from those draws.
-        The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps.
         ``p_decision`` is the probability that a step was a primitive action or an option's first. Step times count.
+        The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps, as do
+        ``id``, ``subject``, ``task`` and ``goal`` where the trajectories have them. ``extra`` (step, column) holds the
+        data's other columns, as text.
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
@@ -73,7 +78,11 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
             str(state) for trajectory in trajectories for state in (*trajectory.states, "")[1 : trajectory._n_steps + 1]
         ],
     }
-    return xr.Dataset(
+    for field in ("id", "subject", "task", "goal"):
+        labels = _as_text(getattr(trajectory, field) for trajectory in trajectories)
+        if any(labels):
+            described[field] = np.array(labels)[trajectory_of_step]
+    segments = xr.Dataset(
         {
             "probability": (("step", "option"), acting[steps, :-1]),
             "primitive": ("step", acting[steps, -1]),
@@ -83,3 +92,18 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         },
         {"option": list(names)} | {name: ("step", labels) for name, labels in described.items()},
     )
+    return segments.assign(_carried_columns(trajectories))
+
+
+def _carried_columns(trajectories: Sequence[Trajectory]) -> dict[str, xr.DataArray]:
+    columns = dict.fromkeys(column for trajectory in trajectories for column in trajectory.extra)
+    cells = [
+        _as_text(cell for trajectory in trajectories for cell in cells_by_step(trajectory, column))
+        for column in columns
+    ]
+    coords = {"column": _as_text(columns)}
+    return {"extra": xr.DataArray(np.array(cells, object).T, coords, ("step", "column"))} if columns else {}
+
+
+def _as_text(cells: Iterable[Any]) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in cells]

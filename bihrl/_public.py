@@ -1,6 +1,7 @@
 """The public names, which `bihrl` loads on first use."""
 
-from bihrl import candidates, taxi
+from bihrl import candidates, plots, taxi
+from bihrl.analysis.choices import predict_choices
 from bihrl.analysis.comparison import compare
 from bihrl.analysis.diagnostics import Diagnosis, diagnose
 from bihrl.analysis.exports import write_trajectories
@@ -11,6 +12,7 @@ from bihrl.analysis.placebos import placebos
 from bihrl.analysis.predictive import predictive_check
 from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 from bihrl.analysis.recovery import recover, recover_models
+from bihrl.analysis.report.export import export_report
 from bihrl.analysis.report.page import write_report
 from bihrl.analysis.rivals import rivals
 from bihrl.analysis.segmentation import segment
@@ -57,6 +59,7 @@ __all__ = [
     "coords",
     "diagnose",
     "exact",
+    "export_report",
     "fit",
     "fit_goals",
     "goal_posterior",
@@ -68,6 +71,8 @@ __all__ = [
     "placebos",
     "plan",
     "plan_goals",
+    "plots",
+    "predict_choices",
     "predicted_trajectories",
     "predictive_check",
     "read_trajectories",

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bihrl.analysis.diagnostics import quantity_name
+from bihrl.analysis.plots.style import BLUE, CATEGORIES, GREY, LITERAL, ORANGE, entitle, escaped, new_figure
 
-_BLUE, _GREY, _ORANGE = "#2166ac", "#b8c2cc", "#e66101"
 _MAX_ROWS = 24
 _MAX_PANELS = 8
 _MAX_STATES = 40
-_TEXT: dict[str, Any] = {"parse_math": False, "fontsize": 9}
 
 
 def plot_priors(table: xr.Dataset) -> Figure:
@@ -26,26 +23,25 @@ def plot_priors(table: xr.Dataset) -> Figure:
     names = list(dict.fromkeys(table["var_name"].to_numpy()))[:4]
     by_variable = [np.flatnonzero(table["var_name"] == name) for name in names]
     shown = [np.sort(entries[np.argsort(-gap[entries], stable=True)[:_MAX_ROWS]]) for entries in by_variable]
-    figure = Figure(figsize=(10.5, 1.5 + (0.1 + 0.06 * len(mean)) * max(map(len, shown))), layout="constrained")
+    figure = new_figure(1.2 + (0.08 + 0.05 * len(mean)) * max(map(len, shown)))
     for panel, name, entries in zip(figure.subplots(1, len(names), squeeze=False)[0], names, shown, strict=True):
         for number, prior in enumerate(table["prior"].to_numpy()):
             rows = np.arange(len(entries)) + 0.6 * ((number + 0.5) / len(mean) - 0.5)
-            colour = colormaps["tab10"](number % 10)
+            colour = CATEGORIES[number % len(CATEGORIES)]
             if not is_indicator[entries[0]]:
                 panel.hlines(rows, table["q5"][number, entries], table["q95"][number, entries], colour)
-            panel.plot(mean[number, entries], rows, "o", color=colour, markersize=4.5, label=_literal(prior))
-        panel.set_yticks(range(len(entries)), table["label"][entries].to_numpy(), **_TEXT)
+            panel.plot(mean[number, entries], rows, "o", color=colour, markersize=4.5, label=escaped(prior))
+        panel.set_yticks(range(len(entries)), table["label"][entries].to_numpy(), **LITERAL)
         xlabel = "probability" if is_indicator[entries[0]] else "mean and 90% interval"
         panel.set(ylim=(len(entries) - 0.4, -0.6), xlabel=xlabel)
         borders = np.arange(len(entries) - 1) + 0.5
         panel.hlines(borders, 0, 1, "#eef0f3", transform=panel.get_yaxis_transform(), zorder=0)
-        _title(panel, name)
+        entitle(panel, name)
     figure.legend(
         figure.axes[0].lines,
-        map(_literal, table["prior"].to_numpy()),
+        map(escaped, table["prior"].to_numpy()),
         loc="outside upper center",
         ncols=5,
-        frameon=False,
     )
     return figure
 
@@ -53,13 +49,13 @@ def plot_priors(table: xr.Dataset) -> Figure:
 def plot_comparison(table: xr.Dataset) -> Figure:
     """Draw how far each model falls short of the best."""
     rows = np.arange(table.sizes["model"])
-    figure = Figure(figsize=(10.5, 1 + 0.3 * len(rows)), layout="constrained")
+    figure = new_figure(0.8 + 0.2 * len(rows))
     panel = figure.subplots()
-    panel.axvline(0, color=_GREY)
-    panel.errorbar(-table["elpd_diff"], rows, xerr=2 * table["dse"], fmt="o", color=_BLUE)
-    panel.set_yticks(rows, table["model"].to_numpy(), **_TEXT)
-    panel.set(ylim=(len(rows) - 0.5, -0.5), xlabel="elpd less the best model's, ± 2 standard errors")
-    _title(panel, "")
+    panel.axvline(0, color=GREY)
+    panel.errorbar(-table["elpd_diff"], rows, xerr=2 * table["dse"], fmt="o", markersize=4, color=BLUE)
+    panel.set_yticks(rows, table["model"].to_numpy(), **LITERAL)
+    panel.set(ylim=(len(rows) - 0.5, -0.5), xlabel="elpd less the best model's (nats), ± 2 standard errors")
+    entitle(panel)
     return figure
 
 
@@ -67,34 +63,34 @@ def plot_check(check: xr.Dataset) -> Figure:
     """Draw each statistic's simulated values around the observed one, and the visits to the busiest states."""
     names = check["statistic"].to_numpy().tolist()
     rows = [[*names, ".", ".", "."][first : first + 4] for first in range(0, len(names), 4)]
-    figure = Figure(figsize=(10.5, 3 + 2 * len(rows)), layout="constrained")
+    figure = new_figure(2 + 1.4 * len(rows))
     panels: Any = figure.subplot_mosaic([*rows, ["visits"] * 4])
     for name in names:
         statistic = check.sel(statistic=name)
         panel = panels[name]
         # The return depends on the draw, so each is shown relative to its own.
         observed = float(statistic["observed"].mean())
-        panel.hist((statistic["simulated"] - statistic["observed"] + observed).round(9), 25, color=_GREY)
-        panel.axvline(observed, color=_BLUE if statistic["passed"] else _ORANGE, linewidth=2)
+        panel.hist((statistic["simulated"] - statistic["observed"] + observed).round(9), 25, color=GREY)
+        panel.axvline(observed, color=BLUE if statistic["passed"] else ORANGE, linewidth=2)
         panel.set(yticks=[])
-        panel.tick_params(labelsize=8)
-        _title(panel, f"{name}\np = {float(statistic['p']):.3f}")
+        entitle(panel, f"{name}\np = {float(statistic['p']):.3f}")
     most_visits = check["visits"].clip(check["visits_q95"]).to_numpy()
     busiest = check.isel(state=np.argsort(-most_visits)[:_MAX_STATES])
     places = np.arange(busiest.sizes["state"])
     panel = panels["visits"]
-    panel.vlines(places, busiest["visits_q5"], busiest["visits_q95"], _GREY, linewidth=6)
-    panel.plot(places, busiest["visits"], "o", color=_BLUE, markersize=4)
+    panel.vlines(places, busiest["visits_q5"], busiest["visits_q95"], GREY, linewidth=6)
+    panel.plot(places, busiest["visits"], "o", color=BLUE, markersize=4)
     labels = [state[:16] for state in busiest["state"].to_numpy()]
-    panel.set_xticks(places, labels, rotation=90, **_TEXT | {"fontsize": 7})
-    _title(panel, "visits to the busiest states, and the middle 90% of the simulations")
+    panel.set_xticks(places, labels, rotation=90 * (max(map(len, labels)) > 2), fontsize=7, **LITERAL)
+    panel.set_ylabel("visits")
+    entitle(panel, "visits to the busiest states, and the middle 90% of the simulations")
     return figure
 
 
 def plot_recovery(recovery: xr.Dataset) -> Figure:
     """Draw, for each variable, the posterior mean against the truth, and the ranks."""
     names = list(dict.fromkeys(recovery["var_name"].to_numpy()))[:_MAX_PANELS]
-    figure = Figure(figsize=(10.5, 2.6 + 8 / max(len(names), 3.5)), layout="constrained")
+    figure = new_figure(1.9 + 6 / max(len(names), 3.5))
     for (above, below), name in zip(figure.subplots(2, len(names), squeeze=False).T, names, strict=True):
         variable = recovery.isel(quantity=recovery["var_name"] == name)
         truth, mean, rank = (variable[column].to_numpy().ravel() for column in ("truth", "mean", "rank"))
@@ -106,21 +102,12 @@ def plot_recovery(recovery: xr.Dataset) -> Figure:
             above.plot(probability, share_on, "o-")
             above.set(xlabel="probability", ylabel="share that were on", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
         else:
-            above.plot(truth, mean, ".", color=_BLUE, alpha=0.5)
+            above.plot(truth, mean, ".", color=BLUE, alpha=0.5)
             above.set(xlabel="truth", ylabel="posterior mean")
-        above.axline((truth.mean(),) * 2, slope=1, color=_GREY, zorder=0)
-        below.hist(rank, 10, range=(0, 1), density=True, color=_BLUE)
-        below.axhline(1, color=_GREY)
+        above.axline((truth.mean(),) * 2, slope=1, color=GREY, zorder=0)
+        below.hist(rank, 10, range=(0, 1), density=True, color=BLUE)
+        below.axhline(1, color=GREY)
         below.set(xlabel="rank of the truth", yticks=[])
-        _title(above, quantity_name(name, ""))
-        _title(below, "")
+        entitle(above, quantity_name(name, ""))
+        entitle(below)
     return figure
-
-
-def _title(panel: Axes, text: str) -> None:
-    panel.set_title(text, loc="left", fontsize=10, parse_math=False)
-    panel.spines[["top", "right"]].set_visible(False)
-
-
-def _literal(text: str) -> str:
-    return text.replace("$", r"\$")

@@ -1,101 +1,84 @@
-"""Plots that fit any world: ArviZ's diagnostics, and posteriors against their priors."""
+"""Variables' posteriors against their priors."""
 
-import arviz as az
+from collections.abc import Sequence
+
 import numpy as np
-import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bihrl.analysis.diagnostics import MIN_ESS, NEVER_VARIED, RARELY_VARIED, quantity_name
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals, set_variables
+from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals
+from bihrl.analysis.plots.style import BLUE, GREY, LITERAL, ORANGE, WIDTH, entitle, new_figure
+from bihrl.model.support.cells import shortened
 
-MIN_DRAWS_TO_PLOT = 50
-_PANELS, _COLUMNS = 6, 3
-_MAX_ROWS = 30
-_POSTERIOR, _PRIOR = "#2166ac", "#b8c2cc"
-
-
-def watched_quantities(idata: xr.DataTree, table: pd.DataFrame) -> xr.Dataset:
-    """Choose what to plot: summaries of the whole state, and then the single quantities that mix most slowly."""
-    posterior = group(idata, "posterior")
-    watched = {}
-    if log_likelihood := group(idata, "log_likelihood"):
-        by_variable = log_likelihood.sum([dim for dim in log_likelihood.dims if dim not in SAMPLE_DIMS])
-        watched["log-likelihood"] = by_variable.to_dataarray().sum("variable")
-    for name in set_variables(idata):
-        watched[f"size of {name}"] = posterior[name].sum(posterior[name].dims[-1:])
-    judged = table[~table["status"].isin([NEVER_VARIED, RARELY_VARIED])]
-    for name, label in judged.sort_values("ess").index[:_PANELS]:
-        draws = posterior[name].transpose(*SAMPLE_DIMS, ...).to_numpy()
-        entry = draws.reshape(*draws.shape[:2], -1)[..., table.loc[name].index.get_loc(label)]
-        watched[quantity_name(name, label)] = xr.DataArray(entry, dims=SAMPLE_DIMS)
-    varying = [(name, draws.astype(float)) for name, draws in watched.items() if draws.max() > draws.min()]
-    # ArviZ keeps its panels in a DataTree, whose names cannot hold a slash.
-    panels = {name.replace("/", "\N{DIVISION SLASH}"): draws for name, draws in varying[:_PANELS]}
-    return xr.Dataset(panels, {dim: posterior[dim] for dim in SAMPLE_DIMS})
+MAX_ROWS = 30
+_COLUMNS = 4
+_BINS = 30
 
 
-def plot_traces(watched: xr.Dataset) -> Figure:
-    """Draw ArviZ's trace plot."""
-    return _figure_of(az.plot_trace(watched, visuals={"trace": {"linewidth": 0.4, "alpha": 0.6}}, **_layout(watched)))
+def is_number(draws: xr.DataArray) -> bool:
+    """Say whether a variable is a single number, and no indicator."""
+    return draws.ndim == len(SAMPLE_DIMS) and not is_binary(draws)
 
 
-def plot_ranks(watched: xr.Dataset) -> Figure:
-    """Draw ArviZ's rank plot. Its test assumes no ties, so those of discrete draws are broken at random."""
-    rng = np.random.default_rng(0)
-    ranks = {}
-    for name, draws in watched.data_vars.items():
-        order = np.lexsort([rng.random(draws.size), draws.to_numpy().ravel()])
-        ranks[name] = draws.copy(data=np.argsort(order).reshape(draws.shape).astype(float))
-    return _figure_of(az.plot_rank(xr.Dataset(ranks), **_layout(watched)))
+def plot_densities(idata: xr.DataTree, names: Sequence[str]) -> Figure:
+    """Draw a histogram of each of some single numbers, with the prior's over the same range."""
+    n_rows = -(-len(names) // _COLUMNS)
+    n_columns = -(-len(names) // n_rows)
+    figure = new_figure(0.3 + 1.4 * n_rows, WIDTH * max(n_columns, 1.5) / _COLUMNS)
+    for number, name in enumerate(names, start=1):
+        _draw_density(figure.add_subplot(n_rows, n_columns, number), idata, name)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
 
 
-def plot_ess(watched: xr.Dataset) -> Figure:
-    """Draw ArviZ's plot of the effective sample size as draws accumulate."""
-    with np.errstate(divide="ignore", invalid="ignore"):  # an indicator may not have varied yet
-        return _figure_of(az.plot_ess_evolution(watched, min_ess=MIN_ESS, n_points=10, **_layout(watched)))
+def _draw_density(panel: Axes, idata: xr.DataTree, name: str) -> None:
+    draws = group(idata, "posterior")[name].to_numpy().ravel()
+    edges = np.histogram_bin_edges(draws, _BINS)
+    if name in group(idata, "prior"):
+        prior = group(idata, "prior")[name].to_numpy().ravel()
+        coarse = edges[::5]  # few of the prior's draws may fall in this range
+        density = np.histogram(prior, coarse)[0] / len(prior) / np.diff(coarse)
+        panel.stairs(density, coarse, baseline=None, color=ORANGE, label="prior", zorder=3)
+    panel.hist(draws, edges.tolist(), density=True, histtype="stepfilled", color=BLUE, label="posterior")
+    low, high = np.quantile(draws, [0.05, 0.95])
+    panel.set(yticks=[], xlabel=f"{draws.mean():.3g} [{low:.3g}, {high:.3g}]".replace("-", "\N{MINUS SIGN}"))
+    panel.locator_params("x", nbins=4)
+    panel.spines["left"].set_visible(False)
+    entitle(panel, shortened(name, 24))
 
 
 def plot_against_prior(idata: xr.DataTree, name: str) -> Figure:
     """Draw one variable's inclusion probabilities or its 90% intervals, ranked, with the prior's behind them."""
-    table = marginals(idata).loc[name].reset_index()
+    table = marginals(idata, [name]).loc[name].reset_index()
     draws = group(idata, "posterior")[name]
-    shown = table.loc[table["mean"].abs().nlargest(_MAX_ROWS).index].sort_values("mean")
-    figure = Figure(figsize=(10.5, 1.1 + 0.24 * len(shown)), layout="constrained")
+    shown = table.loc[table["mean"].abs().nlargest(MAX_ROWS).index].sort_values("mean")
+    figure = new_figure(0.85 + 0.18 * len(shown))
     panel = figure.subplots()
     rows = np.arange(len(shown))
     if is_binary(draws):
-        panel.barh(rows, shown["mean"], 0.7, color=_POSTERIOR, label="posterior")
-        panel.plot(shown["prior_mean"], rows, "|", color="#e66101", markersize=12, markeredgewidth=2, label="prior")
+        panel.barh(rows, shown["mean"], 0.7, color=BLUE, label="posterior")
+        panel.plot(shown["prior_mean"], rows, "|", color=ORANGE, markersize=9, markeredgewidth=2, label="prior")
         panel.set(xlim=(0, 1), xlabel="probability")
     else:
-        for stage, colour, width in [("prior", _PRIOR, 8), ("posterior", _POSTERIOR, 3)]:
+        for stage, colour, width in [("prior", GREY, 8), ("posterior", BLUE, 3)]:
             if name in group(idata, stage):
                 low, high = group(idata, stage)[name].quantile([0.05, 0.95], SAMPLE_DIMS).to_numpy().reshape(2, -1)
                 panel.hlines(rows, low[shown.index], high[shown.index], colour, linewidth=width, label=stage)
-        panel.plot(shown["mean"], rows, "o", color=_POSTERIOR, markerfacecolor="white")
+        panel.plot(shown["mean"], rows, "o", color=BLUE, markerfacecolor="white", markersize=4)
         panel.set(xlabel="mean and 90% interval")
-    panel.set_yticks(rows, shown["label"], parse_math=False)
+        _zoom_in(panel, shown["q5"].min(), shown["q95"].max())
+    panel.set_yticks(rows, [shortened(label, 40) for label in shown["label"]], **LITERAL)
+    panel.tick_params(axis="y", length=0)
     panel.set_ylim(-0.7, len(shown) - 0.3)
     title = name if len(shown) == len(table) else f"{name}: the {len(shown)} largest of {len(table):,}"
-    panel.set_title(title, loc="left", parse_math=False)
-    panel.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right upper", frameon=False)
+    entitle(panel, title)
+    figure.legend(loc="outside right upper")
     return figure
 
 
-def _layout(watched: xr.Dataset) -> dict[str, object]:
-    rows = -(-len(watched) // _COLUMNS)
-    columns = min(len(watched), _COLUMNS)
-    figure = {"figsize": (3.5 * columns, 2.3 * rows), "layout": "constrained"}
-    return {"backend": "matplotlib", "col_wrap": _COLUMNS, "figure_kwargs": figure}
-
-
-def _figure_of(collection: az.PlotCollection) -> Figure:
-    figure: Figure = collection.viz["figure"].item()
-    for panel in figure.axes:
-        panel.title.set(parse_math=False, fontsize=10)
-        panel.tick_params(labelsize=8)
-        panel.xaxis.label.set_fontsize(9)
-        panel.yaxis.label.set_fontsize(9)
-    return figure
+def _zoom_in(panel: Axes, low: float, high: float) -> None:
+    """Let a wide prior run off the edges, or it would shrink the posterior to a dot."""
+    if (span := high - low) > 0:
+        left, right = panel.get_xlim()
+        panel.set_xlim(max(left, low - span), min(right, high + span))

@@ -12,12 +12,18 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bihrl.analysis.marginals import group, is_binary, marginals
+from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary
+from bihrl.analysis.plots.state_names import name_states
+from bihrl.analysis.plots.style import BLUE, FONT_SIZE, INK, LITERAL, WIDTH, new_figure
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.support.wording import count
 
-_INK, _WALL, _STREET, _ROUTE = "#1f2933", "#52606d", "#cbd2d9", "#7b3294"
+_WALL, _STREET, _ROUTE = "#52606d", "#cbd2d9", "#7b3294"
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _MAX_LABELS = 12
 _MAX_ENDS = 50
+_EXIT_LABEL_POINTS = 15
+_TRAFFIC_INCHES = 5
 _WORST_SURPLUS = 5
 _MAX_LETTERED_WIDTH = 30
 _LABEL: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False, "zorder": 6}
@@ -28,23 +34,29 @@ def worlds_in(idata: xr.DataTree) -> list[xr.Dataset]:
     return [group(idata, name) for name in idata.children if name.startswith("world_")]
 
 
+def has_traffic(idata: xr.DataTree) -> bool:
+    """Say whether a result records what traffic the fit expects."""
+    return any("times_expected" in world for world in worlds_in(idata))
+
+
 def plot_worlds(idata: xr.DataTree) -> Figure:
     """Draw a row for each world: the trajectories, and then θ and ω or, before any fit, the candidates."""
     worlds = worlds_in(idata)
-    rewards = _posterior_mean(idata, "feature")
-    skills = _posterior_mean(idata, "option")
+    rewards = _posterior_mean(idata, "theta", "feature")
+    skills = _posterior_mean(idata, "omega", "option")
     has_rewards = rewards is not None and any(
         "link_features" in world or world.get("marked", np.zeros(0)).any() for world in worlds
     )
     has_skills = any("target" in world for world in worlds) and (skills is not None or "posterior" not in idata)
     columns = 1 + has_rewards + has_skills
-    width = min(11 / columns, 5.5)
+    width = min(WIDTH / columns, 4.5)
     spans = [np.nanmax(worlds[0][axis]) - np.nanmin(worlds[0][axis]) + worlds[0].is_grid for axis in "xy"]
-    height = width * np.clip(spans[1] / (spans[0] or 1), 0.3, 1.3) + 0.9
-    figure = Figure(figsize=(width * columns, height * len(worlds)), layout="constrained")
+    height = width * np.clip(spans[1] / (spans[0] or 1), 0.3, 1.3) + 0.4 + 0.3 * has_rewards
+    figure = new_figure(height * len(worlds), width * columns)
     for world, row in zip(worlds, figure.subplots(len(worlds), columns, squeeze=False), strict=True):
         for panel in row:
             draw_ground(panel, world)
+            name_states(panel, world, (width, height), clearance=1 + np.sqrt(_marker_area(world)) / 2)
         _draw_routes(row[0], world)
         if has_rewards and rewards is not None and "feature" in world.coords:
             _draw_rewards(row[1], world, rewards)
@@ -56,29 +68,42 @@ def plot_worlds(idata: xr.DataTree) -> Figure:
 def plot_traffic(idata: xr.DataTree) -> Figure:
     """Draw where each network had more or less traffic than the fitted model expects."""
     worlds = [world for world in worlds_in(idata) if "times_expected" in world]
-    figure = Figure(figsize=(8, 6.5 * len(worlds)), layout="constrained")
+    figure = new_figure(0.82 * _TRAFFIC_INCHES * len(worlds), _TRAFFIC_INCHES)
     for world, (panel,) in zip(worlds, figure.subplots(len(worlds), squeeze=False), strict=True):
         draw_ground(panel, world)
+        name_states(panel, world, (0.82 * _TRAFFIC_INCHES,) * 2, clearance=6)
         segments, line = _segments(world)
         seen, expected = (np.bincount(line, world[name]) for name in ("times_taken", "times_expected"))
         surplus = (seen - expected) / np.sqrt(np.maximum(expected, 1))
         order = np.argsort(abs(surplus))  # the worst on top
         widths = np.sqrt(_marker_area(world)) / 5 * (0.5 + abs(surplus).clip(max=_WORST_SURPLUS) / 2)
-        colours: dict[str, Any] = {"cmap": "RdBu_r", "norm": CenteredNorm(halfrange=_WORST_SURPLUS)}
+        colours: dict[str, Any] = {"cmap": "coolwarm", "norm": CenteredNorm(halfrange=_WORST_SURPLUS)}
         drawn = LineCollection(list(segments[order]), array=surplus[order], linewidths=widths[order], **colours)
         panel.add_collection(drawn)
-        figure.colorbar(drawn, shrink=0.6, extend="both", label="less than expected  ←  traffic  →  more than expected")
-        panel.set_title(world.task, fontsize=10, parse_math=False)
+        figure.colorbar(drawn, shrink=0.6, extend="both", label="(steps seen − expected) / √expected")
+        panel.set_title(world.task, fontsize=FONT_SIZE, **LITERAL)
     return figure
 
 
-def _posterior_mean(idata: xr.DataTree, axis: str) -> pd.Series | None:
-    """Return the means of the one variable that runs over this axis; its attrs say whether they are probabilities."""
-    found = [draws for draws in group(idata, "posterior").data_vars.values() if draws.dims[2:] == (axis,)]
+def _posterior_mean(idata: xr.DataTree, name: str, axis: str) -> pd.Series | None:
+    """Return the means of a parameter, over any groups too, or else of the one variable that runs over its axis.
+
+    The attrs say whether they are probabilities, and over what else they are means.
+    """
+    variables = group(idata, "posterior").data_vars
+    if name in variables and axis in variables[name].dims:
+        found = [variables[name]]
+    else:
+        found = [draws for draws in variables.values() if draws.dims[2:] == (axis,)]
     if len(found) != 1:
         return None
-    means = marginals(idata).loc[found[0].name, "mean"].rename(found[0].name)
-    means.attrs["is_binary"] = is_binary(found[0])
+    [draws] = found
+    groups = [str(dim) for dim in draws.dims if dim not in (*SAMPLE_DIMS, axis)]
+    means = draws.mean([*SAMPLE_DIMS, *groups]).to_series().rename(index=str)
+    means.attrs = {
+        "is_binary": is_binary(draws),
+        "over": "".join(f",\naveraged over {count(draws.sizes[dim], dim)}" for dim in groups),
+    }
     return means
 
 
@@ -103,7 +128,7 @@ def _marker_area(world: xr.Dataset) -> float:
         across = max(np.ptp(world["x"].dropna("state").data), np.ptp(world["y"].dropna("state").data)) + 1
     else:
         across = 1.5 * np.sqrt(world.sizes["state"])
-    return float(np.clip(170 / across, 5, 24) ** 2)
+    return float(np.clip(120 / across, 4, 14) ** 2)
 
 
 def draw_ground(panel: Axes, world: xr.Dataset) -> None:
@@ -115,17 +140,19 @@ def draw_ground(panel: Axes, world: xr.Dataset) -> None:
         left, top = np.nanmin(cells, axis=0) - 0.5
         right, bottom = np.nanmax(cells, axis=0) + 0.5
         panel.set(facecolor=_WALL, xlim=(left, right), ylim=(bottom, top))
-        panel.locator_params(integer=True)
+        panel.locator_params(integer=True, nbins=6)
         panel.tick_params(length=0, labelsize=7, labelcolor=_WALL)
+        panel.xaxis.set_major_formatter("x{x:.0f}")
+        panel.yaxis.set_major_formatter("y{x:.0f}")
         if "marked" in world and right - left <= _MAX_LETTERED_WIDTH:
             for name, marked in zip(world["feature"].data, world["marked"].data, strict=True):
                 for x, y in np.unique(places[marked], axis=0):
-                    panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=_INK, **_LABEL)
+                    panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=INK, **_LABEL)
     else:
         panel.add_collection(LineCollection(list(_segments(world)[0]), colors=_STREET, linewidths=0.8))
         panel.scatter(world["x"], world["y"], s=min(6, 2000 / len(places)), color=_STREET)
-        panel.set(xticks=[], yticks=[])
-        panel.margins(0.08)
+        panel.margins(0.12 if world.sizes["state"] <= _MAX_ENDS else 0.05)
+        panel.set_axis_off()
     panel.set_aspect("equal", adjustable="box" if world.is_grid else "datalim")
 
 
@@ -139,13 +166,13 @@ def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
     panel.add_collection(
         LineCollection(segments[times > 0], colors=_ROUTE, linewidths=widths, alpha=0.75, capstyle="round")
     )
-    task = f"{world.task}: " if world.task else ""
+    title = f"{world.task and f'{world.task}: '}steps taken, up to {times.max(initial=0):,.0f}"
     if not world.is_grid and world["ending"].sum() > _MAX_ENDS:  # their marks would hide the streets
-        panel.set_title(f"{task}steps taken", fontsize=10, parse_math=False)
+        panel.set_title(title, fontsize=FONT_SIZE, **LITERAL)
         return
-    panel.scatter(*_xy(places[world["starts"] > 0]), s=area / 14, color=_INK, zorder=4)
-    panel.scatter(*_xy(places[world["ending"]]), s=area / 2, marker="s", facecolors="none", edgecolors=_INK, zorder=4)
-    panel.set_title(f"{task}steps taken (• start, □ end)", fontsize=10, parse_math=False)
+    panel.scatter(*_xy(places[world["starts"] > 0]), s=area / 14, color=INK, zorder=4)
+    panel.scatter(*_xy(places[world["ending"]]), s=area / 2, marker="s", facecolors="none", edgecolors=INK, zorder=4)
+    panel.set_title(f"{title}\n(• start, □ end)", fontsize=FONT_SIZE, **LITERAL)
 
 
 def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
@@ -165,28 +192,52 @@ def _draw_rewards(panel: Axes, world: xr.Dataset, means: pd.Series) -> None:
     panel.add_collection(drawn)
     scale = panel.inset_axes((0.15, -0.15, 0.7, 0.04))
     panel.figure.colorbar(drawn, cax=scale, orientation="horizontal", ticks=MaxNLocator(5))
-    scale.tick_params(labelsize=8)
+    scale.tick_params(labelsize=7)
     what = "entering a cell" if world.is_grid else "an edge"
-    panel.set_title(f"{means.name}: mean added reward of {what}", fontsize=10, parse_math=False)
+    panel.set_title(f"{means.name}: mean added reward\nof {what}{means.attrs['over']}", fontsize=FONT_SIZE, **LITERAL)
 
 
 def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> None:
+    """Mark where each option leads or, if it leaves a cluster, the link that it crosses."""
     places = _places(world)
     names = world["option"].data
     area = _marker_area(world)
     values = np.zeros(len(names)) if means is None else means.reindex(names, fill_value=0).to_numpy()
+    exit_from = world["exit_from"].data if "exit_from" in world else np.full(len(names), ABSENT)
     scale = Normalize(0, 1.1 * max(values.max(), 1))
-    for rank, option in reversed(list(enumerate(np.argsort(-values, stable=True)))):
-        cells = np.unique(places[world["target"].data[option]], axis=0)
-        colour = colormaps["Blues"](0.3 if means is None else scale(values[option]))
-        panel.scatter(*_xy(cells), s=area, color=colour, edgecolors=_INK, linewidths=0.6, zorder=5)
+    colours = colormaps["Blues"](np.full(len(names), 0.3) if means is None else scale(values))
+    targets = world["target"].data
+    order = np.argsort(-values, stable=True)
+    pointing = order[exit_from[order] == ABSENT][::-1]  # the likeliest on top
+    owner, state = np.nonzero(targets[pointing])
+    marks: dict[str, Any] = {"s": area, "edgecolors": INK, "linewidths": 0.6, "zorder": 5}
+    panel.scatter(*_xy(places[state]), color=colours[pointing[owner]], **marks)
+    drawn = [(rank, option) for rank, option in enumerate(order) if rank < _MAX_LABELS or exit_from[option] != ABSENT]
+    for rank, option in reversed(drawn):
+        cells = np.unique(places[targets[option]], axis=0)
+        if exit_from[option] == ABSENT:
+            anchor = cells[len(cells) // 2]
+            shift = np.array([0, 5 + np.sqrt(area) / 2])
+        else:
+            anchor, shift = _draw_exit(panel, places[exit_from[option]], cells[0], colours[option])
         if rank < _MAX_LABELS and (means is not None or len(names) <= _MAX_LABELS):
             text = names[option] if means is None else f"{values[option]:.2f}"
-            tag = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}
-            shift: dict[str, Any] = {"xytext": (0, 5 + np.sqrt(area) / 2), "textcoords": "offset points"}
-            panel.annotate(text, cells[len(cells) // 2], size=8, color=_INK, bbox=tag, **shift, **_LABEL)
+            tag = {"boxstyle": "round,pad=0.1", "facecolor": "white", "edgecolor": "none", "alpha": 0.9}
+            panel.annotate(
+                text, anchor, tuple(shift), textcoords="offset points", size=7, color=BLUE, bbox=tag, **_LABEL
+            )
     if means is None:
-        panel.set_title("where the candidate options lead", fontsize=10)
+        title = "where the candidate options lead"
     else:
-        what = "P(a skill leads here)" if means.attrs["is_binary"] else "mean weight of the skill that leads here"
-        panel.set_title(f"{means.name}: {what}", fontsize=10, parse_math=False)
+        what = "P(this skill)" if means.attrs["is_binary"] else "mean weight of this skill"
+        title = f"{means.name}: {what}{means.attrs['over']}"
+    panel.set_title(title, fontsize=FONT_SIZE, **LITERAL)
+
+
+def _draw_exit(panel: Axes, tail: np.ndarray, head: np.ndarray, colour: Any) -> tuple[Any, np.ndarray]:
+    """Draw an arrow that bends to its right, clear of the opposite one. Return where its label goes, and the shift."""
+    shape = {"arrowstyle": "simple,tail_width=0.35,head_width=0.9,head_length=0.7", "connectionstyle": "arc3,rad=0.3"}
+    panel.annotate("", tuple(head), tuple(tail), arrowprops=shape | {"fc": colour, "ec": INK, "lw": 0.4}, zorder=5)
+    east, north = (head - tail) * (1, -1 if panel.yaxis_inverted() else 1)
+    to_the_right = np.array([north, -east]) / (np.hypot(east, north) or 1)
+    return (tail + head) / 2, to_the_right * (_EXIT_LABEL_POINTS * 1.4, _EXIT_LABEL_POINTS)

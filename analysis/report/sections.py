@@ -2,22 +2,28 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from bihrl.analysis.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.diagnostics import quantity_name
+from bihrl.analysis.exports import segments_table
 from bihrl.analysis.held_out import HELD_OUT
 from bihrl.analysis.marginals import group
-from bihrl.analysis.plots import analyses as analysis_plots
-from bihrl.analysis.plots.segments import plot_segments
+from bihrl.analysis.plots import figures
+from bihrl.analysis.plots.choices import likeliest_choices
 from bihrl.analysis.predictive import LEAST_P
 from bihrl.analysis.ranking import COUNTS
+from bihrl.analysis.report import tables
+from bihrl.analysis.report.drawings import Drawing
 from bihrl.analysis.report.summary import describe_held_out
+from bihrl.model.support.wording import count
 
 _TOP = 8
 _WAYS = {"loo": "PSIS-LOO", "trajectory": "held-out trajectories", "subject": "held-out subjects"}
@@ -32,10 +38,9 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, figure: Figure, title: str, caption: str) -> "Picture":
-        """Render a figure, and close it."""
+        """Render a figure."""
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=140)
-        plt.close(figure)
         return cls(title, caption, base64.b64encode(buffer.getvalue()).decode())
 
 
@@ -48,7 +53,7 @@ class Section(NamedTuple):
     pictures: Sequence[Picture] = ()
 
     def __str__(self) -> str:
-        return "\n".join([self.title, "", *aligned(self.table), "", self.verdict])
+        return "\n\n".join(filter(None, [self.title, "\n".join(aligned(self.table)), self.verdict]))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -57,24 +62,52 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def pictures_of(drawings: Sequence[Drawing]) -> list[Picture]:
+    """Draw and render these."""
+    return [Picture.of(drawing.draw(), drawing.title, drawing.caption) for drawing in drawings]
+
+
+def analyses_in(idata: xr.DataTree) -> list[str]:
+    """Name the groups of a result that get a section, in order."""
+    return [name for name in _KINDS if name in idata.children]
+
+
 def section_of(idata: xr.DataTree, name: str) -> Section:
     """Describe one group of a result, without its pictures."""
-    section = _KINDS[name][0](group(idata, name))
+    section = _KINDS[name].describe(group(idata, name))
     if group(idata, name).attrs.get("is_approximate"):
         return section._replace(verdict=f"{section.verdict} The fits are approximate, by Laplace's method.")
     return section
 
 
+def drawings_of(idata: xr.DataTree, name: str) -> list[Drawing]:
+    """Return one group's figure, if it has one."""
+    kind = _KINDS[name]
+    has_content = all(size for dim, size in group(idata, name).sizes.items() if dim != "column")
+    return [Drawing(name, partial(kind.plot, idata), kind.title, kind.caption)] if kind.plot and has_content else []
+
+
+def tables_of(idata: xr.DataTree, name: str) -> dict[str, pd.DataFrame]:
+    """Return one group's numbers, by the names of their files."""
+    return {f"{name}{ending}": tabulate(group(idata, name)) for ending, tabulate in _KINDS[name].tables.items()}
+
+
 def sections_of(idata: xr.DataTree) -> list[Section]:
     """Describe and draw each analysis that a result holds."""
-    sections = []
-    for name in filter(idata.children.__contains__, _KINDS):
-        section = section_of(idata, name)
-        _, plot, title, caption = _KINDS[name]
-        if plot and all(group(idata, name).sizes.values()):
-            section = section._replace(pictures=[Picture.of(plot(group(idata, name), idata), title, caption)])
-        sections.append(section)
-    return sections
+    return [
+        section_of(idata, name)._replace(pictures=pictures_of(drawings_of(idata, name))) for name in analyses_in(idata)
+    ]
+
+
+def _choices(title: str, choices: xr.Dataset) -> Section:
+    if not choices.sizes["choice"]:
+        return Section(title, "No start and goal has enough trajectories, and more than one first step.", [])
+    table = likeliest_choices(choices)
+    verdict = (
+        f"For {table['is_inside'].sum():,} of {count(len(table), 'pair')} of a start and a goal, the observed share of "
+        "the likeliest first step lies inside its 90% predictive interval."
+    )
+    return Section(title, verdict, [])
 
 
 def _held_out(scores: xr.Dataset) -> Section:
@@ -133,12 +166,10 @@ def _segments(segments: xr.Dataset) -> Section:
 
 def _check(check: xr.Dataset) -> Section:
     stage = check.attrs["stage"]
-    rows = []
-    for name in check["statistic"].to_numpy():
-        statistic = check.sel(statistic=name)
-        observed = float(statistic["observed"].mean())
-        low, high = np.quantile(statistic["simulated"], [0.05, 0.95])
-        rows.append([name, f"{observed:.3g}", f"{low:.3g} to {high:.3g}", f"{float(statistic['p']):.3f}"])
+    rows = [
+        [row.statistic, f"{row.observed:.3g}", f"{row.q5:.3g} to {row.q95:.3g}", f"{row.p:.3f}"]
+        for row in tables.check(check).itertuples()
+    ]
     failed = ", ".join(check["statistic"].to_numpy()[~check["passed"].to_numpy()])
     verdict = f"Flagged, with p under {LEAST_P}: {failed}." if failed else f"Passed: every p is at least {LEAST_P}."
     return Section(
@@ -147,15 +178,10 @@ def _check(check: xr.Dataset) -> Section:
 
 
 def _recovery(recovery: xr.Dataset) -> Section:
-    rows = []
-    for name in dict.fromkeys(recovery["var_name"].to_numpy()):
-        variable = recovery.isel(quantity=recovery["var_name"] == name)
-        truth, mean, rank = (variable[column].to_numpy() for column in ("truth", "mean", "rank"))
-        spread = truth.var(axis=0).mean()
-        explained = 1 - ((mean - truth) ** 2).mean() / spread if spread else np.nan
-        p = min(float(variable["uniform_p"].min()) * variable.sizes["quantity"], 1)
-        coverage = (abs(rank - 0.5) < 0.45).mean()
-        rows.append([name, _number(explained, ".2f"), f"{coverage:.0%}", f"{p:.3f}"])
+    rows = [
+        [name, _number(explained, ".2f"), f"{coverage:.0%}", f"{p:.3f}"]
+        for name, explained, coverage, p in tables.recovery(recovery).itertuples(index=False)
+    ]
     is_uniform = recovery["uniform_p"].min() * recovery.sizes["quantity"] >= LEAST_P
     ranks = "uniform, as they should be" if is_uniform else "not uniform, so the chains are too short or wrong"
     verdict = f"Over {recovery.sizes['fit']} data sets from the prior, the truth's ranks are {ranks}."
@@ -177,31 +203,59 @@ def _number(value: float, style: str) -> str:
     return "–" if np.isnan(value) else format(value, style)
 
 
-type _Plot = Callable[[xr.Dataset, xr.DataTree], Figure]
-_CHECK: tuple[Callable[[xr.Dataset], Section], _Plot, str, str] = (
+class _Kind(NamedTuple):
+    """How one group of a result is shown."""
+
+    describe: Callable[[xr.Dataset], Section]
+    tables: Mapping[str, Callable[[xr.Dataset], pd.DataFrame]]  # by what their files add to the group's name
+    plot: Callable[[xr.DataTree], Figure] | None = None  # one of `figures`
+    title: str = ""
+    caption: str = ""
+
+
+def _along(*dims: str) -> Callable[[xr.Dataset], pd.DataFrame]:
+    return lambda found: tables.along(found, *dims)
+
+
+_CHOICES = _Kind(
+    partial(_choices, "First choices"),
+    {"": _along("choice")},
+    figures.choices,
+    "Predicted and observed",
+    "For each start and goal, the share of trips whose first step was the one that the fit thinks likeliest. "
+    "The interval is that of the same trips, simulated again under draws of the posterior.",
+)
+_CHECK = _Kind(
     _check,
-    lambda check, _: analysis_plots.plot_check(check),
+    {"": tables.check, "_visits": _along("state")},
+    figures.predictive,
     "Simulated and observed",
     "Grey is simulated. The line is the observed value, in orange where it is flagged.",
 )
-# For each group of a result: its text, its plot, and that plot's title and caption.
-_KINDS: dict[str, tuple[Callable[[xr.Dataset], Section], _Plot | None, str, str]] = {
-    HELD_OUT: (_held_out, None, "", ""),
-    "other_priors": (_priors, lambda table, _: analysis_plots.plot_priors(table), "Side by side", ""),
-    "comparison": (_comparison, lambda table, _: analysis_plots.plot_comparison(table), "Shortfall", ""),
-    "segments": (
-        _segments,
-        plot_segments,
-        "Step by step",
-        "Each step's probabilities. Arrows and white lines follow the likeliest segmentation.",
+_KINDS = {
+    CHOICES: _CHOICES,
+    HELD_OUT: _Kind(_held_out, {"": _along("trajectory"), "_by_subject": tables.held_out_by_subject}),
+    HELD_OUT_CHOICES: _CHOICES._replace(
+        describe=partial(_choices, "Held-out first choices"), plot=partial(figures.choices, held_out=True)
     ),
-    "prior_check": _CHECK,
+    "other_priors": _Kind(_priors, {"": _along("prior", "quantity")}, figures.priors, "Side by side"),
+    "comparison": _Kind(_comparison, {"": _along("model")}, figures.comparison, "Shortfall"),
+    "segments": _Kind(
+        _segments,
+        {"": segments_table, "_by_option": tables.option_use},
+        figures.segments,
+        "Step by step",
+        "Distinct routes, from the most use of options to the least. Each bar is a step from one state to the next, "
+        "shared out among the options. Arrows and white lines follow the likeliest segmentation.",
+    ),
+    "prior_check": _CHECK._replace(plot=partial(figures.predictive, prior=True)),
     "posterior_check": _CHECK,
-    "recovery": (
+    "recovery": _Kind(
         _recovery,
-        lambda recovery, _: analysis_plots.plot_recovery(recovery),
+        {"": tables.recovery, "_by_fit": _along("fit", "quantity")},
+        figures.recovery,
         "Recovered and true",
         "Points should follow the diagonal, and ranks should be flat.",
     ),
-    "confusion": (_confusion, None, "", ""),
+    "confusion": _Kind(_confusion, {"": lambda confusion: confusion["count"].to_dataframe().reset_index()}),
 }

@@ -172,9 +172,11 @@ def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
     """Check the prior's and the posterior's simulated trajectories against the data."""
     with _analysing(_open(study), out, seed) as work:
         import bihrl
+        from bihrl.analysis.choices import CHOICES
 
         for name, idata in [("prior_check", None), ("posterior_check", work.idata)]:
             work.found[name] = bihrl.predictive_check(idata, work.study.model, seed=work.running["seed"])
+        work.found[CHOICES] = bihrl.predict_choices(work.idata, work.study.model, seed=work.running["seed"])
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from bihrl._study.study import OBSERVED, Study
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
+from bihrl.analysis.plots import figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
@@ -82,7 +83,7 @@ def _draw(groups: xr.DataTree, picture: Path) -> str:
     if taxi_maps.has_rides(groups):
         figure = taxi_maps.plot_rides(groups)
     elif world_maps.worlds_in(groups):
-        figure = world_maps.plot_worlds(groups)
+        figure = figures.world(groups)
     else:
         return "none, as the world is too large or too tangled to read"
     write_whole(picture, lambda draft: figure.savefig(draft, dpi=140), overwrite=True)

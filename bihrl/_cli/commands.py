@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -151,20 +151,33 @@ def demo(
 
 
 @app.command()
-def report(result: ResultPath, overwrite: Overwrite = False) -> None:
+def report(
+    result: ResultPath,
+    export: Annotated[
+        Literal["pdf", "svg"] | None,
+        typer.Option(help="Write its figures so, and its tables as CSV, instead."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Build report.html again, beside a saved result and from that file alone."""
     with plain_errors():
         from bihrl._cli.outputs import REPORT, claim_folder
         from bihrl._cli.progress import locked
         from bihrl.analysis.files import load_result
+        from bihrl.analysis.report.export import FIGURES, TABLES, export_report
         from bihrl.analysis.report.page import write_report
 
         result.stat()  # a mistyped path leaves no folder behind
         with locked(result.parent, wait=True):
             idata = load_result(result)
-            claim_folder(result.parent, [REPORT], overwrite=overwrite)
-            write_report(idata, result.with_name(REPORT), overwrite=overwrite)
-        typer.echo(f"Wrote {result.with_name(REPORT)}")
+            claim_folder(result.parent, [FIGURES, TABLES] if export else [REPORT], overwrite=overwrite)
+            if export:
+                written = export_report(idata, result.parent, format=export, overwrite=overwrite)
+            else:
+                written = [result.with_name(REPORT)]
+                write_report(idata, written[0], overwrite=overwrite)
+        for path in written:
+            typer.echo(f"Wrote {path}")
 
 
 @app.command()

@@ -70,6 +70,7 @@ class WorldSection(_Section):
     options_see_goal: bool = True
     turns: bool | list[str] = False
     turn_table: Text | None = None
+    places: Text | dict[str, list[float]] | None = None
 
     step_reward: float | None = None
     slip: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -20,6 +20,7 @@ from bihrl._study.file import blaming, parse_study
 from bihrl._study.options import build_options
 from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
+from bihrl.analysis.choices import HELD_OUT_CHOICES, choices_of
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.held_out import HELD_OUT, held_out_scores
 from bihrl.inference.sampling import fit
@@ -174,7 +175,9 @@ class Study:
         hashes = self.hashes()
         idata = fit(model, **self.sampling(seed), executor=executor)
         if held_out_model is not None:
-            idata[HELD_OUT] = held_out_scores(idata, held_out_model, np.random.default_rng(idata.attrs["seed"]))
+            rng = np.random.default_rng(idata.attrs["seed"])
+            idata[HELD_OUT] = held_out_scores(idata, held_out_model, rng)
+            idata[HELD_OUT_CHOICES] = choices_of(idata, held_out_model, rng)
         way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
         return idata

@@ -22,7 +22,10 @@ _KEYS_BY_KIND = {
     "arrays": (),
     "gymnasium": ("settings",),
 }
-_COMMON_KEYS = ("discount", "state_features", "goal", "goal_reward", "options_see_goal", "turns", "turn_table")
+_COMMON_KEYS = (
+    *("discount", "state_features", "goal", "goal_reward", "options_see_goal"),
+    *("turns", "turn_table", "places"),
+)
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
@@ -50,7 +53,8 @@ def _file_of(section: WorldSection) -> str | None:
 
 def files_of_world(section: WorldSection, folder: Path) -> list[Path]:
     """Return all the files that a world is read from."""
-    return [folder / Path(name).expanduser() for name in (_file_of(section), section.turn_table) if name]
+    names = _file_of(section), section.turn_table, section.places
+    return [folder / Path(name).expanduser() for name in names if isinstance(name, str)]
 
 
 def build_world(section: WorldSection, folder: Path) -> MDP:
@@ -83,6 +87,10 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
 
 def _with_additions(mdp: MDP, section: WorldSection, folder: Path) -> MDP:
     states = Vocabulary("state", mdp.states)
+    if section.places is not None:
+        with blaming("places"):
+            places = section.places
+            mdp = mdp.with_places(folder / Path(places).expanduser() if isinstance(places, str) else places)
     if section.state_features:
         with blaming("state_features"):
             features: dict[Hashable, Any] = {

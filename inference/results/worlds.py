@@ -8,7 +8,8 @@ import xarray as xr
 
 from bihrl.model.data.trajectories import steps_in
 from bihrl.model.distributions.observations import Observation
-from bihrl.model.kernels.rows import STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.rows import ABSENT, STATE, TRAJECTORY, Rows
+from bihrl.model.options.exits import Exit
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.arrays import Bools, Floats, Ints, row_of_each_entry
 from bihrl.model.support.labels import coordinate
@@ -99,6 +100,11 @@ def _describe(observation: Observation, base: MDP, tasks: list[int], position: F
     if heading := {name: target for name, target in targets.items() if target is not None}:
         coords["option"] = list(heading)
         data["target"] = (("option", "state"), np.array(list(heading.values())))
+        exits = {option.name: option._kind.tail for option in options if isinstance(option._kind, Exit)}
+        data["exit_from"] = (
+            "option",
+            [base._state_number[exits[name]] if name in exits else ABSENT for name in heading],
+        )
 
     name = problem.names[tasks[0]]
     name = name[0] if isinstance(name, tuple) and problem.mdps[tasks[0]].goal is not None else name

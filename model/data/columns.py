@@ -56,6 +56,14 @@ def step_times(trajectories: Sequence[Trajectory], column: str) -> Floats:
     return times
 
 
+def cells_by_step(trajectory: Trajectory, column: str) -> Sequence[Any]:
+    """Return each step's own item, where a column has one for each step or state, and otherwise the whole cell."""
+    cell = trajectory.extra.get(column)
+    items = as_list(cell) or ()
+    is_by_step = len(items) - trajectory._n_steps - trajectory._steps_cut in (0, 1)
+    return items[: trajectory._n_steps] if is_by_step else [cell] * trajectory._n_steps
+
+
 def _is_carried(trajectories: Sequence[Trajectory], column: str) -> bool:
     return any(column in trajectory.extra for trajectory in trajectories)
 

@@ -26,6 +26,7 @@ from bihrl.model.worlds.from_arrays import array_parts
 from bihrl.model.worlds.graph import graph_parts
 from bihrl.model.worlds.grid import grid_parts
 from bihrl.model.worlds.parts import Layout, Pairs, Parts, checked
+from bihrl.model.worlds.places import Places, placed_layout
 from bihrl.model.worlds.table import table_parts
 from bihrl.model.worlds.toy_text import toy_text_parts
 from bihrl.model.worlds.turns import Turns, unfolded_parts, with_turn_parts
@@ -313,6 +314,23 @@ class MDP:
         """
         base = self._base or self
         return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount, _turns=base._turns))
+
+    def with_places(self, places: Places) -> "MDP":
+        """Return a copy whose states lie where you say, on maps and for the headings of `with_turns`.
+
+        Parameters
+        ----------
+        places : mapping from a state to (x, y), path or pandas.DataFrame
+            A table has the columns ``state``, ``x`` and ``y``. Every state needs a place, and y runs up.
+
+        Returns
+        -------
+        MDP
+        """
+        base = self._base or self
+        if base._turns is not None:
+            raise ValueError("this world has turns already, which depend on its places; give the places first")
+        return self._with_base(replace(base, _layout=placed_layout(base._parts, places)))
 
     def with_turns(
         self, features: Iterable[str] | None = None, *, table: FilePath | pd.DataFrame | None = None

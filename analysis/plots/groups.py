@@ -1,0 +1,67 @@
+"""Variables with a value for each subject, or for each value of another column."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.figure import Figure
+
+from bihrl.analysis.marginals import SAMPLE_DIMS, is_binary
+from bihrl.analysis.plots.style import BLUE, FONT_SIZE, LITERAL, entitle, new_figure
+from bihrl.model.support.cells import shortened
+
+_MAX_ITEMS = 30
+_MAX_NAMED_GROUPS = 100
+_AXIS_POINTS = 430  # about the length of the axis of groups
+
+
+def plot_heat_map(draws: xr.DataArray) -> Figure:
+    """Draw the means of [group, item], such as subjects × options, with the groups in order of their own means."""
+    groups, items = map(str, draws.transpose(*SAMPLE_DIMS, ...).dims[2:])
+    means = draws.mean(SAMPLE_DIMS).transpose(items, groups)
+    leading = np.sort(np.argsort(-abs(means).mean(groups).to_numpy(), stable=True)[:_MAX_ITEMS])
+    shown = means[leading, np.argsort(-means.mean(items).to_numpy(), stable=True)]
+    figure = new_figure(1.3 + 0.2 * max(len(shown), 3))
+    panel = figure.subplots()
+    if is_binary(draws):
+        colours, scale, meaning = "Blues", Normalize(0, 1), "probability"
+    elif (means >= 0).all():
+        colours, scale, meaning = "Blues", Normalize(0), "posterior mean"
+    else:
+        colours, scale, meaning = "RdBu", CenteredNorm(), "posterior mean"
+    edges = [np.arange(size + 1) - 0.5 for size in shown.shape[::-1]]
+    mesh = panel.pcolormesh(*edges, shown, cmap=colours, norm=scale)
+    figure.colorbar(mesh, label=meaning, pad=0.015, aspect=12)
+    panel.set_yticks(range(len(shown)), [shortened(str(label), 24) for label in shown[items].data], **LITERAL)
+    panel.invert_yaxis()
+    panel.set_ylabel(items, **LITERAL)
+    _name_groups(panel, shown[groups])
+    part = f": the {len(shown)} largest of {len(means):,}" if len(shown) < len(means) else ""
+    panel.set_title(f"{draws.name}{part}", loc="left", **LITERAL)
+    return figure
+
+
+def plot_intervals(draws: xr.DataArray) -> Figure:
+    """Draw the mean and the 90% interval of every group's number, in order."""
+    ranked = draws.sortby(draws.mean(SAMPLE_DIMS))
+    low, high = ranked.quantile([0.05, 0.95], SAMPLE_DIMS)
+    figure = new_figure(2.6)
+    panel = figure.subplots()
+    panel.vlines(range(len(low)), low, high, BLUE, linewidth=0.8)
+    panel.plot(ranked.mean(SAMPLE_DIMS), "o", color=BLUE, markersize=2.5)
+    panel.set(xlim=(-1, len(low)), ylabel="mean and 90% interval")
+    _name_groups(panel, ranked[low.dims[0]])
+    entitle(panel, str(draws.name))
+    return figure
+
+
+def _name_groups(panel: Axes, groups: xr.DataArray) -> None:
+    panel.set_xlabel(f"{groups.name} (n = {len(groups):,}), in order of the mean", **LITERAL)
+    if len(groups) > _MAX_NAMED_GROUPS:
+        panel.set_xticks([])
+        return
+    labels = [shortened(str(label), 16) for label in groups.data]
+    room = _AXIS_POINTS / len(labels)
+    is_crowded = 0.7 * FONT_SIZE * (max(map(len, labels)) + 1) > room
+    panel.set_xticks(range(len(labels)), labels, rotation=90 * is_crowded, fontsize=min(FONT_SIZE, room), **LITERAL)
+    panel.tick_params(axis="x", length=0)

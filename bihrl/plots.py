@@ -1,0 +1,31 @@
+"""The figures of the report. Each function returns a Matplotlib figure, to change, show or save."""
+
+from bihrl.analysis.plots.figures import (
+    choices,
+    comparison,
+    ess,
+    posterior,
+    predictive,
+    priors,
+    ranks,
+    recovery,
+    segments,
+    traces,
+    traffic,
+    world,
+)
+
+__all__ = [
+    "choices",
+    "comparison",
+    "ess",
+    "posterior",
+    "predictive",
+    "priors",
+    "ranks",
+    "recovery",
+    "segments",
+    "traces",
+    "traffic",
+    "world",
+]
