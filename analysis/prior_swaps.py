@@ -168,7 +168,9 @@ def _same_likelihood(old: pm.Model, new: pm.Model) -> bool:
         design = observation.design
         choices, *tables = design.planner.tables
         trajectories = [*design.starts, design.group[design.cohort], observation.encoded.rows]
-        return [*choices, *tables, *design.dynamics, *trajectories, design.planner.solver, design.repeats]
+        learned = design.problem.learned
+        conduct = [learned.discount, learned.fixed] if learned else [None, None]
+        return [*choices, *tables, *design.dynamics, *conduct, *trajectories, design.planner.solver, design.repeats]
 
     return all(map(np.array_equal, arrays_of(old), arrays_of(new)))
 

@@ -121,9 +121,9 @@ class Likelihood:
     @cached_property
     def _solve_remembering(self) -> Solve:
         planner = self.scorer.design.planner
-        if PlanMemory.capacity(planner.n_states) < _LEAST_PLANS_KEPT * len(self._cohorts):
+        if PlanMemory.capacity(planner.n_values) < _LEAST_PLANS_KEPT * len(self._cohorts):
             return planner.solve
-        return PlanMemory(planner.solve, self._cohorts, planner.n_states).solve
+        return PlanMemory(planner.solve, self._cohorts, planner.n_values).solve
 
     @cached_property
     def _steps_by_group(self) -> defaultdict[int, Ints]:

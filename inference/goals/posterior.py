@@ -12,11 +12,11 @@ from scipy.special import softmax
 
 from bihrl.inference.goals.filter import GoalFilter
 from bihrl.model.agent.goal_plan import GoalPlan
-from bihrl.model.agent.settings import Weights, as_weights
 from bihrl.model.data.trajectories import StepError, Trajectory, as_trajectories
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
+from bihrl.model.support.weights import Weights, as_weights
 
 
 def goal_posterior(

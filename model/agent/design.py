@@ -36,7 +36,7 @@ class Design:
         starts: Starts,
         group: Ints | None = None,
         repeats: int = NO_HABITS,
-        make_planner: Callable[..., Planner] = Planner,
+        make_planner: Callable[..., Planner] | None = None,
     ) -> None:
         self.problem = problem
         self.dynamics = problem.dynamics
@@ -49,7 +49,7 @@ class Design:
         self.trajectory = np.argsort(self.cohort, stable=True)
         self.member_start = starts_of(np.bincount(self.cohort))
         first_states = np.split(starts.state[self.trajectory], self.member_start[1:-1])
-        self.planner = make_planner(
+        self.planner = (make_planner or problem.make_planner)(
             problem.tables, problem.unfolded, solver, task, first_states, problem.goal_features, group=self.group
         )
 

@@ -35,7 +35,7 @@ def draw_rows(
         require_solved(solution.outcome)
         used += roll_out(
             planner.tables,
-            design.dynamics,
+            planner.dynamics_under(jobs, design.dynamics),
             design.starts,
             horizons,
             trajectories,

@@ -15,7 +15,7 @@ from bihrl.model.agent.design import Design
 from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.problem import GoalFeatures, Options, Problem
 from bihrl.model.agent.scorer import Scorer
-from bihrl.model.agent.settings import Backup, Weights, as_settings, as_solver
+from bihrl.model.agent.settings import Backup, as_settings, as_solver
 from bihrl.model.agent.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, name_of
 from bihrl.model.kernels.goal_filter import SolvedGoals
@@ -31,6 +31,7 @@ from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.support.labels import Labels, as_index, plain, require_distinct, unknown
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.weights import Weights
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
 
@@ -227,7 +228,11 @@ def goal_problem(mdp: MDP, options: Options, goals: Labels, goal_reward: float, 
         raise ValueError("there is no goal to plan for")
     _require_states(goals, mdp)
     tasks = {(None, goal): mdp.with_goal(goal, reward=goal_reward, options_see_goal=False) for goal in goals}
-    return Problem(tasks, options, goal_features)
+    problem = Problem(tasks, options, goal_features)
+    if problem.learned_kinds:
+        name = next(iter(problem.learned_kinds))
+        raise ValueError(f"option {name!r} is learned, so it cannot overlook the goal, as plans for many goals need")
+    return problem
 
 
 def goals_of(trajectories: Sequence[Trajectory], mdp: MDP) -> Labels:

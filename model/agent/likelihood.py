@@ -10,11 +10,12 @@ from bihrl.model.agent.habits import as_repeats
 from bihrl.model.agent.inputs import as_step_logp
 from bihrl.model.agent.problem import Options, Problem
 from bihrl.model.agent.scorer import Scorer
-from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_settings, as_solver
+from bihrl.model.agent.settings import Backup, Repeats, as_group, as_settings, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
+from bihrl.model.support.weights import Weights
 from bihrl.model.worlds.tasks import Worlds
 
 

@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 
 from bihrl.model.agent.problem import Options, Problem
-from bihrl.model.agent.settings import Backup, Weights, as_one_setting, as_settings, as_solver, columns_of
+from bihrl.model.agent.settings import Backup, as_one_setting, as_settings, as_solver, columns_of
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, solve_whole
 from bihrl.model.support.arrays import Bools, Floats, Ints, softmax_within
 from bihrl.model.support.labels import as_index
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.parameters import BETA
+from bihrl.model.support.weights import Weights
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -26,7 +27,8 @@ class Plan:
         V(s), in the order of ``mdp.states``; −inf where s is dead. With turns, V, Q and π are those of a first step.
     q : xarray.DataArray, dims (state, choice)
         Q(s,c) = R_c(s) + Σ M_c(s,s') V(s'), for the actions and then the options; NaN where c cannot be taken.
-        An option with ω = 0 has the value that it would have if it were taken once.
+        An option with ω = 0 has the value that it would have if it were taken once. A learned option's
+        ``weight_slopes`` are included, as features(s) · c / β.
     policy : xarray.DataArray, dims (state, choice)
         π(c|s) ∝ ω_c exp β Q(s,c). Terminal and dead states' rows are zero.
     residual : float
@@ -138,5 +140,5 @@ def plan(
     problem = Problem(mdp, options)
     solver = as_solver(backup, tolerance, max_sweeps)
     (setting,) = as_one_setting(as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta}), "plan")
-    solved = solve_whole(problem.tables, mdp._unfolded, solver, setting)
+    solved = solve_whole(problem.tables, mdp._unfolded, solver, setting, problem.make_planner)
     return Plan(solved.values[: len(mdp.states)], solved.residual, solved.sweeps, problem, setting, solved.q)

@@ -1,7 +1,7 @@
 """An experiment's tasks and options, matched by name and compiled into the kernels' tables."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
@@ -11,8 +11,11 @@ from scipy import sparse
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import Dynamics, Tables
+from bihrl.model.options.learned import Learned, as_coefficients
 from bihrl.model.options.models import OptionModel, option_model, passages_through, require_few_passages
 from bihrl.model.options.option import Option
+from bihrl.model.planning.learned import LearnedOptions, LearnedPlanner, choice_rows, own_world
+from bihrl.model.planning.planner import Planner
 from bihrl.model.planning.tables import OptionTable, World, build_tables
 from bihrl.model.support.arrays import Floats, Ints, compressed, starts_of
 from bihrl.model.support.labels import Labels, coordinate, require_distinct, unknown
@@ -61,7 +64,7 @@ class Problem(Tasks):
         super().__init__(mdp)
         self.options = self._options_by_task(options)
         self.unfolded = tuple(mdp._unfolded for mdp in self.mdps)
-        self.option_names = tuple(dict.fromkeys(option.name for some in dict.fromkeys(self.options) for option in some))
+        self.option_names = tuple(dict.fromkeys(option.name for option in self._all_options))
         self.goal_features = [_as_goal_feature(*named, self.mdps[0]) for named in (goal_features or {}).items()]
         self.labels: dict[str, Labels] = {
             "feature": (*self.feature_names, *(goal_features or ())),
@@ -79,6 +82,51 @@ class Problem(Tasks):
         """What the likelihood and the simulation read as well."""
         return self._once(Problem._build_dynamics)
 
+    @cached_property
+    def learned(self) -> LearnedOptions | None:
+        """The learned options, if there are any."""
+        if not (kinds := self.learned_kinds):
+            return None
+        for mdp in dict.fromkeys(self.mdps):
+            _require_no_trap(mdp)
+        fixed = None
+        if all(kind.coefficients is not None for kind in kinds.values()):
+            fixed = np.array([self._coefficients_of(name) for name in kinds])
+        number = np.array([self.option_names.index(name) for name in kinds])
+        discount = np.array([kind.discount for kind in kinds.values()])
+        worlds = [world.base._unfolded for world in self._compile()]
+        return LearnedOptions(number, discount, fixed, worlds, self.feature_names)
+
+    @cached_property
+    def learned_kinds(self) -> dict[str, Learned]:
+        """The learned options' descriptions, by name."""
+        kinds = {option.name: option._kind for option in self._all_options if isinstance(option._kind, Learned)}
+        for option in self._all_options:
+            if option.name in kinds and getattr(option._kind, "discount", None) != kinds[option.name].discount:
+                raise ValueError(f"option {option.name!r} is learned, so it must be the same in every task")
+        return kinds
+
+    @property
+    def n_coefficients(self) -> int:
+        """How many columns of a setting, after θ, hold the learned options' coefficients."""
+        return self.learned.n_free if self.learned else 0
+
+    @property
+    def make_planner(self) -> Callable[..., Planner]:
+        """The kind of planner that these options need."""
+        return partial(LearnedPlanner, self.learned) if self.learned else Planner
+
+    @cached_property
+    def _all_options(self) -> list[Option]:
+        return list(dict.fromkeys(option for some in dict.fromkeys(self.options) for option in some))
+
+    def _coefficients_of(self, name: str) -> Floats:
+        kinds: list[Any] = [option._kind for option in self._all_options if option.name == name]
+        first, *others = (as_coefficients(name, kind.coefficients, self.feature_names) for kind in kinds)
+        if not all(np.array_equal(first, other) for other in others):
+            raise ValueError(f"option {name!r} is learned, so it must be the same in every task")
+        return first
+
     def _once[Built](self, build: Callable[["Problem"], Built]) -> Built:
         """Share the tables of the last problem on this world, if it was the same, as in a loop of direct calls."""
         references = {options: tuple(map(ref, options)) for options in dict.fromkeys(self.options)}
@@ -95,12 +143,19 @@ class Problem(Tasks):
         worlds = []
         world_of_task = np.zeros(len(self.mdps), int)
         n_passages = 0
+        learned = [self.option_names.index(name) for name in self.learned_kinds]
+        width = max(len(base._unfolded.states) for base in self.bases)
         for number, compiled in enumerate(self._compile()):
             world_of_task[compiled.tasks] = number
             mdps = [self.mdps[task] for task in compiled.tasks]
             seen_goals = np.unique([mdp._goal_number for mdp in mdps if mdp._base and mdp._options_see_goal])
             options = []
             for option, model in compiled.models.items():
+                if option in learned:
+                    n_features = len(compiled.base.feature_names)
+                    rows = choice_rows(model.nodes, learned.index(option), len(learned), width, n_features)
+                    options.append(OptionTable(option, model.nodes, rows, None))
+                    continue
                 passages = passages_through(model, compiled.base._unfolded, seen_goals) if len(seen_goals) else None
                 require_few_passages(n_passages := n_passages + (passages.weight.nnz if passages else 0))
                 options.append(OptionTable(option, model.nodes[model.start], model.rows.take(model.start), passages))
@@ -219,6 +274,14 @@ def _as_options(given: Iterable[Option]) -> tuple[Option, ...]:
         raise ValueError("options must be a sequence of Option; pass () for none")
     require_distinct([option.name for option in options], "the options' names")
     return options
+
+
+def _require_no_trap(mdp: MDP) -> None:
+    """Refuse a task in which learned options, which shun only the world's dead ends, could never be chosen."""
+    if mdp.discount == 1 and len(traps := np.flatnonzero(mdp._dead & ~own_world(mdp, 0.5)._dead)):
+        raise ValueError(
+            f"a learned option may wander anywhere, but {mdp._why_dead(int(traps[0]))}; lower the discount"
+        )
 
 
 def _as_goal_feature(name: Hashable, given: ArrayLike, mdp: MDP) -> NDArray[Any]:

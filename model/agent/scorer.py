@@ -9,7 +9,7 @@ import numpy as np
 
 from bihrl.model.agent.design import Design
 from bihrl.model.agent.inputs import NO_STEP_LOGP, Inputs, require_steps
-from bihrl.model.kernels.packing import pack
+from bihrl.model.kernels.packing import Packed, pack
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.kernels.scores import Attribution, Data, attribute, pull_back_scores, score
 from bihrl.model.kernels.steps import Steps
@@ -82,7 +82,7 @@ class Scorer:
         """Score the members of some cohorts, end to end, under the plans that `solve` gives."""
         if len(cohorts) == 1 and len(inputs.settings) == 1:  # the commonest case inside a chain
             jobs = self.design.planner.jobs(cohorts, inputs.settings)
-            return score(self._data, jobs, solve(jobs), inputs.step_logp)
+            return score(self._data_under(jobs), jobs, solve(jobs), inputs.step_logp)
         row = self.design.group[cohorts] if len(inputs.settings) > 1 else np.zeros_like(cohorts)
         return self._scores(_Batch(cohorts, row, *inputs, solve))
 
@@ -112,7 +112,7 @@ class Scorer:
         batch = self._last
         if batch is None or batch.settings.tobytes() != settings.tobytes():
             row = self.design.group if len(settings) > 1 else np.zeros(len(self._cohorts), np.int64)
-            is_small = len(self._cohorts) * self.design.planner.n_states <= _MOST_KEPT_VALUES
+            is_small = len(self._cohorts) * self.design.planner.n_values <= _MOST_KEPT_VALUES
             kept: dict[int, Solution] | None = {} if is_small else None
             batch = _Batch(self._cohorts, row, settings.copy(), NO_STEP_LOGP, self.design.planner.solve, kept)
             self._last = batch
@@ -149,8 +149,12 @@ class Scorer:
             return [_plan_and_use(shared, pieces[0])]
         return run_pieces(_plan_and_use, shared, pieces, executor=executor, resident=self.design.problem)
 
+    def _data_under(self, jobs: Jobs) -> Packed[Data]:
+        dynamics = self.design.planner.dynamics_under(jobs, self.design.dynamics)
+        return self._data if dynamics is self.design.dynamics else pack(self._data.content._replace(dynamics=dynamics))
+
     def _score_jobs(self, jobs: Jobs, solution: Solution, step_logp: Floats) -> Floats:
-        return score(self._data, jobs, solution, step_logp)
+        return score(self._data_under(jobs), jobs, solution, step_logp)
 
     def _slopes_of_jobs(self, jobs: Jobs, solution: Solution, more: tuple[Floats, ...]) -> tuple[Floats, Floats]:
         step_logp, weights, by_step_logp = more
@@ -161,12 +165,14 @@ class Scorer:
         cotangents = Cotangents(
             np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), np.zeros(solution.values.shape)
         )
-        totals = pull_back_scores(self._data, jobs, solution, step_logp, weights, cotangents, by_step_logp)
-        return totals, planner.pull_back(jobs, solution, cotangents)
+        by_conduct = planner.zero_conduct()
+        data = self._data_under(jobs)
+        totals = pull_back_scores(data, jobs, solution, step_logp, weights, cotangents, by_step_logp, by_conduct)
+        return totals, planner.pull_back(jobs, solution, cotangents, by_conduct)
 
     def _attribute_jobs(self, jobs: Jobs, solution: Solution, more: tuple[Floats, Attribution]) -> None:
         require_solved(solution.outcome)
-        attribute(self._data, jobs, solution, *more)
+        attribute(self._data_under(jobs), jobs, solution, *more)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": None}

@@ -5,20 +5,18 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from bihrl.model.agent.problem import Problem
 from bihrl.model.kernels.tables import BACKUPS, LOGSUMEXP, Solver
 from bihrl.model.support.arrays import Floats, Ints, as_floats, starts_of
-from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import as_count
-from bihrl.model.support.parameters import BETA, PARAMETERS
+from bihrl.model.support.parameters import BETA, COEFFICIENTS, PARAMETERS, in_setting
+from bihrl.model.support.weights import as_weights
 
 type Backup = Literal["boltzmann", "max", "logsumexp"]
 type Repeats = Literal["previous", "state"]
-type Weights = ArrayLike | Mapping[Any, float] | None
 
 
 def as_solver(backup: str, tolerance: float, max_sweeps: int) -> Solver:
@@ -59,15 +57,17 @@ def as_parameter(name: str, given: Any, problem: Problem, solver: Solver) -> Flo
 
 def columns_of(problem: Problem) -> dict[str, slice]:
     """Return each parameter's part of a setting."""
-    widths = [1 if parameter.axis is None else len(problem.labels[parameter.axis]) for parameter in PARAMETERS.values()]
-    bounds = starts_of(widths).tolist()
-    return dict(zip(PARAMETERS, map(slice, bounds[:-1], bounds[1:]), strict=True))
+    parameters = in_setting(bool(problem.n_coefficients))
+    lengths = {axis: len(labels) for axis, labels in problem.labels.items()} | {COEFFICIENTS: problem.n_coefficients}
+    bounds = starts_of([lengths[axis] if axis else 1 for axis, *_ in parameters.values()]).tolist()
+    return dict(zip(parameters, map(slice, bounds[:-1], bounds[1:]), strict=True))
 
 
 def support_of(problem: Problem, solver: Solver) -> Floats:
     """Return the lowest and the highest value [2, parameter] of each column of a setting."""
     widths = [part.stop - part.start for part in columns_of(problem).values()]
-    bounds = np.repeat([(parameter.lowest, parameter.highest) for parameter in PARAMETERS.values()], widths, axis=0).T
+    parameters = in_setting(bool(problem.n_coefficients)).values()
+    bounds = np.repeat([(parameter.lowest, parameter.highest) for parameter in parameters], widths, axis=0).T
     if solver.backup == LOGSUMEXP:
         bounds[0, BETA] = np.finfo(float).tiny
     return np.ascontiguousarray(bounds)
@@ -76,8 +76,8 @@ def support_of(problem: Problem, solver: Solver) -> Floats:
 def as_settings(problem: Problem, solver: Solver, given: Mapping[str, Any], group: Ints | None = None) -> Floats:
     """Check the parameters, and join them as [..., group, parameter]; the group axis has length 1 if all is shared."""
     arrays = {}
-    for name, parameter in PARAMETERS.items():
-        values = as_parameter(name, given.get(name), problem, solver)
+    for name, parameter in in_setting(bool(problem.n_coefficients)).items():
+        values = given[name] if name == COEFFICIENTS else as_parameter(name, given.get(name), problem, solver)
         arrays[name] = values if parameter.axis else values[..., None]
     try:
         leading = np.broadcast_shapes(*(array.shape[:-1] for array in arrays.values()))
@@ -99,48 +99,7 @@ def as_one_setting(settings: Floats, caller: str) -> Floats:
     return settings
 
 
-def require_last_axis(shape: tuple[int, ...], argument: str, axis: str, length: int) -> None:
-    """Check that the last axis runs over all features or all options."""
-    if shape[-1:] != (length,):
-        raise ValueError(
-            f"{argument} must have one entry per {axis} ({length}) on its last axis, not the shape {shape}"
-        )
-
-
 def require_groups(n_groups: int, argument: str, group: Ints) -> None:
     """Check that a parameter is shared, or has an entry for every group."""
     if n_groups != 1 and group.max(initial=0) >= n_groups:
         raise ValueError(f"group runs up to {group.max(initial=0)}, but {argument} has only {n_groups} groups")
-
-
-def as_weights(given: Weights, argument: str, axis: str, labels: Labels, default: float) -> Floats:
-    """Check a vector [..., label], given as numbers, by label, or as the names that are 1."""
-    if given is None:
-        return np.full(len(labels), default)
-    if isinstance(given, pd.Series | pd.DataFrame | xr.DataArray):
-        given = _in_order(xr.DataArray(given), argument, axis, labels)
-    if isinstance(given, list | tuple) and all(isinstance(label, str) for label in given):
-        given = dict.fromkeys(given, 1.0)
-    if isinstance(given, Mapping):
-        for label in given:
-            if label not in labels:
-                raise ValueError(f"{argument}: {unknown(axis, label, labels)}")
-        given = [given.get(label, 0.0) for label in labels]
-    weights = as_floats(given, argument)
-    require_last_axis(weights.shape, argument, axis, len(labels))
-    if len(bad := np.argwhere(~np.isfinite(weights))):
-        raise ValueError(f"{argument} for {axis} {labels[bad[0, -1]]!r} is {weights[tuple(bad[0])]}; it must be finite")
-    return weights
-
-
-def _in_order(given: xr.DataArray, argument: str, axis: str, labels: Labels) -> xr.DataArray:
-    """Align a labelled array by its labels. The index 0, 1, … counts as no labels, unless those are the world's."""
-    given = given.transpose(..., axis) if axis in given.dims else given
-    if not given.ndim or (index := given.indexes.get(given.dims[-1])) is None:
-        return given
-    place = {str(label): at for at, label in enumerate(index)}
-    if len(place) == len(index) and place.keys() == set(map(str, labels)):
-        return given[..., [place[str(label)] for label in labels]]
-    if index.equals(pd.RangeIndex(len(index))):
-        return given
-    raise ValueError(f"{argument} is labelled, so its labels must be exactly the {axis}s; for a few, pass a dict")

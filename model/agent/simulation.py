@@ -13,12 +13,13 @@ from bihrl.model.agent.design import Design
 from bihrl.model.agent.draws import draw_rows
 from bihrl.model.agent.habits import as_repeats
 from bihrl.model.agent.problem import Options, Problem
-from bihrl.model.agent.settings import Backup, Repeats, Weights, as_group, as_one_setting, as_settings, as_solver
+from bihrl.model.agent.settings import Backup, Repeats, as_group, as_one_setting, as_settings, as_solver
 from bihrl.model.data.trajectories import Trajectory, decode, encode
 from bihrl.model.kernels.rows import ABSENT, CUT, DECISION, OPTION, Rows
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.limits import MAX_ROWS, as_count, require_within
+from bihrl.model.support.weights import Weights
 from bihrl.model.worlds.tasks import Worlds
 
 DEFAULT_HORIZON = 1000

@@ -1,5 +1,6 @@
 """Trajectories, and their form as the kernels' table of rows."""
 
+import hashlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -137,6 +138,12 @@ def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Traject
     if trajectories is None or not all(isinstance(trajectory, Trajectory) for trajectory in trajectories):
         raise ValueError(f"{argument} must be a sequence of Trajectory, as read_trajectories returns")
     return trajectories
+
+
+def fingerprint(trajectory: Trajectory) -> str:
+    """Return a short hash of a trajectory's id, its subject and its states."""
+    text = "\n".join(map(str, [trajectory.id, trajectory.subject, *trajectory.states]))
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def distinct_ids(trajectories: Sequence[Trajectory]) -> list[int] | list[str]:

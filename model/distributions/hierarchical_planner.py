@@ -1,7 +1,7 @@
 """Trajectories as the observed variable of a PyMC model."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.xtensor.type import XTensorVariable
 
 from bihrl.model.agent.design import Design
 from bihrl.model.agent.habits import as_repeats
@@ -24,20 +23,23 @@ from bihrl.model.agent.settings import (
     as_parameter,
     as_solver,
     require_groups,
-    require_last_axis,
 )
 from bihrl.model.agent.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.files import TrajectoryList
-from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode
+from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, fingerprint
+from bihrl.model.distributions.coefficients import split_coefficients
 from bihrl.model.distributions.ops import PlannerRV
 from bihrl.model.distributions.process import Labelling, Process
+from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
 from bihrl.model.kernels.rows import FIELDS, STATE
 from bihrl.model.kernels.tables import Solver
 from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
-from bihrl.model.support.labels import coordinate
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+from bihrl.model.support.parameters import COEFFICIENTS, PARAMETERS, UNFORESEEN
+from bihrl.model.support.weights import require_last_axis
 from bihrl.model.worlds.tasks import Worlds
+
+_SAME_BY_CHANCE = 0.2  # the share of two data sets that may have both their names and their paths in common
 
 
 def HierarchicalPlanner(
@@ -70,7 +72,7 @@ def HierarchicalPlanner(
     ----------
     name : str
     mdp, options
-        As in `log_likelihood`.
+        As in `log_likelihood`. The parameters of `Option.learned` may be PyMC expressions here.
     beta : constant or PyMC expression, shape () or (group,)
     observed : sequence of Trajectory
     theta : constant or PyMC expression, shape (feature,) or (group, feature), optional
@@ -109,16 +111,21 @@ def HierarchicalPlanner(
     groups = as_group(group, len(trajectories))
     memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
     tensors = {
-        parameter: _as_tensor(parameter, given, model, problem, solver)
+        parameter: _as_tensor(parameter, given, problem, solver)
         for parameter, given in parameters.items()
         if given is not None or parameter not in UNFORESEEN
     }
     shapes = _checked_shapes(tensors, problem, groups)
+    if split := split_coefficients(problem):
+        problem = Problem(mdp, split[0])
+        tensors[COEFFICIENTS] = split[1]
+        shapes[COEFFICIENTS] = (problem.n_coefficients,)
     if step_logp is not None:
         tensors[STEP_LOGP] = _as_densities(step_logp, len(encoded.decisions))
         shapes[STEP_LOGP] = (2, len(encoded.decisions))
     _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
     _warn_of_unused_endings(problem, trajectories)
+    _warn_of_data_used_twice(problem, trajectories)
     horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
 
     process = Process(Design(problem, solver, encoded.starts, groups, memory), horizons, shapes, groups)
@@ -161,34 +168,18 @@ def predicted_trajectories(variable: pt.TensorVariable, draw: ArrayLike) -> list
     return as_simulated(op.process.design.problem, op.labelling.trajectories, rows)
 
 
-def _as_tensor(name: str, given: Any, model: pm.Model, problem: Problem, solver: Solver) -> pt.TensorVariable:
+def _as_tensor(name: str, given: Any, problem: Problem, solver: Solver) -> pt.TensorVariable:
     """Check a constant parameter, or take a symbolic one as it is."""
-    if not _is_symbolic(given):
+    if not is_symbolic(given) or isinstance(given, Mapping):
         return pt.as_tensor_variable(as_parameter(name, given, problem, solver))
     axis = PARAMETERS[name].axis
-    dims = model.named_vars_to_dims.get(given.name) if isinstance(given, Variable) else None
-    if isinstance(given, XTensorVariable):
-        given = given.transpose(..., axis) if axis and axis in given.type.dims else given
-        dims = given.type.dims
-        given = given.values
-    if axis and dims:
-        # Coordinates in another order would put the right numbers under the wrong names.
-        named, labels = list(model.coords.get(dims[-1]) or ()), coordinate(problem.labels[axis])
-        if named != labels and set(named) == set(labels):
-            raise ValueError(
-                f"{given.name or name} lists the {axis}s in another order than the planner; use bihrl.coords"
-            )
-    return pt.as_tensor_variable(given)
+    return labelled_tensor(name, given, axis, problem.labels[axis] if axis else ())
 
 
 def _as_densities(given: Any, n_steps: int) -> pt.TensorVariable:
-    tensor = pt.as_tensor_variable(given if _is_symbolic(given) else as_step_logp(given, n_steps))
-    require_steps(tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist()), n_steps)
+    tensor = pt.as_tensor_variable(given if is_symbolic(given) else as_step_logp(given, n_steps))
+    require_steps(shape_of(tensor), n_steps)
     return tensor
-
-
-def _is_symbolic(given: Any) -> bool:
-    return isinstance(given, Variable) or (isinstance(given, list | tuple) and any(map(_is_symbolic, given)))
 
 
 def _checked_shapes(
@@ -198,7 +189,7 @@ def _checked_shapes(
     shapes = {}
     n_groups = set()
     for name, tensor in tensors.items():
-        leading = shapes[name] = shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
+        leading = shapes[name] = shape = shape_of(tensor)
         if axis := PARAMETERS[name].axis:
             require_last_axis(shape, name, axis, len(problem.labels[axis]))
             leading = shape[:-1]
@@ -242,6 +233,19 @@ def _warn_of_unused_endings(problem: Problem, trajectories: Sequence[Trajectory]
         warnings.warn(
             f"trips can end in the terminal state {unused[0]!r} whatever their goal, but none does. If it is only a "
             "dead end, do not mark it as terminal: the planner avoids dead ends by itself",
+            stacklevel=3,
+        )
+
+
+def _warn_of_data_used_twice(problem: Problem, trajectories: Sequence[Trajectory]) -> None:
+    sources = {option._found_in for options in set(problem.options) for option in options}
+    if not (used := frozenset().union(*sources)):
+        return
+    n_used = sum(fingerprint(trajectory) in used for trajectory in trajectories)
+    if n_used > _SAME_BY_CHANCE * min(len(trajectories), len(used)):
+        warnings.warn(
+            f"{n_used:,} of these {len(trajectories):,} trajectories are those in which the skills were discovered, "
+            "so a fit or a comparison will flatter the skills; test them on other data",
             stacklevel=3,
         )
 

@@ -12,9 +12,11 @@ from bihrl.model.agent.problem import Problem
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, decode, encode, name_of
+from bihrl.model.distributions.coefficients import joined_options
 from bihrl.model.distributions.ops import PlannerRV, parameters_of
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
+from bihrl.model.support.parameters import COEFFICIENTS
 
 
 class Observation(NamedTuple):
@@ -44,15 +46,15 @@ class Observation(NamedTuple):
         """Return all that `HierarchicalPlanner` needs, but for the name, to build it again."""
         problem = self.problem
         mdps = dict(zip(problem.names, problem.mdps, strict=True))
-        options = dict(zip(problem.names, problem.options, strict=True))
+        parameters = parameters_of(self.rv)
         observed = TrajectoryList(self.trajectories)
         vars(observed).update(self.left_out)
         return {
             "mdp": mdps if problem.named else mdps[None],
-            "options": options if problem.named else options[None],
+            "options": joined_options(problem, parameters.pop(COEFFICIENTS, None)),
             "observed": observed,
             "group": self.process.group,
-            **parameters_of(self.rv),
+            **parameters,
             **self.rv.owner.op.keywords,
         }
 

@@ -24,7 +24,7 @@ from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.distributions.process import Labelling, Process, process_at
 from bihrl.model.kernels.rows import FIELDS, Rows
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import PARAMETERS
+from bihrl.model.support.parameters import COEFFICIENTS, in_setting
 
 _FILE_HASH = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
@@ -143,7 +143,7 @@ def _as_inputs(process: Process, parameters: Sequence[Any]) -> list[pt.TensorVar
         for (name, shape), parameter in zip(process.shapes.items(), parameters, strict=True)
     }
     parts = []
-    for name, parameter in PARAMETERS.items():
+    for name, parameter in in_setting(COEFFICIENTS in given).items():
         tensor = given[name] if name in given else pt.constant(parameter.default, dtype="float64")
         parts.append(pt.atleast_2d(tensor if parameter.axis else tensor[..., None]))
     n_groups = max(part.type.shape[0] for part in parts)

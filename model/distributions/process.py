@@ -47,7 +47,7 @@ class Process:
     ) -> None:
         self.design = design
         self.horizons = horizons
-        self.shapes = shapes  # of the parameters that it takes, in the order of their table, and then of `step_logp`
+        self.shapes = shapes  # of the parameters that it takes, in the order of its inputs
         self.group = group
         self.handle = secrets.randbits(63) if handle is None else handle
         self._last: tuple[bytes, Scorer] | None = None

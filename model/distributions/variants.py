@@ -11,9 +11,11 @@ from pytensor.graph.traversal import ancestors
 
 from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.agent.problem import coords
+from bihrl.model.distributions.coefficients import coefficients_in
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
+from bihrl.model.distributions.tensors import variables_in
 from bihrl.model.support.parameters import PARAMETERS
 
 type Extension = Callable[[dict[str, Any]], None]
@@ -28,8 +30,7 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
     arguments = observation.arguments() | dict(changes)
     priors = {name: arguments.pop(name) for name in PARAMETERS if _is_distribution(changes.get(name))}
     given = [arguments.get(name) for name in (*PARAMETERS, STEP_LOGP)]
-    parts = [part for value in given for part in (value if isinstance(value, list | tuple) else [value])]
-    needed = set(ancestors([part for part in parts if isinstance(part, Variable)]))
+    needed = set(ancestors(variables_in([given, coefficients_in(arguments["options"])])))
     labels = dict(model.coords) | (coords(arguments["mdp"], arguments["options"]) if "options" in changes else {})
     with pm.Model(coords={dim: values for dim, values in labels.items() if values is not None}, model=None) as rebuilt:
         for dim in labels.keys() - rebuilt.coords.keys():

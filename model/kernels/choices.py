@@ -181,7 +181,8 @@ def is_available(job: Job, choice: Index) -> bool:
     if len(job.dead) == 0:
         return True
     for entry in exits_of(job, choice):
-        is_dead = job.dead[job.place[job.choices.exit_state[entry]]]
+        state = job.choices.exit_state[entry]
+        is_dead = state < len(job.place) and job.dead[job.place[state]]  # a learned option's exit is no state
         if is_dead and exit_weight_of(job, choice, entry) > _CANCELLED * job.choices.exit_weight[entry]:
             return False
     return True

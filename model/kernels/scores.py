@@ -19,12 +19,13 @@ from bihrl.model.kernels.forward_backward import (
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.policy import LogitCotangent, policy_of, pull_back_policy
 from bihrl.model.kernels.steps import Steps
-from bihrl.model.kernels.tables import Cotangents, Dynamics, Flag, Index, Jobs, Solution, Tables
+from bihrl.model.kernels.tables import Conduct, Cotangents, Dynamics, Flag, Index, Jobs, Solution, Tables
 from bihrl.model.kernels.terms import (
     Agent,
     columns_of,
     decision_probability,
     fill_terms,
+    pull_back_conduct,
     pull_back_step_logp,
     pull_back_terms,
 )
@@ -137,11 +138,12 @@ def pull_back_scores(
     weights: Floats,
     cotangents: Cotangents,
     by_step_logp: Floats,
+    by_conduct: Conduct,
 ) -> Floats:
     """Add the slopes of Σ weights · log-likelihood to `cotangents`, with V held still; return that sum for each job.
 
     `weights` [member] are pooled on the first of those that score the same. Every job must have converged. The slopes
-    in the jobs' own steps are written to `by_step_logp`.
+    in the jobs' own steps are written to `by_step_logp`, and those in any learned options added to `by_conduct`.
     """
     data = packed.content
     steps = data.steps
@@ -166,6 +168,8 @@ def pull_back_scores(
                 n_steps = steps.n_steps[trajectory]
                 backward_pass(terms, agent.columns.following, n_steps, np.bool_(False), lattice, posterior)
                 pull_back_terms(agent, steps, trajectory, terms, posterior, weight, by_logit, by_setting)
+                if len(by_conduct.option):
+                    pull_back_conduct(agent, steps, trajectory, terms, posterior, weight, by_conduct)
                 if step_logp.shape[1]:
                     pull_back_step_logp(steps.number[steps.first[trajectory]], n_steps, posterior, weight, by_step_logp)
         pull_back_policy(agent.job, agent.policy, by_logit, cotangents, number)

@@ -50,7 +50,7 @@ PASSAGE = np.dtype(
     ]
 )
 
-STATE_LANES, JOB_LANES, NEWTON, LINEAR = range(4)
+STATE_LANES, JOB_LANES, NEWTON, LINEAR, INTRA_OPTION = range(5)
 
 OUTCOME = np.dtype(
     [
@@ -131,10 +131,19 @@ class Jobs(NamedTuple):
     arrival: Floats  # [job, state], what goal features add to an action that enters it; no columns without them
 
 
+class Conduct(NamedTuple):
+    """What the learned options do. Its cotangent holds the slopes in log π_o, logit α_o and the log weight."""
+
+    option: Ints  # [learned], its number among all options
+    policy: Floats  # [pair, learned], π_o(a|s)
+    termination: Floats  # [world's state, learned], α_o(s')
+    log_weight: Floats  # [world's state, learned], added to log ω_o
+
+
 class Solution(NamedTuple):
     """What the planner gives for each job. It holds for the states that the job's trajectories can reach."""
 
-    values: Floats  # [job, state], V, with `goal_value` at the goal
+    values: Floats  # [job, state], V, with `goal_value` at the goal; then any learned options' Q (`intra_option.py`)
     log_partition: Floats  # [job, state], log Σ_c ω_c exp β Q(s,c)
     outcome: Records  # [job], of OUTCOME
 

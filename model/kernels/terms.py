@@ -22,7 +22,7 @@ from bihrl.model.kernels.policy import LogitCotangent, Policy, work_out
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.generic import log_add
 from bihrl.model.kernels.steps import Steps
-from bihrl.model.kernels.tables import Dynamics, Flag
+from bihrl.model.kernels.tables import Conduct, Dynamics, Flag
 from bihrl.model.support.arrays import Floats, Ints
 
 AT_DECISION, IN_OPTION = range(2)  # the rows of `step_logp`
@@ -168,6 +168,33 @@ def pull_back_terms(
                 chosen = weight * posterior.decide[t, k]
                 heeded += pull_back_choice(decision, shared, choice, chosen, by_logit, by_setting)
         pull_back_normaliser(decision, shared, heeded, by_logit, by_setting)
+
+
+@inner_loop
+def pull_back_conduct(
+    agent: Agent, steps: Steps, trajectory: int, terms: Terms, posterior: Terms, weight: float, by_conduct: Conduct
+) -> None:
+    """Carry `weight` times the posterior of `act` and `end` back to the learned options' policies and terminations."""
+    dynamics = agent.dynamics
+    n_steps = steps.n_steps[trajectory]
+    for t in range(n_steps):
+        row = steps.first[trajectory] + t
+        fits = range(steps.fit_start[row], steps.fit_start[row + 1])
+        for learned in range(len(by_conduct.option)):
+            k = agent.columns.first[by_conduct.option[learned]]
+            if k == ABSENT or posterior.act[t, k] == 0:
+                continue
+            phase = agent.columns.phase[k]
+            for fit in fits:
+                pair = steps.fit_pair[fit]
+                share = 1.0
+                if len(fits) > 1:
+                    share = dynamics.phase_policy[pair, phase] * steps.fit_probability[fit] / math.exp(terms.act[t, k])
+                by_conduct.policy[pair, learned] += weight * posterior.act[t, k] * share
+            if t < n_steps - 1:
+                successor = agent.job.state_offset + steps.state[row + 1]
+                expected = dynamics.phase_termination[successor, phase] * posterior.act[t, k]
+                by_conduct.termination[successor, learned] += weight * (posterior.end[t, k] - expected)
 
 
 @inner_loop

@@ -14,6 +14,7 @@ from scipy.sparse.linalg import inv
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.options.behaviour import Behaviour
+from bihrl.model.options.learned import Learned
 from bihrl.model.options.option import Option
 from bihrl.model.options.series import sum_of_powers
 from bihrl.model.planning.tables import ChoiceRows, Passages
@@ -59,6 +60,8 @@ def option_model(option: Option, base: MDP, stop_at: int = ABSENT) -> OptionMode
         try:
             world = base._unfolded
             behaviour = behaviour_of(option, base).unfolded(world._unfolding)
+            if isinstance(option._kind, Learned):
+                return _blank_model(behaviour, world)
             stops = world._place == stop_at
             stopping = behaviour._replace(
                 initiation=behaviour.initiation & ~stops, termination=np.where(stops, 1.0, behaviour.termination)
@@ -127,6 +130,13 @@ def _goes_on(behaviour: Behaviour, mdp: MDP) -> sparse.csr_array:
     goes_on = sparse.vstack(blocks, "csr")
     goes_on.eliminate_zeros()
     return goes_on
+
+
+def _blank_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
+    """Stand in for a learned option's model, which is never formed."""
+    nodes = np.flatnonzero(behaviour.initiation)
+    features, exits = (sparse.csr_array((len(nodes), len(labels))) for labels in (mdp.feature_names, mdp.states))
+    return OptionModel(behaviour, nodes, ChoiceRows(np.zeros(len(nodes)), features, exits), np.arange(len(nodes)), {})
 
 
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:

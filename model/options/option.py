@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bihrl.model.options.behaviour import ActionSequence, FixedPolicy
+from bihrl.model.options.exits import Exit
+from bihrl.model.options.learned import Learned
 from bihrl.model.options.navigation import GoTo
+from bihrl.model.planning.learned import Coefficients
 from bihrl.model.support.arrays import as_floats, as_mask
 from bihrl.model.support.labels import plain, unknown
 
@@ -18,7 +21,7 @@ from bihrl.model.support.labels import plain, unknown
 class Option:
     """A skill: a way of acting that, once chosen, runs until it terminates or the episode ends.
 
-    Build one with `go_to`, `sequence` or `from_policy`. It is checked against a world when first used in it.
+    Build one with `go_to`, `sequence`, `from_policy` or `learned`. It is checked against a world when first used.
 
     Attributes
     ----------
@@ -27,7 +30,8 @@ class Option:
     """
 
     name: str
-    _kind: GoTo | FixedPolicy | ActionSequence
+    _kind: GoTo | FixedPolicy | ActionSequence | Exit | Learned
+    _found_in: frozenset[str] = frozenset()  # the fingerprints of the trajectories in which it was discovered
 
     @classmethod
     def go_to(
@@ -126,6 +130,51 @@ class Option:
         if not labels:
             raise ValueError(f"option {name!r}: a sequence needs at least one action")
         return cls(name, ActionSequence(labels))
+
+    @classmethod
+    def learned(
+        cls,
+        name: str,
+        reward: Any,
+        termination: Any,
+        *,
+        termination_slopes: Any = None,
+        weight_slopes: Any = None,
+        discount: float = 0.9,
+    ) -> Self:
+        """Build an option that pursues a reward of its own for a while.
+
+        Its policy is the ``"logsumexp"`` planner's at β = 1, for that reward alone, in the world without a goal. It can
+        start anywhere. A state's features are the mean of those of the steps that enter it from another state. The
+        agent's backup must be ``"logsumexp"`` or ``"max"``.
+
+        For `HierarchicalPlanner`, any of the four parameters may be a PyMC expression, and has an exact gradient.
+
+        Parameters
+        ----------
+        name : str
+        reward : array, shape (feature,), or a mapping by feature
+            ψ, which weighs the world's features as θ does.
+        termination : float
+            a. On entering a state s', it ends with the probability sigmoid(a + features(s') · b).
+        termination_slopes : array, shape (feature,), or a mapping by feature, optional
+            b, which is 0 by default.
+        weight_slopes : array, shape (feature,), or a mapping by feature, optional
+            c, likewise. Its weight in a state s is ω exp(features(s) · c).
+        discount : float
+            That of its own planner, under 1.
+
+        Returns
+        -------
+        Option
+        """
+        if not isinstance(discount, Real) or not 0 < discount < 1:
+            raise ValueError(f"option {name!r}: discount must be a number between 0 and 1, not {discount!r}")
+        given = (reward, termination, termination_slopes, weight_slopes)
+        copied = Coefficients._make(
+            part.copy() if isinstance(part, dict | list | np.ndarray) else part for part in given
+        )
+        return cls(name, Learned(copied, float(discount)))
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:

@@ -6,11 +6,13 @@ Each takes what those before it have left:
 2. sweeps with a job in each lane, where there are enough jobs in a deterministic world;
 3. sweeps with a state in each lane, which take any job;
 4. Newton's method, where the agent is so patient that those sweeps are slow.
+
+Learned options need a planner of their own, in `learned.py`.
 """
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -33,7 +35,9 @@ from bihrl.model.kernels.tables import (
     MAX,
     NEWTON,
     OUTCOME,
+    Conduct,
     Cotangents,
+    Dynamics,
     Jobs,
     Records,
     Solution,
@@ -53,6 +57,7 @@ MAX_SWEEPS = 100_000
 _PATIENT = 0.995  # the discount beyond which sweeps may be too slow
 _SWEEPS_BEFORE_NEWTON = 500  # and one for each state, as factorising gets dearer with size
 _NO_ORDER = np.zeros(0, np.int64)
+_NO_CONDUCT = Conduct(_NO_ORDER, np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)))
 
 # A kernel cannot be interrupted, so work goes in pieces. These bound their memory and their time.
 _MOST_JOBS = 256
@@ -104,6 +109,7 @@ class Planner:
         self._packed = pack(tables)
         self.solver = solver
         self.n_states = int((tables.tasks["state_stop"] - tables.tasks["state_start"]).max())
+        self.n_values = self.n_states  # the width of a solution
         self._mdps = mdps
         self._task = task
         self._starts = starts
@@ -154,7 +160,17 @@ class Planner:
         self._solve_in_state_lanes(jobs, left, _NO_ORDER, self.solver, solution)
         return solution
 
-    def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
+    def dynamics_under(self, jobs: Jobs, dynamics: Dynamics) -> Dynamics:
+        """Return `dynamics` with what the jobs' learned options do. Here there are none."""
+        return dynamics
+
+    def zero_conduct(self) -> Conduct:
+        """Return room for the likelihood's slopes in the learned options' conduct, which `pull_back` takes."""
+        return _NO_CONDUCT
+
+    def pull_back(
+        self, jobs: Jobs, solution: Solution, cotangents: Cotangents, by_conduct: Conduct = _NO_CONDUCT
+    ) -> Floats:
         """Carry `cotangents` through the fixed points, and return the whole slopes [job, parameter]; NaN on failure."""
         back_end = solution.outcome["back_end"]
         is_left = back_end != LINEAR
@@ -263,10 +279,12 @@ class WholePlan(NamedTuple):
     sweeps: int
 
 
-def solve_whole(tables: Tables, mdp: MDP, solver: Solver, setting: Floats) -> WholePlan:
+def solve_whole(
+    tables: Tables, mdp: MDP, solver: Solver, setting: Floats, make_planner: Callable[..., Planner] = Planner
+) -> WholePlan:
     """Plan the only task of `tables`, or raise `ConvergenceError`."""
     first = np.zeros(1, np.int64)
-    planner = Planner(tables, [mdp], solver, first, [np.arange(len(mdp.states))])
+    planner = make_planner(tables, [mdp], solver, first, [np.arange(len(mdp.states))])
     jobs = planner.jobs(first, setting[None].copy())
     (values,), _, (outcome,) = planner.solve(jobs)
     if outcome["has_no_values"]:
@@ -275,7 +293,7 @@ def solve_whole(tables: Tables, mdp: MDP, solver: Solver, setting: Floats) -> Wh
         raise ConvergenceError(f"{NOT_CONVERGED} (residual {outcome['residual']:.3g} after {outcome['sweeps']} sweeps)")
     q = all_q(tables, jobs, values)
     return WholePlan(
-        np.select([mdp.terminal, mdp._dead], [0, -np.inf], values),
+        np.select([mdp.terminal, mdp._dead], [0, -np.inf], values[: len(mdp.states)]),
         q,
         float(outcome["residual"]),
         int(outcome["sweeps"]),

@@ -72,10 +72,12 @@ def build_tables(
     rows += [(number, option.rows) for number, option in options]
     rows += [(number, passages.rest) for number, passages in passing]
     labels = [part.action for part in pairs] + [np.full(len(option.state), option.number) for _, option in options]
-    column_of = {name: column for column, name in enumerate(feature_names)}
-    columns = [np.array([column_of[name] for name in world.mdp.feature_names], int) for world in worlds]
-    features = [_moved(part.features, columns[number][part.features.indices], len(column_of)) for number, part in rows]
-    exits = [_moved(part.exits, part.exits.indices, np.diff(state_start).max()) for _, part in rows]
+    columns = [feature_columns(world.mdp, feature_names) for world in worlds]
+    features = [
+        moved(part.features, columns[number][part.features.indices], len(feature_names)) for number, part in rows
+    ]
+    width = max(part.exits.shape[1] for _, part in rows)
+    exits = [moved(part.exits, part.exits.indices, width) for _, part in rows]
     choices = Choices(
         np.concatenate(labels)[order[:n_choices]],
         np.concatenate([part.base_reward for _, part in rows])[order],
@@ -104,7 +106,14 @@ def _action_rows(mdp: MDP) -> ChoiceRows:
     return ChoiceRows(mdp._pairs.base_reward, mdp._pairs.features, float(mdp.discount) * mdp._pairs.transitions)
 
 
-def _moved(table: sparse.csr_array, columns: Ints, width: int) -> sparse.csr_array:
+def feature_columns(mdp: MDP, feature_names: Labels) -> Ints:
+    """Return the places of a world's features among those of all worlds."""
+    column_of = {name: column for column, name in enumerate(feature_names)}
+    return np.array([column_of[name] for name in mdp.feature_names], int)
+
+
+def moved(table: sparse.csr_array, columns: Ints, width: int) -> sparse.csr_array:
+    """Return a table with a new column for each of its entries."""
     return sparse.csr_array((table.data, columns, table.indptr), (table.shape[0], width))
 
 

@@ -34,3 +34,12 @@ BETA = COLUMN["beta"]  # θ and ω end where it starts
 HABITS = tuple(name for name, parameter in PARAMETERS.items() if parameter.is_habit)
 # What the planner does not foresee. A model has these only if they are given.
 UNFORESEEN = tuple(name for name in SCALARS if PARAMETERS[name].default is not None)
+
+COEFFICIENTS = "coefficients"  # of all learned options, end to end, where any are PyMC expressions
+
+
+def in_setting(has_coefficients: bool) -> dict[str, Parameter]:
+    """Return the parts of a setting, in order. Users give the coefficients with their options, and not by name."""
+    if not has_coefficients:
+        return PARAMETERS
+    return {"theta": PARAMETERS["theta"], COEFFICIENTS: Parameter(COEFFICIENTS, None)} | PARAMETERS

@@ -18,6 +18,7 @@ from bihrl.model.support.text_files import FilePath
 from bihrl.model.worlds.parts import Layout, Pairs, Parts
 
 _STRAIGHT = 30  # degrees, either way
+_EACH = "turn="
 _MOST_INDICATORS = 5000
 _ROLES = ("previous", "state", "next")
 
@@ -27,6 +28,11 @@ class Turns(NamedTuple):
 
     names: Labels
     features: sparse.csr_array  # [turn, feature]
+
+    @property
+    def has_each(self) -> bool:
+        """Whether every turn has a feature to itself."""
+        return sum(str(name).startswith(_EACH) for name in self.names) == self.features.shape[0]
 
 
 class _Triples(NamedTuple):
@@ -138,7 +144,7 @@ def _each_turn(turns: _Triples, states: Labels) -> dict[str, sparse.csr_array]:
     """Return an indicator [turn, 1] for each turn, by name."""
     n_turns = len(turns.state)
     require_within(n_turns, _MOST_INDICATORS, "turns with a feature each", "list kinds of turn in a table")
-    names = [f"turn={'>'.join(str(states[state]) for state in turn)}" for turn in zip(*turns, strict=True)]
+    names = [f"{_EACH}{'>'.join(str(states[state]) for state in turn)}" for turn in zip(*turns, strict=True)]
     return {name: sparse.csr_array(([1.0], ([at], [0])), (n_turns, 1)) for at, name in enumerate(names)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bihrl.model.kernels.choices import Job, add_reward_slopes, job_at, omega_column, option_of
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.damping import STEPS
+from bihrl.model.kernels.damping import STEPS, TIE
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.simd.lanes import WIDTH
 from bihrl.model.kernels.state_lanes.backup import Sweep, back_up, empty_sweep, linearise
@@ -18,7 +18,6 @@ from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jo
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.parameters import BETA
 
-_TIE = 1e-9  # relative to the value: choices this close to the best share the slope of "max"
 _PATIENCE = 100  # sweeps in which an iteration must make progress
 
 
@@ -48,7 +47,7 @@ def adjoint_in_state_lanes(
             sweep.values[position] = solution.values[number, table.state[position]]
             direct[position] = cotangents.values[number, table.state[position]]
         back_up(table, job.beta, solver.backup, sweep)
-        linearise(table, job.beta, solver.backup, _TIE, sweep)
+        linearise(table, job.beta, solver.backup, TIE, sweep)
         adjoint = np.zeros(len(direct))
         if len(order):
             is_done[at] = solve_adjoint_directly(table, sweep.slope, direct, rows_of(job, table, order), adjoint)

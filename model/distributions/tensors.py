@@ -1,0 +1,47 @@
+"""Users' PyMC expressions, as plain tensors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.xtensor.type import XTensorVariable
+
+from bihrl.model.support.labels import Labels, coordinate
+
+
+def variables_in(given: Any) -> list[Variable]:
+    """Return the expressions in a value, which may be a list, a tuple or a mapping."""
+    if isinstance(given, Variable):
+        return [given]
+    parts = given.values() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else ()
+    return [variable for part in parts for variable in variables_in(part)]
+
+
+def is_symbolic(given: Any) -> bool:
+    """Say whether a value holds any expression."""
+    return bool(variables_in(given))
+
+
+def shape_of(tensor: pt.TensorVariable) -> tuple[int, ...]:
+    """Return the shape that a tensor has now."""
+    return tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
+
+
+def labelled_tensor(name: str, given: Any, axis: str | None, labels: Labels) -> pt.TensorVariable:
+    """Take an expression of the current model. If there is an `axis`, its last must have these labels in order."""
+    model = pm.modelcontext(None)
+    dims = model.named_vars_to_dims.get(given.name) if isinstance(given, Variable) else None
+    if isinstance(given, XTensorVariable):
+        given = given.transpose(..., axis) if axis and axis in given.type.dims else given
+        dims = given.type.dims
+        given = given.values
+    if axis and dims:
+        # Coordinates in another order would put the right numbers under the wrong names.
+        named, expected = list(model.coords.get(dims[-1]) or ()), coordinate(labels)
+        if named != expected and set(named) == set(expected):
+            raise ValueError(
+                f"{given.name or name} lists the {axis}s in another order than the planner; use bihrl.coords"
+            )
+    return pt.as_tensor_variable(given)
