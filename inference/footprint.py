@@ -7,6 +7,7 @@ import pymc as pm
 
 from bihrl.inference.density import shape_of
 from bihrl.model.distributions.observations import observation_of, planners_of
+from bihrl.model.support.limits import require_memory
 
 _NUMBER_BYTES = 8
 _COPIES = 3  # in the chains, in the result, and in what is written or analysed
@@ -30,6 +31,10 @@ class Footprint(NamedTuple):
         """Estimate the most bytes that so many draws take at once."""
         return n_draws * (_DRAW_BYTES + _COPIES * _NUMBER_BYTES * (self.n_values + self.n_scores))
 
-    def least_on_disk(self, n_draws: int) -> int:
+    def require_memory(self, chains: int, draws: int) -> None:
+        """Refuse more draws than this machine could hold."""
+        require_memory(self.in_memory(chains * draws), f"{chains:,} × {draws:,} draws", "take fewer")
+
+    def on_disk(self, n_draws: int) -> int:
         """Return the bytes that the draws take while they are being saved."""
         return _EMPTY_FILE_BYTES + n_draws * _NUMBER_BYTES * (self.n_values + self.n_scores)

@@ -17,7 +17,7 @@ from bihrl.model.agent.settings import as_weights
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.support.arrays import as_floats
 from bihrl.model.support.labels import unknown
-from bihrl.model.support.limits import MAX_PIECES, as_count, require_memory
+from bihrl.model.support.limits import MAX_PIECES, as_count
 from bihrl.model.support.parallel import run_pieces
 
 type Method = Literal["auto", "metropolis", "nuts", "laplace"]
@@ -43,6 +43,10 @@ class Lengths(NamedTuple):
         tune = None if self.tune is None else as_count(self.tune, "tune", least=0)
         return Lengths(draws, tune, as_count(self.chains, "chains", least=1, most=MAX_PIECES))
 
+    def draws_by(self, method: str) -> int:
+        """Return how many draws each chain keeps."""
+        return self.draws or (_LAPLACE_DRAWS if method == LAPLACE else DRAWS)
+
 
 class Fitter:
     """A model, compiled for one method."""
@@ -57,9 +61,8 @@ class Fitter:
         """Fill in the defaults."""
         if not self.sampler.has_variables:
             return 1, 0
-        if self.method == LAPLACE:
-            return lengths.draws or _LAPLACE_DRAWS, 0
-        return lengths.draws or DRAWS, self.sampler.default_tune if lengths.tune is None else lengths.tune
+        tune = self.sampler.default_tune if lengths.tune is None else lengths.tune
+        return lengths.draws_by(self.method), 0 if self.method == LAPLACE else tune
 
     def run_chains(
         self,
@@ -71,7 +74,7 @@ class Fitter:
     ) -> tuple[list[Chain], Approximation | None]:
         """Make a chain from each generator. Each is this `share` of a piece of work; `running` goes to `run_pieces`."""
         draws, tune = self.draws_and_tune(lengths)
-        require_memory(self.footprint.in_memory(len(rngs) * draws), f"{len(rngs):,} × {draws:,} draws", "take fewer")
+        self.footprint.require_memory(len(rngs), draws)
         if self.method == LAPLACE and isinstance(self.sampler, GradientSampler):
             return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
         shared = self.sampler, likelihoods, draws, tune, share

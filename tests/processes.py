@@ -1,42 +1,52 @@
 """Commands in real processes, which start quickly as they are forked from one that has done the imports."""
 
+import glob
 import multiprocessing
 import os
-import resource
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["bihrl._public", "bihrl._cli.saved"])
 PATIENCE = 300  # seconds; only a test that is failing waits so long
+_started = []
 
 
-def _main(line, folder, logs, most_bytes):
+def _main(line, folder, logs, encoding, environment):
     from bihrl._cli import app
+    from bihrl.inference import chain_log
 
+    chain_log._LEAST_SECONDS = 0.05  # so that short fits save often, and a kill can meet one that is saving
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit none
+    sys.stdout.reconfigure(encoding=encoding, errors="strict")
+    os.environ.update({name: str(value) for name, value in environment.items()})
     os.chdir(folder)
     for number, log in enumerate(logs, start=1):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), number)
-    if most_bytes:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     sys.argv = ["bihrl", *line.split()]
     app()
 
 
 class Command:
-    """`bihrl LINE`, running in the current folder. No file that it writes can grow past `most_bytes`."""
+    """`bihrl LINE`, running in the current folder, for a console with this `encoding`."""
 
-    def __init__(self, line, most_bytes=None):
+    def __init__(self, line, encoding="utf-8", **environment):
+        self._encoding = encoding
         self._logs = [Path(tempfile.mkstemp(dir=Path.cwd(), suffix=".log")[1]) for _ in range(2)]
-        self._process = _CONTEXT.Process(target=_main, args=(line, Path.cwd(), self._logs, most_bytes), daemon=True)
+        arguments = line, Path.cwd(), self._logs, encoding, environment
+        self._process = _CONTEXT.Process(target=_main, args=arguments, daemon=True)
         self._process.start()
-        self.pid = self._process.pid
+        _started.append(self)
+        self._handle = psutil.Process(self._process.pid)
 
     @property
     def stdout(self):
-        return self._logs[0].read_text(encoding="utf-8")
+        return self._logs[0].read_text(encoding=self._encoding)
 
     @property
     def stderr(self):
@@ -48,8 +58,18 @@ class Command:
         assert self._process.is_alive(), self.stderr
         return self
 
-    def send(self, signal):
-        os.kill(self.pid, signal)
+    def send(self, number):
+        self._handle.send_signal(number)
+        return self
+
+    def kill(self):
+        """End it at once, unless it has just ended by itself."""
+        self._process.kill()
+        return self.status()
+
+    def limit_files(self, n_bytes):
+        """Let no file grow past this size from now on, as on a disk that has filled up."""
+        self._handle.rlimit(psutil.RLIMIT_FSIZE, (n_bytes, n_bytes))
         return self
 
     def status(self, seconds=PATIENCE):
@@ -58,8 +78,19 @@ class Command:
         return self._process.exitcode
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
+def kill_all():
+    """End what a failed test left running."""
+    while _started:
+        _started.pop().kill()
+
+
+def saved(pattern="from-*.npz"):
+    """Return the whole files of unfinished work; by default, those of chains that are under way."""
+    return set(glob.glob(f"*/unfinished-*/**/{pattern}", recursive=True))  # noqa: PTH207  it skips drafts
+
+
+def wait_for(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -1,14 +1,19 @@
 """Work on other executors gives what it gives on threads. The Dask cluster is a real one, on the loopback interface."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import pymc as pm
 import pytest
 import xarray as xr
+from processes import PATIENCE, Command, kill_all, saved, wait_for
 from typer.testing import CliRunner
 
 import bihrl
@@ -81,6 +86,61 @@ def test_what_the_pieces_share_is_opened_once_in_each_worker(client, tmp_path, c
     assert len(arrivals) == len(set(arrivals)) <= 2
 
 
+@pytest.fixture
+def long_study(project, tmp_path, monkeypatch):
+    """Work in a folder with a study; give a function that sets its number of draws."""
+    monkeypatch.chdir(shutil.copytree(project / "tests" / "formats" / "1", tmp_path / "study"))
+    text = Path("study.toml").read_text()
+    yield lambda draws: Path("study.toml").write_text(text.replace("draws = 20", f"draws = {draws}"))
+    kill_all()
+
+
+def n_busy(client):
+    return sum(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), pytest.param(signal.SIGKILL, -signal.SIGKILL, marks=pytest.mark.slow)]
+)
+def test_workers_stop_when_their_client_does(client, long_study, number, status):
+    long_study(1_000_000)
+    command = Command(f"fit study.toml --scheduler {client.scheduler.address}").until(saved)
+    assert n_busy(client)
+    assert command.send(number).status() == status
+    wait_for(lambda: not n_busy(client), seconds=30)
+
+
+@pytest.mark.slow
+def test_what_workers_saved_is_taken_up_on_a_cluster_or_off_it(client, long_study):
+    long_study(3000)
+    for _ in range(2):
+        before = saved()
+        command = Command(f"fit study.toml --scheduler {client.scheduler.address}")
+        command.until(lambda before=before: saved() - before)
+        assert command.kill() == -signal.SIGKILL
+    assert "Resuming" in CliRunner().invoke(app, "fit study.toml").stderr
+    CliRunner().invoke(app, "fit study.toml --out unbroken")
+    found, wanted = (bihrl.load_result(f"{out}/posterior.nc")["posterior"] for out in ("study-results", "unbroken"))
+    xr.testing.assert_equal(found, wanted)
+
+
+@pytest.mark.slow
+def test_a_lost_scheduler_gets_one_line(long_study):
+    long_study(1_000_000)
+    scheduler_file = Path("scheduler.json").resolve()
+    dask = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host", "127.0.0.1", "--port", "0"]
+    quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", scheduler_file]
+    with subprocess.Popen([*dask, *quiet], stderr=subprocess.DEVNULL) as scheduler:
+        try:
+            with distributed.Client(scheduler_file=scheduler_file, set_as_default=False) as watcher:
+                command = Command(f"fit study.toml --scheduler {watcher.scheduler.address}")
+                command.until(lambda: watcher.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) > 1)
+        finally:
+            scheduler.kill()
+    assert command.status() == 1
+    assert command.stderr == "Error: the Dask scheduler was lost, or it cancelled the work\n"
+
+
 def test_a_worker_that_is_killed_in_the_middle_changes_nothing(client):
     settings = SHORT | {"count": 8, "draws": 100}
     wanted = bihrl.recover(model := small_model(small_problem(), theta=pm.Normal), **settings)
@@ -93,3 +153,20 @@ def test_a_worker_that_is_killed_in_the_middle_changes_nothing(client):
         os.kill(pids[busy[0]], signal.SIGKILL)
         xr.testing.assert_equal(running.result(), wanted)
     assert pids[busy[0]] not in client.run(os.getpid, on_error="ignore").values()
+
+
+def test_so_does_the_death_of_every_worker_that_held_what_the_pieces_share(client):
+    """The world stays on the workers between calls, and Dask's memory manager may leave only one copy of it."""
+
+    class World:
+        size = 10
+
+    world = World()
+    settings = {"executor": client.get_executor(), "resident": world}
+    client.wait_for_workers(2, timeout=PATIENCE)
+    pids = client.run(os.getpid)
+    assert run_pieces(lambda world, piece: world.size + piece, world, range(4), **settings) == [10, 11, 12, 13]
+    for pid in pids.values():
+        os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not pids.keys() & client.nthreads().keys())
+    assert run_pieces(lambda world, piece: world.size * piece, world, range(4), **settings) == [0, 10, 20, 30]

@@ -1,14 +1,19 @@
-"""The bytes and the text of users' files."""
+"""The places, the bytes and the text of users' files."""
 
 import gzip
 import io
 import os
 import zlib
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from bihrl.model.support.limits import MAX_FILE_BYTES, require_within
 
 type FilePath = str | os.PathLike[str]
+
+
+def way_between(start: PurePath, end: PurePath) -> PurePath:
+    """Return the relative path from one absolute path to another, or `end` itself if it is on another drive."""
+    return end.relative_to(start, walk_up=True) if end.is_relative_to(start.anchor) else end
 
 
 def unzipped(path: Path) -> Path:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from processes import Command
 from typer.testing import CliRunner
 
 import bihrl
@@ -114,6 +115,19 @@ def test_fit_finds_no_use_for_options_in_flat_players(folder):
     for own in found["ablation"].values():
         assert truth["intervals"]["nats_per_click"][0] < own["nats_per_click"] < truth["intervals"]["nats_per_click"][1]
     assert found["options_gain_over_flat"]["nats_per_click"] < 0.005
+
+
+@pytest.mark.slow
+def test_a_killed_fit_goes_on_to_the_same_figures(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    line = f"wikispeedia fit --data {folder} --split goal --candidates 4 --json"
+    killed = Command(line, XDG_CACHE_HOME=tmp_path)
+    killed.until(lambda: killed.stderr.count("Fitting") > 13).kill()  # among the last fits, which draw at random
+    resumed, unbroken = (Command(line, XDG_CACHE_HOME=tmp_path / cache) for cache in ("", "another"))
+    assert resumed.status() == unbroken.status() == 0
+    assert resumed.stdout == unbroken.stdout
+    assert "log-likelihood" not in resumed.stderr.partition("Fitting both")[0]  # which each step of a fit prints
+    assert "log-likelihood" in unbroken.stderr.partition("Fitting both")[0]
 
 
 @pytest.fixture
