@@ -47,3 +47,6 @@ lowest: env
 	sed -n 's/.*"\([a-z][a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .conda/lowest/floors.txt
 	.conda/lowest/bin/pip install --quiet --constraint .conda/lowest/floors.txt '.[dask,excel,gymnasium,parquet]'
 	cd .conda/lowest && bin/bihrl demo
+
+api: env
+	$(BIN)/python docs/make_api.py

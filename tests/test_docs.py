@@ -1,6 +1,7 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -127,10 +128,16 @@ def test_the_readmes_example_finds_the_skills_that_it_simulated():
 
 
 @pytest.mark.slow
-def test_the_python_page_runs_and_lists_every_public_name():
-    page = DOCS / "how-to/python.md"
-    assert run_code_of(page)["draw"].ndim == 2
-    assert [name for name in bihrl.__all__ if f"`{name}" not in page.read_text(encoding="utf-8")] == []
+def test_the_python_page_runs():
+    assert run_code_of(DOCS / "how-to/python.md")["draw"].ndim == 2
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    reference = DOCS / "reference"
+    paths = [reference / "api.md", *reference.glob("api/*")]
+    written = {path.relative_to(reference).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+    assert written == runpy.run_path(str(DOCS / "make_api.py"))["pages"](), "run `make api`"
+    assert [name for name in bihrl.__all__ if f"[`{name}" not in written["api.md"]] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -140,9 +147,11 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         if heading:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert heading in anchors or anchors.count(heading.removesuffix("-1")) > 1  # GitHub numbers a repeat
 
 
 def test_the_readme_lists_every_page():
     text = (PROJECT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in DOCS.rglob("*.md") if f"({page.relative_to(PROJECT).as_posix()})" not in text] == []
+    pages = [page for page in DOCS.rglob("*.md") if page.parent.name != "api"]
+    assert [page.name for page in pages if f"({page.relative_to(PROJECT).as_posix()})" not in text] == []
