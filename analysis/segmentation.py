@@ -10,9 +10,10 @@ import xarray as xr
 
 from bihrl.analysis.fits import require_fit_of
 from bihrl.inference.draws import inputs_at, pooled
+from bihrl.model.agent.inputs import Inputs
 from bihrl.model.data.columns import cells_by_step
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
-from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
 
@@ -43,25 +44,30 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
     require_fit_of(idata, model)
-    scorer = observation.scorer()
-    names = observation.problem.option_names
-    rows, row_start, *_ = observation.encoded
-    require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
     points = pooled(idata, model, most=as_count(draws, "draws", least=1))
     keys = [b"".join(np.asarray(value).tobytes() for value in point) for point in points]
     repeats = Counter(keys)
     distinct = list(dict(zip(keys, points, strict=True)).values())
+    return segments_under(observation, inputs_at(model, distinct), [times / draws for times in repeats.values()])
+
+
+def segments_under(observation: Observation, points: Iterable[Inputs], shares: Iterable[float]) -> xr.Dataset:
+    """Return what `segment` does, averaged over these points."""
+    scorer = observation.scorer()
+    names = observation.problem.option_names
+    rows, row_start, *_ = observation.encoded
+    require_within(len(rows) * (len(names) + 1), MAX_TABLE_ENTRIES, "pairs of a step and an option")
     deciding = np.zeros(len(rows))
     acting = np.zeros((len(rows), len(names) + 1))
     votes = [Counter[bytes]() for _ in observation.trajectories]
-    for inputs, times in zip(inputs_at(model, distinct), repeats.values(), strict=True):
+    for inputs, share in zip(points, shares, strict=True):
         found = scorer.attribute(*inputs)
-        deciding += times / draws * found.deciding
-        acting += times / draws * found.acting
+        deciding += share * found.deciding
+        acting += share * found.acting
         for tally, chosen, log_share in zip(
             votes, np.split(found.chosen, row_start[1:-1]), found.log_share, strict=True
         ):
-            tally[chosen.tobytes()] += times * np.exp(log_share)
+            tally[chosen.tobytes()] += share * np.exp(log_share)
 
     steps = observation.encoded.decisions
     chosen = np.frombuffer(b"".join(tally.most_common(1)[0][0] for tally in votes), np.int64)[steps]

@@ -4,6 +4,8 @@ from bihrl import candidates, plots, taxi
 from bihrl.analysis.choices import predict_choices
 from bihrl.analysis.comparison import compare
 from bihrl.analysis.diagnostics import Diagnosis, diagnose
+from bihrl.analysis.discovery.discover import discover
+from bihrl.analysis.discovery.result import Discovery
 from bihrl.analysis.exports import write_trajectories
 from bihrl.analysis.files import load_result, save_result
 from bihrl.analysis.held_out import score_held_out
@@ -41,6 +43,7 @@ __all__ = [
     "ConvergenceError",
     "ConvergenceWarning",
     "Diagnosis",
+    "Discovery",
     "ExactPosterior",
     "GoalFit",
     "GoalPlan",
@@ -58,6 +61,7 @@ __all__ = [
     "compare",
     "coords",
     "diagnose",
+    "discover",
     "exact",
     "export_report",
     "fit",

@@ -64,7 +64,7 @@ class WorldSection(_Section):
     gymnasium: Text | None = None
 
     discount: Annotated[float, Field(gt=0, le=1)] | None = None
-    state_features: dict[str, list[Label]] | None = None
+    state_features: dict[str, list[Label]] | Literal["each"] | None = None
     goal: Label | None = None
     goal_reward: float | None = None
     options_see_goal: bool = True
@@ -86,6 +86,13 @@ class WorldSection(_Section):
     node_name: Text | None = None
     settings: dict[str, Any] | None = None
 
+    @field_validator("state_features", mode="before")
+    @classmethod
+    def _explain_state_features(cls, given: Any) -> Any:
+        if given != "each" and not isinstance(given, dict):
+            raise ValueError('must be a table of lists of states, such as { wet = ["a", "b"] }, or "each"')
+        return given
+
 
 class OptionSection(_Section):
     """One option, or a set of candidates."""
@@ -95,6 +102,7 @@ class OptionSection(_Section):
     go_to: Label | Labels | None = None
     sequence: Labels | None = None
     clusters: list[Labels] | Literal["communities"] | None = None
+    discovered: Text | None = None
     candidates: Literal["every_state", "most_visited", "bottlenecks", "frequent_sequences"] | None = None
 
     count: Count | None = None

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bihrl._study.file import OptionSection, blaming
+from bihrl.analysis.discovery.skill_file import discovered
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.options import candidates
 from bihrl.model.options.models import option_model
@@ -18,6 +20,7 @@ _GO_TO_KEYS = ("beta", "goal_reward", "cost", "ties", "initiation")
 _KEYS_BY_KIND = {
     "go_to": _GO_TO_KEYS,
     "sequence": (),
+    "discovered": (),
     "clusters": ("count", "cost", "ties"),
     "every_state": _GO_TO_KEYS,
     "most_visited": ("count", *_GO_TO_KEYS),
@@ -26,7 +29,9 @@ _KEYS_BY_KIND = {
 }
 
 
-def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, data: Data) -> list[Option]:
+def build_options(
+    sections: Sequence[OptionSection], task: Hashable, mdp: MDP, data: Data, folder: Path
+) -> list[Option]:
     """Build and check one task's options. A candidate that an earlier entry already gave is listed once."""
     found: dict[str, tuple[Option, dict[str, Any]]] = {}
     for number, section in enumerate(sections, start=1):
@@ -34,7 +39,7 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
             continue
         with blaming(f"options[{number}]"):
             settings = section.model_dump(include={"name", "clusters", *_GO_TO_KEYS}, exclude_unset=True)
-            for option in _build(section, mdp._base or mdp, data):
+            for option in _build(section, mdp._base or mdp, data, folder):
                 if option.name in found and (section.candidates is None or found[option.name][1] != settings):
                     raise ValueError(f"there is already an option {option.name!r}; set `name` to tell them apart")
                 if section.candidates is None:
@@ -43,11 +48,16 @@ def build_options(sections: Sequence[OptionSection], task: Hashable, mdp: MDP, d
     return [option for option, _ in found.values()]
 
 
-def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
+def files_of_options(sections: Sequence[OptionSection], folder: Path) -> list[Path]:
+    """Return the files that they read."""
+    return [folder / Path(section.discovered).expanduser() for section in sections if section.discovered]
+
+
+def _build(section: OptionSection, mdp: MDP, data: Data, folder: Path) -> list[Option]:
     given = section.model_dump(exclude_unset=True)
-    kinds = [key for key in ("go_to", "sequence", "clusters", "candidates") if key in given]
+    kinds = [key for key in ("go_to", "sequence", "clusters", "discovered", "candidates") if key in given]
     if len(kinds) != 1:
-        raise ValueError("give exactly one of the keys go_to, sequence, clusters and candidates")
+        raise ValueError("give exactly one of the keys go_to, sequence, clusters, discovered and candidates")
     kind = section.candidates or kinds[0]
     if strays := [key for key in given if key not in (*kinds, *_KEYS_BY_KIND[kind], "name", "tasks")]:
         raise ValueError(f"the key {strays[0]!r} does not apply to {kind}")
@@ -71,6 +81,8 @@ def _build(section: OptionSection, mdp: MDP, data: Data) -> list[Option]:
     if section.clusters is not None:
         listed = None if section.clusters == "communities" else [_as_place(some, states) for some in section.clusters]
         options = candidates.clusters(mdp, listed, **arguments)
+    elif section.discovered is not None:
+        options = discovered(folder / Path(section.discovered).expanduser(), mdp)
     elif kind == "frequent_sequences":
         options = candidates.frequent_sequences(data(), **arguments)
     elif kind == "most_visited":

@@ -17,7 +17,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl._study.file import blaming, parse_study
-from bihrl._study.options import build_options
+from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
 from bihrl.analysis.choices import HELD_OUT_CHOICES, choices_of
@@ -88,16 +88,21 @@ class Study:
             if strays := [task for section in sections for task in section.tasks or () if task not in worlds]:
                 raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
             return {
-                task: build_options(sections, task, mdp, lambda: self._candidates_data) for task, mdp in worlds.items()
+                task: build_options(sections, task, mdp, lambda: self._candidates_data, self.path.parent)
+                for task, mdp in worlds.items()
             }
 
     def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
-        by_task = self.by_task
         options = self.options
+        worlds = self._with_goals(trajectories)
+        return worlds, options[None] if isinstance(worlds, MDP) else options
+
+    def _with_goals(self, trajectories: Sequence[Trajectory]) -> Worlds:
+        by_task = self.by_task
         if all(trajectory.goal is None for trajectory in trajectories):
             self._refuse_idle_goal_reward()
-            return (by_task, options) if self.file.tasks else (by_task[None], options[None])
+            return by_task if self.file.tasks else by_task[None]
         worlds: dict[Hashable, MDP] = {}
         for task, section in self._sections.items():
             in_task = [trajectory for trajectory in trajectories if task is None or trajectory.task == task]
@@ -112,7 +117,7 @@ class Study:
                     worlds |= {(task, goal): world for (_, goal), world in made.items()}
             if not in_task:
                 worlds[task, None] = mdp
-        return worlds, options
+        return worlds
 
     @cached_property
     def model(self) -> pm.Model:
@@ -182,12 +187,24 @@ class Study:
         idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
         return idata
 
-    def hashes(self) -> dict[str, str]:
+    def for_discovery(self) -> dict[str, Any]:
+        """Return the arguments of `discover` that the file states. Of its priors, only a fixed β counts."""
+        held_out = self.trajectories.held_out
+        beta = self.file.priors.beta
+        return {
+            "mdp": self._with_goals([*self.trajectories, *held_out]),
+            "trajectories": self.trajectories,
+            "held_out": held_out,
+            "beta": beta if isinstance(beta, int | float) else None,
+        } | self.file.planner.model_dump(exclude={"tolerance"})
+
+    def hashes(self, *, with_options: bool = True) -> dict[str, str]:
         """Return the SHA-256 of the study file, and then of each file that it reads."""
         folder = self.path.parent
         worlds = [path for section in self._sections.values() for path in files_of_world(section, folder)]
+        options = files_of_options(self.file.options or (), folder) if with_options else []
         contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
-        contents |= {path: path.read_bytes() for path in [*worlds, *self.data_files]}
+        contents |= {path: path.read_bytes() for path in [*worlds, *options, *self.data_files]}
         hashes = {}
         for path, content in contents.items():
             shown = path.relative_to(folder) if path.is_relative_to(folder) else path

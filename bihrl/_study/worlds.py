@@ -10,6 +10,7 @@ import numpy as np
 from bihrl._study.file import WorldSection, blaming
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.model.support.labels import Vocabulary, unknown
+from bihrl.model.support.limits import require_within
 from bihrl.model.support.text_files import read_text
 from bihrl.model.worlds.mdp import MDP
 
@@ -26,6 +27,7 @@ _COMMON_KEYS = (
     *("discount", "state_features", "goal", "goal_reward", "options_see_goal"),
     *("turns", "turn_table", "places"),
 )
+_MOST_STATE_FEATURES = 5000
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
@@ -91,7 +93,11 @@ def _with_additions(mdp: MDP, section: WorldSection, folder: Path) -> MDP:
         with blaming("places"):
             places = section.places
             mdp = mdp.with_places(folder / Path(places).expanduser() if isinstance(places, str) else places)
-    if section.state_features:
+    if section.state_features == "each":
+        with blaming("state_features"):
+            require_within(len(mdp.states), _MOST_STATE_FEATURES, "states with a feature each", "list kinds of state")
+            mdp = mdp.with_state_features({f"state={state}": [state] for state in mdp.states})
+    elif section.state_features:
         with blaming("state_features"):
             features: dict[Hashable, Any] = {
                 name: list(map(states.find, labels)) for name, labels in section.state_features.items()

@@ -1,0 +1,1 @@
+"""Finding skills with no list of candidates."""

@@ -1,0 +1,116 @@
+"""The search for subgoals and sequences: grow by the slopes of their weights near 0, fit together, and prune."""
+
+import math
+
+import numpy as np
+
+from bihrl.inference.discovery import proposals
+from bihrl.inference.discovery.estimate import Estimate
+from bihrl.inference.discovery.evidence import Evidence
+from bihrl.inference.discovery.optimisers import maximise
+from bihrl.model.options.named import Named
+from bihrl.model.support.arrays import Bools, Floats
+
+_MOST_ROUNDS = 8
+_WORTH_ANOTHER_ROUND = 1e-3  # nats a step
+_TRIAL_WEIGHT = 1e-3  # at 0 itself, one lucky stretch of steps would make the slope
+_FIRST_WEIGHT = 0.03
+_SCORED_AT_A_TIME = 160
+_MOST_SUBGOALS = 6  # that are tried in a round
+_MOST_SEQUENCES = 3
+_SHORT_LENGTHS = 4
+_NEGLIGIBLE = 0.3  # of its price: all that add less go at once
+_DOUBTFUL = 6  # times its price: the others may make up for a skill that adds less
+
+
+def search(evidence: Evidence, flat: Estimate, is_fitted: Bools, most: int, rng: np.random.Generator) -> Estimate:
+    """Return an agent with up to `most` named skills, each of which adds more than its price to the likelihood."""
+    subgoals = proposals.subgoals(evidence, is_fitted)
+    estimate = flat
+    best = _merit(evidence, flat, is_fitted)
+    for _ in range(_MOST_ROUNDS):
+        sequences = proposals.surprising_runs(evidence, estimate, is_fitted, rng) + proposals.edited_sequences(estimate)
+        retied = proposals.with_seen_ties(evidence, estimate, is_fitted)
+        tried = _shortlist(_by_slope(evidence, estimate, subgoals + sequences + retied, is_fitted))
+        if not tried:
+            break
+        grown = maximise(evidence, estimate.with_named(tried, _FIRST_WEIGHT), is_fitted)
+        grown = _pruned(evidence, grown, is_fitted, most)
+        merit = _merit(evidence, grown, is_fitted)
+        if not merit > best or set(grown.named) == set(estimate.named):
+            break
+        estimate, gain, best = grown, merit - best, merit
+        if gain < _WORTH_ANOTHER_ROUND * evidence.lengths[is_fitted].sum():
+            break
+    return estimate
+
+
+def prices(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> Floats:
+    """Return the nats that it takes to state each named skill, and its weight as closely as the data tell it."""
+    base = evidence.problem.bases[0]
+    for_weight = math.log(evidence.lengths[is_fitted].sum()) / 2
+    for_state = math.log(len(base.states))
+    for_action = math.log(len(base._pairs.state) / base._has_actions.sum())
+    for_first_action = math.log(len(base.actions))
+
+    def price(skill: Named) -> float:
+        if skill.is_sequence:
+            return for_first_action + (len(skill.actions) - 1) * for_action
+        return for_state + (for_action if skill.actions else 0)
+
+    return for_weight + np.array([price(skill) for skill in estimate.named])
+
+
+def _merit(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> float:
+    return evidence.scores(estimate)[is_fitted].sum() - prices(evidence, estimate, is_fitted).sum()
+
+
+def _by_slope(evidence: Evidence, estimate: Estimate, candidates: list[Named], is_fitted: Bools) -> list[Named]:
+    """Return the new candidates whose weights have positive slopes, the steepest first. One gradient scores many."""
+    pool = [skill for skill in dict.fromkeys(candidates) if skill not in estimate.named]
+    slope: dict[Named, float] = {}
+    for first in range(0, len(pool), _SCORED_AT_A_TIME):
+        some = pool[first : first + _SCORED_AT_A_TIME]
+        _, slopes = evidence.total_and_slopes(estimate.with_named(some, _TRIAL_WEIGHT), is_fitted)
+        slope |= zip(some, slopes.root_weight[len(estimate.named) :], strict=True)
+    return sorted((skill for skill in pool if slope[skill] > 0), key=lambda skill: -slope[skill])
+
+
+def _shortlist(ranked: list[Named]) -> list[Named]:
+    """Take the first few of each kind.
+
+    Two short sequences in a row have a steeper slope than either, so each short length has a place of its own.
+    """
+    subgoals = [skill for skill in ranked if not skill.actions]
+    retied = [skill for skill in ranked if skill.actions and not skill.is_sequence]
+    sequences = [skill for skill in ranked if skill.is_sequence]
+    first_by_length = {len(skill.actions): skill for skill in reversed(sequences)}
+    short = [first_by_length[length] for length in sorted(first_by_length)[:_SHORT_LENGTHS]]
+    return list(
+        dict.fromkeys(subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short)
+    )
+
+
+def _pruned(evidence: Evidence, estimate: Estimate, is_fitted: Bools, most: int) -> Estimate:
+    """Drop skills until each is worth its price, no target has two, and there are no more than `most`."""
+    confirmed = set[Named]()
+    while estimate.named:
+        named = estimate.named
+        worth = evidence.losses(estimate, range(len(named)), is_fitted) / prices(evidence, estimate, is_fitted)
+        strongest = {named[number].name: number for number in np.argsort(worth)}
+        ranked = [number for number in np.argsort(-worth) if strongest[named[number].name] == number]
+        kept = [number for number in ranked if worth[number] >= _NEGLIGIBLE][:most]
+        if len(kept) < len(named):
+            estimate = maximise(evidence, estimate.without(np.setdiff1d(range(len(named)), kept).tolist()), is_fitted)
+            continue
+        merit = _merit(evidence, estimate, is_fitted)
+        for number in reversed(ranked):
+            if worth[number] < _DOUBTFUL and named[number] not in confirmed:
+                smaller = maximise(evidence, estimate.without([number]), is_fitted)
+                if _merit(evidence, smaller, is_fitted) >= merit:
+                    estimate = smaller
+                    break
+                confirmed.add(named[number])
+        else:
+            break
+    return estimate

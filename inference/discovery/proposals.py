@@ -1,0 +1,124 @@
+"""The named skills that are worth scoring beside those that an estimate has."""
+
+from itertools import combinations, permutations
+
+import numpy as np
+
+from bihrl.inference.discovery.estimate import Estimate
+from bihrl.inference.discovery.evidence import Evidence
+from bihrl.model.agent.draws import draw_rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY
+from bihrl.model.options.models import behaviour_of
+from bihrl.model.options.named import Named
+from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.worlds.grid import cell_name
+
+_LEAST_TIMES = 3  # that a target must have been entered, or a run taken
+_MOST_RUNS = 40
+_MOST_OF_A_LENGTH = 6
+_LONGEST_RUN = 30  # longer sequences come of joining two
+_REPLICATES = 2  # simulated sets of trajectories, each up to twice as long as the real one
+
+
+def subgoals(evidence: Evidence, is_fitted: Bools) -> list[Named]:
+    """Return a subgoal for each place that was entered and left again. In a grid, a place is a cell."""
+    rows, row_start, task, _ = evidence.encoded
+    steps = np.setdiff1d(evidence.encoded.steps, row_start)
+    steps = steps[is_fitted[rows[steps, TRAJECTORY]]]
+    times: dict[Named, int] = {}
+    for base, some in evidence.problem.by_base(steps, task[rows[:, TRAJECTORY]]):
+        position = base._layout.position if base._layout.is_grid else None
+        for state, count in zip(*np.unique(rows[some, STATE], return_counts=True), strict=True):
+            skill = Named(base.states[state] if position is None else cell_name(*position[state].astype(int)))
+            times[skill] = times.get(skill, 0) + count
+    return [skill for skill, count in times.items() if count >= _LEAST_TIMES]
+
+
+def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> list[Named]:
+    """Return the estimate's subgoals with their ties split evenly, and broken as its steps towards them broke them."""
+    found = []
+    acting = evidence.acting(estimate) * is_fitted[evidence.trajectory_of_row, None]
+    rows, _, task, _ = evidence.encoded
+    steps = evidence.encoded.steps
+    taken = _actions_taken(evidence)
+    for number, skill in enumerate(estimate.named):
+        if skill.is_sequence:
+            continue
+        even = Named(skill.target)
+        found.append(even)
+        for base, some in evidence.problem.by_base(steps[taken[steps] != ABSENT], task[rows[:, TRAJECTORY]]):
+            if not even.suits(base):
+                continue
+            (policy,) = behaviour_of(evidence.option(even), base).policy
+            pairs = base._pairs.where((policy > 0) & (policy < 1))
+            n_actions = len(base.actions)
+            weight = acting[some, number] * np.isin(rows[some, STATE], pairs.state)
+            visits = np.bincount(rows[some, STATE], weight, len(base.states))
+            offered = np.bincount(pairs.action, visits[pairs.state], n_actions)
+            share = np.bincount(taken[some], weight, n_actions) / (offered + 1)
+            order = [base.actions[action] for action in np.argsort(-share, stable=True) if offered[action] > 0]
+            if order:
+                found.append(Named(skill.target, tuple(order)))
+    return found
+
+
+def edited_sequences(estimate: Estimate) -> list[Named]:
+    """Return the parts of the estimate's sequences, and each two of them joined where they overlap, or not."""
+    runs = [skill.actions for skill in estimate.named if skill.is_sequence]
+    edited = [run[start:stop] for run in runs for start, stop in combinations(range(len(run) + 1), 2)]
+    for first, second in permutations(runs, 2):
+        overlaps = [size for size in range(1, min(len(first), len(second))) if first[-size:] == second[:size]]
+        edited += [first + second[size:] for size in (0, *overlaps)]
+    return [Named(None, run) for run in edited if len(run) > 1]
+
+
+def surprising_runs(evidence: Evidence, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> list[Named]:
+    """Return the runs of actions, of any length, that most exceed their counts in simulations of the estimate.
+
+    Frequency alone would propose what the rewards, the habits and the other skills explain already.
+    """
+    design = evidence.scorer(estimate).design
+    horizons = 2 * evidence.lengths * is_fitted
+    simulated = [draw_rows(design, horizons, evidence.settings(estimate), rng) for _ in range(_REPLICATES)]
+    real = np.where(is_fitted[evidence.trajectory_of_row], _actions_taken(evidence), ABSENT)
+    action = np.concatenate([real, *(rows[:, ACTION] for rows in simulated)])
+    trajectory = np.concatenate([evidence.trajectory_of_row, *(rows[:, TRAJECTORY] for rows in simulated)])
+
+    problem = evidence.problem
+    labels = list(dict.fromkeys(label for base in problem.bases for label in base.actions))
+    number = {label: at for at, label in enumerate(labels)}
+    is_action = action != ABSENT
+    for base, some in problem.by_base(np.flatnonzero(is_action), evidence.encoded.task[trajectory]):
+        action[some] = np.array([number[label] for label in base.actions])[action[some]]
+    ratio = is_action[: len(real)].sum() / max(is_action[len(real) :].sum(), 1)
+    goes_on = np.append(is_action[1:] & (trajectory[1:] == trajectory[:-1]), False)
+
+    first = np.flatnonzero(is_action)  # of each occurrence that may still grow
+    run = action[first].astype(np.int64)
+    scored = []
+    for length in range(2, _LONGEST_RUN + 1):
+        is_longer = goes_on[first + length - 2]
+        first = first[is_longer]
+        _, example, run = np.unique(run[is_longer] * len(labels) + action[first + length - 1], True, True)
+        seen = np.bincount(run, first < len(real))
+        excess = _excess(seen, ratio * (np.bincount(run) - seen + 1)) * (seen >= _LEAST_TIMES)
+        best = np.argsort(-excess, stable=True)[:_MOST_OF_A_LENGTH]
+        scored += [(excess[at], tuple(action[first[example[at]] :][:length])) for at in best if excess[at] > 0]
+        recurs = seen[run] >= _LEAST_TIMES
+        first, run = first[recurs], run[recurs]
+    scored.sort(reverse=True)
+    return [Named(None, tuple(labels[at] for at in run)) for _, run in scored[:_MOST_RUNS]]
+
+
+def _excess(seen: Floats, expected: Floats) -> Floats:
+    """Return half the Poisson deviance, where more were seen than expected."""
+    return seen * np.log(np.maximum(seen / expected, 1)) - (seen - expected).clip(0)
+
+
+def _actions_taken(evidence: Evidence) -> Ints:
+    """Return each row's action where it was recorded or follows from the states, and otherwise ABSENT."""
+    steps = evidence.steps
+    taken = np.full(len(evidence.trajectory_of_row), ABSENT)
+    is_clear = np.diff(steps.fit_start) == 1
+    taken[is_clear] = evidence.problem.tables.choices.label[steps.fit_pair[steps.fit_start[:-1][is_clear]]]
+    return taken
