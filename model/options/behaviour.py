@@ -10,7 +10,8 @@ import numpy as np
 
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.labels import Labels, unknown
-from bihrl.model.worlds.mdp import MDP, Unfolding
+from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.structure import Unfolding
 
 
 class Behaviour(NamedTuple):
@@ -22,7 +23,7 @@ class Behaviour(NamedTuple):
     next_phase: Ints  # [phase]
     target: Bools | None = None  # [state], where it is heading, if it is heading somewhere
 
-    def unfolded(self, unfolding: Unfolding | None) -> "Behaviour":
+    def unfolded(self, unfolding: Unfolding[MDP] | None) -> "Behaviour":
         """Return the same behaviour in the states of a world with turns. An option takes no notice of turns."""
         if unfolding is None:
             return self
