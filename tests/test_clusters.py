@@ -13,12 +13,12 @@ from pathlib import Path
 import pymc as pm
 import pytest
 import xarray as xr
-from processes import PATIENCE, Command, kill_all, saved, wait_for
 from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
 from bihrl.model.support.parallel import run_pieces
+from processes import PATIENCE, Command, kill_all, saved, wait_for
 from worlds import random_graph, small_model, small_problem
 
 distributed = pytest.importorskip("distributed")

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from processes import Command, kill_all, saved
 from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
 from bihrl.model.support.archive import DATA
 from bihrl.model.support.text_files import way_between
+from processes import Command, kill_all, saved
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are sent as on Linux")
 

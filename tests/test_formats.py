@@ -75,7 +75,9 @@ def test_format_2_gives_every_trajectory_its_scores():
     assert idata.attrs["format_version"] == 2
     assert "distinct_columns" not in idata.children
     distinct = study.trajectories[:4]  # the file repeats these
-    scores = bihrl.log_likelihood(*study.worlds_for(distinct), distinct, theta=idata["posterior"]["theta"].values, beta=1)
+    scores = bihrl.log_likelihood(
+        *study.worlds_for(distinct), distinct, theta=idata["posterior"]["theta"].values, beta=1
+    )
     np.testing.assert_allclose(idata["log_likelihood"][OBSERVED], np.tile(scores, 350), rtol=1e-6)
     with az.from_netcdf(SECOND / "posterior.nc") as plain:
         last = {"trajectory": slice(-8, None)}

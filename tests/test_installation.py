@@ -15,10 +15,10 @@ PIP = [sys.executable, "-m", "pip", "--quiet"]
 LOCAL = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 
-def run(*command, cwd, library=None):
+def run(*command, cwd, library=None, **environment):
     # -S leaves out the environment's .pth files, and with them the editable install of the checkout.
     search_path = {"PYTHONPATH": os.pathsep.join([str(library), *filter(lambda p: "site-packages" in p, sys.path)])}
-    env = os.environ | (search_path if library else {})
+    env = os.environ | (search_path if library else {}) | {name: str(value) for name, value in environment.items()}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -74,6 +74,23 @@ def test_the_installed_demo_shows_why_options_matter(library, tmp_path):
     )
     page = (tmp_path / "bihrl-demo" / "report.html").read_text(encoding="utf-8")
     assert re.findall(r'alt="(.*?)"', page)[:2] == ["Why options matter", "On the map"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="caches are found as on Linux and macOS")
+def test_it_runs_where_neither_the_installation_nor_the_home_can_be_written(library, tmp_path):
+    script = """
+import bihrl, pymc as pm
+print(len(bihrl.taxi.mdp().states), pm.draw(pm.Binomial.dist(7, 1)))
+"""
+    # Files stand where the folders would be made, as permissions do not stop every user.
+    sealed = shutil.copytree(library, tmp_path / "library", ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list(sealed.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    places = {"HOME": home, "XDG_CACHE_HOME": home, "TMPDIR": tmp_path}
+    assert run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=sealed, **places).split() == ["501", "7"]
+    assert {path.name for path in (tmp_path / f"bihrl-{os.getuid()}").iterdir()} >= {"numba", "pytensor"}
 
 
 def test_an_edited_kernel_is_used_on_the_next_run(library, tmp_path):

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from processes import Command
 from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
 from bihrl.analysis.experiments.wikispeedia import data
 from bihrl.analysis.experiments.wikispeedia.prediction import find_article
+from processes import Command
 
 NAMES = ["%C3%85land", "New_York", "NA", "Red_Dwarf", "Red_dwarf", *(f"Topic_{n}" for n in range(55))]
 REMOVED = ["NA;<;NA", "NA", ";".join(NAMES[:22]), "NA;Orphan", f"{NAMES[0]};New_York;{NAMES[0]};New_York"]
