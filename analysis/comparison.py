@@ -19,14 +19,17 @@ from bihrl.analysis.fits import have_same_data, warn_unless_converged
 from bihrl.analysis.marginals import SAMPLE_DIMS, group, labels_of
 from bihrl.analysis.pointwise import Pointwise, leave_one_out, r_hat_of
 from bihrl.analysis.ranking import COUNTS, ranked
-from bihrl.inference.methods import CHAINS, LAPLACE, Lengths, Method
+from bihrl.inference.methods import CHAINS, LAPLACE, Lengths, Method, Start
 from bihrl.inference.refits import Refitter
+from bihrl.inference.results.records import HAS_STEP_TIMES
 from bihrl.inference.sampling import as_seed, method_of
 from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import as_count
 from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.refusals import is_refusal
 from bihrl.model.support.wording import duration
 
 type By = Literal["loo", "trajectory", "subject"]
@@ -44,6 +47,7 @@ def compare(
     draws: int | None = None,
     tune: int | None = None,
     chains: int = CHAINS,
+    start: Start = None,
     seed: int | None = None,
     executor: Executor | None = None,
     progressbar: bool = False,
@@ -53,7 +57,8 @@ def compare(
     Parameters
     ----------
     models : mapping from a name to a pymc.Model or a fit
-        From the simplest on, as `rivals` gives them. Models are fitted here.
+        From the simplest on, as `rivals` gives them. They may differ in options, worlds, features or planners. Models
+        are fitted here, to the choices alone. So a fit with step times is ranked only against other such fits.
     by : {"loo", "trajectory", "subject"}
         ``"loo"`` is PSIS-LOO over trajectories; where the draws hold too few distinct values to smooth, it uses plain
         weights. The others refit each model with a fold of trajectories, or of whole subjects, held out.
@@ -61,17 +66,18 @@ def compare(
     counts : bool
         Whether to add a last row, ``"counts"``: a table of what followed each run of states. It is never chosen. Where
         its ``elpd_diff`` is negative, the best model misses that much of what can be predicted.
-    method, draws, tune, chains, seed, executor, progressbar
-        As in `fit`.
+    method, draws, tune, chains, start, seed, executor, progressbar
+        As in `fit`. Each model takes from `start` the variables that it has.
 
     Returns
     -------
     xarray.Dataset, dims (model,)
         The best comes first, with ``elpd`` and its ``se``, the shortfall ``elpd_diff`` and its ``dse``, the largest
         ``pareto_k``, and a ``note`` on anything doubtful. ``elpd_i`` has the dims (model, unit). The attribute
-        ``chosen`` is the first of `models` that is within two standard errors of the best. ``fitted`` gives leading
-        posterior means. If some names begin with ``options`` and some with ``flat``, the attributes ``contender`` and
-        ``rival`` name the best of each, and ``margin`` and ``margin_se`` say how far the first is ahead.
+        ``chosen`` is the first of `models` that is within 4 nats or two standard errors of the best. ``fitted`` gives
+        leading posterior means. If some names begin with ``options`` and some with ``flat``, the attributes
+        ``contender`` and ``rival`` name the best of each, and ``margin`` and ``margin_se`` say how far the first is
+        ahead.
     """
     if by not in ("loo", "trajectory", "subject"):
         raise ValueError(unknown("value of by", by, ("loo", "trajectory", "subject")))
@@ -84,9 +90,18 @@ def compare(
         raise ValueError("the models must all observe the same trajectories, in the same order")
     if counts and (COUNTS in models or len(fits) == len(models)):
         raise ValueError(f"the table of counts needs a model, to know the world, and none that is called {COUNTS!r}")
+    timed = [name for name, idata in fits.items() if HAS_STEP_TIMES in group(idata, "log_likelihood").attrs]
+    if timed and (untimed := [name for name in models if name not in timed]):
+        raise ValueError(
+            f"the fit {timed[0]!r} is of step times too, and {untimed[0]!r} is scored on the choices alone; "
+            "pass the first's model in place of its fit, and it is fitted again without them"
+        )
+    known = dict.fromkeys(rv.name for name in models if name not in fits for rv in models[name].free_RVs)
+    if strays := [name for name in start or () if name not in known]:
+        raise ValueError(f"start: {unknown('free variable', strays[0], known)}")
     for name, idata in fits.items():
         warn_unless_converged(idata, f"the fit {name!r}")
-    plan = Plan(by, folds, method, Lengths(draws, tune, chains), as_seed(seed), counts)
+    plan = Plan(by, folds, method, Lengths(draws, tune, chains), as_seed(seed), counts, dict.fromkeys(models, start))
     return run_comparison(models, plan, executor, progressbar)
 
 
@@ -99,6 +114,7 @@ class Plan(NamedTuple):
     lengths: Lengths
     seed: int
     counts: bool
+    starts: Mapping[str, Start]  # by model
 
 
 def run_comparison(
@@ -117,11 +133,11 @@ def run_comparison(
     if plan.by != "loo":
         unit, fold = _folds(next(iter(unfitted.values())), plan.by, plan.folds, rng)
 
-    compiled = cache(lambda model: Refitter(model, "compare", plan.method))
+    compiled = cache(lambda name, model: _refitter(name, model, plan))
     refitters: dict[tuple[str, int], Refitter] = {}
     for left_out in np.unique(fold).tolist():
         rebuilt = rebuild(fold[unit] != left_out) if rebuild and unit is not None else {}
-        refitters |= {(name, left_out): compiled(rebuilt.get(name, model)) for name, model in unfitted.items()}
+        refitters |= {(name, left_out): compiled(name, rebuilt.get(name, model)) for name, model in unfitted.items()}
     rngs = dict(zip(product(unfitted, np.unique(fold).tolist()), rng.spawn(len(refitters)), strict=True))
     pieces = [(*piece, piece_rng) for piece, piece_rng in rngs.items()]
     found = run_pieces(
@@ -144,6 +160,18 @@ def run_comparison(
             scored[name] = _joined([parts[piece] for piece in rngs if piece[0] == name])
     gauge = _by_counts(next(iter(unfitted.values())), unit, fold) if plan.counts else None
     return ranked(scored, gauge).assign_attrs(by=plan.by, seed=plan.seed, is_approximate=int(LAPLACE in methods))
+
+
+def _refitter(name: str, model: pm.Model, plan: Plan) -> Refitter:
+    model = choices_alone(model, "compare")
+    free = {rv.name for rv in model.free_RVs}
+    start = {variable: value for variable, value in (plan.starts[name] or {}).items() if variable in free}
+    try:
+        return Refitter(model, "compare", plan.method, start)
+    except ValueError as error:
+        if not is_refusal(error):
+            raise
+        raise ValueError(f"the model {name!r}: {error}") from None
 
 
 def _announcer(pieces: list[tuple[str, int]], say: Callable[[str], object]) -> Callable[[int, int], None]:

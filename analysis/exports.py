@@ -18,7 +18,7 @@ from bihrl.model.support.whole_files import write_whole
 _COLUMNS = ["trajectory", "state", "subject", "task", "goal", "action", "option"]
 _SEGMENT_COLUMNS = (
     *("trajectory", "time", "state", "action", "next_state", "likeliest", "decision", "p_decision"),
-    *("id", "subject", "task", "goal"),
+    *("id", "subject", "task", "goal", "file"),
 )
 
 

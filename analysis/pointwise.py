@@ -30,7 +30,9 @@ class Pointwise(NamedTuple):
 def leave_one_out(scores: Floats) -> Pointwise:
     """Estimate each trajectory's LOO density from log-likelihoods [chain, draw, trajectory]."""
     by_trajectory = scores.reshape(-1, scores.shape[-1]).T
-    all_weights = [weigh(-by_draw) for by_draw in by_trajectory]
+    distinct = {by_draw.tobytes(): by_draw for by_draw in by_trajectory}  # trips are often repeated
+    weighed = {content: weigh(-by_draw) for content, by_draw in distinct.items()}
+    all_weights = [weighed[by_draw.tobytes()] for by_draw in by_trajectory]
     elpd = [logsumexp(by_draw + weights.log) for by_draw, weights in zip(by_trajectory, all_weights, strict=True)]
     pareto_k = np.array([weights.pareto_k for weights in all_weights])
     n_unreliable = sum(not weights.is_reliable for weights in all_weights)

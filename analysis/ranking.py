@@ -40,9 +40,15 @@ def ranked(scored: Mapping[str, Pointwise], gauge: Floats | None = None) -> xr.D
         result = xr.concat([result, _gauge_row(gauge, scored[table.index[0]].elpd)], "model")
     hierarchical, flat = ([name for name in table.index if name.startswith(side)] for side in (OPTIONS, FLAT))
     if hierarchical and flat:
-        margin, margin_se = _total(scored[hierarchical[0]].elpd - scored[flat[0]].elpd)
+        margin, margin_se = lead_of(result, hierarchical[0], flat[0])
         result.attrs |= {"contender": hierarchical[0], "rival": flat[0], "margin": margin, "margin_se": margin_se}
-    return result.assign_attrs(chosen=chosen)
+    return result.assign_attrs(chosen=chosen, least_lead=_LEAST_LEAD)
+
+
+def lead_of(comparison: xr.Dataset, first: str, second: str) -> tuple[float, float]:
+    """Return how far one model is ahead of another, and the standard error of that."""
+    ahead, behind = comparison["elpd_i"].sel(model=[first, second]).to_numpy()
+    return _total(ahead - behind)
 
 
 def _total(by_unit: Floats) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from bihrl.inference.methods import LAPLACE, Lengths, Method
 from bihrl.inference.refits import Refitter
 from bihrl.inference.sampling import as_seed, labelled
 from bihrl.inference.steps.set_walk import is_binary
+from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.limits import MAX_PIECES, as_count
 from bihrl.model.support.parallel import run_pieces
@@ -45,7 +46,8 @@ def recover(
     Parameters
     ----------
     model : pymc.Model, optional
-        The default is the current one. Its trajectories lend their starts, tasks, subjects and horizons.
+        The default is the current one. Its trajectories lend their starts, tasks, subjects and horizons. Step times
+        are left out, with the variables that only they depend on.
     count : int
         How many data sets.
     method, draws, tune, chains, seed, executor, progressbar
@@ -60,7 +62,7 @@ def recover(
         (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks. ``failures`` (fit,) counts the points that
         were rejected because planning did not converge.
     """
-    model = pm.modelcontext(model)
+    model = choices_alone(pm.modelcontext(model), "recover")
     seed = as_seed(seed)
     rng = np.random.default_rng(seed)
     if not model.free_RVs:

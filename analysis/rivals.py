@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 
 from bihrl.model.agent.habits import can_repeat_at_once, unclear_step
 from bihrl.model.distributions.observations import Observation, only_planner
@@ -68,7 +69,9 @@ def build_field(model: pm.Model, *, full: bool) -> Field:
     habits = _habits(observation, full, gaps)
     extras = {}
     if full:
-        built = {"places": _liking_places(observation, gaps), "subjects": _differing_subjects(observation, gaps)}
+        built = {"places": _liking_places(observation, gaps)}
+        if not _subjects_differ_already(model, observation):
+            built["subjects"] = _differing_subjects(observation, gaps)
         extras = {name: extension for name, extension in built.items() if extension}
     flat: dict[str, Any] = {"options": (), "omega": None}
     no_habits = dict.fromkeys(UNFORESEEN)
@@ -155,6 +158,14 @@ def _add_liking(places: dict[str, dict[MDP, Labels]], scale: float, arguments: d
     joined = pt.concatenate([theta, pt.broadcast_to(liking, (*theta.shape[:-1], len(places)))], axis=-1)
     listed = [*tasks.feature_names, *places]
     arguments["theta"] = joined[..., [listed.index(name) for name in Tasks(arguments["mdp"]).feature_names]]
+
+
+def _subjects_differ_already(model: pm.Model, observation: Observation) -> bool:
+    """Say whether β, and θ if there are features, are each subject's own."""
+    given = parameters_of(observation.rv)
+    by_subject = {rv for rv in model.free_RVs if "subject" in model.named_vars_to_dims.get(rv.name, ())}
+    names = ["beta", "theta"] if observation.problem.feature_names else ["beta"]
+    return all(by_subject.intersection(ancestors([given[name]])) for name in names)
 
 
 def _differing_subjects(observation: Observation, gaps: list[str]) -> Extension | None:

@@ -12,10 +12,13 @@ from bihrl.analysis.fits import require_fit_of
 from bihrl.inference.draws import inputs_at, pooled
 from bihrl.model.agent.inputs import Inputs
 from bihrl.model.data.columns import cells_by_step
+from bihrl.model.data.tables import FILE
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.support.limits import MAX_TABLE_ENTRIES, as_count, require_within
+
+_FIELDS = {"id": "id", "subject": "subject", "task": "task", "goal": "goal", FILE: "_file"}  # of a Trajectory
 
 
 def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 200) -> xr.Dataset:
@@ -38,8 +41,8 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         segmentations that are likeliest under some draw, it is the one that collects most probability from those draws.
         ``p_decision`` is the probability that a step was a primitive action or an option's first. Step times count.
         The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps, as do
-        ``id``, ``subject``, ``task`` and ``goal`` where the trajectories have them. ``extra`` (step, column) holds the
-        data's other columns, as text.
+        ``id``, ``subject``, ``task``, ``goal`` and ``file`` where the trajectories have them. ``extra`` (step, column)
+        holds the data's other columns, as text.
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
@@ -84,10 +87,10 @@ def segments_under(observation: Observation, points: Iterable[Inputs], shares: I
             str(state) for trajectory in trajectories for state in (*trajectory.states, "")[1 : trajectory._n_steps + 1]
         ],
     }
-    for field in ("id", "subject", "task", "goal"):
+    for name, field in _FIELDS.items():
         labels = _as_text(getattr(trajectory, field) for trajectory in trajectories)
         if any(labels):
-            described[field] = np.array(labels)[trajectory_of_step]
+            described[name] = np.array(labels)[trajectory_of_step]
     segments = xr.Dataset(
         {
             "probability": (("step", "option"), acting[steps, :-1]),
@@ -103,6 +106,8 @@ def segments_under(observation: Observation, points: Iterable[Inputs], shares: I
 
 def _carried_columns(trajectories: Sequence[Trajectory]) -> dict[str, xr.DataArray]:
     columns = dict.fromkeys(column for trajectory in trajectories for column in trajectory.extra)
+    if any(trajectory._file for trajectory in trajectories):
+        columns.pop(FILE, None)  # it is a coordinate
     cells = [
         _as_text(cell for trajectory in trajectories for cell in cells_by_step(trajectory, column))
         for column in columns

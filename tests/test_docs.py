@@ -117,7 +117,7 @@ def test_the_page_on_goals_follows_the_walker():
 def test_every_key_of_the_study_file_is_in_its_reference():
     text = (DOCS / "reference/study-file.md").read_text(encoding="utf-8")
     sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]
-    assert len(sections) == 9
+    assert len(sections) == 10
     assert [key for own in sections for key in own.model_fields if not re.search(rf"`{key}\b", text)] == []
 
 

@@ -1,5 +1,6 @@
 """Variables' posteriors against their priors."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,8 +27,9 @@ def plot_densities(idata: xr.DataTree, names: Sequence[str]) -> Figure:
     n_rows = -(-len(names) // _COLUMNS)
     n_columns = -(-len(names) // n_rows)
     figure = new_figure(0.3 + 1.4 * n_rows, WIDTH * max(n_columns, 1.5) / _COLUMNS)
-    for number, name in enumerate(names, start=1):
-        _draw_density(figure.add_subplot(n_rows, n_columns, number), idata, name)
+    grid = figure.add_gridspec(n_rows, n_columns, hspace=0.1)
+    for number, name in enumerate(names):
+        _draw_density(figure.add_subplot(grid[number]), idata, name)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
@@ -42,7 +44,9 @@ def _draw_density(panel: Axes, idata: xr.DataTree, name: str) -> None:
         panel.stairs(density, coarse, baseline=None, color=ORANGE, label="prior", zorder=3)
     panel.hist(draws, edges.tolist(), density=True, histtype="stepfilled", color=BLUE, label="posterior")
     low, high = np.quantile(draws, [0.05, 0.95])
-    panel.set(yticks=[], xlabel=f"{draws.mean():.3g} [{low:.3g}, {high:.3g}]".replace("-", "\N{MINUS SIGN}"))
+    places = max(1 - math.floor(math.log10(high - low or 1)), 0)  # two digits of the interval's width
+    summary = f"{draws.mean():.{places}f} [{low:.{places}f}, {high:.{places}f}]"
+    panel.set(yticks=[], xlabel=summary.replace("-", "\N{MINUS SIGN}"))
     panel.locator_params("x", nbins=4)
     panel.spines["left"].set_visible(False)
     entitle(panel, shortened(name, 24))

@@ -19,7 +19,7 @@ from bihrl.analysis.marginals import group
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
 from bihrl.analysis.predictive import LEAST_P
-from bihrl.analysis.ranking import COUNTS
+from bihrl.analysis.ranking import COUNTS, lead_of
 from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
 from bihrl.analysis.report.summary import describe_held_out
@@ -132,10 +132,15 @@ def _comparison(table: xr.Dataset) -> Section:
         [name, *(_number(row[column], style) for column, style in columns.items()), row["note"]]
         for name, row in table.drop_dims("unit").to_dataframe().iterrows()
     ]
+    least_lead = f"{table.attrs['least_lead']} nats or " if "least_lead" in table.attrs else ""  # older ones had none
     verdict = (
-        f"By {_WAYS[table.attrs['by']]}, the simplest model within two standard errors of the best is "
+        f"By {_WAYS[table.attrs['by']]}, the simplest model within {least_lead}two standard errors of the best is "
         f"{table.attrs['chosen']!r}."
     )
+    if "is_hypothesis" in table:
+        first, second = map(str, table["model"][table["is_hypothesis"]].data[:2])
+        lead, error = lead_of(table, first, second)
+        verdict += f"\nOf the hypotheses, {first!r} is best, and leads {second!r} by {lead:.1f} ± {error:.1f} nats."
     if "rival" in table.attrs:
         rival = table.attrs["rival"]
         fitted = table["fitted"].sel(model=rival).item()

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _PANEL = "Further analyses"
-_OWN = "study"  # the name of the prior that was fitted
 
 
 class _Work(NamedTuple):
@@ -100,17 +99,17 @@ def priors(
 ) -> None:
     """Show the posterior under each of the study's alternative priors, side by side."""
     with plain_errors():
+        from bihrl._study.hypotheses import OWN
+
         loaded = _open(study)
         alternatives = loaded.alternatives
-        if not alternatives or _OWN in alternatives:
-            raise ValueError(
-                f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {_OWN!r}"
-            )
+        if not alternatives or OWN in alternatives:
+            raise ValueError(f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {OWN!r}")
     with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
         from bihrl.analysis.prior_swaps import side_by_side, swap_priors
 
         swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
-        work.found["other_priors"] = side_by_side({_OWN: work.idata} | swapped)
+        work.found["other_priors"] = side_by_side({OWN: work.idata} | swapped)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -119,38 +118,35 @@ def compare(
     by: Annotated[Literal["loo", "trajectory", "subject"], typer.Option(help="What to leave out.")] = "loo",
     folds: Annotated[int, typer.Option(min=2, help="For held-out trajectories or subjects.")] = 5,
     placebos: Annotated[int, typer.Option(min=0, help="Add this many random option sets like the inferred one.")] = 0,
+    field: Annotated[bool, typer.Option(help="Include the standard models, and not only the hypotheses.")] = True,
     out: Folder = None,
     seed: Seed = None,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Rank options against their rivals: habits, liking a place, and subjects who differ. It resumes if interrupted."""
-    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["compare", by, folds, placebos]) as work:
-        import bihrl
-        from bihrl.analysis.comparison import Plan, run_comparison
-        from bihrl.analysis.placebos import likely_options
-        from bihrl.analysis.rivals import build_field
-        from bihrl.inference.methods import Lengths
-        from bihrl.inference.sampling import lengths_of
+    """Rank options against their standard rivals and the study's hypotheses. It resumes if interrupted."""
+    with plain_errors():
+        from bihrl._study.comparison import compare_study
+        from bihrl._study.hypotheses import hypotheses_of
 
-        def rebuild(is_training: Any) -> dict[str, Any]:
-            return build_field(work.study.trained_on(is_training).model, full=True).models
-
-        model = work.study.model
-        models, gaps = build_field(model, full=True)
-        if placebos:
-            models |= bihrl.placebos(
-                model, likely_options(work.idata, model), count=placebos, seed=work.running["seed"]
-            )
-        from_data = work.study.has_candidates_from_data
-        if from_data and by == "loo":
-            by = "trajectory"
-            note("Some candidates come from the data, which favours options. So they are picked again for each fold.")
-        asked = lengths_of(work.idata) | work.study.lengths
-        method = asked.pop("method", "auto")
-        plan = Plan(by, folds, method, Lengths(**asked), work.running["seed"], counts=True)
-        found = run_comparison(models, plan, work.running["executor"], False, note, rebuild if from_data else None)
-        work.found["comparison"] = found.assign_attrs(gaps="; ".join(gaps))
+        loaded = _open(study)
+        hypotheses = hypotheses_of(loaded)  # a fault in one should not wait for a fit
+        if not field and not hypotheses:
+            raise ValueError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
+        asked = ["compare", by, folds, placebos, field, [rival.hashes() for rival in hypotheses.values()]]
+    with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked) as work:
+        work.found["comparison"] = compare_study(
+            loaded,
+            hypotheses,
+            work.idata,
+            by=by,
+            folds=folds,
+            has_field=field,
+            n_placebos=placebos,
+            seed=work.running["seed"],
+            executor=work.running["executor"],
+            say=note,
+        )
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
+from bihrl._study.hypotheses import hypotheses_of
 from bihrl._study.study import OBSERVED, Study
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import figures
@@ -14,6 +15,7 @@ from bihrl.inference.cost import estimate_seconds
 from bihrl.inference.methods import CHAINS, TITLES, Lengths, choose_method
 from bihrl.inference.results.records import data_groups
 from bihrl.model.agent.problem import Problem
+from bihrl.model.data.tables import FILE
 from bihrl.model.distributions.observations import observation_of
 from bihrl.model.support.whole_files import write_whole
 from bihrl.model.support.wording import count, duration
@@ -46,11 +48,13 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     if tasks and not study.file.tasks:
         yield _line("Tasks", f"{_listed(tasks)}; all in the one world, as the study has no [tasks]")
     columns = dict.fromkeys(name for trajectory in study.trajectories for name in trajectory.extra)
-    if unused := [name for name in columns if name not in {"file", *model.coords}]:
+    if unused := [name for name in columns if name.casefold() not in _columns_in_use(study)]:
         yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
     yield _line("Inferred", ", ".join(rv.name for rv in model.free_RVs))
     if study.alternatives:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
+    if hypotheses := hypotheses_of(study):
+        yield _line("Rivals", f"{_listed(hypotheses)}, for `bihrl compare`")
     yield _line("Picture", _draw(groups, picture))
     asked = study.file.sampler
     method = choose_method(model, asked.method or "auto")
@@ -58,6 +62,15 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     lengths = Lengths(asked.draws, asked.tune, asked.chains or CHAINS)
     seconds_a_draw, total = estimate_seconds(model, method, asked.start, lengths, asked.cores)
     yield _line("Time", f"{seconds_a_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
+
+
+def _columns_in_use(study: Study) -> set[str]:
+    data, times = study.file.trajectories, study.file.times
+    names = [FILE, *study.model.coords, *data.where, *data.hold_out]
+    names += [name for given in data.columns.values() for name in ([given] if isinstance(given, str) else given)]
+    names += [column for slopes in dict(study.file.slopes).values() for column in slopes]
+    names += [times.column, *times.slopes] if times else []
+    return {name.partition("=")[0].casefold() for name in names}
 
 
 def _describe_dead_states(problem: Problem) -> str:

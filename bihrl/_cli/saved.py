@@ -27,7 +27,7 @@ from bihrl.model.support.store import is_marked, mark
 from bihrl.model.support.whole_files import require_room
 
 _SAMPLED = "sampled"  # so the result may be there, with only its report to come
-_LEAVE_THE_MODEL_ALONE = {"alternatives", "sampler", "simulation"}
+_LEAVE_THE_MODEL_ALONE = {"alternatives", "hypotheses", "sampler", "simulation"}
 
 
 def fit_into(

@@ -182,6 +182,18 @@ class SamplerSection(_Section):
     seed: Annotated[int, Field(ge=0)] | None = None
 
 
+class HypothesisSection(_Section):
+    """What a rival restates. `options` and `start` replace the study's, and the others do so key by key."""
+
+    world: WorldSection = WorldSection()
+    tasks: dict[str, WorldSection] = {}
+    options: list[OptionSection] | None = None
+    priors: PriorsSection = PriorsSection()
+    slopes: SlopesSection = SlopesSection()
+    planner: PlannerSection = PlannerSection()
+    start: dict[str, Any] | None = None
+
+
 class StudyFile(_Section):
     """A whole study file."""
 
@@ -193,6 +205,7 @@ class StudyFile(_Section):
     slopes: SlopesSection = SlopesSection()
     times: TimesSection | None = None
     alternatives: dict[str, PriorsSection] = {}
+    hypotheses: dict[str, HypothesisSection] = {}
     planner: PlannerSection = PlannerSection()
     sampler: SamplerSection = SamplerSection()
     simulation: SimulationSection = SimulationSection()
@@ -237,8 +250,8 @@ def _explain(error: ValidationError, content: Any) -> str:
         cause = "this key is missing"
     elif first["type"] == "value_error":
         cause = str(first["ctx"]["error"])
-    elif key == "options":
-        cause = "must be a list; head each option with [[options]], in double brackets"
+    elif re.fullmatch(r"(hypotheses\..+\.)?options", key):
+        cause = f"must be a list; head each option with [[{key}]], in double brackets"
     else:
         cause = f"{re.sub(r'^\w+ should', 'must', first['msg'])}, not {first['input']!r}"
     return f"{key}: {cause}" if key else cause

@@ -16,7 +16,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bihrl._study.file import blaming, parse_study
+from bihrl._study.file import StudyFile, blaming, parse_study
 from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
@@ -49,8 +49,12 @@ class Study:
         self.text = read_text(path) if text is None else text
         self.file = parse_study(self.text, path)
         self._is_on_disk = text is None
+        self._may_be_fixed = False  # a rival may have nothing to infer
+
+    @cached_property
+    def _sections(self) -> dict[Any, Any]:
         tasks = {name: merged(self.file.world, section) for name, section in self.file.tasks.items()}
-        self._sections: dict[Any, Any] = tasks or {None: self.file.world}
+        return tasks or {None: self.file.world}
 
     @cached_property
     def by_task(self) -> dict[Hashable, MDP]:
@@ -149,10 +153,20 @@ class Study:
 
     def trained_on(self, is_training: Bools) -> "Study":
         """Return the study whose candidates have seen only the marked trajectories. Its model still observes all."""
-        study = copy.copy(self)
-        for name in ("options", "_worlds", "model", "held_out_model", "alternatives"):
-            vars(study).pop(name, None)
+        study = self.restated(self.file)
         study._candidates_data = list(compress(self.trajectories, is_training))
+        return study
+
+    def restated(self, file: StudyFile) -> "Study":
+        """Return the study of the same files under other sections. In the same world they are not read again."""
+        study = copy.copy(self)
+        study.file = file
+        study._may_be_fixed = True
+        stale = ["options", "_worlds", "model", "held_out_model", "alternatives"]
+        if (file.world, file.tasks) != (self.file.world, self.file.tasks):
+            stale += ["_sections", "by_task", "trajectories", "_candidates_data"]
+        for name in stale:
+            vars(study).pop(name, None)
         return study
 
     @cached_property
@@ -224,7 +238,7 @@ class Study:
             parameters = build_parameters(priors, section, dict(self.file.slopes), times, observed)
             with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)
-                if not model.free_RVs:
+                if not model.free_RVs and not self._may_be_fixed:
                     raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
         return model
 

@@ -20,12 +20,13 @@ SD_OF_LOG_BETA = 0.3
 HABITS = {"backtracking": -1.5, "lapse": 0.02}
 TEST_SHARE = 1 / 8  # of each person's trips; they come last, and cross half the ring, so that neither way is shorter
 
-# A step's time in milliseconds is log-normal. These three multiply its median.
+# A step's time in milliseconds is log-normal. Each person has a pace, and these three multiply its median.
 MEDIAN_TIME = 600
 AT_A_DECISION = 1.25
 ON_A_FIRST_STEP = 1.6
 ON_TURNING_BACK = 1.15
 SD_OF_LOG_TIME = 0.3
+SD_OF_LOG_PACE = 0.2
 
 
 def write_ring(folder: Path) -> bihrl.MDP:
@@ -51,22 +52,22 @@ def draw_trials(n_trips: int, rng: np.random.Generator) -> list[bihrl.Trajectory
         start = rng.integers(n_stations)
         distance = rng.choice([-4, -3, -2, 2, 3, 4, 5]) if is_training else n_stations // 2
         goal = STATIONS[(start + distance) % n_stations]
-        phase = "training" if is_training else "test"
-        trials.append(bihrl.Trajectory([STATIONS[start]], id=trial, goal=goal, extra={"phase": phase}))
+        extra = {"phase": "training" if is_training else "test", "half": "first" if 2 * trial <= n_trips else "second"}
+        trials.append(bihrl.Trajectory([STATIONS[start]], id=trial, goal=goal, extra=extra))
     return trials
 
 
-def draw_times(trip: bihrl.SimulatedTrajectory, rng: np.random.Generator) -> list[int]:
+def draw_times(trip: bihrl.SimulatedTrajectory, pace: float, rng: np.random.Generator) -> list[int]:
     """Draw the time of each step."""
-    median = np.full(len(trip.states) - 1, float(MEDIAN_TIME))
+    median = np.full(len(trip.states) - 1, MEDIAN_TIME * pace)
     median[[segment.start for segment in trip.segments]] *= AT_A_DECISION
     median[0] *= ON_A_FIRST_STEP
     median[1:][np.array(trip.states[:-2]) == np.array(trip.states[2:])] *= ON_TURNING_BACK
     return rng.lognormal(np.log(median), SD_OF_LOG_TIME).round().astype(int).tolist()
 
 
-def make_study(folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 0) -> pd.DataFrame:
-    """Write the study's files into `folder`, and return the truth."""
+def make_study(folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 0, practice: float = 1) -> pd.DataFrame:
+    """Write the study's files into `folder`, and return the truth. `practice` is ω in the second half."""
     rng = np.random.default_rng(seed)
     (folder / "participants").mkdir(parents=True)
     ring = write_ring(folder)
@@ -76,20 +77,24 @@ def make_study(folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 
             "subject": [f"p{number:02}" for number in range(1, n_people + 1)],
             "has_clusters": rng.permutation(n_people) < round(SHARE_WITH_CLUSTERS * n_people),
             "beta": rng.lognormal(np.log(MEDIAN_BETA), SD_OF_LOG_BETA, n_people).round(3),
+            "pace": np.random.default_rng([seed, 1]).lognormal(0, SD_OF_LOG_PACE, n_people).round(3),
         }
     )
     truth.to_csv(folder / "truth.csv", index=False)
-    for subject, has_clusters, beta in truth.itertuples(index=False):
+    for subject, has_clusters, beta, pace in truth.itertuples(index=False):
         trials = draw_trials(n_trips, rng)
         tasks = bihrl.goal_tasks(ring, trials, reward=0)
-        trips = bihrl.simulate(tasks, options if has_clusters else (), trials, beta=beta, **HABITS, seed=rng)
+        skills = options if has_clusters else []
+        weights = np.outer([1, practice], np.ones(len(skills)))
+        half = [int(trial.extra["half"] == "second") for trial in trials]
+        trips = bihrl.simulate(tasks, skills, trials, omega=weights, group=half, beta=beta, **HABITS, seed=rng)
         rows = [
             {
                 "trial": trip.id,
-                "phase": trip.extra["phase"],
+                **trip.extra,
                 "goal": trip.goal,
                 "path": json.dumps(trip.states),
-                "rt": json.dumps(draw_times(trip, rng)),
+                "rt": json.dumps(draw_times(trip, pace, rng)),
             }
             for trip in trips
         ]
@@ -102,8 +107,9 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--people", type=int, default=87)
     parser.add_argument("--trips", type=int, default=80, help="for each person")
+    parser.add_argument("--practice", type=float, default=1, help="an option's weight in the second half")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if (arguments.folder / "participants").exists():
         parser.error(f"{arguments.folder / 'participants'} exists; name another folder")
-    make_study(arguments.folder, arguments.people, arguments.trips, arguments.seed)
+    make_study(arguments.folder, arguments.people, arguments.trips, arguments.seed, arguments.practice)

@@ -10,9 +10,11 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.inference.results.worlds import drawable_worlds
+from bihrl.model.agent.inputs import STEP_LOGP
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, observation_of, planners_of
 
+HAS_STEP_TIMES = "has_step_times"  # an attribute of a log-likelihood that is of more than the choices
 _PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
 
 
@@ -38,6 +40,8 @@ def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
         log_likelihood = log_likelihood.rename({log_likelihood[rv.name].dims[-1]: axis}).assign_coords(
             {axis: data[axis]}
         )
+        if STEP_LOGP in observation.process.shapes:
+            log_likelihood.attrs[HAS_STEP_TIMES] = 1
         for name, world in groups.items():
             idata[f"{prefix}{name}"] = world
     idata["log_likelihood"] = log_likelihood

@@ -120,7 +120,7 @@ def read_trajectories(
         names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
         taken = _actions_of(run, end, actions)
         trajectories.append(Trajectory(visited[: end + 1], taken, **names, extra=run.extra, number=number))
-        vars(trajectories[-1]).update(_steps_cut=n_steps - end)
+        vars(trajectories[-1]).update(_steps_cut=n_steps - end, _file=run.file)
     try:
         encode(tasks, trajectories, with_goals=False)
     except StepError as error:

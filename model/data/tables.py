@@ -41,6 +41,12 @@ class Run(NamedTuple):
     extra: dict[str, Any]
     is_held_out: bool
 
+    @property
+    def file(self) -> Any:
+        """Its cell in the column `FILE`, which a DataFrame need not have."""
+        name = self.table.name_of(FILE)
+        return None if name is None else self.table.columns[name][self.rows[0]]
+
     def place(self, position: int = 0) -> str:
         """Name where a state was read. What follows the last row's state is on that row too."""
         return self.table.place(self.rows[min(position, len(self.rows) - 1)])

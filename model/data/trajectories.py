@@ -51,6 +51,7 @@ class Trajectory:
     goal: Hashable
     extra: Mapping[str, Any] = field(compare=False)
     number: int | None = field(compare=False)
+    _file = None  # that it was read from, even if `extra` lacks that column because it names the subject
     _steps_cut = 0  # by the reader, after the goal; its columns still list them
 
     def __init__(

@@ -113,8 +113,8 @@ def test_the_segments_join_to_the_participants_files(study, idata):
     table = segments_table(idata["segments"].to_dataset())
     assert len(table) == 5 * sum(len(route) - 1 for route in ROUTES)
     for row in table.itertuples():
-        original = pd.read_csv(study.path.parent / "people" / f"{row.subject}.csv", index_col="trial").loc[int(row.id)]
-        assert row.goal == "c"
+        original = pd.read_csv(study.path.parent / "people" / f"{row.file}.csv", index_col="trial").loc[int(row.id)]
+        assert (row.subject, row.goal) == (row.file, "c")
         assert row.state == json.loads(original["path"])[row.time]
         assert int(row.data_time) == json.loads(original["time"])[row.time]
     assert (table.query("time == 0")["p_decision"] == 1).all()

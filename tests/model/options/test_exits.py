@@ -66,6 +66,8 @@ def test_communities_are_the_cliques_of_a_ring_of_cliques():
     cliques = np.arange(20).reshape(4, 5).tolist()
     assert_alike(mdp.with_goal(7, reward=5), candidates.clusters(mdp), candidates.clusters(mdp, cliques))
     assert len({option._kind.cluster for option in candidates.clusters(mdp, count=2)}) == 2
+    found = nx.community.louvain_communities(nx.ring_of_cliques(4, 5), seed=0)  # a list of sets
+    assert_alike(mdp, candidates.clusters(mdp, sorted(found, key=min)), candidates.clusters(mdp, cliques))
 
 
 @pytest.mark.parametrize(

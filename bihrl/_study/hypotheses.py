@@ -1,0 +1,89 @@
+"""A study's rival hypotheses. Each is the same study, with some of its sections restated."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import BaseModel
+
+from bihrl._study.file import HypothesisSection, StudyFile
+from bihrl._study.study import Study
+from bihrl._study.worlds import merged
+from bihrl.analysis.fits import have_same_data
+from bihrl.analysis.ranking import COUNTS
+from bihrl.analysis.rivals import FLAT, OPTIONS
+from bihrl.model.agent.problem import coords
+from bihrl.model.support.labels import unknown
+from bihrl.model.support.parameters import PARAMETERS
+
+OWN = "study"  # the name of the study's own model, among its rivals
+_TAKEN = re.compile(rf"|{OWN}|{COUNTS}|({FLAT}|{OPTIONS})( \+ .*)?|placebo \d+")
+
+
+def hypotheses_of(study: Study) -> dict[str, Study]:
+    """Build and check each hypothesis, as a study of the choices alone."""
+    found = {}
+    for name, section in study.file.hypotheses.items():
+        with _blaming_hypothesis(study, name):
+            if _TAKEN.fullmatch(name):
+                raise ValueError("compare has a use for this name already; choose another")
+            if not section.model_fields_set:
+                raise ValueError(f"restate at least one of {', '.join(HypothesisSection.model_fields)}")
+            rival = study.restated(_restated_file(study.file, section))
+            rival.file = _without_idle_priors(rival, section)
+            if not have_same_data([study.model, rival.model]):
+                raise ValueError("in this world the files give other trajectories than in the study's")
+            start = _shared_start(study, rival) if section.start is None else section.start
+            rival.file = _changed(rival.file, sampler=_changed(rival.file.sampler, start=start))
+            found[name] = rival
+    return found
+
+
+@contextmanager
+def _blaming_hypothesis(study: Study, name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        cause = str(error).removeprefix(f"{study.path}: ")
+        raise ValueError(f"{study.path}: hypotheses.{name}: {cause}") from None
+
+
+def _changed[Section: BaseModel](section: Section, **changes: Any) -> Section:
+    return section.model_copy(update=changes)
+
+
+def _restated_file(file: StudyFile, section: HypothesisSection) -> StudyFile:
+    if strays := [task for task in section.tasks if task not in file.tasks]:
+        raise ValueError(unknown("task", strays[0], file.tasks))
+    key_by_key = {
+        name: _changed(getattr(file, name), **getattr(section, name).model_dump(exclude_unset=True))
+        for name in ("priors", "slopes", "planner")
+    }
+    return _changed(
+        file,
+        **key_by_key,
+        world=merged(file.world, section.world),
+        tasks=file.tasks | {task: merged(file.tasks[task], keys) for task, keys in section.tasks.items()},
+        options=file.options if section.options is None else section.options,
+        times=None,
+    )
+
+
+def _without_idle_priors(rival: Study, section: HypothesisSection) -> StudyFile:
+    """Drop what the study says of θ or ω, where the hypothesis leaves no feature or no option."""
+    labels = coords(*rival.worlds_for(rival.trajectories))
+    idle = [name for name, parameter in PARAMETERS.items() if parameter.axis and not labels[parameter.axis]]
+    priors = _changed(rival.file.priors, **{name: getattr(section.priors, name) for name in idle})
+    slopes = _changed(rival.file.slopes, **{name: getattr(section.slopes, name) for name in idle})
+    return _changed(rival.file, priors=priors, slopes=slopes)
+
+
+def _shared_start(study: Study, rival: Study) -> dict[str, Any]:
+    """Keep the study's start for those variables that have the same labels in both."""
+    ours, theirs = (
+        {rv.name: [model.coords[dim] for dim in model.named_vars_to_dims.get(rv.name, ())] for rv in model.free_RVs}
+        for model in (study.model, rival.model)
+    )
+    start = study.file.sampler.start or {}
+    return {name: value for name, value in start.items() if name in theirs and ours.get(name) == theirs[name]}
