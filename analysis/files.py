@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis import distinct_columns
+from bihrl.model.support.cells import shortened
 from bihrl.model.support.whole_files import write_bytes
 
 FORMAT_VERSION = 2
 _PLAIN_VERSION = 1  # that of a file with no `distinct_columns`, which every release can open
 _MOST_UNCOMPRESSED = 1000  # numbers
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -71,7 +74,18 @@ def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
     raise ValueError(f"{path} has format version {version}, which needs a newer bihrl")
 
 
+def require_storable_text(dataset: xr.Dataset) -> None:
+    """Refuse a label that netCDF cannot hold."""
+    for variable in dataset.variables.values():
+        if variable.dtype.kind in "OU":
+            texts = {item for item in variable.to_numpy().flat if isinstance(item, str)}
+            if bad := min(filter(_UNSTORABLE.search, texts), default=None):
+                shown = shortened(ascii(str(bad)))
+                raise ValueError(f"a result cannot hold the text {shown}, which has a NUL or half a character")
+
+
 def _storable(dataset: xr.Dataset) -> xr.Dataset:
+    require_storable_text(dataset)
     dataset = dataset.copy()
     for name, labels in list(dataset.indexes.items()):
         if name in dataset.dims and labels.dtype == object:

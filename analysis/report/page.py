@@ -38,7 +38,11 @@ def write_report(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite:
 
 def write_report_with(idata: xr.DataTree, path: Path, opening: Sequence[Picture], *, overwrite: bool) -> None:
     """Write the report, with the caller's own pictures first."""
-    write_whole(path, lambda draft: draft.write_text(_render(idata, opening), encoding="utf-8"), overwrite=overwrite)
+
+    def write(draft: Path) -> None:
+        draft.write_text(_render(idata, opening), "utf-8", "backslashreplace")  # an input's name need not be UTF-8
+
+    write_whole(path, write, overwrite=overwrite)
 
 
 def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:

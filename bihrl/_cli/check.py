@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import psutil
 import xarray as xr
 
+from bihrl._cli.preflight import forecast
 from bihrl._study.hypotheses import hypotheses_of
 from bihrl._study.study import OBSERVED, Study
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
@@ -12,13 +14,13 @@ from bihrl.analysis.plots import figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
 from bihrl.inference.cost import estimate_seconds
-from bihrl.inference.methods import CHAINS, TITLES, Lengths, choose_method
+from bihrl.inference.methods import TITLES
 from bihrl.inference.results.records import data_groups
 from bihrl.model.agent.problem import Problem
 from bihrl.model.data.tables import FILE
 from bihrl.model.distributions.observations import observation_of
 from bihrl.model.support.whole_files import write_whole
-from bihrl.model.support.wording import count, duration
+from bihrl.model.support.wording import count, duration, size
 
 _MAX_LISTED = 8
 
@@ -26,7 +28,7 @@ _MAX_LISTED = 8
 def check_study(study: Study, picture: Path) -> Iterator[str]:
     """Read everything, draw the world into `picture`, and give the findings line by line."""
     model = study.model
-    _ = study.held_out_model
+    planned = forecast(study)
     observation = observation_of(model, model[OBSERVED])
     groups = xr.DataTree.from_dict(data_groups(observation))
     for task, mdp in study.by_task.items():
@@ -56,11 +58,11 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     if hypotheses := hypotheses_of(study):
         yield _line("Rivals", f"{_listed(hypotheses)}, for `bihrl compare`")
     yield _line("Picture", _draw(groups, picture))
+    yield _line("Method", TITLES[planned.method])
     asked = study.file.sampler
-    method = choose_method(model, asked.method or "auto")
-    yield _line("Method", TITLES[method])
-    lengths = Lengths(asked.draws, asked.tune, asked.chains or CHAINS)
-    seconds_a_draw, total = estimate_seconds(model, method, asked.start, lengths, asked.cores)
+    seconds_a_draw, total = estimate_seconds(model, planned.method, asked.start, planned.lengths, asked.cores)
+    in_use = psutil.Process().memory_info().rss  # the libraries, the tables and the plans of the draws just timed
+    yield _line("Memory", f"about {size(in_use + planned.in_memory)}, of which {size(planned.in_memory)} is for draws")
     yield _line("Time", f"{seconds_a_draw * 1000:,.1f} ms a draw, so about {duration(total)} of sampling")
 
 

@@ -72,7 +72,7 @@ def init(
 
 @app.command()
 def check(study: StudyPath, out: Folder = None) -> None:
-    """Read a study without sampling: say what it holds, draw its world, and estimate the fit's time."""
+    """Read a study without sampling: say what it holds, draw its world, and estimate the fit's time and memory."""
     with plain_errors():
         from bihrl._cli.check import check_study
         from bihrl._study.study import Study

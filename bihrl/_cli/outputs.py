@@ -23,6 +23,8 @@ SEGMENTS = "segments.csv"
 def claim_folder(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
     """Make sure that these files may and can be written, before the long work that makes them."""
     for name in names:
+        if (folder / name).is_dir():
+            raise ValueError(f"{folder / name} is a folder; write elsewhere, or move it")
         if (folder / name).exists() and not overwrite:
             raise ValueError(f"{folder / name} exists; write elsewhere, or pass --overwrite")
     try:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bihrl._cli.common import print_json
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
+from bihrl._cli.preflight import forecast
 from bihrl._cli.progress import resumable
 from bihrl._study.file import parse_study
 from bihrl._study.study import Study
@@ -18,8 +19,6 @@ from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.files import load_result
 from bihrl.analysis.report.page import write_report
 from bihrl.analysis.report.sections import section_of
-from bihrl.inference.footprint import Footprint
-from bihrl.inference.methods import CHAINS, Lengths, choose_method
 from bihrl.inference.results.records import provenance
 from bihrl.inference.sampling import fit, lengths_of, method_of
 from bihrl.model.support.refusals import is_refusal
@@ -40,26 +39,11 @@ def fit_into(
             return idata
         claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
         if not is_marked(_SAMPLED):
-            _require_space(folder, study)
+            require_room(folder, forecast(study).on_disk)
         idata = study.fit(seed, executor, folder)
         mark(_SAMPLED)
         write_results(idata, folder, overwrite=overwrite)
     return idata
-
-
-def planned(study: Study) -> tuple[str, Lengths]:
-    """Return the method by which a study would be fitted, and how much it would sample."""
-    asked = study.file.sampler
-    lengths = Lengths(asked.draws, asked.tune, asked.chains or CHAINS).checked()
-    return choose_method(study.model, asked.method or "auto"), lengths
-
-
-def _require_space(folder: Path, study: Study) -> None:
-    method, lengths = planned(study)
-    draws = lengths.draws_by(method)
-    footprint = Footprint.of(study.model)
-    footprint.require_memory(lengths.chains, draws)  # first, as another disk would not help
-    require_room(folder, footprint.on_disk(lengths.chains * draws))
 
 
 def _if_saved(path: Path, study: Study, seed: int) -> xr.DataTree | None:

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import json
-import os
 import warnings
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
@@ -33,7 +32,7 @@ from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Bools
 from bihrl.model.support.labels import unknown
-from bihrl.model.support.text_files import read_text
+from bihrl.model.support.text_files import read_text, way_between
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Worlds
 
@@ -197,8 +196,8 @@ class Study:
             rng = np.random.default_rng(idata.attrs["seed"])
             idata[HELD_OUT] = held_out_scores(idata, held_out_model, rng)
             idata[HELD_OUT_CHOICES] = choices_of(idata, held_out_model, rng)
-        way_back = os.path.relpath(self.path.parent.resolve(), (folder or self.path.parent).resolve())
-        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=Path(way_back).as_posix())
+        way_back = way_between((folder or self.path.parent).resolve(), self.path.parent.resolve())
+        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=way_back.as_posix())
         return idata
 
     def for_discovery(self) -> dict[str, Any]:

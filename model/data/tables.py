@@ -80,7 +80,9 @@ def tables_of(source: Source) -> list[Table]:
     for file in files:
         table = read_table(file)
         if table.name_of(FILE) is None:
-            table.columns[FILE] = [unzipped(file).stem if stems_differ else file.as_posix()] * len(table.row_names)
+            name = unzipped(file).stem if stems_differ else file.as_posix()
+            text = name.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+            table.columns[FILE] = [text] * len(table.row_names)
         tables.append(table)
     return tables
 
