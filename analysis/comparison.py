@@ -16,9 +16,10 @@ from scipy.special import logsumexp
 from bihrl.analysis.counts import Counts
 from bihrl.analysis.diagnostics import quantity_name
 from bihrl.analysis.fits import have_same_data, warn_unless_converged
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, labels_of
+from bihrl.analysis.marginals import labels_of
 from bihrl.analysis.pointwise import Pointwise, leave_one_out, r_hat_of
 from bihrl.analysis.ranking import COUNTS, ranked
+from bihrl.inference.draws import SAMPLE_DIMS, group
 from bihrl.inference.methods import CHAINS, LAPLACE, Lengths, Method, Start
 from bihrl.inference.refits import Refitter
 from bihrl.inference.results.records import HAS_STEP_TIMES

@@ -10,8 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.chain_modes import describe_modes, modes_of
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals
+from bihrl.analysis.marginals import is_binary, marginals
 from bihrl.inference.density import FAILURES, WITHOUT_VALUES
+from bihrl.inference.draws import SAMPLE_DIMS, group
 from bihrl.inference.importance import MAX_PARETO_K
 from bihrl.inference.methods import LAPLACE, NUTS
 from bihrl.inference.nuts import DIVERGING

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bihrl.inference.draws import SAMPLE_DIMS as SAMPLE_DIMS
-from bihrl.inference.draws import group as group
+from bihrl.inference.draws import SAMPLE_DIMS, group
 from bihrl.inference.enumeration import ranked_sets
 from bihrl.model.support.labels import unknown
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from bihrl.analysis.marginals import SAMPLE_DIMS
+from bihrl.inference.draws import SAMPLE_DIMS
 from bihrl.inference.importance import MAX_PARETO_K, weigh
 from bihrl.model.support.arrays import Floats
 

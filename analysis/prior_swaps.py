@@ -14,11 +14,11 @@ from pytensor.graph.replace import graph_replace
 
 from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.fits import have_same_data, require_fit_of
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, marginals
 from bihrl.analysis.marginals import is_binary as is_indicator
+from bihrl.analysis.marginals import marginals
 from bihrl.inference.chains import Sampler
 from bihrl.inference.density import FAILURES, UNCOMPILED, as_plain, shape_of
-from bihrl.inference.draws import inputs_at, pooled
+from bihrl.inference.draws import SAMPLE_DIMS, group, inputs_at, pooled
 from bihrl.inference.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.methods import LAPLACE
 from bihrl.inference.nuts import DIVERGING

@@ -12,8 +12,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bihrl.analysis.diagnostics import MIN_ESS, NEVER_VARIED, RARELY_VARIED, quantity_name
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, set_variables
+from bihrl.analysis.marginals import set_variables
 from bihrl.analysis.plots.style import FONT_SIZE, LITERAL, WIDTH, styled
+from bihrl.inference.draws import SAMPLE_DIMS, group
 
 _MIN_DRAWS = 50
 _PANELS, _COLUMNS = 6, 3

@@ -8,8 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary, marginals
+from bihrl.analysis.marginals import is_binary, marginals
 from bihrl.analysis.plots.style import BLUE, GREY, LITERAL, ORANGE, WIDTH, entitle, new_figure
+from bihrl.inference.draws import SAMPLE_DIMS, group
 from bihrl.model.support.cells import shortened
 
 MAX_ROWS = 30

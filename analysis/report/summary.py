@@ -7,7 +7,8 @@ import xarray as xr
 
 from bihrl.analysis.diagnostics import diagnose, quantity_name
 from bihrl.analysis.held_out import HELD_OUT
-from bihrl.analysis.marginals import group, is_binary, likeliest_sets, set_variables
+from bihrl.analysis.marginals import is_binary, likeliest_sets, set_variables
+from bihrl.inference.draws import group
 from bihrl.inference.methods import LAPLACE, TITLES
 from bihrl.inference.sampling import method_of
 from bihrl.model.support.wording import count
