@@ -27,6 +27,7 @@ _PAGES = {
     "Fitting": ("inference",),
     "Results": ("analysis.diagnostics", "analysis.marginals", "analysis.files", "analysis.report"),
     "Plots": ("analysis.plots",),
+    "Discovery": ("analysis.discovery",),
     "Analyses": ("analysis",),
 }
 _NOTICE = "<!-- Written by `make api` from the docstrings. Edit those, and not this file. -->"
@@ -119,7 +120,8 @@ def _as_item(text: str) -> str:
 
 
 if __name__ == "__main__":
+    contents = pages()
     shutil.rmtree(REFERENCE / "api", ignore_errors=True)
     (REFERENCE / "api").mkdir()
-    for page, content in pages().items():
+    for page, content in contents.items():
         (REFERENCE / page).write_text(content, encoding="utf-8", newline="\n")
