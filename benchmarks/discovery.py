@@ -1,6 +1,6 @@
 """How often `discover` finds the skills of simulated agents, with no candidates given.
 
-Usage: discovery.py [AGENTS [KIND ...]]. Each agent makes 300 trajectories, and has its number as its seed.
+Usage: discovery.py [AGENTS [KIND ...]]. Each agent makes 300 trajectories.
 """
 
 import sys
@@ -21,6 +21,7 @@ from bihrl.model.distributions.observations import only_planner
 from measures import print_row
 
 N_TRAJECTORIES = 300
+FIRST_SEED = 1000  # the search was developed on lower seeds
 ROOMS = Path(__file__).parents[1] / "examples" / "four-rooms" / "rooms.txt"
 DOORWAYS = ["x5y2", "x1y5", "x8y6", "x5y9"]
 OPPOSITE = dict(zip("NESW", "SWNE", strict=True))
@@ -93,9 +94,9 @@ def switching(seed: int) -> Case:
 
 
 def found_in(case: Case, seed: int, **settings: Any) -> bihrl.Discovery:
-    """Discover, with the default settings but for the agent's own backup."""
+    """Discover, by one search, under the agent's own backup."""
     return bihrl.discover(
-        case.mdp, case.trajectories, backup=case.truth.get("backup", "boltzmann"), seed=seed, **settings
+        case.mdp, case.trajectories, backup=case.truth.get("backup", "boltzmann"), starts=1, seed=seed, **settings
     )
 
 
@@ -107,7 +108,7 @@ def score_names(case: Case, found: bihrl.Discovery) -> dict[str, float]:
 
 def score_theta(case: Case, found: bihrl.Discovery) -> dict[str, float]:
     """Compare θ with that of the same fit without skills."""
-    flat = found_in(case, 0, max_named=0, max_learned=0, starts=1)
+    flat = found_in(case, 0, max_named=0, max_learned=0)
     scores = {}
     for name, theta in [("", found.parameters["theta"]), ("flat ", flat.parameters["theta"])]:
         error = theta - case.truth["theta"]
@@ -124,13 +125,13 @@ def score_intentions(case: Case, found: bihrl.Discovery) -> dict[str, float]:
     observation = only_planner(model, "this")
     settings = as_settings(observation.problem, observation.design.planner.solver, case.truth)
     by_truth = segments_under(observation, [Inputs(settings)], [1.0])["probability"].idxmax("option").to_numpy()
-    by_found = found.segments["probability"].idxmax("option").to_numpy()
+    by_found = found.segments["probability"].idxmax("option").to_numpy() if len(found.skills) else ""
     segments = [segment for trajectory in case.trajectories for segment in trajectory.segments]
     true = np.repeat([segment.option or "" for segment in segments], [stop - start for start, stop, _ in segments])
 
     learned = [skill for skill in found._file.skills if skill.kind == "learned"]
     agreement = np.array([[np.mean((true == name) & (by_found == skill.name)) for skill in learned] for name in "abc"])
-    matches = list(zip(*linear_sum_assignment(agreement), strict=True))
+    matches = list(zip(*linear_sum_assignment(agreement, maximize=True), strict=True))
     errors = [
         reward - 2 * (terrain == "abc"[real]) for real, at in matches for terrain, reward in learned[at].reward.items()
     ]
@@ -161,7 +162,7 @@ def main(n_agents: int, names: list[str]) -> None:
         if names and make.__name__ not in names:
             continue
         rows = []
-        for seed in range(n_agents):
+        for seed in range(FIRST_SEED, FIRST_SEED + n_agents):
             case = make(seed)
             began = time.process_time()
             found = found_in(case, seed)

@@ -13,12 +13,12 @@ from bihrl.inference.density import Likelihood, Point, shape_of
 from bihrl.inference.footprint import Footprint
 from bihrl.inference.laplace import Approximation, approximate
 from bihrl.inference.nuts import GradientSampler
-from bihrl.model.agent.settings import as_weights
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.support.arrays import as_floats
 from bihrl.model.support.labels import unknown
 from bihrl.model.support.limits import MAX_PIECES, as_count
 from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.weights import as_weights
 
 type Method = Literal["auto", "metropolis", "nuts", "laplace"]
 type Start = Mapping[str, Any] | None

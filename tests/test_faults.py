@@ -160,6 +160,17 @@ class TestStopping:
         assert_same_draws(Path("again"))
 
     @pytest.mark.slow
+    def test_a_killed_discovery_goes_on_to_the_same_skills(self):
+        edit("count = 6", "count = 60")
+        run("simulate study.toml --overwrite")
+        line = "discover study.toml --seed 0 --starts 2 --json"
+        assert Command(line).until(lambda: len(saved("*.npz")) >= 2).kill() == -signal.SIGKILL
+        resumed = run(line)
+        assert "Resuming" in resumed.stderr
+        assert json.loads(resumed.stdout)["skills"]
+        assert resumed.stdout == run(f"{line} --out again").stdout
+
+    @pytest.mark.slow
     def test_a_killed_recovery_goes_on_to_the_same_figures(self):
         shutil.copytree("unbroken", OUT)
         line = "recover study.toml --count 6 --json"

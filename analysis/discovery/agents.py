@@ -60,4 +60,4 @@ def _saved(skill: Named) -> SavedSkill:
     actions = list(map(str, skill.actions))
     if skill.is_sequence:
         return SavedSequence(name=skill.name, sequence=actions)
-    return SavedSubgoal(name=skill.name, go_to=str(skill.target), ties=actions)
+    return SavedSubgoal(name=skill.name, go_to=str(skill.target), cost=skill.cost, ties=actions)

@@ -26,6 +26,7 @@ class SavedSubgoal(_Record):
     kind: Literal["subgoal"] = "subgoal"
     name: str
     go_to: str
+    cost: Literal["steps", "reward"] = "steps"
     ties: list[str] = []
 
 
@@ -111,10 +112,14 @@ class _Labels:
                 weight_slopes=self._by_feature(skill.weight_slopes),
                 discount=skill.discount,
             )
-        target = self._states.get(skill.go_to, skill.go_to) if isinstance(skill, SavedSubgoal) else None
-        actions = skill.ties if isinstance(skill, SavedSubgoal) else skill.sequence
-        named = Named(target, tuple(self._actions.get(action, action) for action in actions))
+        if isinstance(skill, SavedSubgoal):
+            named = Named(self._states.get(skill.go_to, skill.go_to), self._as_actions(skill.ties), skill.cost)
+        else:
+            named = Named(None, self._as_actions(skill.sequence))
         return named.option(skill.name) if named.suits(self._mdp) else None
+
+    def _as_actions(self, texts: list[str]) -> tuple[Hashable, ...]:
+        return tuple(self._actions.get(text, text) for text in texts)
 
     def _by_feature(self, weights: dict[str, float]) -> dict[Hashable, float]:
         return {self._features.get(name, name): weight for name, weight in weights.items()}

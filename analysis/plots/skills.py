@@ -14,11 +14,11 @@ from bihrl.analysis.plots.style import CATEGORIES, LITERAL, WIDTH, new_figure, s
 from bihrl.analysis.plots.worlds import draw_ground
 from bihrl.model.support.arrays import Floats
 
-_COLUMNS = 3
+_COLUMNS = 4
 _PATH, _START, _END = CATEGORIES[0], CATEGORIES[2], CATEGORIES[5]
-_LARGEST_MARK = 90
+_LARGEST_MARK = 60
 _FAINTEST = 0.03  # of the most that a skill has, for an arrow or a mark to be drawn
-_ASIDE = 0.13  # of its length, so that a step is clear of the same step taken backwards
+_ASIDE = 0.13  # of the usual length, so that a step is clear of the same step taken backwards
 
 
 @styled
@@ -38,8 +38,8 @@ def plot_skills(skills: pd.DataFrame, segments: xr.Dataset, world: xr.Dataset) -
         _draw_marks(panel, here[own_runs["first"]], "o", _START)
         _draw_marks(panel, there[own_runs["last"]], "s", _END)
         length = f", {skill['length']:.1f} at a time" if skill["runs"] else ""
-        found = "" if math.isnan(skill["recurs"]) else f"\nfound again in {skill['recurs']:.0%} of other searches"
-        panel.set_title(f"{name}\n{skill['share']:.1%} of steps{length}{found}", fontsize=8, **LITERAL)
+        found = "" if math.isnan(skill["recurs"]) else f"\nrecurs in {skill['recurs']:.0%} of searches"
+        panel.set_title(f"{name}\n{skill['share']:.1%} of steps{length}{found}", fontsize=7, **LITERAL)
     for panel in panels[len(skills) :]:
         panel.set_axis_off()
     keys = [
@@ -61,13 +61,17 @@ def _tally(points: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _draw_steps(panel: Axes, steps: Floats, probability: Floats) -> None:
-    for (*tail, x, y), share in zip(*_tally(steps, probability), strict=True):
-        along = np.array([x, y]) - tail
-        if along.any():
-            start = tail + _ASIDE * np.array([along[1], -along[0]])
-            style = {"arrowstyle": "-|>", "mutation_scale": 4 + 6 * share, "shrinkA": 0, "shrinkB": 0}
-            ink = {"color": _PATH, "lw": 0.5 + 2 * share, "alpha": 0.12 + 0.88 * share}
-            panel.annotate("", tuple(start + along), tuple(start), arrowprops=style | ink)
+    moves = (steps[:, :2] != steps[:, 2:]).any(axis=1)
+    links, shares = _tally(steps[moves], probability[moves])
+    if not len(links):
+        return
+    along = links[:, 2:] - links[:, :2]
+    lengths = np.linalg.norm(along, axis=1, keepdims=True)
+    tails = links[:, :2] + _ASIDE * np.median(lengths) * along[:, ::-1] * [1, -1] / lengths
+    for tail, head, share in zip(tails, tails + along, shares, strict=True):
+        style = {"arrowstyle": "-|>", "mutation_scale": 4 + 6 * share, "shrinkA": 0, "shrinkB": 0}
+        ink = {"color": _PATH, "lw": 0.5 + 2 * share, "alpha": 0.12 + 0.88 * share}
+        panel.annotate("", tuple(head), tuple(tail), arrowprops=style | ink)
 
 
 def _draw_marks(panel: Axes, points: Floats, marker: str, colour: str) -> None:

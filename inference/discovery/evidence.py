@@ -27,6 +27,7 @@ OWN_DISCOUNT = 0.9  # of a learned skill's planner
 USUAL_TERMINATION = -2.0  # a logit: about eight steps
 
 _SCORERS_KEPT = 8
+_MOST_KEPT_CHOICES = 3_000_000  # options × pairs of a state and an action
 _LAPSE = COLUMN["lapse"]
 _WIDTH_OF_SCALARS = {"beta": 2.0, "perseveration": 2.0, "lapse": 0.3, "backtracking": 3.0}
 _WIDTH_OF_WEIGHTS = 2.0  # of their roots or logarithms, and of the logit of ending
@@ -93,8 +94,11 @@ class Evidence:
         return self._compiled(estimate.named, estimate.n_learned).scorer
 
     def option(self, skill: Named) -> Option:
-        """Return a named skill as an option, whose models are worked out once."""
-        return self._options.setdefault(skill, skill.option(repr(skill)))
+        """Return a named skill as an option. While there is room it is kept, and so its models are solved once."""
+        option = self._options.get(skill) or skill.option(repr(skill))
+        if len(self._options) * len(self.problem.tables.choices.label) < _MOST_KEPT_CHOICES:
+            self._options[skill] = option
+        return option
 
     def place(self, estimate: Estimate) -> Ints:
         """Return each skill's number among the options of its scorer."""

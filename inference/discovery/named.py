@@ -13,13 +13,14 @@ from bihrl.model.support.arrays import Bools, Floats
 
 _MOST_ROUNDS = 8
 _WORTH_ANOTHER_ROUND = 1e-3  # nats a step
-_TRIAL_WEIGHT = 1e-3  # at 0 itself, one lucky stretch of steps would make the slope
+# Near 0, one lucky stretch of steps can make a slope. Further out it cannot, but candidates crowd one another.
+_TRIAL_WEIGHTS = (1e-3, 0.02)
 _FIRST_WEIGHT = 0.03
 _SCORED_AT_A_TIME = 160
-_MOST_SUBGOALS = 6  # that are tried in a round
-_MOST_SEQUENCES = 3
+_MOST_SUBGOALS = 4  # that are tried from one ranking
+_MOST_SEQUENCES = 2
 _SHORT_LENGTHS = 4
-_NEGLIGIBLE = 0.3  # of its price: all that add less go at once
+_NEGLIGIBLE = 0.3  # of its price: those that add less go without a trial
 _DOUBTFUL = 6  # times its price: the others may make up for a skill that adds less
 
 
@@ -31,7 +32,9 @@ def search(evidence: Evidence, flat: Estimate, is_fitted: Bools, most: int, rng:
     for _ in range(_MOST_ROUNDS):
         sequences = proposals.surprising_runs(evidence, estimate, is_fitted, rng) + proposals.edited_sequences(estimate)
         retied = proposals.with_seen_ties(evidence, estimate, is_fitted)
-        tried = _shortlist(_by_slope(evidence, estimate, subgoals + sequences + retied, is_fitted))
+        pool = [skill for skill in dict.fromkeys(subgoals + sequences + retied) if skill not in estimate.named]
+        rankings = [_by_slope(evidence, estimate, pool, weight, is_fitted) for weight in _TRIAL_WEIGHTS]
+        tried = list(dict.fromkeys(skill for ranked in rankings for skill in _shortlist(ranked)))
         if not tried:
             break
         grown = maximise(evidence, estimate.with_named(tried, _FIRST_WEIGHT), is_fitted)
@@ -65,13 +68,14 @@ def _merit(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> float:
     return evidence.scores(estimate)[is_fitted].sum() - prices(evidence, estimate, is_fitted).sum()
 
 
-def _by_slope(evidence: Evidence, estimate: Estimate, candidates: list[Named], is_fitted: Bools) -> list[Named]:
-    """Return the new candidates whose weights have positive slopes, the steepest first. One gradient scores many."""
-    pool = [skill for skill in dict.fromkeys(candidates) if skill not in estimate.named]
+def _by_slope(
+    evidence: Evidence, estimate: Estimate, pool: list[Named], weight: float, is_fitted: Bools
+) -> list[Named]:
+    """Return the candidates whose weights have positive slopes there, the steepest first. One gradient scores many."""
     slope: dict[Named, float] = {}
     for first in range(0, len(pool), _SCORED_AT_A_TIME):
         some = pool[first : first + _SCORED_AT_A_TIME]
-        _, slopes = evidence.total_and_slopes(estimate.with_named(some, _TRIAL_WEIGHT), is_fitted)
+        _, slopes = evidence.total_and_slopes(estimate.with_named(some, weight), is_fitted)
         slope |= zip(some, slopes.root_weight[len(estimate.named) :], strict=True)
     return sorted((skill for skill in pool if slope[skill] > 0), key=lambda skill: -slope[skill])
 
@@ -86,9 +90,7 @@ def _shortlist(ranked: list[Named]) -> list[Named]:
     sequences = [skill for skill in ranked if skill.is_sequence]
     first_by_length = {len(skill.actions): skill for skill in reversed(sequences)}
     short = [first_by_length[length] for length in sorted(first_by_length)[:_SHORT_LENGTHS]]
-    return list(
-        dict.fromkeys(subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short)
-    )
+    return subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short
 
 
 def _pruned(evidence: Evidence, estimate: Estimate, is_fitted: Bools, most: int) -> Estimate:
@@ -99,7 +101,9 @@ def _pruned(evidence: Evidence, estimate: Estimate, is_fitted: Bools, most: int)
         worth = evidence.losses(estimate, range(len(named)), is_fitted) / prices(evidence, estimate, is_fitted)
         strongest = {named[number].name: number for number in np.argsort(worth)}
         ranked = [number for number in np.argsort(-worth) if strongest[named[number].name] == number]
-        kept = [number for number in ranked if worth[number] >= _NEGLIGIBLE][:most]
+        # Two skills that explain the same steps both seem negligible, so no more than half go at once.
+        n_worthy = int((worth[ranked] >= _NEGLIGIBLE).sum())
+        kept = ranked[: max(n_worthy, len(ranked) // 2)][:most]
         if len(kept) < len(named):
             estimate = maximise(evidence, estimate.without(np.setdiff1d(range(len(named)), kept).tolist()), is_fitted)
             continue

@@ -21,7 +21,10 @@ _REPLICATES = 2  # simulated sets of trajectories, each up to twice as long as t
 
 
 def subgoals(evidence: Evidence, is_fitted: Bools) -> list[Named]:
-    """Return a subgoal for each place that was entered and left again. In a grid, a place is a cell."""
+    """Return a subgoal for each place that was entered and left again. In a grid, a place is a cell.
+
+    Where steps differ in their costs, each place also has one that takes the cheapest paths.
+    """
     rows, row_start, task, _ = evidence.encoded
     steps = np.setdiff1d(evidence.encoded.steps, row_start)
     steps = steps[is_fitted[rows[steps, TRAJECTORY]]]
@@ -31,7 +34,10 @@ def subgoals(evidence: Evidence, is_fitted: Bools) -> list[Named]:
         for state, count in zip(*np.unique(rows[some, STATE], return_counts=True), strict=True):
             skill = Named(base.states[state] if position is None else cell_name(*position[state].astype(int)))
             times[skill] = times.get(skill, 0) + count
-    return [skill for skill, count in times.items() if count >= _LEAST_TIMES]
+    shortest = [skill for skill, count in times.items() if count >= _LEAST_TIMES]
+    rewards = np.concatenate([base._pairs.base_reward for base in evidence.problem.bases])
+    has_costs = rewards.min() < rewards.max() < 0
+    return shortest + [skill._replace(cost="reward") for skill in shortest if has_costs]
 
 
 def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> list[Named]:
@@ -44,7 +50,7 @@ def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> 
     for number, skill in enumerate(estimate.named):
         if skill.is_sequence:
             continue
-        even = Named(skill.target)
+        even = skill._replace(actions=())
         found.append(even)
         for base, some in evidence.problem.by_base(steps[taken[steps] != ABSENT], task[rows[:, TRAJECTORY]]):
             if not even.suits(base):
@@ -58,7 +64,7 @@ def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> 
             share = np.bincount(taken[some], weight, n_actions) / (offered + 1)
             order = [base.actions[action] for action in np.argsort(-share, stable=True) if offered[action] > 0]
             if order:
-                found.append(Named(skill.target, tuple(order)))
+                found.append(skill._replace(actions=tuple(order)))
     return found
 
 

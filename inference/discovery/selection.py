@@ -93,9 +93,12 @@ def with_best_priors(evidence: Evidence, estimate: Estimate, split: Split, rng: 
 
 
 def with_named(evidence: Evidence, flat: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
-    """Search for named skills, and drop the weakest for as long as they do not help."""
+    """Search for named skills, and drop the weakest for as long as that helps by a standard error.
+
+    Each has paid its price already, and a fifth of the data is too little to confirm them one by one.
+    """
     estimate = named.search(evidence, flat, split.is_fitted, most, rng)
-    estimate = _thinned(evidence, estimate, lambda estimate: range(len(estimate.named)), 0, split, rng)
+    estimate = _thinned(evidence, estimate, lambda estimate: range(len(estimate.named)), -1, split, rng)
     return estimate if estimate.named else flat
 
 

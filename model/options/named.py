@@ -1,7 +1,7 @@
 """Subgoals and sequences as plain data, which can be compared, saved, and built in any world that has their labels."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bihrl.model.options.candidates import sequence_name
 from bihrl.model.options.navigation import states_in
@@ -15,6 +15,7 @@ class Named(NamedTuple):
 
     target: Hashable
     actions: Labels = ()
+    cost: Literal["steps", "reward"] = "steps"  # by which its paths to the target are shortest
 
     @property
     def is_sequence(self) -> bool:
@@ -23,14 +24,14 @@ class Named(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its name, which takes no notice of ties."""
+        """Its name, which takes no notice of costs and ties."""
         return sequence_name(self.actions) if self.is_sequence else f"go_{self.target}"
 
     def option(self, name: str) -> Option:
         """Build it."""
         if self.is_sequence:
             return Option.sequence(name, self.actions)
-        return Option.go_to(name, self.target, ties=self.actions or None)
+        return Option.go_to(name, self.target, cost=self.cost, ties=self.actions or None)
 
     def suits(self, mdp: MDP) -> bool:
         """Say whether a world has its target and its actions."""
