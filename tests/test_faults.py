@@ -2,8 +2,11 @@
 
 import json
 import ntpath
+import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path, PureWindowsPath
@@ -223,6 +226,32 @@ class TestAFullDisk:
         assert_same_draws(Path("unbroken"))
 
 
+class TestBeforeSampling:
+    @pytest.fixture(autouse=True)
+    def with_no_sampler(self, monkeypatch):
+        monkeypatch.delattr("bihrl._study.study.fit")
+
+    def test_a_folder_in_the_results_place_is_found(self):
+        (OUT / "posterior.nc").mkdir(parents=True)
+        assert "posterior.nc is a folder" in run(f"{FIT} --overwrite", 1).stderr
+
+    def test_so_is_a_place_that_cannot_be_written(self):
+        assert "cannot write into the folder" in run(f"{FIT} --out maze.txt/out", 1).stderr
+
+    def test_so_is_a_cell_that_a_result_cannot_hold(self):
+        pd.read_csv("walks.csv").assign(note="aXb").to_csv("walks.csv", index=False)
+        Path("walks.csv").write_bytes(Path("walks.csv").read_bytes().replace(b"aXb", b"a\0b"))
+        assert r"cannot hold the text 'a\x00b'" in run(FIT, 1).stderr
+
+
+@pytest.mark.slow
+def test_a_file_whose_name_is_not_utf_8_does_not_cost_the_result():
+    Path("walks.csv").rename(os.fsdecode(b"caf\xe9.csv"))
+    Path("study.toml").write_text(STUDY.replace("walks.csv", "*.csv").replace("draws = 300", "draws = 10"), "utf-8")
+    run(FIT)
+    assert r"caf\udce9" in bihrl.load_result(OUT / "posterior.nc")["observed_data"]["extra"].values
+
+
 class TestTwoAtOnce:
     def test_a_second_fit_is_refused_before_it_starts(self):
         first = Command(FIT).until(saved).send(signal.SIGSTOP)
@@ -263,7 +292,7 @@ class TestOnWindows:
 
 
 class TestSizes:
-    @pytest.mark.parametrize("command", ["fit"])
+    @pytest.mark.parametrize("command", ["check", "fit"])
     @pytest.mark.parametrize(
         ("old", "new", "message"),
         [
@@ -276,12 +305,28 @@ class TestSizes:
         assert message in run(f"{command} study.toml", 1).stderr
 
     @pytest.mark.slow
+    def test_checks_estimate_of_memory_is_near_what_the_fit_takes(self):
+        edit("draws = 300", "draws = 2000")
+        pd.concat(
+            pd.read_csv("walks.csv").assign(trajectory=lambda rows, copy=copy: rows["trajectory"] + 6 * copy)
+            for copy in range(1000)
+        ).to_csv("walks.csv", index=False)
+        line = "import resource, bihrl._cli as c; c.app(standalone_mode=False); print(resource.getrusage(0).ru_maxrss)"
+        checked, fitted = (
+            subprocess.run([sys.executable, "-c", line, name, "study.toml"], capture_output=True, text=True).stdout
+            for name in ("check", "fit")
+        )
+        gigabytes = float(re.search(r"Memory +about ([\d.]+) GB", checked)[1])
+        assert 0.7 < gigabytes / (int(fitted.split()[-1]) / 1e6) < 1.4
+
+    @pytest.mark.slow
     def test_check_answers_for_2000_options(self):
-        Path("maze.txt").write_text(("." * 45 + "\n") * 44 + "." * 44 + "G\n")
+        Path("maze.txt").write_text("m".rjust(45, ".") + "\n" + ("." * 45 + "\n") * 43 + "G".ljust(45, ".") + "\n")
+        run("simulate study.toml --overwrite")
         edit('sequence = ["S", "S"]', 'candidates = "every_state"')
         lines = run("check study.toml").stdout.splitlines()
         assert any(line.startswith("Options   2,02") for line in lines)
-        assert [line.split()[0] for line in lines[-2:]] == ["Method", "Time"]
+        assert [line.split()[0] for line in lines[-2:]] == ["Memory", "Time"]
 
 
 class TestWhoseFault:
