@@ -13,9 +13,11 @@ from pymc.util import get_default_varnames
 
 from bihrl.inference.chain_log import Chain, ChainLog, ChainState
 from bihrl.inference.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Likelihood, Point
+from bihrl.inference.populations import populations_of
 from bihrl.inference.steps import random_walk, set_walk
 from bihrl.inference.steps.coordinates import ORDERED, REAL
 from bihrl.inference.steps.mode_jump import ModeJump
+from bihrl.inference.steps.population_walk import PopulationWalk
 from bihrl.inference.steps.random_walk import IntegerWalk, RandomWalk
 from bihrl.inference.steps.set_walk import SetWalk, is_binary, max_size_of
 from bihrl.model.support.parallel import checkpoint
@@ -56,6 +58,18 @@ class Sampler:
         shown = get_default_varnames(model.unobserved_value_vars, include_transformed=False)
         self.names = [str(var.name) for var in shown]
         self._show = pm.compile(model.value_vars, shown, on_unused_input="ignore", **UNCOMPILED)
+        self.populations = populations_of(model, self._walked(), self.graph, self._probes())
+
+    def _probes(self) -> Iterator[Point]:
+        """Give points at which to see what each variable bears on. An indicator that is off may hide another."""
+        rng = np.random.default_rng(0)
+        yield self.draw_prior(rng)
+        point = self.draw_prior(rng)
+        yield point | {name: np.ones_like(point[name]) for name in self.sets}
+
+    def _walked(self) -> list[str]:
+        """Name the sets and the real variables that Metropolis moves."""
+        return [*self.sets, *self.reals]
 
     def draw_prior(self, rng: np.random.Generator) -> Point:
         """Draw each variable from its own distribution. That is the prior only if it `has_plain_prior`."""
@@ -115,9 +129,14 @@ class Sampler:
 
     def local_steps(self, point: Point, tune: int) -> list[Any]:
         """Return a fresh step for each kind of variable that the model has."""
+        own = {name for population in self.populations for name in population.names}
+        sets = {name: max_size for name, max_size in self.sets.items() if name not in own}
+        reals = [name for name in self.reals if name not in own]
+        by_member = [name for name in self.reals if name in own]
         return [
-            *([SetWalk(self.sets, point)] if self.sets else []),
-            *([RandomWalk(self.reals, point, self.graph, tune)] if self.reals else []),
+            *[PopulationWalk(population, self.sets, point, tune) for population in self.populations],
+            *([SetWalk(sets, point)] if sets else []),
+            *([RandomWalk(reals, by_member, point, self.graph, tune)] if reals else []),
             *([IntegerWalk(self.integers, point)] if self.integers else []),
         ]
 

@@ -41,12 +41,16 @@ def shape_of(variable: Any) -> tuple[int, ...]:
     return tuple(as_plain(variable).shape.eval(**UNCOMPILED).tolist())
 
 
+def logp_without(model: pm.Model, left_out: Sequence[Any]) -> Any:
+    """Return the logp of a model's other variables and potentials."""
+    others = [term for term in [*model.basic_RVs, *model.potentials] if term not in left_out]
+    return model.logp(others) if others else pm.math.constant(0.0)
+
+
 def parts_of(model: pm.Model) -> list[Any]:
     """Return a model's logp without its planners, and then for each planner a list of the `Inputs` that it has."""
     planners = planners_of(model)
-    others = [term for term in [*model.basic_RVs, *model.potentials] if term not in planners]
-    rest = model.logp(others) if others else pm.math.constant(0.0)
-    return [rest, *(model.replace_rvs_by_values(inputs_of(planner)) for planner in planners)]
+    return [logp_without(model, planners), *(model.replace_rvs_by_values(inputs_of(planner)) for planner in planners)]
 
 
 class CompiledModel:

@@ -115,15 +115,24 @@ class Likelihood:
         """Score whole groups, so that the scores of one do not depend on which others come with it."""
         if not len(cohorts):
             return np.zeros(0)
+        if self._has_small_groups:
+            return self.scorer.of_cohorts(cohorts, inputs, self._solve_remembering)
         by_group = np.split(cohorts, np.flatnonzero(np.diff(self.scorer.design.group[cohorts])) + 1)
         return np.concatenate([self.scorer.of_cohorts(some, inputs, self._solve_remembering) for some in by_group])
 
     @cached_property
     def _solve_remembering(self) -> Solve:
         planner = self.scorer.design.planner
+        solve = partial(planner.solve, apart=True) if self._has_small_groups else planner.solve
         if PlanMemory.capacity(planner.n_values) < _LEAST_PLANS_KEPT * len(self._cohorts):
-            return planner.solve
-        return PlanMemory(planner.solve, self._cohorts, planner.n_values).solve
+            return solve
+        return PlanMemory(solve, planner.kinds() if self._has_small_groups else self._cohorts, planner.n_values).solve
+
+    @cached_property
+    def _has_small_groups(self) -> bool:
+        """Whether each job is planned by itself. Then many groups can go in one call, and share plans."""
+        n_cohorts = np.bincount(self.scorer.design.group)
+        return len(n_cohorts) > 1 and self.scorer.design.planner.can_be_apart(int(n_cohorts.max()))
 
     @cached_property
     def _steps_by_group(self) -> defaultdict[int, Ints]:

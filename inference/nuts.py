@@ -44,6 +44,9 @@ class GradientSampler(Sampler):
                 return surface.moved_to(position)
         return super().first_point(density, rng)
 
+    def _walked(self) -> list[str]:
+        return list(self.sets)
+
     def steps(self, point: Point, tune: int) -> list[Any]:
         """Return fresh steps. With real variables alone, each chain's climb to a mode is all its search."""
         if not self.sets and not self.integers:

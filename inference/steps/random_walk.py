@@ -1,70 +1,77 @@
 """The Metropolis steps for everything that is not a set."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from bihrl.inference.density import CompiledModel, Density, Point
 from bihrl.inference.steps.coordinates import REAL, Coordinates, blocks_of
-from bihrl.model.support.arrays import Floats
+from bihrl.inference.steps.directions import Directions
+from bihrl.model.support.arrays import Floats, Ints
 
 SWEEPS_PER_DRAW = 2
 TUNING_DRAWS = 300
-_BEST_ACCEPTANCE, _BEST_STEP = 0.44, 2.4  # for a walk on one standard normal variable
-_SHRINKAGE = 5  # draws' worth of belief that the variables are uncorrelated
+
+
+class _Block(NamedTuple):
+    """Coordinates that are stepped together. Those that have the same `lever` always move by the same amount."""
+
+    axes: Ints
+    lever: Ints  # [axis]
+    directions: Directions
+
+    @classmethod
+    def of(cls, by_lever: Sequence[Ints], tune: int) -> "_Block":
+        lever = np.repeat(np.arange(len(by_lever)), list(map(len, by_lever)))
+        return cls(np.concatenate(by_lever), lever, Directions(1, len(by_lever), tune))
+
+    def means(self, position: Floats) -> Floats:
+        return np.bincount(self.lever, position[self.axes]) / np.bincount(self.lever)
 
 
 class RandomWalk:
-    """One chain's moves on all real variables, along one direction at a time.
+    """One chain's moves on real variables. A step stays within one subject's variables, and so plans for no other.
 
-    Tuning scales each direction's step, and turns the directions to the posterior's own, so that correlated rewards mix
-    as well as independent ones. A direction stays within one subject's variables, so that it plans for no other.
+    The variables `by_member` have steps of their own. Here all their rows are only shifted alike, along with what the
+    groups share, since 100 subjects' β hold a shared habit in place far more firmly than the data do.
     """
 
-    def __init__(self, names: Sequence[str], point: Point, graph: CompiledModel, tune: int) -> None:
-        self._coordinates = Coordinates.of_variables(dict.fromkeys(names, REAL), point)
-        self._blocks = blocks_of(self._coordinates.groups_moved(point, graph))
-        self._directions = [np.eye(len(block)) for block in self._blocks]
-        self._log_steps = [np.zeros(len(block)) for block in self._blocks]
-        self._window: list[Floats] = []
-        self._window_length = max(tune // 4, 20)
-        self._windows_left = 3
+    def __init__(
+        self, names: Sequence[str], by_member: Sequence[str], point: Point, graph: CompiledModel, tune: int
+    ) -> None:
+        moved = Coordinates.of_variables(dict.fromkeys(names, REAL), point).groups_moved(point, graph)
+        self._coordinates = Coordinates.of_variables(dict.fromkeys([*names, *by_member], REAL), point)
+        columns: list[Ints] = []
+        for name in by_member:
+            first = len(moved) + sum(map(len, columns))
+            columns += list(np.arange(first, first + point[name].size).reshape(len(point[name]), -1).T)
+        # The shifts come first, so that the later directions leave them alone, and may need no new plans.
+        self._blocks = [
+            _Block.of([*(columns if moved[block[0]].all() else []), *block[:, None]], tune)
+            for block in blocks_of(moved)
+        ]
 
     def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move `point` in place, and return the share of moves that were taken."""
         position = self._coordinates.read(point)
         logp = density(point)
         outcomes = []
-        sweep = list(zip(self._blocks, self._directions, self._log_steps, strict=True))
-        for block, directions, log_step in SWEEPS_PER_DRAW * sweep:
-            for axis in range(len(block)):
+        for block in SWEEPS_PER_DRAW * self._blocks:
+            for direction in range(block.lever[-1] + 1):
                 proposal = position.copy()
-                proposal[block] += rng.normal(0, np.exp(log_step[axis])) * directions[:, axis]
+                proposal[block.axes] += block.directions.step(direction, rng)[0, block.lever]
                 proposed = density(self._coordinates.write(proposal, point))
                 outcomes.append(proposed + rng.standard_exponential() > logp)
                 if outcomes[-1]:
                     position, logp = proposal, proposed
                 if tune:
-                    log_step[axis] += (outcomes[-1] - _BEST_ACCEPTANCE) / np.sqrt(1 + len(self._window))
+                    block.directions.rescale(direction, outcomes[-1])
         if tune:
-            self._learn_from(position)
+            for block in self._blocks:
+                block.directions.learn_from(block.means(position)[None])
         self._coordinates.write(position, point)
         return {"accepted": sum(outcomes) / max(len(outcomes), 1)}
-
-    def _learn_from(self, position: Floats) -> None:
-        self._window.append(position)
-        if len(self._window) < self._window_length or not self._windows_left:
-            return
-        recent = np.array(self._window[len(self._window) // 3 :])  # the chain may still have been arriving
-        for block, directions, log_step in zip(self._blocks, self._directions, self._log_steps, strict=True):
-            if np.ptp(recent[:, block], axis=0).all():
-                covariance = np.atleast_2d(np.cov(recent[:, block], rowvar=False))
-                prior_draws = _SHRINKAGE + len(block)
-                weight = prior_draws / (prior_draws + len(recent))
-                directions[:] = np.linalg.cholesky((1 - weight) * covariance + weight * np.diag(np.diag(covariance)))
-                log_step[:] = np.log(_BEST_STEP)
-        self._window = []
-        self._windows_left -= 1
 
 
 class IntegerWalk:

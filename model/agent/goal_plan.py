@@ -124,7 +124,7 @@ class _Recall(Planner):
         super().__init__(*arguments, **keywords)
         self._solved = solved
 
-    def solve(self, jobs: Jobs) -> Solution:
+    def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
         outcome = np.zeros(len(jobs.task), OUTCOME)
         outcome["converged"] = True
         values = _from_blocks(self._solved.values, jobs.task).astype(np.float64)
@@ -202,7 +202,9 @@ def plan_goals(
     planner = Planner(problem.tables, problem.mdps, solver, tasks, everywhere, problem.goal_features, each_alone=True)
     like = precisions_for(solver)[0]
     width = BYTES // like.itemsize
-    size = width * math.ceil(planner.pieces(len(tasks))[0].stop / width)  # so that each piece fills whole blocks
+    n_pieces = len(planner.pieces(len(tasks)))
+    n_pieces += n_pieces % 2 if n_pieces > 1 else 0  # or else, at the end, half of the processors would wait
+    size = width * math.ceil(len(tasks) / n_pieces / width)  # so that each piece fills whole blocks
     pieces = np.split(tasks, range(size, len(tasks), size))
     label = "Planning" if progressbar else None
     found = run_pieces(

@@ -173,7 +173,7 @@ class LearnedPlanner(Planner):
         by_state = np.zeros((self._state_features.shape[0], len(number)))
         return Conduct(number, np.zeros((self.tables.pair_start[-1], len(number))), by_state, by_state.copy())
 
-    def solve(self, jobs: Jobs) -> Solution:
+    def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
         """Find the only job's fixed point."""
         n_jobs = len(jobs.cohort)
         values = np.zeros((n_jobs, self.n_values))

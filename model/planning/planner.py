@@ -63,6 +63,7 @@ _NO_CONDUCT = Conduct(_NO_ORDER, np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0
 _MOST_JOBS = 256
 _VALUES_PER_PIECE = 1_000_000
 _CHOICES_PER_PIECE = 1_000_000
+_FEW_VALUES = 1000  # jobs × states, for which sorting into bundles costs as much as it saves
 _LEAST_PIECES = 4  # of work that is worth sharing among processors
 
 
@@ -136,8 +137,8 @@ class Planner:
             arrival += settings[:, [column]] * feature[self.tables.tasks["goal"][task]]
         return Jobs(cohort, task, settings, arrival)
 
-    def solve(self, jobs: Jobs) -> Solution:
-        """Find each job's fixed point."""
+    def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
+        """Find each job's fixed point. If they `can_be_apart`, that makes their numbers independent of each other."""
         n_jobs = len(jobs.cohort)
         solution = Solution(
             np.zeros((n_jobs, self.n_states)), np.zeros((n_jobs, self.n_states)), np.zeros(n_jobs, OUTCOME)
@@ -146,7 +147,7 @@ class Planner:
         if self._linear:
             self._linear.solve(jobs, left[self._is_linear[jobs.task]], self.solver.tolerance, solution)
             left = left[_is_unsettled(solution)]
-        if len(left) >= LEAST_BUNDLE or self._each_alone:
+        if self._each_alone or (len(left) >= LEAST_BUNDLE and not apart):
             self._solve_in_job_lanes(jobs, solution)
             left = np.flatnonzero(_is_unsettled(solution))
             solution.values[left] = 0
@@ -210,6 +211,14 @@ class Planner:
             size = max(size, width * n_blocks)
         size = min(size, _MOST_JOBS)
         return [slice(first, first + size) for first in range(0, n_jobs, size)]
+
+    def can_be_apart(self, n_jobs: int) -> bool:
+        """Say whether this many jobs would gain little from being solved together."""
+        return self._linear is None and (n_jobs < LEAST_BUNDLE or n_jobs * self.n_states <= _FEW_VALUES)
+
+    def kinds(self) -> Ints:
+        """Give each cohort the number of the first that has the same plan under any setting."""
+        return self._regions.kinds()
 
     @property
     def has_bundles(self) -> bool:

@@ -249,7 +249,7 @@ def test_policy_walk_refuses_a_variable_that_is_not_binary():
 
 def test_a_proposal_for_one_subject_plans_for_that_subject_alone(monkeypatch):
     planned, solve = [], Planner.solve
-    monkeypatch.setattr(Planner, "solve", lambda *given: planned.extend(given[1].cohort) or solve(*given))
+    monkeypatch.setattr(Planner, "solve", lambda *given, **how: planned.extend(given[1].cohort) or solve(*given, **how))
     mdp, options, data = small_problem(n_trajectories=12)
     with pm.Model():
         beta = pm.Gamma("beta", mu=1, sigma=0.3, shape=12)
