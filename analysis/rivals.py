@@ -14,10 +14,10 @@ from pytensor.graph.traversal import ancestors
 from bihrl.model.agent.habits import can_repeat_at_once, unclear_step
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
-from bihrl.model.distributions.variants import Extension, variant
+from bihrl.model.distributions.variants import Extension, split_groups, variant
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.labels import Labels, coordinate
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+from bihrl.model.support.parameters import UNFORESEEN
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
 
@@ -189,13 +189,7 @@ def _add_differences(subjects: list[Hashable], features: Labels, scale: float, a
     model = pm.modelcontext(None)
     number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
     model.add_coord("differing_subject", coordinate(number))
-    before = np.zeros(len(subjects), int) if arguments["group"] is None else arguments["group"]
-    pairs = np.array([[number[subject] for subject in subjects], before])
-    (subject, old_group), arguments["group"] = np.unique(pairs, axis=1, return_inverse=True)
-    for name, parameter in PARAMETERS.items():
-        if arguments.get(name) is not None and (tensor := pt.as_tensor(arguments[name])).ndim > bool(parameter.axis):
-            arguments[name] = tensor[old_group % tensor.shape[0]]
-
+    subject = split_groups(arguments, np.array([number[subject] for subject in subjects]))
     log_ratio = pm.Normal("beta_difference", 0, pm.HalfNormal("beta_spread", 0.5), dims="differing_subject")
     arguments["beta"] = arguments["beta"] * pt.exp(log_ratio[subject])
     if features:

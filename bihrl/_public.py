@@ -18,6 +18,7 @@ from bihrl.analysis.report.export import export_report
 from bihrl.analysis.report.page import write_report
 from bihrl.analysis.rivals import rivals
 from bihrl.analysis.segmentation import segment
+from bihrl.analysis.subjects import subject_evidence
 from bihrl.inference.enumeration import ExactPosterior, exact
 from bihrl.inference.goals.fit import GoalFit, fit_goals
 from bihrl.inference.goals.posterior import GoalSeeker, GoalTracker, goal_posterior
@@ -89,6 +90,7 @@ __all__ = [
     "segment",
     "side_by_side",
     "simulate",
+    "subject_evidence",
     "swap_priors",
     "taxi",
     "write_report",

@@ -2,12 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, compress
-from typing import Any, NamedTuple
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -15,9 +13,10 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from bihrl.inference.density import UNCOMPILED, CompiledModel, Density, Likelihood, Point, likelihoods_of, shape_of
+from bihrl.inference.density import UNCOMPILED, CompiledModel, Density, Likelihood, likelihoods_of
 from bihrl.inference.labelling import labelled
-from bihrl.inference.steps.set_walk import is_binary, max_size_of
+from bihrl.inference.member_sums import sum_by_member
+from bihrl.inference.supports import combinations_of, each_of, support_of
 from bihrl.model.agent.inputs import Inputs
 from bihrl.model.agent.scorer import Scorer
 from bihrl.model.distributions.observations import only_planner
@@ -45,7 +44,8 @@ class ExactPosterior:
     Attributes
     ----------
     points : xarray.Dataset
-        Each free variable, with ``point`` as its first dim.
+        Each free variable, with ``point`` as its first dim. Where subjects were summed out one by one, the points are
+        those of what they share, and a subject's own variables hold their means given each.
     probability : xarray.DataArray, dims (point,)
     log_evidence : float
         The log probability of the trajectories, given their first states.
@@ -108,7 +108,8 @@ def exact(
     history : bool
         Whether to keep the posterior after each further trajectory too.
     max_points : int
-        A larger prior is refused at once, with its size and an estimate of the time.
+        A larger prior is refused at once, with its size and an estimate of the time. But subjects who are independent
+        given what they share are then summed out one by one, so that only one of them counts, unless with `history`.
     executor : concurrent.futures.Executor, optional
         The default is a thread for each processor.
     progressbar : bool
@@ -117,7 +118,13 @@ def exact(
     -------
     ExactPosterior
     """
-    points, terms = score_prior(pm.modelcontext(model), history, max_points, executor, progressbar)
+    model = pm.modelcontext(model)
+    max_points = as_count(max_points, "max_points", least=1)
+    summed = None if history else sum_by_member(model, max_points, executor, progressbar)
+    if summed:
+        points, terms = _labelled_points(model, summed[0]), summed[1]
+    else:
+        points, terms = score_prior(model, history, max_points, executor, progressbar)
     log_joint = terms.cumsum(axis=1).T
     if not np.isfinite(log_joint[-1]).any():
         raise ValueError("no point of the prior has a likelihood")
@@ -132,7 +139,7 @@ def score_prior(
 ) -> tuple[xr.Dataset, Floats]:
     """Return the prior's points, and [point, term]: the log prior, then the log-likelihood, whole or by trajectory."""
     observation = only_planner(model, "exact")
-    supports = {rv.name: _support_of(rv) for rv in model.free_RVs}
+    supports = {rv.name: support_of(rv) for rv in model.free_RVs}
     if not supports:
         raise ValueError("there is nothing to infer: give at least one of theta, omega and beta a prior")
     n_points = math.prod(support.n_points for support in supports.values())
@@ -147,7 +154,7 @@ def score_prior(
     width = sum(math.prod(support.shape) for support in supports.values()) + history * len(observation.trajectories)
     require_within(n_points * width, MAX_TABLE_ENTRIES, "table entries")
 
-    points = _combinations_of(supports)
+    points = combinations_of(supports)
     pieces = [
         {name: values[at : at + _POINTS_PER_PIECE] for name, values in points.items()}
         for at in range(0, n_points, _POINTS_PER_PIECE)
@@ -167,7 +174,7 @@ def means_if_cheap(model: pm.Model, density: Density, n_draws: int) -> xr.Datase
     not by the clock, so that a fit holds the same on every machine.
     """
     try:
-        supports = {rv.name: _support_of(rv) for rv in model.free_RVs}
+        supports = {rv.name: support_of(rv) for rv in model.free_RVs}
     except ValueError:  # the prior is not finite
         return None
     n_points = math.prod(support.n_points for support in supports.values())
@@ -175,8 +182,8 @@ def means_if_cheap(model: pm.Model, density: Density, n_draws: int) -> xr.Datase
     n_values = n_points * sum(len(design.group) * design.planner.n_states for design in designs)
     if n_points > min(n_draws, _MAX_CHEAP_POINTS) or (n_points > _FEW_POINTS and n_values > _MAX_CHEAP_VALUES):
         return None
-    points = _combinations_of(supports)
-    log_joint = [density.unreported(point) for point in _each_of(points, density.graph)]
+    points = combinations_of(supports)
+    log_joint = [density.unreported(point) for point in each_of(points, density.graph)]
     if np.isnan(log_joint).any():
         return None
     return _means(_labelled_points(model, points), xr.DataArray(softmax(log_joint), dims="point"))
@@ -191,63 +198,8 @@ def ranked_sets(vectors: np.ndarray, weights: Floats, labels: np.ndarray, top: i
     return pd.DataFrame({"members": members, "probability": probability[order]})
 
 
-class _Support(NamedTuple):
-    """A variable's values: each of its parts is a set of at most `max_size` items, or one of `levels`."""
-
-    shape: tuple[int, ...]
-    max_size: int | None
-    levels: Sequence[int]
-
-    @property
-    def n_points(self) -> int:
-        if self.max_size is None:
-            return len(self.levels) ** math.prod(self.shape)
-        return sum(math.comb(self.shape[-1], size) for size in range(self.max_size + 1)) ** math.prod(self.shape[:-1])
-
-    def listed(self) -> np.ndarray:
-        """Return [point, ...], in the smallest type that holds them."""
-        if self.max_size is None:
-            parts = np.array(self.levels, np.int8 if max(map(abs, self.levels)) < 128 else np.int64)
-        else:
-            sets = [items for size in range(self.max_size + 1) for items in combinations(range(self.shape[-1]), size)]
-            parts = np.zeros((len(sets), self.shape[-1]), np.int8)
-            parts[np.repeat(np.arange(len(sets)), list(map(len, sets))), [item for items in sets for item in items]] = 1
-        n_parts = math.prod(self.shape[: len(self.shape) - (parts.ndim - 1)])
-        digits = np.arange(self.n_points)[:, None] // len(parts) ** np.arange(n_parts) % len(parts)
-        return parts[digits].reshape(self.n_points, *self.shape)
-
-
-def _support_of(rv: Any) -> _Support:
-    shape = shape_of(rv)
-    op = rv.owner.op
-    if is_binary(rv):
-        return _Support(shape, max_size_of(rv), (0, 1))
-    if isinstance(op, pm.Categorical):
-        return _Support(shape, None, range(op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)))
-    if isinstance(op, pm.DiscreteUniform | pm.Binomial):
-        bounds = op.dist_params(rv.owner)[: 1 if isinstance(op, pm.Binomial) else 2]
-        if not pm.pytensorf.rvs_in_graph(bounds):
-            *lowest, highest = (bound.eval(**UNCOMPILED) for bound in bounds)
-            return _Support(shape, None, range(int(np.min(lowest or 0)), int(np.max(highest)) + 1))
-    raise ValueError(
-        f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
-    )
-
-
 def _means(points: xr.Dataset, probability: xr.DataArray) -> xr.Dataset:
     return points.map(lambda values: xr.dot(values, probability, dim="point"))
-
-
-def _combinations_of(supports: dict[str, _Support]) -> dict[str, np.ndarray]:
-    """Return each variable's values, [point, ...]."""
-    sizes = [support.n_points for support in supports.values()]
-    places = np.unravel_index(np.arange(math.prod(sizes)), sizes)
-    return {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
-
-
-def _each_of(points: dict[str, np.ndarray], graph: CompiledModel) -> Iterator[Point]:
-    for values in zip(*points.values(), strict=True):
-        yield graph.own_copy(dict(zip(points, values, strict=True)))
 
 
 def _labelled_points(model: pm.Model, points: dict[str, np.ndarray]) -> xr.Dataset:
@@ -255,10 +207,11 @@ def _labelled_points(model: pm.Model, points: dict[str, np.ndarray]) -> xr.Datas
 
 
 def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:
+    """Return [point, term]: the log prior, and then the log-likelihood, whole or by trajectory."""
     graph, scorer, history = shared
     log_priors = []
     tables = []
-    for point in _each_of(points, graph):
+    for point in each_of(points, graph):
         log_prior, inputs = graph(point)
         log_priors.append(float(log_prior))
         tables.append(inputs.copied())

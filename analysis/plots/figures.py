@@ -14,6 +14,7 @@ from bihrl.analysis.plots.choices import plot_choices
 from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_prior, plot_densities
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.plots.style import styled
+from bihrl.analysis.subjects import SUBJECTS
 from bihrl.model.support.labels import unknown
 
 type Found = xr.DataTree | xr.Dataset  # a result, or what one analysis returned
@@ -141,6 +142,21 @@ def comparison(idata: Found) -> Figure:
     matplotlib.figure.Figure
     """
     return analyses.plot_comparison(_analysis(idata, "comparison", "compare"))
+
+
+@styled
+def subjects(idata: Found) -> Figure:
+    """Draw each subject's evidence for options, and the share of the population that has them.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree, or what `subject_evidence` returned
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    return groups.plot_evidence(_analysis(idata, SUBJECTS, "subject_evidence"))
 
 
 @styled

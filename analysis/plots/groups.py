@@ -7,7 +7,8 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
 from bihrl.analysis.marginals import SAMPLE_DIMS, is_binary
-from bihrl.analysis.plots.style import BLUE, FONT_SIZE, LITERAL, entitle, new_figure
+from bihrl.analysis.plots.style import BLUE, FONT_SIZE, GREY, INK, LITERAL, ORANGE, entitle, new_figure
+from bihrl.analysis.subjects import CLEAR_EVIDENCE
 from bihrl.model.support.cells import shortened
 
 _MAX_ITEMS = 30
@@ -55,13 +56,30 @@ def plot_intervals(draws: xr.DataArray) -> Figure:
     return figure
 
 
-def _name_groups(panel: Axes, groups: xr.DataArray) -> None:
-    panel.set_xlabel(f"{groups.name} (n = {len(groups):,}), in order of the mean", **LITERAL)
+def plot_evidence(evidence: xr.Dataset) -> Figure:
+    """Draw each subject's evidence for options, in order, beside the posterior of the population's share."""
+    ranked = evidence["log_bayes_factor"].sortby(evidence["log_bayes_factor"])
+    figure = new_figure(2.8)
+    by_subject, share = figure.subplots(1, 2, width_ratios=[4, 1])
+    colours = np.select([ranked > CLEAR_EVIDENCE, ranked < -CLEAR_EVIDENCE], [BLUE, ORANGE], GREY)
+    by_subject.bar(range(len(ranked)), ranked, color=colours)
+    by_subject.axhline(0, color=INK, linewidth=0.6)
+    by_subject.set(xlim=(-1, len(ranked)), ylabel="log Bayes factor for options (nats)")
+    _name_groups(by_subject, ranked["subject"], "the evidence", _AXIS_POINTS * 0.8)
+    entitle(by_subject, "Each subject")
+    share.hist(evidence["share"], np.linspace(0, 1, 41), density=True, color=BLUE, orientation="horizontal")
+    share.set(ylim=(0, 1), ylabel="share with options", xlabel="posterior density")
+    entitle(share, "The population")
+    return figure
+
+
+def _name_groups(panel: Axes, groups: xr.DataArray, order: str = "the mean", length: float = _AXIS_POINTS) -> None:
+    panel.set_xlabel(f"{groups.name} (n = {len(groups):,}), in order of {order}", **LITERAL)
     if len(groups) > _MAX_NAMED_GROUPS:
         panel.set_xticks([])
         return
     labels = [shortened(str(label), 16) for label in groups.data]
-    room = _AXIS_POINTS / len(labels)
+    room = length / len(labels)
     is_crowded = 0.7 * FONT_SIZE * (max(map(len, labels)) + 1) > room
     panel.set_xticks(range(len(labels)), labels, rotation=90 * is_crowded, fontsize=min(FONT_SIZE, room), **LITERAL)
     panel.tick_params(axis="x", length=0)

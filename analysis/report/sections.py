@@ -23,6 +23,7 @@ from bihrl.analysis.ranking import COUNTS, lead_of
 from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
 from bihrl.analysis.report.summary import describe_held_out
+from bihrl.analysis.subjects import CLEAR_EVIDENCE, SUBJECTS
 from bihrl.model.support.wording import count
 
 _TOP = 8
@@ -158,6 +159,26 @@ def _comparison(table: xr.Dataset) -> Section:
     return Section("Model comparison", verdict, [["model", *columns, "note"], *rows])
 
 
+def _subjects(evidence: xr.Dataset) -> Section:
+    table = tables.along(evidence, "subject").sort_values("log_bayes_factor", ascending=False)
+    shown = table if len(table) <= 2 * _TOP else pd.concat([table.head(_TOP // 2), table.tail(_TOP // 2)])
+    rows = [[str(row.subject), f"{row.log_bayes_factor:.1f}", f"{row.probability:.2f}"] for row in shown.itertuples()]
+    if len(shown) < len(table):
+        rows.insert(_TOP // 2, [f"{len(table) - len(shown):,} between", "", ""])
+    n_for, n_against = ((sign * table["log_bayes_factor"] > CLEAR_EVIDENCE).sum() for sign in (1, -1))
+    share = float(evidence["share"].mean())
+    low, high = evidence["share"].quantile([0.05, 0.95]).to_numpy()
+    verdict = (
+        f"By a Bayes factor of 3 or more, {n_for:,} of {len(table):,} subjects have options and {n_against:,} do not. "
+        f"Their share in the population is {share:.0%} (90% interval {low:.0%} to {high:.0%})."
+    )
+    if evidence.attrs["caveat"]:
+        verdict = f"Not converged: {evidence.attrs['caveat']}.\n{verdict}"
+    if evidence.attrs["gaps"]:
+        verdict += f"\nNot ruled out: {evidence.attrs['gaps']}."
+    return Section("Who has options", verdict, [["subject", "log Bayes factor", "probability"], *rows])
+
+
 def _segments(segments: xr.Dataset) -> Section:
     steps = segments["probability"].sum("step").to_series()
     shown = steps[steps >= 0.05].nlargest(_TOP)
@@ -245,6 +266,13 @@ _KINDS = {
     ),
     "other_priors": _Kind(_priors, {"": _along("prior", "quantity")}, figures.priors, "Side by side"),
     "comparison": _Kind(_comparison, {"": _along("model")}, figures.comparison, "Shortfall"),
+    SUBJECTS: _Kind(
+        _subjects,
+        {"": _along("subject"), "_share": _along("sample")},
+        figures.subjects,
+        "Evidence by subject",
+        "Blue is a Bayes factor of 3 or more for options, and orange one against them.",
+    ),
     "segments": _Kind(
         _segments,
         {"": segments_table, "_by_option": tables.option_use},

@@ -150,6 +150,19 @@ def compare(
 
 
 @app.command(rich_help_panel=_PANEL)
+def subjects(
+    study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
+) -> None:
+    """Give each subject's evidence for options over flat rivals, and the share of the population that has them."""
+    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
+        import bihrl
+        from bihrl.analysis.subjects import SUBJECTS
+
+        lengths = {key: work.study.lengths[key] for key in work.study.lengths.keys() & {"draws", "tune", "chains"}}
+        work.found[SUBJECTS] = bihrl.subject_evidence(work.study.model, **lengths, **work.running)
+
+
+@app.command(rich_help_panel=_PANEL)
 def segment(study: StudyPath, out: Folder = None) -> None:
     """Give each step's probability of being part of each option, also as segments.csv."""
     with _analysing(_open(study), out) as work:

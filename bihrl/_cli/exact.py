@@ -20,7 +20,7 @@ _TOP = 5
 
 def as_data(found: ExactPosterior, model: pm.Model) -> dict[str, Any]:
     """Return what --json prints. A fixed θ or ω has its value as its mean."""
-    first = [values.to_numpy()[0].astype(model[name].dtype) for name, values in found.points.items()]
+    first = [values.to_numpy()[0].round().astype(model[name].dtype) for name, values in found.points.items()]
     fixed = settings_at(model, [first])[0, 0]
     columns = columns_of(only_planner(model, "exact").problem)
     data: dict[str, Any] = {

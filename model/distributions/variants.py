@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
@@ -16,6 +18,7 @@ from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.tensors import variables_in
+from bihrl.model.support.arrays import Ints
 from bihrl.model.support.parameters import PARAMETERS
 
 type Extension = Callable[[dict[str, Any]], None]
@@ -48,6 +51,16 @@ def choices_alone(model: pm.Model, caller: str) -> pm.Model:
     """Return `model` without its step times, or whatever else `step_logp` observes."""
     is_timed = STEP_LOGP in only_planner(model, caller).process.shapes
     return variant(model, {STEP_LOGP: None}) if is_timed else model
+
+
+def split_groups(arguments: dict[str, Any], kind: Ints) -> Ints:
+    """Divide a planner's groups, in place, so that each has trajectories of one `kind`. Return each group's kind."""
+    before = np.zeros(len(kind), int) if arguments["group"] is None else arguments["group"]
+    (kind_of_group, old_group), arguments["group"] = np.unique([kind, before], axis=1, return_inverse=True)
+    for name, parameter in PARAMETERS.items():
+        if arguments.get(name) is not None and (tensor := pt.as_tensor(arguments[name])).ndim > bool(parameter.axis):
+            arguments[name] = tensor[old_group % tensor.shape[0]]
+    return kind_of_group
 
 
 def _is_distribution(given: Any) -> bool:
