@@ -12,6 +12,8 @@ from bihrl.analysis.plots.style import BLUE, CATEGORIES, GREY, LITERAL, ORANGE, 
 _MAX_ROWS = 24
 _MAX_PANELS = 8
 _MAX_STATES = 40
+_STANDARD: dict[str, Any] = {"fmt": "o", "color": BLUE, "label": "standard models"}
+_HYPOTHESIS: dict[str, Any] = {"fmt": "s", "color": ORANGE, "label": "hypotheses"}
 
 
 def plot_priors(table: xr.Dataset) -> Figure:
@@ -49,10 +51,15 @@ def plot_priors(table: xr.Dataset) -> Figure:
 def plot_comparison(table: xr.Dataset) -> Figure:
     """Draw how far each model falls short of the best."""
     rows = np.arange(table.sizes["model"])
-    figure = new_figure(0.8 + 0.2 * len(rows))
+    figure = new_figure(1 + 0.2 * len(rows))
     panel = figure.subplots()
     panel.axvline(0, color=GREY)
-    panel.errorbar(-table["elpd_diff"], rows, xerr=2 * table["dse"], fmt="o", markersize=4, color=BLUE)
+    is_hypothesis = np.asarray(table.get("is_hypothesis", np.zeros(len(rows))), bool)
+    for marked, style in [(~is_hypothesis, _STANDARD), (is_hypothesis, _HYPOTHESIS)]:
+        some = table.isel(model=marked)
+        panel.errorbar(-some["elpd_diff"], rows[marked], xerr=2 * some["dse"], markersize=4, **style)
+    if is_hypothesis.any():
+        figure.legend(loc="outside upper center", ncols=2)
     panel.set_yticks(rows, table["model"].to_numpy(), **LITERAL)
     panel.set(ylim=(len(rows) - 0.5, -0.5), xlabel="elpd less the best model's (nats), ± 2 standard errors")
     entitle(panel)
