@@ -18,7 +18,8 @@ from bihrl.model.support.whole_files import write_whole
 
 type Format = Literal["pdf", "svg"]
 
-FIGURES, TABLES = "figures", "tables"  # folders
+_FIGURES, _TABLES = "figures", "tables"  # folders
+POSTERIOR_TABLE = f"{_TABLES}/posterior.csv"  # every export has it
 
 # Text stays text, in fonts that publishers accept, and the same result gives the same bytes.
 _SETTINGS: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "bihrl"}
@@ -52,8 +53,8 @@ def export_report(
     for name in analyses_in(idata):
         figures += drawings_of(idata, name)
         frames |= tables_of(idata, name)
-    figure_paths = [Path(folder, FIGURES, f"{_file_name(figure.name)}.{format}") for figure in figures]
-    table_paths = [Path(folder, TABLES, f"{_file_name(name)}.csv") for name in frames]
+    figure_paths = [Path(folder, _FIGURES, f"{_file_name(figure.name)}.{format}") for figure in figures]
+    table_paths = [Path(folder, _TABLES, f"{_file_name(name)}.csv") for name in frames]
     paths = figure_paths + table_paths
     require_distinct([path.name.casefold() for path in paths], "the names of the files; rename a variable")
     if not overwrite and (taken := [path for path in paths if path.exists()]):

@@ -166,13 +166,13 @@ def report(
         from bihrl._cli.outputs import REPORT, claim_folder
         from bihrl._cli.progress import locked
         from bihrl.analysis.files import load_result
-        from bihrl.analysis.report.export import FIGURES, TABLES, export_report
+        from bihrl.analysis.report.export import POSTERIOR_TABLE, export_report
         from bihrl.analysis.report.page import write_report
 
         result.stat()  # a mistyped path leaves no folder behind
         with locked(result.parent, wait=True):
             idata = load_result(result)
-            claim_folder(result.parent, [FIGURES, TABLES] if export else [REPORT], overwrite=overwrite)
+            claim_folder(result.parent, [POSTERIOR_TABLE if export else REPORT], overwrite=overwrite)
             if export:
                 written = export_report(idata, result.parent, format=export, overwrite=overwrite)
             else:
