@@ -16,6 +16,7 @@ class Offer(NamedTuple):
     rows: Point  # some of the population's variables
     is_made: Bools  # [member]
     log_likelihoods: Floats  # [member]
+    log_hastings: Floats  # [member], log P(the offer back) − log P(this offer)
 
 
 class Judge:
@@ -31,12 +32,13 @@ class Judge:
         self._density = density
         self._log_likelihoods = population.log_likelihoods(point, density)
 
-    def offer(self, rows: Point, is_made: Bools) -> Offer:
+    def offer(self, rows: Point, is_made: Bools, log_hastings: Floats | float = 0) -> Offer:
         """Score the marked members' `rows`."""
         log_likelihoods = self._population.log_likelihoods(self._with(rows, is_made), self._density)[:-1]
         for _ in range(np.isnan(log_likelihoods).sum()):
             report_failure()
-        return Offer(rows, is_made, np.where(np.isnan(log_likelihoods), -np.inf, log_likelihoods))
+        log_likelihoods = np.where(np.isnan(log_likelihoods), -np.inf, log_likelihoods)
+        return Offer(rows, is_made, log_likelihoods, np.broadcast_to(log_hastings, is_made.shape))
 
     def is_allowed(self, rows: Point) -> Bools:
         """Mark the members whose `rows` have a prior probability, and so are worth scoring."""
@@ -66,13 +68,13 @@ class Judge:
         """Return each member's log density without the offer and with it, and the rest of the prior's."""
         staying, rest = self._population.log_priors(self.point)
         moving, _ = self._population.log_priors(self.point | offer.rows)
-        return staying + self._log_likelihoods[:-1], moving + offer.log_likelihoods, rest
+        return staying + self._log_likelihoods[:-1], moving + offer.log_likelihoods + offer.log_hastings, rest
 
     def _decide_one(self, offer: Offer, member: int, allowance: float) -> bool:
         if not offer.is_made[member]:
             return False
         moved = self._with(offer.rows, np.arange(self._population.size) == member)
-        if is_taken := self._density(moved) + allowance > self._density(self.point):
+        if is_taken := self._density(moved) + offer.log_hastings[member] + allowance > self._density(self.point):
             self.point.update(moved)
         return is_taken
 

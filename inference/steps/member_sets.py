@@ -20,19 +20,25 @@ _SWAP = 0.5  # the first uniform number with which `propose` swaps
 
 
 class _Record:
-    """How often each member took a move while tuning. A likelihood is dear, so it is tried as often as it pays."""
+    """How often each member took a move while tuning. A likelihood is dear, so it is tried as often as it pays.
 
-    def __init__(self, n_members: int, tries_a_success: float) -> None:
+    The counts are kept apart for each *pattern* that the move starts from, so that a rare one is soon left again.
+    """
+
+    def __init__(self, n_members: int, n_patterns: int, tries_a_success: float) -> None:
         self._tries_a_success = tries_a_success
-        self._tried = np.ones(n_members)
-        self._taken = np.full(n_members, 0.5)  # so that no member gives a move up altogether
+        self._members = np.arange(n_members)
+        self._tried = np.ones((n_members, n_patterns))
+        self._taken = np.full((n_members, n_patterns), 0.5)  # so that no member gives a move up altogether
 
-    def draw(self, rng: np.random.Generator) -> Bools:
-        return rng.random(len(self._tried)) * self._tried < self._tries_a_success * self._taken
+    def chance(self, pattern: Ints | int) -> Floats:
+        """Return each member's probability of trying the move."""
+        at = self._members, pattern
+        return np.minimum(self._tries_a_success * self._taken[at] / self._tried[at], 1)
 
-    def note(self, is_tried: Bools, is_taken: Bools) -> None:
-        self._tried += is_tried
-        self._taken += is_taken
+    def note(self, pattern: Ints | int, is_tried: Bools, is_taken: Bools) -> None:
+        self._tried[self._members, pattern] += is_tried
+        self._taken[self._members, pattern] += is_taken
 
 
 class _Flip:
@@ -42,18 +48,36 @@ class _Flip:
     likelihoods are known, such `parents` are moved with the choice summed out, and then the choice is drawn.
     """
 
-    def __init__(self, items: list[int], parents: list[tuple[str, int]], n_members: int, tune: int) -> None:
-        self.items = items
-        self.record = _Record(n_members, _FLIPS_A_SUCCESS)
+    def __init__(self, name: str, items: list[int], parents: list[tuple[str, int]], n_members: int, tune: int) -> None:
+        self._name = name
+        self._items = items
+        self._n_members = n_members
+        self._record = _Record(n_members, 2 ** len(items), _FLIPS_A_SUCCESS)
         self._parents = [(name, entry, Directions(1, 1, tune * _PARENT_STEPS)) for name, entry in parents]
 
-    def decide(self, flipped: Point, is_tried: Bools, judge: Judge, rng: np.random.Generator, tune: bool) -> Bools:
+    def move(self, judge: Judge, rng: np.random.Generator, tune: bool) -> list[bool]:
+        """Move the judge's point, and say whether each member who tried the flip took it."""
+        flipped = {self._name: judge.point[self._name].copy()}
+        rows = flipped[self._name].reshape(self._n_members, -1)
+        pattern = self._pattern_of(rows)
+        rows[:, self._items] ^= 1
+        chance, chance_back = self._record.chance(pattern), self._record.chance(self._pattern_of(rows))
+        is_tried = rng.random(self._n_members) < chance
+        if not is_tried.any():
+            return []
+        log_hastings = np.log(chance_back / chance)
         if self._parents and is_tried.sum() >= _LEAST_FOR_PARENTS and not judge.in_turn:
-            offer = judge.offer(flipped, is_tried)
+            offer = judge.offer(flipped, is_tried, log_hastings)
             self._move_parents(offer, judge, rng, tune)
         else:
-            offer = judge.offer(flipped, is_tried & judge.is_allowed(flipped))
-        return judge.decide(offer, rng.logistic(size=len(is_tried)))
+            offer = judge.offer(flipped, is_tried & judge.is_allowed(flipped), log_hastings)
+        is_taken = judge.decide(offer, rng.logistic(size=self._n_members))
+        if tune:
+            self._record.note(pattern, is_tried, is_taken)
+        return list(map(bool, is_taken[is_tried]))
+
+    def _pattern_of(self, rows: Ints) -> Ints:
+        return rows[:, self._items] @ 2 ** np.arange(len(self._items))
 
     def _move_parents(self, offer: Offer, judge: Judge, rng: np.random.Generator, tune: bool) -> None:
         point = judge.point
@@ -81,36 +105,28 @@ class MemberSets:
         self._shape = population.size, point[name].size // population.size
         self._parents = population.parents_by_item(name, point)
         self._flips = [self._flip_of([item]) for item in range(self._shape[1])]
-        self._swaps = _Record(population.size, _SWAPS_A_SUCCESS)
+        self._swaps = _Record(population.size, 1, _SWAPS_A_SUCCESS)
         self._n_tuned = 0
         self._times_included = np.zeros(self._shape)
         self._early_rows: list[Bools] = []
 
     def move(self, judge: Judge, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
         """Move the judge's point, and return the share of tried moves that were taken."""
-        outcomes = []
-        for flip in self._flips:
-            if (is_tried := flip.record.draw(rng)).any():
-                rows = self._rows(judge.point)
-                rows[:, flip.items] ^= 1
-                is_taken = flip.decide(self._as_variable(rows, judge.point), is_tried, judge, rng, tune)
-                outcomes += is_taken[is_tried].tolist()
-                if tune:
-                    flip.record.note(is_tried, is_taken)
+        outcomes = [is_taken for flip in self._flips for is_taken in flip.move(judge, rng, tune)]
         inclusion = (self._times_included + 0.5) / (self._n_tuned + 1)
         for _ in range(default_proposals(self._shape[1]) // 3 if self._shape[1] > 1 else 0):
-            is_tried = self._swaps.draw(rng)
+            is_tried = rng.random(self._shape[0]) < self._swaps.chance(0)
             is_taken = self._swap(is_tried, inclusion, judge, rng)
             outcomes += is_taken[is_tried].tolist()
             if tune:
-                self._swaps.note(is_tried, is_taken)
+                self._swaps.note(0, is_tried, is_taken)
         if tune:
             self._learn_from(self._rows(judge.point))
         return {f"{self._name}_accepted": sum(outcomes) / max(len(outcomes), 1)}
 
     def _flip_of(self, items: list[int]) -> _Flip:
         parents = dict.fromkeys(parent for item in items for parent in self._parents[item])
-        return _Flip(items, list(parents), self._shape[0], self._tune)
+        return _Flip(self._name, items, list(parents), self._shape[0], self._tune)
 
     def _swap(self, is_tried: Bools, inclusion: Floats, judge: Judge, rng: np.random.Generator) -> Bools:
         rows = self._rows(judge.point)
@@ -124,8 +140,8 @@ class MemberSets:
             rows[member, items] ^= is_made[member]
         if not is_made.any():
             return is_made
-        offer = judge.offer(self._as_variable(rows, judge.point), is_made)
-        return judge.decide(offer, log_hastings + rng.standard_exponential(len(rows)))
+        offer = judge.offer({self._name: rows.reshape(judge.point[self._name].shape)}, is_made, log_hastings)
+        return judge.decide(offer, rng.standard_exponential(len(rows)))
 
     def _learn_from(self, rows: Ints) -> None:
         self._times_included += rows
@@ -138,9 +154,6 @@ class MemberSets:
 
     def _rows(self, point: Point) -> Ints:
         return point[self._name].reshape(self._shape).copy()
-
-    def _as_variable(self, rows: Ints, point: Point) -> Point:
-        return {self._name: rows.reshape(point[self._name].shape)}
 
 
 def _partners(rows: Bools) -> list[list[int]]:
