@@ -105,20 +105,19 @@ def with_named(evidence: Evidence, flat: Estimate, split: Split, most: int, rng:
 def with_learned(evidence: Evidence, simpler: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
     """Add learned skills, if they clearly predict better than the named ones alone.
 
-    Their number doubles for as long as that helps. Then the weakest go, for as long as they are not missed.
+    Their number doubles up to `most`, as one poor start says little of the next. Then the weakest of the best fit go,
+    for as long as they are not missed.
     """
     growing, thinning = rng.spawn(2)
-    best = None
-    count = min(_FIRST_LEARNED, most)
-    while best is None or best.n_learned < count:
-        fit = partial(from_scratch, evidence, simpler, count, split.is_fitted, *growing.spawn(1))
-        larger = stage("learned", fit)
-        if best is not None and not is_better(evidence, larger, best, split, by=0):
-            break
-        best = larger
-        if not is_better(evidence, best, simpler, split, by=0):
+    best = simpler
+    count = 0
+    while count < most:
+        count = min(max(2 * count, _FIRST_LEARNED), most)
+        larger = stage("learned", partial(from_scratch, evidence, simpler, count, split.is_fitted, *growing.spawn(1)))
+        if is_better(evidence, larger, best, split, by=0):
+            best = larger
+        if best is simpler:
             return simpler
-        count = min(2 * count, most)
     best = with_best_priors(evidence, best, split, thinning)
     best = _thinned(evidence, best, lambda estimate: range(len(estimate.named), estimate.n_skills), 1, split, thinning)
     if not best.n_learned or not is_better(evidence, best, simpler, split, by=CLEARLY):
