@@ -8,13 +8,14 @@ from matplotlib.figure import Figure
 from bihrl.analysis.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.diagnostics import diagnose
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
-from bihrl.analysis.marginals import SAMPLE_DIMS, group, is_binary
+from bihrl.analysis.marginals import is_binary
 from bihrl.analysis.plots import analyses, chains, groups, worlds
 from bihrl.analysis.plots.choices import plot_choices
 from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_prior, plot_densities
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.plots.style import styled
 from bihrl.analysis.subjects import SUBJECTS
+from bihrl.inference.draws import SAMPLE_DIMS, group
 from bihrl.model.support.labels import unknown
 
 type Found = xr.DataTree | xr.Dataset  # a result, or what one analysis returned

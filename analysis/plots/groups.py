@@ -6,9 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
-from bihrl.analysis.marginals import SAMPLE_DIMS, is_binary
+from bihrl.analysis.marginals import is_binary
 from bihrl.analysis.plots.style import BLUE, FONT_SIZE, GREY, INK, LITERAL, ORANGE, entitle, new_figure
 from bihrl.analysis.subjects import CLEAR_EVIDENCE
+from bihrl.inference.draws import SAMPLE_DIMS
 from bihrl.model.support.cells import shortened
 
 _MAX_ITEMS = 30

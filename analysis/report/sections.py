@@ -15,7 +15,6 @@ from bihrl.analysis.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.diagnostics import quantity_name
 from bihrl.analysis.exports import segments_table
 from bihrl.analysis.held_out import HELD_OUT
-from bihrl.analysis.marginals import group
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
 from bihrl.analysis.predictive import LEAST_P
@@ -24,6 +23,7 @@ from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
 from bihrl.analysis.report.summary import describe_held_out
 from bihrl.analysis.subjects import CLEAR_EVIDENCE, SUBJECTS
+from bihrl.inference.draws import group
 from bihrl.model.support.wording import count
 
 _TOP = 8
