@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -49,6 +50,21 @@ def test_the_tutorial_finds_what_it_says():
     assert "Converged" in flat
 
 
+@pytest.mark.slow
+def test_the_experiment_goes_from_files_to_figures():
+    truth = runpy.run_path(str(PROJECT / "examples/ring/make_study.py"))["make_study"](Path(), n_people=20)
+    page = DOCS / "tutorials/experiment.md"
+    print(*run_code_of(page)["outputs"], sep="\n")
+    ranking = pd.read_csv("clusters-results/tables/comparison.csv", index_col="model")
+    assert (ranking["elpd"]["study"] - ranking["elpd"][["clockwise", "anticlockwise"]]).between(50, 150).all()
+    evidence = pd.read_csv("clusters-results/tables/subjects.csv")["log_bayes_factor"]
+    assert evidence[truth["has_clusters"]].median() > 0 > evidence[~truth["has_clusters"]].median()
+    delta = bihrl.load_result("people-results/posterior.nc")["posterior"]["time_delta"]
+    assert abs(delta.mean() - np.log(1.25)) < 3 * delta.std() < delta.mean()
+    written = {path.name for path in Path().glob("*/figures/*")}
+    assert set(re.findall(r"`(\w+\.pdf)`", page.read_text(encoding="utf-8"))) <= written
+
+
 @pytest.mark.parametrize("name", ["how-to/own-world", "how-to/own-data", "how-to/own-options", "reference/study-file"])
 def test_a_pages_studies_and_code_run(name):
     assert "ms a draw" in run_code_of(DOCS / f"{name}.md")["outputs"][-1]
@@ -84,6 +100,14 @@ def test_the_page_on_learning_and_times_finds_both():
     for name, truth in [("omega_on_number", 0.25), ("time_delta", np.log(1.3))]:
         assert 0 < truth - 3 * posterior[name].std() < posterior[name].mean() < truth + 3 * posterior[name].std()
     assert names["idata"]["posterior"]["mean_time"].mean(("chain", "draw")).values == pytest.approx([663, 510], rel=0.1)
+
+
+@pytest.mark.slow
+def test_the_page_on_discovery_finds_both_skills():
+    names = run_code_of(DOCS / "how-to/discovery.md")
+    assert set(pd.read_csv("yard-results/skills.csv")["skill"]) == {"go_x5y0", "S-S-E"}
+    liking = names["idata"]["posterior"]["liking"]
+    assert abs(liking.mean() - 1.5) < 3 * liking.std()
 
 
 def test_the_page_on_continuous_rewards_recovers_them():
