@@ -17,11 +17,17 @@ PATIENCE = 300  # seconds; only a test that is failing waits so long
 _started = []
 
 
-def _main(line, folder, logs, encoding, environment):
-    from bihrl._cli import app
+def save_often():
+    """Make this process save even a short fit many times, so that a kill can meet one that is saving."""
     from bihrl.inference import chain_log
 
-    chain_log._LEAST_SECONDS = 0.05  # so that short fits save often, and a kill can meet one that is saving
+    chain_log._LEAST_SECONDS = 0.05
+
+
+def _main(line, folder, logs, encoding, environment):
+    from bihrl._cli import app
+
+    save_often()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit none
     sys.stdout.reconfigure(encoding=encoding, errors="strict")
     os.environ.update({name: str(value) for name, value in environment.items()})

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl.model.support.parallel import run_pieces
-from processes import PATIENCE, Command, kill_all, saved, wait_for
+from processes import PATIENCE, Command, kill_all, save_often, saved, wait_for
 from worlds import random_graph, small_model, small_problem
 
 distributed = pytest.importorskip("distributed")
@@ -112,7 +112,8 @@ def test_workers_stop_when_their_client_does(client, long_study, number, status)
 
 @pytest.mark.slow
 def test_what_workers_saved_is_taken_up_on_a_cluster_or_off_it(client, long_study):
-    long_study(3000)
+    long_study(6000)
+    client.run(save_often)
     for _ in range(2):
         before = saved()
         command = Command(f"fit study.toml --scheduler {client.scheduler.address}")
