@@ -1,7 +1,5 @@
 """Calibration of δ and of slopes, on times that are drawn here and not by bihrl. Only `make calibrate` runs this."""
 
-from dataclasses import replace
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -33,7 +31,7 @@ def timed_walks(truth, rng):
         mean[0] += truth["first"]
         states = np.array(walk.states)
         mean[1:] += truth["back"] * ((states[2:] == states[:-2]) & (states[2:] != states[1:-1]))
-        timed.append(replace(walk, extra={"rt": tuple(rng.lognormal(mean, SIGMA))}))
+        timed.append(bihrl.Trajectory(walk.states, walk.actions, extra={"rt": tuple(rng.lognormal(mean, SIGMA))}))
     return timed
 
 
