@@ -311,9 +311,11 @@ class TestSizes:
             pd.read_csv("walks.csv").assign(trajectory=lambda rows, copy=copy: rows["trajectory"] + 6 * copy)
             for copy in range(1000)
         ).to_csv("walks.csv", index=False)
-        line = "import resource, bihrl._cli as c; c.app(standalone_mode=False); print(resource.getrusage(0).ru_maxrss)"
+        # A child's peak starts at its parent's size, so a small process stands between this one and the command.
+        line = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+        measured = [sys.executable, "-c", line, sys.executable, "-m", "bihrl"]
         checked, fitted = (
-            subprocess.run([sys.executable, "-c", line, name, "study.toml"], capture_output=True, text=True).stdout
+            subprocess.run([*measured, name, "study.toml"], capture_output=True, text=True).stdout
             for name in ("check", "fit")
         )
         gigabytes = float(re.search(r"Memory +about ([\d.]+) GB", checked)[1])
