@@ -27,6 +27,7 @@ class World(NamedTuple):
     options: list[bihrl.Option]
     trips: list[tuple[Any, Any]]  # a start and a goal
     place: Any
+    liking: float  # for the place; in each world it shows by about 25 nats in 90 walks
     skill: str
     beta: float
     repeats: str
@@ -42,7 +43,7 @@ def grid() -> World:
     options = [bihrl.Option.go_to(f"to_{cell}", cell) for cell in ("x5y0", "x0y4")]
     options += [bihrl.Option.sequence(moves, moves) for moves in ("EEE", "SSS")]
     trips = [(start, None) for start in ("x0y0", "x3y1", "x4y0")]
-    return World(mdp, options, trips, "x5y0", "to_x5y0", 1.5, "previous")
+    return World(mdp, options, trips, "x5y0", 1.5, "to_x5y0", 1.5, "previous")
 
 
 def ring() -> World:
@@ -50,18 +51,20 @@ def ring() -> World:
     mdp = bihrl.MDP.from_graph(nx.cycle_graph(10), discount=0.95).with_state_features({"busy": [9, 0]})
     options = [bihrl.Option.go_to(f"to_{node}", node) for node in (0, 3, 6)]
     trips = [(start, goal) for goal in (2, 7) for start in (0, 5, 9)]
-    return World(mdp, options, trips, 6, "to_6", 0.5, "state")
+    return World(mdp, options, trips, 6, 2, "to_6", 0.5, "state")
 
 
 def agents_in(world: World) -> dict[str, dict[str, Any]]:
     """Return how each kind of agent differs from the plain one."""
     persevering = {"perseveration": 1.5, "repeats": world.repeats}
+    keen = {"beta": 1.5}  # at the ring's own β, likings barely show
+    with_place = world.mdp.with_state_features({"place": [world.place]})
     return {
         "plain": {},
         "persevering": persevering,
         "averse to turning back": {"backtracking": -3, "beta": 0.2},
-        "liking a place": {"theta": [0, 1.5], "mdp": world.mdp.with_state_features({"place": [world.place]})},
-        DIFFERING: {"theta": [[0.9], [-0.9]] * (SUBJECTS // 2)},
+        "liking a place": keen | {"theta": [0, world.liking], "mdp": with_place},
+        DIFFERING: keen | {"theta": [[0.9], [-0.9]] * (SUBJECTS // 2)},
         "options": {"omega": [world.skill]},
         "options and habits": persevering | {"omega": [world.skill], "backtracking": -1.5, "lapse": 0.05},
     }
