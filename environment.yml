@@ -24,8 +24,10 @@ dependencies:
   - psutil=7.2.2
   - pyarrow=25.0.0
   - pydantic=2.14.1
+  - pyproj=3.8.0
   - rich=15.0.0
   - scipy=1.18.1
+  - shapely=2.2.0
   - typer=0.27.3
   - xarray=2026.9.0
   # Development

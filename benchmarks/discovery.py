@@ -14,9 +14,9 @@ import pymc as pm
 from scipy.optimize import linear_sum_assignment
 
 import bihrl
-from bihrl.analysis.segmentation import segments_under
-from bihrl.model.agent.inputs import Inputs
-from bihrl.model.agent.settings import as_settings
+from bihrl.analysis.checks.segmentation import segments_under
+from bihrl.model.agents.inputs import Inputs
+from bihrl.model.agents.settings import as_settings
 from bihrl.model.distributions.observations import only_planner
 from measures import print_row
 

@@ -11,9 +11,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 import bihrl
-from bihrl.model.agent.problem import Problem
-from bihrl.model.agent.settings import as_settings, as_solver
-from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, Planner
+from bihrl.model.agents.problem import Problem
+from bihrl.model.agents.settings import as_settings, as_solver
+from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, Planner
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 SCALES = 1 + np.arange(6) / 100  # of the true θ, one for each round
@@ -71,8 +71,8 @@ def buses() -> None:
     n_states = len(mdp.states)
     first = np.zeros(1, np.int64)
     planner = Planner(problem.tables, problem.mdps, solver, first, [np.arange(n_states)])
-    transitions = mdp.discount * mdp._pairs.transitions.toarray().reshape(n_states, 2, n_states)
-    features = mdp._pairs.features.toarray().reshape(n_states, 2, 2)
+    transitions = mdp.discount * mdp.pairs.transitions.toarray().reshape(n_states, 2, n_states)
+    features = mdp.pairs.features.toarray().reshape(n_states, 2, 2)
 
     def by_numpy(theta: np.ndarray) -> np.ndarray:
         reward, values = features @ theta, np.zeros(n_states)

@@ -12,9 +12,9 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
-from bihrl.model.agent.problem import Problem
-from bihrl.model.agent.settings import as_settings, as_solver
-from bihrl.model.planning.planner import Planner
+from bihrl.model.agents.problem import Problem
+from bihrl.model.agents.settings import as_settings, as_solver
+from bihrl.model.solvers.planner import Planner
 from measures import duration, in_turn, keep_to_one_core, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4

@@ -8,13 +8,13 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.agent.settings import as_settings
+from bihrl.model.agents.settings import as_settings
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.kernels.choices import job_at
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
-from bihrl.model.kernels.state_lanes.backup import back_up, empty_sweep
-from bihrl.model.kernels.state_lanes.choice_table import choice_table_of
+from bihrl.model.solvers.choices import job_at
+from bihrl.model.solvers.state_lanes.backup import back_up, empty_sweep
+from bihrl.model.solvers.state_lanes.choice_table import choice_table_of
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50
@@ -35,7 +35,7 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
 def repeat_backup(tables: Any, jobs: Any, region: np.ndarray, workspace: Any, backup: int, n_times: int) -> int:
     """Back up one job's values so many times; return the number of choices in a backup."""
     job = job_at(tables, jobs, np.int64(0))
-    table = choice_table_of(job, jobs.cohort[0], region, workspace)
+    table = choice_table_of(job, jobs.stratum[0], region, workspace)
     _back_up_often(table, job.beta, backup, empty_sweep(table), n_times)
     return len(table.reward)
 
@@ -73,7 +73,7 @@ def main() -> None:
         return repeat_backup(
             planner.tables,
             jobs,
-            planner._regions.of(jobs.cohort)[0],
+            planner._regions.of(jobs.stratum)[0],
             planner._workspace(jobs),
             planner.solver.backup,
             n_times,

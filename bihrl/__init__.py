@@ -6,7 +6,7 @@ The names here are the public interface. The modules that define them are not.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bihrl.model.support.caches import give_compilers_caches as _give_compilers_caches
+from bihrl.model.runtime.caches import give_compilers_caches as _give_compilers_caches
 
 if TYPE_CHECKING:
     from bihrl._public import *  # noqa: F403

@@ -1,40 +1,40 @@
 """The public names, which `bihrl` loads on first use."""
 
 from bihrl import candidates, plots, taxi
-from bihrl.analysis.choices import predict_choices
-from bihrl.analysis.comparison import compare
-from bihrl.analysis.diagnostics import Diagnosis, diagnose
+from bihrl.analysis.checks.choices import predict_choices
+from bihrl.analysis.checks.held_out import score_held_out
+from bihrl.analysis.checks.predictive import predictive_check
+from bihrl.analysis.checks.prior_swaps import side_by_side, swap_priors
+from bihrl.analysis.checks.segmentation import segment
+from bihrl.analysis.comparison.compare import compare
+from bihrl.analysis.comparison.placebos import placebos
+from bihrl.analysis.comparison.recovery import recover, recover_models
+from bihrl.analysis.comparison.rivals import rivals
+from bihrl.analysis.comparison.subjects import subject_evidence
+from bihrl.analysis.diagnostics.convergence import Diagnosis, diagnose
 from bihrl.analysis.discovery.discover import discover
 from bihrl.analysis.discovery.result import Discovery
-from bihrl.analysis.exports import write_trajectories
-from bihrl.analysis.files import load_result, save_result
-from bihrl.analysis.held_out import score_held_out
-from bihrl.analysis.marginals import likeliest_sets
-from bihrl.analysis.placebos import placebos
-from bihrl.analysis.predictive import predictive_check
-from bihrl.analysis.prior_swaps import side_by_side, swap_priors
-from bihrl.analysis.recovery import recover, recover_models
 from bihrl.analysis.report.export import export_report
 from bihrl.analysis.report.page import write_report
-from bihrl.analysis.rivals import rivals
-from bihrl.analysis.segmentation import segment
-from bihrl.analysis.subjects import subject_evidence
-from bihrl.inference.enumeration import ExactPosterior, exact
+from bihrl.analysis.results.exports import write_trajectories
+from bihrl.analysis.results.files import load_result, save_result
+from bihrl.analysis.results.marginals import likeliest_sets
+from bihrl.inference.exact.enumeration import ExactPosterior, exact
+from bihrl.inference.fitting.sampling import fit, sample
 from bihrl.inference.goals.fit import GoalFit, fit_goals
 from bihrl.inference.goals.posterior import GoalSeeker, GoalTracker, goal_posterior
-from bihrl.inference.sampling import fit, sample
-from bihrl.inference.steps.policy_walk import PolicyWalk
-from bihrl.model.agent.goal_plan import GoalPlan, plan_goals
-from bihrl.model.agent.likelihood import log_likelihood
-from bihrl.model.agent.plan import Plan, plan
-from bihrl.model.agent.problem import coords
-from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
+from bihrl.inference.mcmc.steps.policy_walk import PolicyWalk
+from bihrl.model.agents.plan import Plan, plan
+from bihrl.model.agents.problem import coords
+from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.files import TrajectoryList, read_trajectories
 from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner, predicted_trajectories
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.distributions.times import lognormal_times
+from bihrl.model.likelihood.goal_plan import GoalPlan, plan_goals
+from bihrl.model.likelihood.likelihood import log_likelihood
 from bihrl.model.options.option import Option
 from bihrl.model.support.failures import ConvergenceError, ConvergenceWarning
 from bihrl.model.worlds.mdp import MDP

@@ -5,8 +5,8 @@ import matplotlib
 import pytest
 
 import bihrl
-from bihrl.model.planning.bundles import Bundler
-from bihrl.model.planning.planner import Planner
+from bihrl.model.solvers.batches import Batcher
+from bihrl.model.solvers.planner import Planner
 
 matplotlib.use("agg")
 
@@ -44,7 +44,7 @@ def reference_rides(reference, taxi):
 @pytest.fixture(params=["state lanes", "job lanes"])
 def back_end(request, monkeypatch):
     """Overrule the planner's guess at which is quicker. Job lanes still leave the worlds that they cannot take."""
-    monkeypatch.setattr(Bundler, "pays", lambda *_: request.param == "job lanes")
+    monkeypatch.setattr(Batcher, "pays", lambda *_: request.param == "job lanes")
     return request.param
 
 

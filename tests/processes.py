@@ -19,7 +19,7 @@ _started = []
 
 def save_often():
     """Make this process save even a short fit many times, so that a kill can meet one that is saving."""
-    from bihrl.inference import chain_log
+    from bihrl.inference.mcmc import chain_log
 
     chain_log._LEAST_SECONDS = 0.05
 

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
-from bihrl.analysis import comparison
+from bihrl.analysis.comparison import compare as comparison
 from bihrl.model.options import candidates
-from bihrl.model.support import parallel
+from bihrl.model.runtime import parallel
 from oracles import binary_vectors
 
 STUDY = """\

@@ -95,7 +95,7 @@ def test_an_interrupted_fit_leaves_no_file(folder, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bihrl.inference.chains.checkpoint", interrupt)
+    monkeypatch.setattr("bihrl.inference.mcmc.chains.checkpoint", interrupt)
     result = run("fit", "study.toml")
     assert result.exit_code == 130
     assert not list((folder / "study-results").iterdir())

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
-from bihrl.model.support.parallel import run_pieces
+from bihrl.model.runtime.parallel import run_pieces
 from processes import PATIENCE, Command, kill_all, save_often, saved, wait_for
 from worlds import random_graph, small_model, small_problem
 

@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
-from bihrl.model.support.archive import DATA
-from bihrl.model.support.text_files import way_between
+from bihrl.model.io.text_files import way_between
+from bihrl.model.runtime.archive import DATA
 from processes import Command, kill_all, saved
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are sent as on Linux")

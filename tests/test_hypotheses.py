@@ -15,7 +15,7 @@ import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
 from bihrl._study.hypotheses import hypotheses_of
-from bihrl.analysis import comparison
+from bihrl.analysis.comparison import compare as comparison
 from bihrl.model.options import candidates
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit.* did not converge")  # these fits are short

@@ -104,7 +104,7 @@ print(model.compile_logp()({"beta": 1.0}), bihrl.log_likelihood(mdp, (), data, b
     edited = shutil.copytree(library, tmp_path / "library")
     before = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited)
     # The edit is to a callee in another file than the entry point's, which Numba's own cache does not notice.
-    kernel = edited / "bihrl" / "model" / "kernels" / "state_lanes" / "backup.py"
+    kernel = edited / "bihrl" / "model" / "solvers" / "state_lanes" / "backup.py"
     code, line = kernel.read_text("utf-8"), "partition += load(odds, entry)"
     assert line in code
     kernel.write_text(code.replace(line, "partition += 2 * load(odds, entry)"), "utf-8")

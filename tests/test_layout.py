@@ -10,7 +10,10 @@ import pytest
 import bihrl
 from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
-MODEL_FOLDERS = ["support", "kernels", "worlds", "data", "planning", "options", "agent", "distributions"]
+MODEL_FOLDERS = [
+    *("support", "runtime", "io", "kernels", "worlds", "data"),
+    *("solvers", "options", "agents", "likelihood", "distributions"),
+]
 LAYERS = [*(f"bihrl.model.{folder}" for folder in MODEL_FOLDERS), "bihrl.inference", "bihrl.analysis", "bihrl"]
 
 
@@ -55,7 +58,7 @@ def test_no_module_imports_from_a_higher_layer(imports):
 
 def test_no_modules_import_one_another_in_a_ring(imports):
     order = list(TopologicalSorter(imports).static_order())  # raises on a ring
-    assert order.index("bihrl.model.worlds.mdp") < order.index("bihrl.inference.sampling")
+    assert order.index("bihrl.model.worlds.mdp") < order.index("bihrl.inference.fitting.sampling")
 
 
 @pytest.mark.parametrize("function", [bihrl.log_likelihood, bihrl.simulate, bihrl.HierarchicalPlanner])

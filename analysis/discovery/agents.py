@@ -9,11 +9,11 @@ import pandas as pd
 from bihrl.analysis.discovery.skill_file import SavedLearned, SavedSequence, SavedSkill, SavedSubgoal
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import OWN_DISCOUNT, Evidence
-from bihrl.model.agent.problem import Options
+from bihrl.model.agents.problem import Options
+from bihrl.model.io.labels import as_index
 from bihrl.model.options.named import Named
 from bihrl.model.options.option import Option
-from bihrl.model.planning.learned import Coefficients
-from bihrl.model.support.labels import as_index
+from bihrl.model.solvers.learned import Coefficients
 
 _MOST_SOUGHT = 3
 

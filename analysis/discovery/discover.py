@@ -13,27 +13,28 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bihrl.analysis.counts import Counts
+from bihrl.analysis.checks.held_out import tabulate
+from bihrl.analysis.checks.segmentation import segments_under
+from bihrl.analysis.comparison.counts import Counts
 from bihrl.analysis.discovery.agents import Agent, agent_of
 from bihrl.analysis.discovery.descriptions import describe
 from bihrl.analysis.discovery.result import Discovery
 from bihrl.analysis.discovery.skill_file import SkillFile
-from bihrl.analysis.held_out import tabulate
-from bihrl.analysis.segmentation import segments_under
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.search import LEAST_TRAJECTORIES, Found, Ladder, Limits, find_skills
 from bihrl.inference.results.worlds import drawable_worlds, tasks_by_world
-from bihrl.model.agent.inputs import Inputs
-from bihrl.model.agent.likelihood import log_likelihood
-from bihrl.model.agent.problem import Options
-from bihrl.model.agent.settings import Backup, Repeats, as_settings, as_solver
+from bihrl.model.agents.inputs import Inputs
+from bihrl.model.agents.problem import Options
+from bihrl.model.agents.settings import Backup, Repeats, as_settings, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
-from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.likelihood.likelihood import log_likelihood
+from bihrl.model.runtime.limits import as_count
+from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.limits import as_count
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Worlds
 
 _TOLERANCE_OF_SEARCH = 1e-5
@@ -95,15 +96,15 @@ def discover(
     """
     trajectories = as_trajectories(trajectories, "trajectories")
     held_out = as_trajectories(held_out, "held_out")
-    if (n_moving := sum(trajectory._n_steps > 0 for trajectory in trajectories)) < LEAST_TRAJECTORIES:
-        raise ValueError(
+    if (n_moving := sum(trajectory.n_steps > 0 for trajectory in trajectories)) < LEAST_TRAJECTORIES:
+        raise InputError(
             f"discovery validates on whole trajectories, and needs {LEAST_TRAJECTORIES} with a step, not {n_moving}; "
             "cut long ones into windows"
         )
-    if held_out and not any(trajectory._n_steps for trajectory in held_out):
-        raise ValueError("the held-out trajectories have no step to score")
+    if held_out and not any(trajectory.n_steps for trajectory in held_out):
+        raise InputError("the held-out trajectories have no step to score")
     if beta is not None and not (isinstance(beta, Real) and 0 < beta < np.inf):
-        raise ValueError(f"beta must be a positive number, or None to fit it, not {beta!r}")
+        raise InputError(f"beta must be a positive number, or None to fit it, not {beta!r}")
     limits = Limits(
         as_count(max_named, "max_named", least=0),
         as_count(max_learned, "max_learned", least=0),
@@ -183,7 +184,7 @@ class _Judge:
         is_validating = np.pad(found.is_validating, (0, len(self._held_out)))
         is_held_out = np.arange(len(is_validating)) >= len(found.is_validating)
         unit = np.arange(len(is_validating))
-        has_turns = any(base._turns for base in evidence.problem.bases)
+        has_turns = any(base.turns for base in evidence.problem.bases)
 
         scores = {"counts": counts.scores(~is_validating & ~is_held_out, unit)[is_validating]}
         scores |= {
@@ -256,7 +257,7 @@ def _observation(
 def _first_map(observation: Observation, segments: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset] | None:
     for world in drawable_worlds(observation):
         tasks = list(tasks_by_world(observation).values())[world.number]
-        lengths = [trajectory._n_steps for trajectory in observation.trajectories]
+        lengths = [trajectory.n_steps for trajectory in observation.trajectories]
         is_inside = np.repeat(np.isin(observation.encoded.task, tasks), lengths)
         if is_inside.any():
             return segments.isel(step=is_inside), world

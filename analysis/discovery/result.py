@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from bihrl.analysis.discovery.skill_file import SkillFile
 from bihrl.analysis.plots.skills import plot_skills
 from bihrl.analysis.report.summary import held_out_data
-from bihrl.model.agent.problem import Options
-from bihrl.model.support.text_files import FilePath
-from bihrl.model.support.whole_files import write_whole
+from bihrl.model.agents.problem import Options
+from bihrl.model.io.text_files import FilePath
+from bihrl.model.runtime.whole_files import write_whole
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.wording import count
 
 _MOST_REWARDS = 8  # that the summary names
@@ -81,7 +82,7 @@ class Discovery:
         matplotlib.figure.Figure
         """
         if self._map is None:
-            raise ValueError("the world is too large to draw" if len(self.skills) else "there is no skill to draw")
+            raise InputError("the world is too large to draw" if len(self.skills) else "there is no skill to draw")
         return plot_skills(self.skills, *self._map)
 
     def __repr__(self) -> str:

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from bihrl.model.io.cells import shortened
+from bihrl.model.io.labels import require_distinct
+from bihrl.model.io.text_files import FilePath, read_text
 from bihrl.model.options.named import Named
 from bihrl.model.options.option import Option
-from bihrl.model.support.cells import shortened
-from bihrl.model.support.labels import require_distinct
-from bihrl.model.support.text_files import FilePath, read_text
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -83,7 +84,7 @@ def discovered(path: FilePath, mdp: MDP) -> list[Option]:
     except ValidationError as error:
         first = error.errors()[0]
         cause = ": ".join(filter(None, [shortened(".".join(map(str, first["loc"]))), first["msg"][:200]]))
-        raise ValueError(f"{path} is not a file of skills, as bihrl discover writes: {cause}") from None
+        raise InputError(f"{path} is not a file of skills, as bihrl discover writes: {cause}") from None
     require_distinct([skill.name for skill in content.skills], f"{path}: the skills' names")
     labels = _Labels(mdp)
     options = {skill.name: labels.option_of(skill) for skill in content.skills}
@@ -97,7 +98,7 @@ class _Labels:
     """A world's labels by their text. Any other text stands for itself, as it may be a cell."""
 
     def __init__(self, mdp: MDP) -> None:
-        self._mdp = mdp._base or mdp
+        self._mdp = mdp.base or mdp
         self._states, self._actions, self._features = (
             {str(label): label for label in labels} for labels in (mdp.states, mdp.actions, mdp.feature_names)
         )

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.diagnostics import quantity_name
+from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots.style import BLUE, CATEGORIES, GREY, LITERAL, ORANGE, entitle, escaped, new_figure
 
 _MAX_ROWS = 24

@@ -11,10 +11,11 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.diagnostics import MIN_ESS, NEVER_VARIED, RARELY_VARIED, quantity_name
-from bihrl.analysis.marginals import set_variables
+from bihrl.analysis.diagnostics.convergence import MIN_ESS, NEVER_VARIED, RARELY_VARIED, quantity_name
 from bihrl.analysis.plots.style import FONT_SIZE, LITERAL, WIDTH, styled
-from bihrl.inference.draws import SAMPLE_DIMS, group
+from bihrl.analysis.results.marginals import set_variables
+from bihrl.inference.results.draws import SAMPLE_DIMS, group
+from bihrl.model.support.errors import InputError
 
 _MIN_DRAWS = 50
 _PANELS, _COLUMNS = 6, 3
@@ -71,7 +72,7 @@ def plot_ess(watched: xr.Dataset) -> Figure:
 
 def _by_arviz(plot: Callable[..., az.PlotCollection], watched: xr.Dataset, **settings: Any) -> Figure:
     if not can_plot(watched):
-        raise ValueError(f"plots of the chains need at least 2 chains of {_MIN_DRAWS} draws, and something that varied")
+        raise InputError(f"plots of the chains need at least 2 chains of {_MIN_DRAWS} draws, and something that varied")
     rows = -(-len(watched) // _COLUMNS)
     columns = min(len(watched), _COLUMNS)
     layout = {"figsize": (WIDTH * columns / _COLUMNS, 1.8 * rows), "layout": "constrained"}

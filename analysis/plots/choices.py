@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bihrl.analysis.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, entitle, new_figure
-from bihrl.model.support.cells import shortened
+from bihrl.model.io.cells import shortened
 
 _MAX_ROWS = 20
 _MISSION = ["task", "start", "goal"]

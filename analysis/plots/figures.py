@@ -5,18 +5,19 @@ from collections.abc import Hashable, Iterable
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.choices import CHOICES, HELD_OUT_CHOICES
-from bihrl.analysis.diagnostics import diagnose
+from bihrl.analysis.checks.choices import CHOICES, HELD_OUT_CHOICES
+from bihrl.analysis.comparison.subjects import SUBJECTS
+from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
-from bihrl.analysis.marginals import is_binary
 from bihrl.analysis.plots import analyses, chains, groups, worlds
 from bihrl.analysis.plots.choices import plot_choices
 from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_prior, plot_densities
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.plots.style import styled
-from bihrl.analysis.subjects import SUBJECTS
-from bihrl.inference.draws import SAMPLE_DIMS, group
-from bihrl.model.support.labels import unknown
+from bihrl.analysis.results.marginals import is_binary
+from bihrl.inference.results.draws import SAMPLE_DIMS, group
+from bihrl.model.io.labels import unknown
+from bihrl.model.support.errors import InputError
 
 type Found = xr.DataTree | xr.Dataset  # a result, or what one analysis returned
 
@@ -36,7 +37,7 @@ def world(idata: xr.DataTree) -> Figure:
     if taxi_maps.has_rides(idata):
         return taxi_maps.plot_posterior_maps(idata)
     if not worlds.worlds_in(idata):
-        raise ValueError("this result records no map: its world is too large or too tangled, or bihrl did not fit it")
+        raise InputError("this result records no map: its world is too large or too tangled, or bihrl did not fit it")
     return worlds.plot_worlds(idata)
 
 
@@ -53,7 +54,7 @@ def traffic(idata: xr.DataTree) -> Figure:
     matplotlib.figure.Figure
     """
     if not worlds.has_traffic(idata):
-        raise ValueError("this result records no traffic, which needs a network that can be drawn")
+        raise InputError("this result records no traffic, which needs a network that can be drawn")
     return worlds.plot_traffic(idata)
 
 
@@ -76,11 +77,11 @@ def posterior(idata: xr.DataTree, var_names: str | Iterable[str]) -> Figure:
     variables = group(idata, "posterior").data_vars
     names = [var_names] if isinstance(var_names, str) else list(var_names)
     if strays := [name for name in names if name not in variables]:
-        raise ValueError(unknown("variable", strays[0], variables))
+        raise InputError(unknown("variable", strays[0], variables))
     if names and all(is_number(variables[name]) for name in names):
         return plot_densities(idata, names)
     if len(names) != 1:
-        raise ValueError("name one variable, or several that are each a single real number")
+        raise InputError("name one variable, or several that are each a single real number")
     draws = variables[names[0]]
     dims = [dim for dim in draws.dims if dim not in SAMPLE_DIMS]
     if len(dims) == 2 and ("subject" in dims or draws.sizes[dims[0]] * draws.sizes[dims[1]] > MAX_ROWS):
@@ -107,7 +108,7 @@ def choices(idata: Found, *, held_out: bool = False) -> Figure:
     """
     found = _analysis(idata, HELD_OUT_CHOICES if held_out else CHOICES, "predict_choices")
     if not found.sizes["choice"]:
-        raise ValueError("no start and goal has enough trajectories to draw")
+        raise InputError("no start and goal has enough trajectories to draw")
     return plot_choices(found)
 
 
@@ -257,5 +258,5 @@ def _analysis(found: Found, name: str, function: str) -> xr.Dataset:
     if isinstance(found, xr.Dataset):
         return found
     if name not in found.children:
-        raise ValueError(f"this result has no group {name!r}; add it, as in idata[{name!r}] = bihrl.{function}(...)")
+        raise InputError(f"this result has no group {name!r}; add it, as in idata[{name!r}] = bihrl.{function}(...)")
     return group(found, name)

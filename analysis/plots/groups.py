@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
-from bihrl.analysis.marginals import is_binary
+from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE
 from bihrl.analysis.plots.style import BLUE, FONT_SIZE, GREY, INK, LITERAL, ORANGE, entitle, new_figure
-from bihrl.analysis.subjects import CLEAR_EVIDENCE
-from bihrl.inference.draws import SAMPLE_DIMS
-from bihrl.model.support.cells import shortened
+from bihrl.analysis.results.marginals import is_binary
+from bihrl.inference.results.draws import SAMPLE_DIMS
+from bihrl.model.io.cells import shortened
 
 _MAX_ITEMS = 30
 _MAX_NAMED_GROUPS = 100

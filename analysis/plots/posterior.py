@@ -8,10 +8,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bihrl.analysis.marginals import is_binary, marginals
 from bihrl.analysis.plots.style import BLUE, GREY, LITERAL, ORANGE, WIDTH, entitle, new_figure
-from bihrl.inference.draws import SAMPLE_DIMS, group
-from bihrl.model.support.cells import shortened
+from bihrl.analysis.results.marginals import is_binary, marginals
+from bihrl.inference.results.draws import SAMPLE_DIMS, group
+from bihrl.model.io.cells import shortened
 
 MAX_ROWS = 30
 _COLUMNS = 4

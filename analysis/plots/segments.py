@@ -16,8 +16,9 @@ from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.plots.state_names import name_states
 from bihrl.analysis.plots.style import CATEGORIES, INK, LITERAL, WIDTH, escaped, new_figure
-from bihrl.model.support.cells import shortened
-from bihrl.model.support.labels import unknown
+from bihrl.model.io.cells import shortened
+from bihrl.model.io.labels import unknown
+from bihrl.model.support.errors import InputError
 
 _MAX_TRAJECTORIES = 5
 _MAX_STEPS = 200
@@ -34,9 +35,9 @@ def plot_segments(segments: xr.Dataset, idata: xr.DataTree, names: Iterable[Hash
     name_of_step = segments["trajectory"].to_numpy().astype(str)
     shown = _varied_trajectories(segments, name_of_step) if names is None else list(map(str, names))
     if strays := [name for name in shown if name not in name_of_step]:
-        raise ValueError(unknown("trajectory", strays[0], np.unique(name_of_step).tolist()))
+        raise InputError(unknown("trajectory", strays[0], np.unique(name_of_step).tolist()))
     if not shown:
-        raise ValueError("there is no trajectory to draw")
+        raise InputError("there is no trajectory to draw")
     trajectories = [segments.isel(step=np.flatnonzero(name_of_step == name)[:_MAX_STEPS]) for name in shown]
     use = np.sum([trajectory["probability"].to_numpy().sum(axis=0) for trajectory in trajectories], axis=0)
     most_used = np.sort(np.argsort(-use, stable=True)[: len(CATEGORIES)])

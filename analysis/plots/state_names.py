@@ -7,8 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bihrl.analysis.plots.style import INK, LITERAL
+from bihrl.model.io.cells import shortened
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.cells import shortened
 
 _SIZE = 7  # points, like all lengths here
 _LETTER_WIDTH = 0.65 * _SIZE

@@ -12,10 +12,10 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bihrl.analysis.marginals import is_binary
 from bihrl.analysis.plots.state_names import name_states
 from bihrl.analysis.plots.style import BLUE, FONT_SIZE, INK, LITERAL, WIDTH, new_figure
-from bihrl.inference.draws import SAMPLE_DIMS, group
+from bihrl.analysis.results.marginals import is_binary
+from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.support.wording import count
 

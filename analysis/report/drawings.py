@@ -7,12 +7,12 @@ from typing import NamedTuple
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.diagnostics import MIN_ESS, Diagnosis
+from bihrl.analysis.diagnostics.convergence import MIN_ESS, Diagnosis
 from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import chains, figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.plots.posterior import is_number
-from bihrl.inference.draws import group
+from bihrl.inference.results.draws import group
 
 
 class Drawing(NamedTuple):

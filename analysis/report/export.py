@@ -9,12 +9,13 @@ from typing import Any, Literal
 import matplotlib as mpl
 import xarray as xr
 
-from bihrl.analysis.diagnostics import diagnose
-from bihrl.analysis.exports import write_result_table
+from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.report import drawings, tables
 from bihrl.analysis.report.sections import analyses_in, drawings_of, tables_of
-from bihrl.model.support.labels import require_distinct, unknown
-from bihrl.model.support.whole_files import write_whole
+from bihrl.analysis.results.exports import write_result_table
+from bihrl.model.io.labels import require_distinct, unknown
+from bihrl.model.runtime.whole_files import write_whole
+from bihrl.model.support.errors import InputError
 
 type Format = Literal["pdf", "svg"]
 
@@ -46,7 +47,7 @@ def export_report(
         The files.
     """
     if format not in _NO_DATE:
-        raise ValueError(unknown("format", format, _NO_DATE))
+        raise InputError(unknown("format", format, _NO_DATE))
     diagnosis = diagnose(idata)
     figures = drawings.of_posterior(idata) + drawings.of_chains(idata, diagnosis)
     frames = {"posterior": diagnosis.table.reset_index()} | tables.sets(idata)

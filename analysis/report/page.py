@@ -9,12 +9,12 @@ from pathlib import Path
 import jinja2
 import xarray as xr
 
-from bihrl.analysis.diagnostics import MAX_R_HAT, MIN_ESS, diagnose
-from bihrl.analysis.marginals import likeliest_sets, set_variables
+from bihrl.analysis.diagnostics.convergence import MAX_R_HAT, MIN_ESS, diagnose
 from bihrl.analysis.report import drawings
 from bihrl.analysis.report.sections import Picture, pictures_of, sections_of
 from bihrl.analysis.report.summary import describe_fit
-from bihrl.model.support.whole_files import write_whole
+from bihrl.analysis.results.marginals import likeliest_sets, set_variables
+from bihrl.model.runtime.whole_files import write_whole
 
 _MAX_TABLE_ROWS = 500
 

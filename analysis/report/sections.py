@@ -11,19 +11,19 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.choices import CHOICES, HELD_OUT_CHOICES
-from bihrl.analysis.diagnostics import quantity_name
-from bihrl.analysis.exports import segments_table
-from bihrl.analysis.held_out import HELD_OUT
+from bihrl.analysis.checks.choices import CHOICES, HELD_OUT_CHOICES
+from bihrl.analysis.checks.held_out import HELD_OUT
+from bihrl.analysis.checks.predictive import LEAST_P
+from bihrl.analysis.comparison.ranking import COUNTS, lead_of
+from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE, SUBJECTS
+from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
-from bihrl.analysis.predictive import LEAST_P
-from bihrl.analysis.ranking import COUNTS, lead_of
 from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
 from bihrl.analysis.report.summary import describe_held_out
-from bihrl.analysis.subjects import CLEAR_EVIDENCE, SUBJECTS
-from bihrl.inference.draws import group
+from bihrl.analysis.results.exports import segments_table
+from bihrl.inference.results.draws import group
 from bihrl.model.support.wording import count
 
 _TOP = 8

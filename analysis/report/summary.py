@@ -5,12 +5,12 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bihrl.analysis.diagnostics import diagnose, quantity_name
-from bihrl.analysis.held_out import HELD_OUT
-from bihrl.analysis.marginals import is_binary, likeliest_sets, set_variables
-from bihrl.inference.draws import group
-from bihrl.inference.methods import LAPLACE, TITLES
-from bihrl.inference.sampling import method_of
+from bihrl.analysis.checks.held_out import HELD_OUT
+from bihrl.analysis.diagnostics.convergence import diagnose, quantity_name
+from bihrl.analysis.results.marginals import is_binary, likeliest_sets, set_variables
+from bihrl.inference.fitting.methods import LAPLACE, TITLES
+from bihrl.inference.fitting.sampling import method_of
+from bihrl.inference.results.draws import group
 from bihrl.model.support.wording import count
 
 _TOP = 5  # indicators, and beyond those any that is more likely on than off

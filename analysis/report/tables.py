@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bihrl.analysis.marginals import likeliest_sets, set_variables
+from bihrl.analysis.results.marginals import likeliest_sets, set_variables
 
 _MOST_SETS = 100
 

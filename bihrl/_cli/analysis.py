@@ -20,6 +20,7 @@ from bihrl._cli.common import (
     print_json,
     results_of,
 )
+from bihrl.model.support.errors import InputError
 
 if TYPE_CHECKING:
     from bihrl._study.study import Study
@@ -49,8 +50,8 @@ def _analysing(
     with long_work(scheduler) as executor, ExitStack() as stack:
         from bihrl._cli.progress import locked, resumable
         from bihrl._cli.saved import add_analyses, saved_fit
-        from bihrl.analysis.fits import caveat_on
-        from bihrl.inference.sampling import lengths_of
+        from bihrl.analysis.diagnostics.fits import caveat_on
+        from bihrl.inference.fitting.sampling import lengths_of
 
         folder = out or results_of(study.path)
         _ = study.model  # bad input leaves no folder behind
@@ -104,9 +105,9 @@ def priors(
         loaded = _open(study)
         alternatives = loaded.alternatives
         if not alternatives or OWN in alternatives:
-            raise ValueError(f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {OWN!r}")
+            raise InputError(f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {OWN!r}")
     with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
-        from bihrl.analysis.prior_swaps import side_by_side, swap_priors
+        from bihrl.analysis.checks.prior_swaps import side_by_side, swap_priors
 
         swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
         work.found["other_priors"] = side_by_side({OWN: work.idata} | swapped)
@@ -132,7 +133,7 @@ def compare(
         loaded = _open(study)
         hypotheses = hypotheses_of(loaded)  # a fault in one should not wait for a fit
         if not field and not hypotheses:
-            raise ValueError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
+            raise InputError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
         asked = ["compare", by, folds, placebos, field, [rival.hashes() for rival in hypotheses.values()]]
     with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked) as work:
         work.found["comparison"] = compare_study(
@@ -156,7 +157,7 @@ def subjects(
     """Give each subject's evidence for options over flat rivals, and the share of the population that has them."""
     with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
         import bihrl
-        from bihrl.analysis.subjects import SUBJECTS
+        from bihrl.analysis.comparison.subjects import SUBJECTS
 
         lengths = {key: work.study.lengths[key] for key in work.study.lengths.keys() & {"draws", "tune", "chains"}}
         work.found[SUBJECTS] = bihrl.subject_evidence(work.study.model, **lengths, **work.running)
@@ -168,7 +169,7 @@ def segment(study: StudyPath, out: Folder = None) -> None:
     with _analysing(_open(study), out) as work:
         import bihrl
         from bihrl._cli.outputs import SEGMENTS
-        from bihrl.analysis.exports import write_segments
+        from bihrl.analysis.results.exports import write_segments
 
         work.found["segments"] = bihrl.segment(work.idata, work.study.model)
         path = (out or results_of(study)) / SEGMENTS
@@ -181,7 +182,7 @@ def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
     """Check the prior's and the posterior's simulated trajectories against the data."""
     with _analysing(_open(study), out, seed) as work:
         import bihrl
-        from bihrl.analysis.choices import CHOICES
+        from bihrl.analysis.checks.choices import CHOICES
 
         for name, idata in [("prior_check", None), ("posterior_check", work.idata)]:
             work.found[name] = bihrl.predictive_check(idata, work.study.model, seed=work.running["seed"])
@@ -201,7 +202,7 @@ def recover(
     """Simulate the study's design from its prior, fit that, and show what was recovered."""
     with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["recover", count, models]) as work:
         import bihrl
-        from bihrl.analysis.rivals import build_field
+        from bihrl.analysis.comparison.rivals import build_field
 
         model = work.study.model
         settings = work.running | work.study.lengths

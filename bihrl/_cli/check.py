@@ -13,13 +13,13 @@ from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
-from bihrl.inference.cost import estimate_seconds
-from bihrl.inference.methods import TITLES
+from bihrl.inference.fitting.cost import estimate_seconds
+from bihrl.inference.fitting.methods import TITLES
 from bihrl.inference.results.records import data_groups
-from bihrl.model.agent.problem import Problem
+from bihrl.model.agents.problem import Problem
 from bihrl.model.data.tables import FILE
 from bihrl.model.distributions.observations import observation_of
-from bihrl.model.support.whole_files import write_whole
+from bihrl.model.runtime.whole_files import write_whole
 from bihrl.model.support.wording import count, duration, size
 
 _MAX_LISTED = 8
@@ -76,7 +76,7 @@ def _columns_in_use(study: Study) -> set[str]:
 
 
 def _describe_dead_states(problem: Problem) -> str:
-    counts = [int(mdp._dead.sum()) for mdp in problem.mdps]
+    counts = [int(mdp.dead.sum()) for mdp in problem.mdps]
     if not max(counts):
         return ""
     worst = problem.mdps[counts.index(max(counts))]
@@ -85,7 +85,7 @@ def _describe_dead_states(problem: Problem) -> str:
         if min(counts) == max(counts)
         else f"{min(counts):,} to {max(counts):,} states, by task or goal,"
     )
-    return f"{amount} with no way on, which the planner never enters, such as {worst.states[worst._dead.argmax()]}"
+    return f"{amount} with no way on, which the planner never enters, such as {worst.states[worst.dead.argmax()]}"
 
 
 def _distinct(study: Study, field: str) -> list[object]:

@@ -57,7 +57,7 @@ def init(
         from bihrl._cli.outputs import claim_folder
         from bihrl._study.simulation import simulate_study
         from bihrl._study.study import Study
-        from bihrl.analysis.exports import write_trajectories
+        from bihrl.analysis.results.exports import write_trajectories
 
         names = ["study.toml", "maze.txt", "trajectories.csv"]
         claim_folder(folder, names, overwrite=overwrite)
@@ -93,7 +93,7 @@ def simulate(
         from bihrl._cli.outputs import claim_folder
         from bihrl._study.simulation import default_file, simulate_study
         from bihrl._study.study import Study
-        from bihrl.analysis.exports import write_trajectories
+        from bihrl.analysis.results.exports import write_trajectories
         from bihrl.model.support.wording import count
 
         loaded = Study(study)
@@ -165,9 +165,9 @@ def report(
     with plain_errors():
         from bihrl._cli.outputs import REPORT, claim_folder
         from bihrl._cli.progress import locked
-        from bihrl.analysis.files import load_result
         from bihrl.analysis.report.export import POSTERIOR_TABLE, export_report
         from bihrl.analysis.report.page import write_report
+        from bihrl.analysis.results.files import load_result
 
         result.stat()  # a mistyped path leaves no folder behind
         with locked(result.parent, wait=True):

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bihrl.model.support.refusals import is_refusal
+from bihrl.model.support.errors import InputError
 
 KEPT = "The work so far is kept"  # how the note on an error begins, if the command can resume
 INTERRUPTED = 130
@@ -76,7 +76,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
         return "Interrupted.", INTERRUPTED
     if isinstance(error, OSError) and error.filename:
         return f"Error: {error.filename}: {error.strerror}", 1
-    if isinstance(error, OSError | Warning) or is_refusal(error):
+    if isinstance(error, OSError | Warning | InputError):
         return f"Error: {error}", 1
     if isinstance(error, MemoryError):
         return "Error: this machine ran out of memory", 1
@@ -88,7 +88,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
 def long_work(scheduler: str | None) -> Iterator[Executor | None]:
     """Start a command that may run on a cluster."""
     with plain_errors():
-        from bihrl.model.support.cluster import cluster_at
+        from bihrl.model.runtime.cluster import cluster_at
 
         if sys.stderr.isatty():
             mention_compilation()

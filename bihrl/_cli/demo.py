@@ -12,17 +12,17 @@ import xarray as xr
 
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
 from bihrl._study.study import Study
-from bihrl.analysis.diagnostics import diagnose
+from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.experiments.taxi.maps import plot_comparison
-from bihrl.analysis.exports import write_trajectories
-from bihrl.analysis.files import save_result
-from bihrl.analysis.marginals import marginals
 from bihrl.analysis.report.sections import Picture
 from bihrl.analysis.report.summary import summarise
-from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
+from bihrl.analysis.results.exports import write_trajectories
+from bihrl.analysis.results.files import save_result
+from bihrl.analysis.results.marginals import marginals
+from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
-from bihrl.model.support.whole_files import write_whole
+from bihrl.model.runtime.whole_files import write_whole
 from bihrl.model.worlds.grid import cell_name
 
 _RIDES = "rides.csv"

@@ -31,7 +31,7 @@ def discover(
         from bihrl._cli.progress import locked, resumable
         from bihrl._study.file import blaming
         from bihrl._study.study import Study
-        from bihrl.analysis.exports import write_segments
+        from bihrl.analysis.results.exports import write_segments
 
         loaded = Study(study)
         folder = out or results_of(study)

@@ -7,12 +7,12 @@ import pymc as pm
 import xarray as xr
 
 from bihrl._study.study import OBSERVED
-from bihrl.analysis.diagnostics import quantity_name
-from bihrl.analysis.marginals import labels_of
+from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.report.sections import aligned
-from bihrl.inference.draws import settings_at
-from bihrl.inference.enumeration import ExactPosterior
-from bihrl.model.agent.settings import columns_of
+from bihrl.analysis.results.marginals import labels_of
+from bihrl.inference.exact.enumeration import ExactPosterior
+from bihrl.inference.results.draws import settings_at
+from bihrl.model.agents.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 
 _TOP = 5

@@ -9,11 +9,12 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bihrl.analysis.exports import write_result_table
-from bihrl.analysis.files import save_result
 from bihrl.analysis.report.page import write_report_with
 from bihrl.analysis.report.sections import Picture
-from bihrl.model.support.whole_files import write_whole
+from bihrl.analysis.results.exports import write_result_table
+from bihrl.analysis.results.files import save_result
+from bihrl.model.runtime.whole_files import write_whole
+from bihrl.model.support.errors import InputError
 
 POSTERIOR = "posterior.nc"
 REPORT = "report.html"
@@ -24,14 +25,14 @@ def claim_folder(folder: Path, names: Sequence[str], *, overwrite: bool) -> None
     """Make sure that these files may and can be written, before the long work that makes them."""
     for name in names:
         if (folder / name).is_dir():
-            raise ValueError(f"{folder / name} is a folder; write elsewhere, or move it")
+            raise InputError(f"{folder / name} is a folder; write elsewhere, or move it")
         if (folder / name).exists() and not overwrite:
-            raise ValueError(f"{folder / name} exists; write elsewhere, or pass --overwrite")
+            raise InputError(f"{folder / name} exists; write elsewhere, or pass --overwrite")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise ValueError(f"cannot write into the folder {folder}: {error.strerror}") from None
+        raise InputError(f"cannot write into the folder {folder}: {error.strerror}") from None
 
 
 def write_results(idata: xr.DataTree, folder: Path, opening: Sequence[Picture] = (), *, overwrite: bool) -> None:

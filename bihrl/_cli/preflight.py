@@ -5,9 +5,9 @@ from typing import NamedTuple
 import xarray as xr
 
 from bihrl._study.study import OBSERVED, Study
-from bihrl.analysis.files import require_storable_text
-from bihrl.inference.footprint import Footprint
-from bihrl.inference.methods import CHAINS, Lengths, choose_method
+from bihrl.analysis.results.files import require_storable_text
+from bihrl.inference.fitting.footprint import Footprint
+from bihrl.inference.fitting.methods import CHAINS, Lengths, choose_method
 from bihrl.inference.results.records import data_groups
 from bihrl.model.distributions.observations import observation_of
 

@@ -16,8 +16,9 @@ from bihrl import analysis, inference, model
 from bihrl._cli.common import KEPT, note
 from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS, claim_folder
 from bihrl.inference.results.records import provenance
-from bihrl.model.support.store import Disk, Store, keeping, stage
-from bihrl.model.support.whole_files import remove_drafts
+from bihrl.model.runtime.store import Disk, Store, keeping, stage
+from bihrl.model.runtime.whole_files import remove_drafts
+from bihrl.model.support.errors import InputError
 
 _LOCK = ".lock"
 
@@ -31,7 +32,7 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         if not wait:
-            raise ValueError(f"another command is at work in {folder}; wait for it, or write elsewhere") from None
+            raise InputError(f"another command is at work in {folder}; wait for it, or write elsewhere") from None
         note(f"Waiting for another command to finish in {folder}.")
         lock.acquire()
     try:

@@ -15,15 +15,15 @@ from bihrl._cli.preflight import forecast
 from bihrl._cli.progress import resumable
 from bihrl._study.file import parse_study
 from bihrl._study.study import Study
-from bihrl.analysis.diagnostics import diagnose
-from bihrl.analysis.files import load_result
+from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.report.page import write_report
 from bihrl.analysis.report.sections import section_of
+from bihrl.analysis.results.files import load_result
+from bihrl.inference.fitting.sampling import fit, lengths_of, method_of
 from bihrl.inference.results.records import provenance
-from bihrl.inference.sampling import fit, lengths_of, method_of
-from bihrl.model.support.refusals import is_refusal
-from bihrl.model.support.store import is_marked, mark
-from bihrl.model.support.whole_files import require_room
+from bihrl.model.runtime.store import is_marked, mark
+from bihrl.model.runtime.whole_files import require_room
+from bihrl.model.support.errors import InputError
 
 _SAMPLED = "sampled"  # so the result may be there, with only its report to come
 _LEAVE_THE_MODEL_ALONE = {"alternatives", "hypotheses", "sampler", "simulation"}
@@ -70,7 +70,7 @@ def saved_fit(
     changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + _changed_inputs(idata, study)
     changes = changes or [f"it has no {rv.name}" for rv in model.free_RVs if rv.name not in idata["posterior"]]
     if changes:
-        raise ValueError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
+        raise InputError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
     return idata
 
 
@@ -83,7 +83,7 @@ def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: P
         typer.echo("\n\n".join(str(section_of(found, name)) for name in groups))
     latest = load_result(folder / POSTERIOR)  # Python, which takes no lock, may have written it in the meantime
     if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
-        raise ValueError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
+        raise InputError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
     for name, group in groups.items():
         latest[name] = xr.DataTree(group)
     write_results(latest, folder, overwrite=True)
@@ -104,10 +104,8 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
     study = Study((inputs or path.parent / idata.attrs.get("inputs", "")) / name, idata.attrs["study"])
     try:
         model = study.model
-    except ValueError as error:
-        if not is_refusal(error):
-            raise
-        raise ValueError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
+    except InputError as error:
+        raise InputError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
     then = json.loads(idata.attrs["versions"])
     now = json.loads(provenance(0)["versions"])
     versions = [
@@ -127,7 +125,7 @@ def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], ex
 def _with_record(path: Path) -> xr.DataTree:
     idata = load_result(path)
     if "study" not in idata.attrs:
-        raise ValueError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.fit")
+        raise InputError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.fit")
     return idata
 
 

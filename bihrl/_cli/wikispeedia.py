@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from bihrl._cli.common import Json, Overwrite, Scheduler, long_work, note, print_json
-from bihrl.model.support.caches import cache_folder
+from bihrl.model.runtime.caches import cache_folder
 
 if TYPE_CHECKING:
     from bihrl.analysis.experiments.wikispeedia.data import Wikispeedia

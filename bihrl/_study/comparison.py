@@ -8,11 +8,11 @@ import xarray as xr
 
 from bihrl._study.hypotheses import OWN
 from bihrl._study.study import Study
-from bihrl.analysis.comparison import By, Plan, run_comparison
-from bihrl.analysis.placebos import likely_options, placebos
-from bihrl.analysis.rivals import Field, build_field
-from bihrl.inference.methods import Lengths
-from bihrl.inference.sampling import lengths_of
+from bihrl.analysis.comparison.compare import By, Plan, run_comparison
+from bihrl.analysis.comparison.placebos import likely_options, placebos
+from bihrl.analysis.comparison.rivals import Field, build_field
+from bihrl.inference.fitting.methods import Lengths
+from bihrl.inference.fitting.sampling import lengths_of
 from bihrl.model.support.arrays import Bools
 
 

@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
 
-from bihrl.inference.methods import Method
-from bihrl.model.agent.settings import Backup, Repeats
+from bihrl.inference.fitting.methods import Method
+from bihrl.model.agents.settings import Backup, Repeats
 from bihrl.model.data.files import AfterGoal
-from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
-from bihrl.model.support.labels import unknown
+from bihrl.model.io.labels import unknown
+from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS
 
 type Count = Annotated[int, Field(ge=1)]
@@ -30,10 +31,10 @@ class _Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
-            raise ValueError(f"must be a table with keys from {', '.join(cls.model_fields)}")
+            raise InputError(f"must be a table with keys from {', '.join(cls.model_fields)}")
         for key in given:
             if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
+                raise InputError(unknown("key", key, cls.model_fields))
         return given
 
 
@@ -90,7 +91,7 @@ class WorldSection(_Section):
     @classmethod
     def _explain_state_features(cls, given: Any) -> Any:
         if given != "each" and not isinstance(given, dict):
-            raise ValueError('must be a table of lists of states, such as { wet = ["a", "b"] }, or "each"')
+            raise InputError('must be a table of lists of states, such as { wet = ["a", "b"] }, or "each"')
         return given
 
 
@@ -117,7 +118,7 @@ class OptionSection(_Section):
     @classmethod
     def _explain_clusters(cls, given: Any) -> Any:
         if given != "communities" and not (isinstance(given, list) and all(isinstance(some, list) for some in given)):
-            raise ValueError('must be a list of lists of states, such as [["a", "b"], ["c"]], or "communities"')
+            raise InputError('must be a list of lists of states, such as [["a", "b"], ["c"]], or "communities"')
         return given
 
 
@@ -222,9 +223,9 @@ def parse_study(text: str, path: Path) -> StudyFile:
         content = tomllib.loads(text)
         return StudyFile.model_validate(content)
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
-        raise ValueError(f"{path}: {_explain(error, content)}") from None
+        raise InputError(f"{path}: {_explain(error, content)}") from None
 
 
 @contextmanager
@@ -233,7 +234,7 @@ def blaming(*places: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(": ".join(map(str, [*places, error]))) from None
+        raise InputError(": ".join(map(str, [*places, error]))) from None
 
 
 def _explain(error: ValidationError, content: Any) -> str:

@@ -10,11 +10,12 @@ from pydantic import BaseModel
 from bihrl._study.file import HypothesisSection, StudyFile
 from bihrl._study.study import Study
 from bihrl._study.worlds import merged
-from bihrl.analysis.fits import have_same_data
-from bihrl.analysis.ranking import COUNTS
-from bihrl.analysis.rivals import FLAT, OPTIONS
-from bihrl.model.agent.problem import coords
-from bihrl.model.support.labels import unknown
+from bihrl.analysis.comparison.ranking import COUNTS
+from bihrl.analysis.comparison.rivals import FLAT, OPTIONS
+from bihrl.analysis.diagnostics.fits import have_same_data
+from bihrl.model.agents.problem import coords
+from bihrl.model.io.labels import unknown
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS
 
 OWN = "study"  # the name of the study's own model, among its rivals
@@ -27,13 +28,13 @@ def hypotheses_of(study: Study) -> dict[str, Study]:
     for name, section in study.file.hypotheses.items():
         with _blaming_hypothesis(study, name):
             if _TAKEN.fullmatch(name):
-                raise ValueError("compare has a use for this name already; choose another")
+                raise InputError("compare has a use for this name already; choose another")
             if not section.model_fields_set:
-                raise ValueError(f"restate at least one of {', '.join(HypothesisSection.model_fields)}")
+                raise InputError(f"restate at least one of {', '.join(HypothesisSection.model_fields)}")
             rival = study.restated(_restated_file(study.file, section))
             rival.file = _without_idle_priors(rival, section)
             if not have_same_data([study.model, rival.model]):
-                raise ValueError("in this world the files give other trajectories than in the study's")
+                raise InputError("in this world the files give other trajectories than in the study's")
             start = _shared_start(study, rival) if section.start is None else section.start
             rival.file = _changed(rival.file, sampler=_changed(rival.file.sampler, start=start))
             found[name] = rival
@@ -46,7 +47,7 @@ def _blaming_hypothesis(study: Study, name: str) -> Iterator[None]:
         yield
     except ValueError as error:
         cause = str(error).removeprefix(f"{study.path}: ")
-        raise ValueError(f"{study.path}: hypotheses.{name}: {cause}") from None
+        raise InputError(f"{study.path}: hypotheses.{name}: {cause}") from None
 
 
 def _changed[Section: BaseModel](section: Section, **changes: Any) -> Section:
@@ -55,7 +56,7 @@ def _changed[Section: BaseModel](section: Section, **changes: Any) -> Section:
 
 def _restated_file(file: StudyFile, section: HypothesisSection) -> StudyFile:
     if strays := [task for task in section.tasks if task not in file.tasks]:
-        raise ValueError(unknown("task", strays[0], file.tasks))
+        raise InputError(unknown("task", strays[0], file.tasks))
     key_by_key = {
         name: _changed(getattr(file, name), **getattr(section, name).model_dump(exclude_unset=True))
         for name in ("priors", "slopes", "planner")

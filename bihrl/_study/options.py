@@ -8,10 +8,11 @@ from typing import Any
 from bihrl._study.file import OptionSection, blaming
 from bihrl.analysis.discovery.skill_file import discovered
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.io.labels import Vocabulary
 from bihrl.model.options import candidates
 from bihrl.model.options.models import option_model
 from bihrl.model.options.option import Option
-from bihrl.model.support.labels import Vocabulary
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 type Data = Callable[[], Sequence[Trajectory]]  # read only if a candidate set asks for it
@@ -39,9 +40,9 @@ def build_options(
             continue
         with blaming(f"options[{number}]"):
             settings = section.model_dump(include={"name", "clusters", *_GO_TO_KEYS}, exclude_unset=True)
-            for option in _build(section, mdp._base or mdp, data, folder):
+            for option in _build(section, mdp.base or mdp, data, folder):
                 if option.name in found and (section.candidates is None or found[option.name][1] != settings):
-                    raise ValueError(f"there is already an option {option.name!r}; set `name` to tell them apart")
+                    raise InputError(f"there is already an option {option.name!r}; set `name` to tell them apart")
                 if section.candidates is None:
                     option_model(option, mdp)
                 found.setdefault(option.name, (option, settings))
@@ -57,12 +58,12 @@ def _build(section: OptionSection, mdp: MDP, data: Data, folder: Path) -> list[O
     given = section.model_dump(exclude_unset=True)
     kinds = [key for key in ("go_to", "sequence", "clusters", "discovered", "candidates") if key in given]
     if len(kinds) != 1:
-        raise ValueError("give exactly one of the keys go_to, sequence, clusters, discovered and candidates")
+        raise InputError("give exactly one of the keys go_to, sequence, clusters, discovered and candidates")
     kind = section.candidates or kinds[0]
     if strays := [key for key in given if key not in (*kinds, *_KEYS_BY_KIND[kind], "name", "tasks")]:
-        raise ValueError(f"the key {strays[0]!r} does not apply to {kind}")
+        raise InputError(f"the key {strays[0]!r} does not apply to {kind}")
     if section.candidates and "count" in _KEYS_BY_KIND[kind] and section.count is None:
-        raise ValueError(f"{kind} needs the key 'count'")
+        raise InputError(f"{kind} needs the key 'count'")
 
     states = Vocabulary("state", mdp.states)
     actions = Vocabulary("action", mdp.actions)
@@ -73,7 +74,7 @@ def _build(section: OptionSection, mdp: MDP, data: Data, folder: Path) -> list[O
         arguments["initiation"] = _as_place(section.initiation, states)
     if section.go_to is not None:
         if isinstance(section.go_to, list) and section.name is None:
-            raise ValueError("an option that goes to a region needs the key 'name'")
+            raise InputError("an option that goes to a region needs the key 'name'")
         return [Option.go_to(section.name or f"go_{section.go_to}", _as_place(section.go_to, states), **arguments)]
     if section.sequence is not None:
         name = section.name or candidates.sequence_name(section.sequence)

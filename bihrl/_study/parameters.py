@@ -8,11 +8,12 @@ import pytensor.tensor as pt
 
 from bihrl._study.file import TimesSection, blaming
 from bihrl._study.priors import Prior, build_prior
-from bihrl.model.agent.inputs import STEP_LOGP
+from bihrl.model.agents.inputs import STEP_LOGP
 from bihrl.model.data.columns import by_trajectory, step_times
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.times import lognormal_times
 from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 type Slopes = Mapping[str, Mapping[str, Any]]  # by parameter, and then by column
@@ -46,7 +47,7 @@ def build_parameters(
             with blaming(f"{section}.{name}"):
                 bases[name] = build_prior(name, priors[name], parameter.axis, trajectories)
     if strays := [name for name in slopes if slopes[name] and name not in bases]:
-        raise ValueError(f"slopes.{strays[0]}: give {strays[0]} a prior or a value under [{section}] too")
+        raise InputError(f"slopes.{strays[0]}: give {strays[0]} a prior or a value under [{section}] too")
     by_parameter = {name: _build_slopes(name, slopes.get(name, {}), trajectories) for name in bases}
     step_logp, of_times = _build_times(times, trajectories) if times else (None, [])
 
@@ -67,7 +68,7 @@ def _build_slopes(name: str, stated: Mapping[str, Any], trajectories: Sequence[T
             table = dict(given) if isinstance(given, dict) else given
             is_common = table.pop("common", False) if isinstance(table, dict) and "dist" in table else False
             if not isinstance(is_common, bool):
-                raise ValueError(f"common must be true or false, not {is_common!r}")
+                raise InputError(f"common must be true or false, not {is_common!r}")
             axis = None if is_common else PARAMETERS[name].axis
             slopes.append(_Slope(build_prior(_slope_name(name, column), table, axis, trajectories), x, is_common))
     return slopes
@@ -75,7 +76,7 @@ def _build_slopes(name: str, stated: Mapping[str, Any], trajectories: Sequence[T
 
 def _slope_name(name: str, column: str) -> str:
     if "/" in column:
-        raise ValueError("a result cannot hold a name with a '/'; rename the column")
+        raise InputError("a result cannot hold a name with a '/'; rename the column")
     return f"{name}_on_{column}"
 
 
@@ -102,7 +103,7 @@ def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tup
     with blaming("times"):
         observed = step_times(trajectories, times.column)
         if np.isnan(observed).all():
-            raise ValueError(f"the column {times.column!r} holds no time")
+            raise InputError(f"the column {times.column!r} holds no time")
     stated = {"mu": _default_mu(float(np.nanmean(np.log(observed))), trajectories)} | _TIME_PRIORS
     priors, slopes = {}, {}
     for key, default in stated.items():

@@ -10,8 +10,9 @@ import pymc as pm
 from bihrl._study.file import blaming
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.subset import Subset
+from bihrl.model.io.labels import coordinate, unknown
 from bihrl.model.support.arrays import Ints, as_floats
-from bihrl.model.support.labels import coordinate, unknown
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS
 
 _FIELDS = ("subject", "task", "goal")
@@ -46,16 +47,16 @@ def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
     """Make a dimension of a column's values, and return each trajectory's place on it."""
     known = dict.fromkeys([*_FIELDS, *(name for trajectory in trajectories for name in trajectory.extra)])
     if not isinstance(column, str) or column not in known:
-        raise ValueError(f"per: {unknown('column', column, known)}")
+        raise InputError(f"per: {unknown('column', column, known)}")
     if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
-        raise ValueError(f"per: a result cannot have an axis called {column!r}; rename the column")
+        raise InputError(f"per: a result cannot have an axis called {column!r}; rename the column")
     values = [
         getattr(trajectory, column) if column in _FIELDS else trajectory.extra.get(column)
         for trajectory in trajectories
     ]
     for trajectory, value in zip(trajectories, values, strict=True):
         if value is None or value == "" or (column not in _FIELDS and isinstance(value, tuple)):
-            raise ValueError(f"per: trajectory {trajectory.id!r} needs one value of {column!r} for all its rows")
+            raise InputError(f"per: trajectory {trajectory.id!r} needs one value of {column!r} for all its rows")
     place = {value: at for at, value in enumerate(dict.fromkeys(values))}
     pm.modelcontext(None).add_coord(column, coordinate(place))
     return np.array([place[value] for value in values])
@@ -67,7 +68,7 @@ def _as_parameter(name: str, given: Any, axis: str | None) -> Any:
     if not isinstance(given, dict) or ("dist" not in given and given.keys() & set(map(str, labels))):
         return as_fixed(given, axis, labels)
     if axis and not labels:
-        raise ValueError(f"the study has no {axis}, so leave this key out")
+        raise InputError(f"the study has no {axis}, so leave this key out")
     table = {key: value for key, value in given.items() if key != "per"}
     return _add_distribution(name, table, axis, given.get("per"))
 
@@ -80,7 +81,7 @@ def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
     """Return a stated value as numbers. It may be left out only where there is no feature, or no option."""
     if given is None:
         if labels or axis is None:
-            raise ValueError("this key is missing")
+            raise InputError("this key is missing")
         return []
     if _is_number(given):
         return np.full(len(labels), given) if axis else given
@@ -89,13 +90,13 @@ def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
     if axis and isinstance(given, dict) and all(map(_is_number, given.values())):
         texts = list(map(str, labels))
         if strays := [label for label in given if label not in texts]:
-            raise ValueError(unknown(axis, strays[0], texts))
+            raise InputError(unknown(axis, strays[0], texts))
         return [given.get(label, 0) for label in texts]
     if axis and isinstance(given, list) and all(map(_is_number, given)):
         return given
     example = '{ dist = "Gamma", mu = 1, sigma = 1 }'
     vectors = f", a list of the {axis}s that are on, numbers by {axis}" if axis else ""
-    raise ValueError(f"must be a number{vectors} or, for a prior, a table such as {example}, not {given!r}")
+    raise InputError(f"must be a number{vectors} or, for a prior, a table such as {example}, not {given!r}")
 
 
 def _is_number(given: Any) -> bool:
@@ -113,12 +114,12 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
     shape = tuple(len(_labels_on(dim)) for dim in dims)
     kind = arguments.pop("dist", None)
     if not isinstance(kind, str):
-        raise ValueError('the table needs the name of a distribution, such as dist = "Bernoulli"')
+        raise InputError('the table needs the name of a distribution, such as dist = "Bernoulli"')
     if kind not in _DISTRIBUTIONS:
-        raise ValueError(unknown("distribution", kind, _DISTRIBUTIONS))
+        raise InputError(unknown("distribution", kind, _DISTRIBUTIONS))
     distribution = _DISTRIBUTIONS[kind]
     if distribution is Subset and axis is None:
-        raise ValueError(f"Subset is a prior on vectors, and {name} is one number")
+        raise InputError(f"Subset is a prior on vectors, and {name} is one number")
     accepted = {
         parameter.name: parameter.default is parameter.empty
         for parameter in inspect.signature(distribution.dist).parameters.values()
@@ -126,32 +127,32 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
     }
     for key, value in arguments.items():
         if key not in accepted:
-            raise ValueError(unknown(f"key of {kind}", key, accepted))
+            raise InputError(unknown(f"key of {kind}", key, accepted))
         if isinstance(value, dict) and isinstance(value.get("dist"), str) and distribution is not Subset:
             with blaming(key):  # groups share it item by item; without groups, the items do
                 arguments[key] = _add_distribution(f"{name}_{key}", value, axis if per else None)
         elif axis and isinstance(value, dict):
             if unstated := [label for label in map(str, labels) if label not in value]:
-                raise ValueError(f"{key} has no value for the {axis} {unstated[0]!r}")
+                raise InputError(f"{key} has no value for the {axis} {unstated[0]!r}")
             arguments[key] = as_fixed(value, axis, labels)
         elif distribution is not Subset and not _is_numeric(value):
-            raise ValueError(f"{key} must be a number or a list of numbers, not {value!r}")
+            raise InputError(f"{key} must be a number or a list of numbers, not {value!r}")
         elif isinstance(value, list):
             arguments[key] = as_floats(value, key)
     if missing := [key for key, is_required in accepted.items() if is_required and key not in arguments]:
-        raise ValueError(f"{kind} needs the key {missing[0]!r}")
+        raise InputError(f"{kind} needs the key {missing[0]!r}")
     try:
         _try_out(distribution.dist(**arguments, shape=shape), shape)
         return distribution(name, **arguments, dims=dims or None)
     except Exception as error:  # each distribution has its own way of refusing its arguments
-        raise ValueError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
+        raise InputError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
 
 
 def _try_out(distribution: Any, shape: tuple[int, ...]) -> None:
     """Meet a bad argument now, while its key can still be named."""
     drawn = pm.draw(distribution, random_seed=0, mode="FAST_COMPILE")
     if np.shape(drawn) != shape:
-        raise ValueError(f"its draws have the shape {np.shape(drawn)}, where {shape} is needed")
+        raise InputError(f"its draws have the shape {np.shape(drawn)}, where {shape} is needed")
     with np.errstate(all="ignore"):
         if np.isnan(pm.logp(distribution, drawn).eval(mode="FAST_COMPILE")).any():
-            raise ValueError("its density is not a number")
+            raise InputError("its density is not a number")

@@ -11,11 +11,12 @@ import numpy as np
 from bihrl._study.file import blaming
 from bihrl._study.priors import as_fixed
 from bihrl._study.study import Study
-from bihrl.model.agent.problem import coords
-from bihrl.model.agent.simulation import SimulatedTrajectory, simulate
+from bihrl.model.agents.problem import coords
+from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
-from bihrl.model.support.labels import Vocabulary
-from bihrl.model.support.limits import MAX_ROWS, require_within
+from bihrl.model.io.labels import Vocabulary
+from bihrl.model.runtime.limits import MAX_ROWS, require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 from bihrl.model.worlds.mdp import MDP
 
@@ -64,7 +65,7 @@ def default_file(study: Study) -> Path:
     section = study.file.trajectories
     is_plain = len(section.files) == 1 and glob.escape(section.files[0]) == section.files[0]
     if not is_plain or section.columns or section.where or section.path_separator:
-        raise ValueError("this study's data are not one file in the standard form; name a file to write with --out")
+        raise InputError("this study's data are not one file in the standard form; name a file to write with --out")
     return study.path.parent / Path(section.files[0]).expanduser()
 
 
@@ -72,17 +73,17 @@ def _stated(study: Study, name: str) -> Any:
     value = getattr(study.file.simulation, name)
     prior = getattr(study.file.priors, name)
     if value is None and isinstance(prior, dict) and "dist" in prior:
-        raise ValueError("this key is missing; simulating needs a value for each parameter that has a prior")
+        raise InputError("this key is missing; simulating needs a value for each parameter that has a prior")
     return prior if value is None else value
 
 
 def _starts_and_goals(study: Study, mdp: MDP, rng: np.random.Generator) -> list[tuple[Hashable, Hashable]]:
     section = study.file.simulation
     states = Vocabulary("state", mdp.states)
-    starts = mdp._open_states if section.starts is None else list(map(states.find, section.starts))
+    starts = mdp.open_states if section.starts is None else list(map(states.find, section.starts))
     goals = [None] if section.goals is None else list(map(states.find, section.goals))
     others = {goal: [state for state in starts if state != goal] for goal in goals}
     if not all(others.values()):
-        raise ValueError("there is no state to start from, other than a goal")
+        raise InputError("there is no state to start from, other than a goal")
     drawn_goals = [goals[index] for index in rng.integers(len(goals), size=section.count)]
     return [(others[goal][rng.integers(len(others[goal]))], goal) for goal in drawn_goals]

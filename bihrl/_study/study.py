@@ -19,20 +19,21 @@ from bihrl._study.file import StudyFile, blaming, parse_study
 from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
-from bihrl.analysis.choices import HELD_OUT_CHOICES, choices_of
+from bihrl.analysis.checks.choices import HELD_OUT_CHOICES, choices_of
+from bihrl.analysis.checks.held_out import HELD_OUT, held_out_scores
 from bihrl.analysis.experiments.taxi import world as taxi
-from bihrl.analysis.held_out import HELD_OUT, held_out_scores
-from bihrl.inference.sampling import fit
-from bihrl.model.agent.problem import Options, Problem, coords
+from bihrl.inference.fitting.sampling import fit
+from bihrl.model.agents.problem import Options, Problem, coords
 from bihrl.model.data.files import TrajectoryList, read_trajectories
 from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.tables import files_of
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
+from bihrl.model.io.labels import unknown
+from bihrl.model.io.text_files import read_text, way_between
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Bools
-from bihrl.model.support.labels import unknown
-from bihrl.model.support.text_files import read_text, way_between
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Worlds
 
@@ -89,7 +90,7 @@ class Study:
             _ = self.trajectories  # a fault in the data is not the options'
         with blaming(self.path):
             if strays := [task for section in sections for task in section.tasks or () if task not in worlds]:
-                raise ValueError(f"options: {unknown('task', strays[0], self.file.tasks)}")
+                raise InputError(f"options: {unknown('task', strays[0], self.file.tasks)}")
             return {
                 task: build_options(sections, task, mdp, lambda: self._candidates_data, self.path.parent)
                 for task, mdp in worlds.items()
@@ -136,8 +137,8 @@ class Study:
         held_out = self.trajectories.held_out
         if not held_out:
             return None
-        if not any(trajectory._n_steps for trajectory in held_out):
-            raise ValueError(f"{self.path}: hold_out: these trajectories have no step to score")
+        if not any(trajectory.n_steps for trajectory in held_out):
+            raise InputError(f"{self.path}: hold_out: these trajectories have no step to score")
         with warnings.catch_warnings(action="ignore"):  # they are about fitting, and this model is not fitted
             return self._model_with(dict(self.file.priors), "priors", held_out)
 
@@ -238,7 +239,7 @@ class Study:
             with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)
                 if not model.free_RVs and not self._may_be_fixed:
-                    raise ValueError("theta, omega and beta are all fixed, so there is nothing to infer")
+                    raise InputError("theta, omega and beta are all fixed, so there is nothing to infer")
         return model
 
     def _refuse_idle_goal_reward(self) -> None:
@@ -246,7 +247,7 @@ class Study:
         if stated and not any(
             section.goal is not None or (section.grid and mdp.terminal.any()) for section, mdp in stated
         ):
-            raise ValueError(
+            raise InputError(
                 f"{self.path}: goal_reward is set, but nothing is a goal: give the data a column 'goal' (or map one "
                 "under `columns`), list `goals` for a simulation, or set the key 'goal'"
             )

@@ -9,9 +9,10 @@ import numpy as np
 
 from bihrl._study.file import WorldSection, blaming
 from bihrl.analysis.experiments.taxi import world as taxi
-from bihrl.model.support.labels import Vocabulary, unknown
-from bihrl.model.support.limits import require_within
-from bihrl.model.support.text_files import read_text
+from bihrl.model.io.labels import Vocabulary, unknown
+from bihrl.model.io.text_files import read_text
+from bihrl.model.runtime.limits import require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 # For each way of giving a world, the keys that are passed on to its constructor.
@@ -43,9 +44,9 @@ def merged(shared: WorldSection, task: WorldSection) -> WorldSection:
 def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
     """Return what to add for a goal. A grid's own goals already pay `goal_reward`, and must not pay it twice."""
     if section.goal_reward is None:
-        raise ValueError("there is a goal, so state what reaching it earns as 'goal_reward'")
-    base = mdp._base or mdp
-    return 0.0 if section.grid and base.terminal[base._state_number[goal]] else section.goal_reward
+        raise InputError("there is a goal, so state what reaching it earns as 'goal_reward'")
+    base = mdp.base or mdp
+    return 0.0 if section.grid and base.terminal[base.state_number[goal]] else section.goal_reward
 
 
 def _file_of(section: WorldSection) -> str | None:
@@ -64,15 +65,15 @@ def build_world(section: WorldSection, folder: Path) -> MDP:
     given = section.model_dump(exclude_unset=True)
     kinds = [kind for kind in _KEYS_BY_KIND if kind in given]
     if len(kinds) != 1:
-        raise ValueError(f"give exactly one of the keys {', '.join(_KEYS_BY_KIND)}")
+        raise InputError(f"give exactly one of the keys {', '.join(_KEYS_BY_KIND)}")
     [kind] = kinds
     if strays := [key for key in given if key not in (kind, *_KEYS_BY_KIND[kind], *_COMMON_KEYS)]:
-        raise ValueError(f"the key {strays[0]!r} does not apply to a world given by {kind!r}")
+        raise InputError(f"the key {strays[0]!r} does not apply to a world given by {kind!r}")
     if section.discount is None and kind != "builtin":
-        raise ValueError("the key 'discount' is missing")
+        raise InputError("the key 'discount' is missing")
     path = folder / Path(_file_of(section) or "").expanduser()
     if _file_of(section) and not path.is_file():
-        raise ValueError(f"{kind}: there is no file {path}")
+        raise InputError(f"{kind}: there is no file {path}")
 
     arguments = {key: given[key] for key in ("discount", *_KEYS_BY_KIND[kind]) if key in given}
     if kind == "grid":
@@ -119,12 +120,12 @@ def _from_npz(path: Path, discount: float) -> MDP:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        raise ValueError(f"{path} is not a file of plain arrays, as numpy.savez writes") from None
+        raise InputError(f"{path} is not a file of plain arrays, as numpy.savez writes") from None
     with blaming(path):
         if strays := [name for name in arrays if name not in _ARRAYS]:
-            raise ValueError(unknown("array", strays[0], _ARRAYS))
+            raise InputError(unknown("array", strays[0], _ARRAYS))
         if missing := [name for name in _ARRAYS[:2] if name not in arrays]:
-            raise ValueError(f"the array {missing[0]!r} is missing")
+            raise InputError(f"the array {missing[0]!r} is missing")
         return MDP.from_arrays(**arrays, discount=discount)
 
 
@@ -132,7 +133,7 @@ def _from_gymnasium(name: str, discount: float, settings: dict[str, Any] | None 
     try:
         import gymnasium
     except ImportError:
-        raise ValueError("this world needs Gymnasium; install it with `pip install gymnasium`") from None
+        raise InputError("this world needs Gymnasium; install it with `pip install gymnasium`") from None
     # Gymnasium would import any module that a name asks for, and a study file must run no code.
     toy_text = {
         key: spec
@@ -140,9 +141,9 @@ def _from_gymnasium(name: str, discount: float, settings: dict[str, Any] | None 
         if str(spec.entry_point).startswith("gymnasium.envs.toy_text.")
     }
     if name not in toy_text:
-        raise ValueError(f"gymnasium: {unknown('toy-text environment', name, toy_text)}")
+        raise InputError(f"gymnasium: {unknown('toy-text environment', name, toy_text)}")
     try:
         env = gymnasium.make(toy_text[name], **settings or {})
     except Exception as error:  # each environment has its own way of refusing its settings
-        raise ValueError(f"settings: {name} refused them: {error!r}") from None
+        raise InputError(f"settings: {name} refused them: {error!r}") from None
     return MDP.from_gymnasium(env, discount=discount)

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bihrl.model.io.labels import Labels
 from bihrl.model.options.named import Named
-from bihrl.model.planning.learned import Coefficients, n_columns
+from bihrl.model.solvers.learned import Coefficients, n_columns
 from bihrl.model.support.arrays import Floats, starts_of
-from bihrl.model.support.labels import Labels
 from bihrl.model.support.parameters import SCALARS
 
 _LONE_FEATURE = 5.0  # the prior's width, in logits, for a feature that has no family

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bihrl.inference.discovery.estimate import Estimate, by_column, prior_widths
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.habits import as_repeats, can_repeat_at_once, unclear_step
-from bihrl.model.agent.inputs import Inputs
-from bihrl.model.agent.problem import Options, Problem
-from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.habits import as_repeats, can_repeat_at_once, unclear_step
+from bihrl.model.agents.inputs import Inputs
+from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.data.trajectories import Encoded, Trajectory, encode
 from bihrl.model.kernels.rows import TRAJECTORY
 from bihrl.model.kernels.tables import Solver
+from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.options.learned import Learned
 from bihrl.model.options.named import Named
 from bihrl.model.options.option import Option
-from bihrl.model.planning.learned import Coefficients
+from bihrl.model.solvers.learned import Coefficients
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.parameters import BETA, COLUMN, SCALARS
 from bihrl.model.worlds.tasks import Worlds
@@ -52,7 +52,7 @@ class Evidence:
         self.solver = solver
         self.problem = problem = Problem(mdp, ())
         self.encoded = encode(problem, trajectories)
-        self.lengths = np.array([trajectory._n_steps for trajectory in trajectories])
+        self.lengths = np.array([trajectory.n_steps for trajectory in trajectories])
         self.trajectory_of_row = self.encoded.rows[:, TRAJECTORY]
 
         self.habits = _habits_to_fit(problem, self.encoded, repeats)
@@ -74,7 +74,7 @@ class Evidence:
     def memoryless(self) -> Self:
         """Return the same evidence for an agent who has no habits, and takes no notice of turns."""
         plain = copy.copy(self)
-        turns = {name for base in self.problem.bases if base._turns for name in base._turns.names}
+        turns = {name for base in self.problem.bases if base.turns for name in base.turns.names}
         plain._widths = self._widths * [name not in turns for name in self.problem.feature_names]
         plain.habits = ()
         return plain
@@ -221,7 +221,7 @@ class Evidence:
 
 def _habits_to_fit(problem: Problem, encoded: Encoded, repeats: str) -> tuple[str, ...]:
     """Leave out those that the data cannot show, or that a reward for each turn would only repeat."""
-    knows_last_step = all(base._turns and base._turns.has_each for base in problem.bases)
+    knows_last_step = all(base.turns and base.turns.has_each for base in problem.bases)
     can_repeat = repeats != "previous" or (can_repeat_at_once(problem) and not knows_last_step)
     is_fitted = {
         "perseveration": can_repeat and unclear_step(problem, encoded) is None,

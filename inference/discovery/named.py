@@ -53,7 +53,7 @@ def prices(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> Floats:
     base = evidence.problem.bases[0]
     for_weight = math.log(evidence.lengths[is_fitted].sum()) / 2
     for_state = math.log(len(base.states))
-    for_action = math.log(len(base._pairs.state) / base._has_actions.sum())
+    for_action = math.log(len(base.pairs.state) / base.has_actions.sum())
     for_first_action = math.log(len(base.actions))
 
     def price(skill: Named) -> float:

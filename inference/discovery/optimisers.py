@@ -1,6 +1,6 @@
 """An estimate's mode: by L-BFGS, or with learned skills by Adam on small batches (Kingma & Ba 2015).
 
-`inference/peak.py` takes a gradient for each coordinate, to know the curvature. Here there can be tens of thousands.
+`objective/peak.py` takes a gradient for each coordinate, to know the curvature. Here there can be tens of thousands.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from scipy.optimize import minimize
 
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
+from bihrl.model.runtime.parallel import checkpoint
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.parallel import checkpoint
 
 _USUAL_INFORMATION = 0.25  # in one choice, about a logit
 _NEAR_ENOUGH = 2e-5  # nats a step that the last few iterations must have gained, for L-BFGS to go on

@@ -6,7 +6,7 @@ import numpy as np
 
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
-from bihrl.model.agent.draws import draw_rows
+from bihrl.model.agents.draws import draw_rows
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.options.named import Named
@@ -30,12 +30,12 @@ def subgoals(evidence: Evidence, is_fitted: Bools) -> list[Named]:
     steps = steps[is_fitted[rows[steps, TRAJECTORY]]]
     times: dict[Named, int] = {}
     for base, some in evidence.problem.by_base(steps, task[rows[:, TRAJECTORY]]):
-        position = base._layout.position if base._layout.is_grid else None
+        position = base.layout.position if base.layout.is_grid else None
         for state, count in zip(*np.unique(rows[some, STATE], return_counts=True), strict=True):
             skill = Named(base.states[state] if position is None else cell_name(*position[state].astype(int)))
             times[skill] = times.get(skill, 0) + count
     shortest = [skill for skill, count in times.items() if count >= _LEAST_TIMES]
-    rewards = np.concatenate([base._pairs.base_reward for base in evidence.problem.bases])
+    rewards = np.concatenate([base.pairs.base_reward for base in evidence.problem.bases])
     has_costs = rewards.min() < rewards.max() < 0
     return shortest + [skill._replace(cost="reward") for skill in shortest if has_costs]
 
@@ -56,7 +56,7 @@ def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> 
             if not even.suits(base):
                 continue
             (policy,) = behaviour_of(evidence.option(even), base).policy
-            pairs = base._pairs.where((policy > 0) & (policy < 1))
+            pairs = base.pairs.where((policy > 0) & (policy < 1))
             n_actions = len(base.actions)
             weight = acting[some, number] * np.isin(rows[some, STATE], pairs.state)
             visits = np.bincount(rows[some, STATE], weight, len(base.states))

@@ -10,9 +10,9 @@ from bihrl.inference.discovery import named, selection
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.selection import CLEARLY, Split, adjusted, is_better
+from bihrl.model.runtime.parallel import run_pieces
+from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.parallel import run_pieces
-from bihrl.model.support.store import stage
 
 LEAST_TRAJECTORIES = 10
 _VALIDATING = 0.2

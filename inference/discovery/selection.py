@@ -11,10 +11,10 @@ from bihrl.inference.discovery import named
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.optimisers import maximise, train
+from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Bools
 from bihrl.model.support.failures import ConvergenceError
 from bihrl.model.support.parameters import BETA, COLUMN
-from bihrl.model.support.store import stage
 
 CLEARLY = 2.0  # standard errors
 

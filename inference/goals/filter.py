@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agent.goal_plan import GoalPlan
+from bihrl.model.agents.recall import NO_HABITS
+from bihrl.model.agents.steps import Starts, read_steps
 from bihrl.model.data.trajectories import Trajectory, encode
-from bihrl.model.kernels.forward_backward import FREE
-from bihrl.model.kernels.goal_filter import advance
-from bihrl.model.kernels.habits import NO_HABITS
-from bihrl.model.kernels.job_lanes.block import Reals
 from bihrl.model.kernels.rows import ABSENT, STATE, TRAJECTORY, Rows
-from bihrl.model.kernels.steps import Starts, read_steps
 from bihrl.model.kernels.tables import Jobs
+from bihrl.model.likelihood.forward_backward import FREE
+from bihrl.model.likelihood.goal_filter import advance
+from bihrl.model.likelihood.goal_plan import GoalPlan
+from bihrl.model.solvers.job_lanes.block import Reals
 from bihrl.model.support.arrays import Bools, Floats
 from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.tasks import Tasks
@@ -48,7 +48,7 @@ class GoalFilter:
 
     def is_goal(self, state: Hashable) -> Bools:
         """Mark the goal that is this state, if any."""
-        return self._goal == self._base._state_number[state]
+        return self._goal == self._base.state_number[state]
 
     def first_belief(self) -> Belief:
         """Return the belief before any step."""

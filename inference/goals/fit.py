@@ -12,17 +12,18 @@ import pandas as pd
 from bihrl.inference.goals.mode import maximise
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
 from bihrl.inference.goals.target import LEAST_WEIGHT, Evaluation, Target
-from bihrl.model.agent.goal_plan import goal_problem, goals_of, require_base_world
-from bihrl.model.agent.problem import GoalFeatures, Options, Problem
-from bihrl.model.agent.settings import Backup, as_solver
+from bihrl.model.agents.problem import GoalFeatures, Options, Problem
+from bihrl.model.agents.settings import Backup, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
+from bihrl.model.io.labels import as_index
 from bihrl.model.kernels.tables import MAX
-from bihrl.model.planning.bundles import LOOSE_TOLERANCE
-from bihrl.model.planning.planner import MAX_SWEEPS
+from bihrl.model.likelihood.goal_plan import goal_problem, goals_of, require_base_world
+from bihrl.model.runtime.limits import as_count
+from bihrl.model.solvers.batches import LOOSE_TOLERANCE
+from bihrl.model.solvers.planner import MAX_SWEEPS
 from bihrl.model.support.arrays import Floats
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import NO_VALUES, ConvergenceError, ConvergenceWarning
-from bihrl.model.support.labels import as_index
-from bihrl.model.support.limits import as_count
 from bihrl.model.worlds.mdp import MDP
 
 _MOST_DOUBLINGS = 10
@@ -119,16 +120,16 @@ def fit_goals(
         ("omega_scale", omega_scale, np.inf),
     ]:
         if not isinstance(value, Real) or not 0 < value < most:
-            raise ValueError(f"{name} must be a number between 0 and {most}, not {value!r}")
+            raise InputError(f"{name} must be a number between 0 and {most}, not {value!r}")
     require_base_world(mdp, goal_reward)
     solver = as_solver(backup, tolerance, max_sweeps)
     trajectories = as_trajectories(trajectories, "trajectories")
     if not trajectories:
-        raise ValueError("there is no trajectory to fit")
+        raise InputError("there is no trajectory to fit")
     problem = goal_problem(mdp, options, goals_of(trajectories, mdp), goal_reward, goal_features)
     target = Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
     if not target.slopes.is_quick or solver.backup == MAX:
-        raise ValueError(
+        raise InputError(
             'fit_goals needs deterministic actions, options that each end in one state, and a backup other than "max"; '
             "otherwise use HierarchicalPlanner with goal_tasks"
         )
@@ -150,7 +151,7 @@ def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
     options = problem.option_names
     weights = [max(omega.get(name, min(1, 10 / len(options))), LEAST_WEIGHT) for name in options]
     (base,) = problem.bases
-    beta = start.beta if start else 1 / (2 * abs(base._pairs.base_reward).mean() or 1)
+    beta = start.beta if start else 1 / (2 * abs(base.pairs.base_reward).mean() or 1)
     return np.array([*(theta.get(name, 0.0) for name in problem.labels["feature"]), *weights, beta])
 
 

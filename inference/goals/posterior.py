@@ -11,12 +11,13 @@ import xarray as xr
 from scipy.special import softmax
 
 from bihrl.inference.goals.filter import GoalFilter
-from bihrl.model.agent.goal_plan import GoalPlan
 from bihrl.model.data.trajectories import StepError, Trajectory, as_trajectories
+from bihrl.model.io.labels import as_index
+from bihrl.model.io.weights import Weights, as_weights
+from bihrl.model.likelihood.goal_plan import GoalPlan
+from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.labels import as_index
-from bihrl.model.support.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.support.weights import Weights, as_weights
+from bihrl.model.support.errors import InputError
 
 
 def goal_posterior(
@@ -42,7 +43,7 @@ def goal_posterior(
         Step 0 is before the first step. The coordinate ``state`` says where the agent is.
     """
     if not isinstance(trajectory, Trajectory):
-        raise ValueError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
+        raise InputError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
     log_prior = _log_prior(plan, prior)
     goal_filter = GoalFilter(plan)
     scores = goal_filter.prefix_scores(goal_filter.rows_of(trajectory))
@@ -103,7 +104,7 @@ class GoalTracker:
         try:
             rows = self._filter.rows_of(Trajectory([self.state, state], None if action is None else [action]))
         except StepError as error:
-            raise ValueError(error.cause) from None
+            raise InputError(error.cause) from None
         belief = copy.deepcopy(self._belief)
         self._arrive(state, self._filter.advance(rows, belief)[0])
         self._belief = belief
@@ -135,7 +136,7 @@ def GoalSeeker(name: str, plan: GoalPlan, *, goal: Any, observed: Iterable[Traje
     n = len(trajectories)
     goal = pt.as_tensor_variable(goal)
     if not goal.dtype.startswith(("int", "uint")) or tuple(goal.shape.eval(mode="FAST_COMPILE")) not in ((), (n,)):
-        raise ValueError(f"goal must be one integer, or one for each of the {n} trajectories")
+        raise InputError(f"goal must be one integer, or one for each of the {n} trajectories")
     require_within(n * len(plan.goals), MAX_TABLE_ENTRIES, "pairs of a walk and a goal")
     goal_filter = GoalFilter(plan)
     scores = [goal_filter.prefix_scores(goal_filter.rows_of(trajectory))[-1] for trajectory in trajectories]
@@ -154,7 +155,7 @@ def _look_up(trajectory: Any, goal: Any, table: Any) -> Any:
 def _log_prior(plan: GoalPlan, prior: Weights) -> Floats:
     weights = as_weights(prior, "prior", "goal", plan.goals, default=1.0)
     if weights.ndim != 1 or (weights < 0).any() or not weights.any():
-        raise ValueError("prior must give each goal a weight of 0 or more, and some goal more than 0")
+        raise InputError("prior must give each goal a weight of 0 or more, and some goal more than 0")
     return np.log(weights, out=np.full(len(weights), -np.inf), where=weights > 0)
 
 
@@ -162,5 +163,5 @@ def _normalised(goal_filter: GoalFilter, log_joint: Floats, state: Hashable, unf
     if unfinished:
         log_joint[goal_filter.is_goal(state)] = -np.inf
     if not np.isfinite(log_joint).any():
-        raise ValueError(f"no goal explains the walk as far as {state!r}: it has passed all that the prior allows")
+        raise InputError(f"no goal explains the walk as far as {state!r}: it has passed all that the prior allows")
     return softmax(log_joint)

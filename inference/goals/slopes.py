@@ -5,12 +5,12 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.problem import Problem
-from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.problem import Problem
+from bihrl.model.agents.steps import Starts
 from bihrl.model.kernels.rows import Rows
-from bihrl.model.kernels.steps import Starts
 from bihrl.model.kernels.tables import Solver
+from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats, Ints, starts_of
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
@@ -43,10 +43,10 @@ class GoalSlopes:
 
     def __call__(self, at: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return the log-likelihood [batch], and its gradient [batch, parameter]."""
-        scores, slopes = self._scorer.gradient_by_cohort(settings_at(at), executor)
+        scores, slopes = self._scorer.gradient_by_stratum(settings_at(at), executor)
         if not np.isfinite(scores).all():
             design = self._scorer.design
-            task = design.starts.task[np.argmin(np.isfinite(scores)[design.cohort])]
+            task = design.starts.task[np.argmin(np.isfinite(scores)[design.stratum])]
             cause = cause_of_failure(np.isneginf(scores).any())
             raise ConvergenceError(f"for the goal {design.problem.mdps[task].goal!r}, {cause}")
         if np.isnan(slopes).any():

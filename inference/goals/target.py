@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bihrl.inference.goals.slopes import GoalSlopes, batches_of, settings_at
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.draws import draw_rows
-from bihrl.model.agent.goal_plan import encode_for_goals
-from bihrl.model.agent.problem import Problem
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.problem import Problem
+from bihrl.model.agents.steps import Starts
 from bihrl.model.data.trajectories import Trajectory, encode
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
-from bihrl.model.kernels.steps import Starts
 from bihrl.model.kernels.tables import Solver
+from bihrl.model.likelihood.goal_plan import encode_for_goals
 from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.errors import InputError
 
 LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a slope
 _LEAST_BETA = 1e-3
@@ -124,6 +125,6 @@ class Target:
 
 def _require_possible(problem: Problem, trajectories: Sequence[Trajectory]) -> None:
     for trajectory in trajectories:
-        if trajectory.goal in trajectory.states[: trajectory._n_steps]:
-            raise ValueError(f"a trajectory goes on after its goal {trajectory.goal!r}")
+        if trajectory.goal in trajectory.states[: trajectory.n_steps]:
+            raise InputError(f"a trajectory goes on after its goal {trajectory.goal!r}")
     encode(problem, trajectories)  # refuses one that enters a dead state

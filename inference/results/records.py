@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.inference.results.worlds import drawable_worlds
-from bihrl.model.agent.inputs import STEP_LOGP
+from bihrl.model.agents.inputs import STEP_LOGP
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, observation_of, planners_of
 

@@ -8,11 +8,11 @@ import xarray as xr
 
 from bihrl.model.data.trajectories import steps_in
 from bihrl.model.distributions.observations import Observation
+from bihrl.model.io.labels import coordinate
 from bihrl.model.kernels.rows import ABSENT, STATE, TRAJECTORY, Rows
 from bihrl.model.options.exits import Exit
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.arrays import Bools, Floats, Ints, row_of_each_entry
-from bihrl.model.support.labels import coordinate
 from bihrl.model.worlds.mdp import MDP
 
 # Past these a picture is a blur.
@@ -28,7 +28,7 @@ def tasks_by_world(observation: Observation) -> dict[MDP, list[int]]:
     """Sort the tasks by their worlds without goals."""
     by_base: dict[MDP, list[int]] = {}
     for task, mdp in enumerate(observation.problem.mdps):
-        by_base.setdefault(mdp._base or mdp, []).append(task)
+        by_base.setdefault(mdp.base or mdp, []).append(task)
     return by_base
 
 
@@ -54,15 +54,15 @@ def drawable_worlds(observation: Observation) -> list[xr.Dataset]:
 
 
 def _positions(mdp: MDP) -> Floats | None:
-    layout = mdp._layout
+    layout = mdp.layout
     n_states = len(mdp.states)
     if layout.is_grid:
         return layout.position if n_states <= _MAX_CELLS else None
     if layout.position is not None:
-        return layout.position if n_states <= _MAX_PLACED_NODES and mdp._graph.nnz <= _MAX_LINKS else None
-    if n_states > _MAX_UNPLACED_NODES or mdp._graph.nnz > max(8 * n_states, 100):
+        return layout.position if n_states <= _MAX_PLACED_NODES and mdp.graph.nnz <= _MAX_LINKS else None
+    if n_states > _MAX_UNPLACED_NODES or mdp.graph.nnz > max(8 * n_states, 100):
         return None
-    places = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(mdp._graph), weight=None)
+    places = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(mdp.graph), weight=None)
     return np.array([places[state] for state in range(n_states)])
 
 
@@ -70,9 +70,9 @@ def _describe(observation: Observation, base: MDP, tasks: list[int], position: F
     problem = observation.problem
     rows, row_start, task_of_trajectory, _ = observation.encoded
     n = len(base.states)
-    pair = row_of_each_entry(base._pairs.transitions)
-    head = base._pairs.transitions.indices
-    links, first = np.unique(base._pairs.state[pair] * n + head, return_index=True)
+    pair = row_of_each_entry(base.pairs.transitions)
+    head = base.pairs.transitions.indices
+    links, first = np.unique(base.pairs.state[pair] * n + head, return_index=True)
 
     is_in_world = np.isin(task_of_trajectory, tasks)
     data: dict[str, Any] = {
@@ -90,22 +90,22 @@ def _describe(observation: Observation, base: MDP, tasks: list[int], position: F
         # The coordinate must read as the posterior's does, which depends on every task's labels.
         label = dict(zip(problem.feature_names, map(str, coordinate(problem.feature_names)), strict=True))
         coords["feature"] = [label[name] for name in base.feature_names]
-        if base._layout.is_grid:
-            marked = [np.isin(np.arange(n), base._layout.feature_states.get(name, [])) for name in base.feature_names]
+        if base.layout.is_grid:
+            marked = [np.isin(np.arange(n), base.layout.feature_states.get(name, [])) for name in base.feature_names]
             data["marked"] = (("feature", "state"), np.array(marked))
         else:
-            data["link_features"] = (("link", "feature"), base._pairs.features[pair[first]].toarray())
+            data["link_features"] = (("link", "feature"), base.pairs.features[pair[first]].toarray())
     options = problem.options[tasks[0]]
     targets = {option.name: behaviour_of(option, base).target for option in options}
     if heading := {name: target for name, target in targets.items() if target is not None}:
         coords["option"] = list(heading)
         data["target"] = (("option", "state"), np.array(list(heading.values())))
-        exits = {option.name: option._kind.tail for option in options if isinstance(option._kind, Exit)}
+        exits = {option.name: option.kind.tail for option in options if isinstance(option.kind, Exit)}
         data["exit_from"] = (
             "option",
-            [base._state_number[exits[name]] if name in exits else ABSENT for name in heading],
+            [base.state_number[exits[name]] if name in exits else ABSENT for name in heading],
         )
 
     name = problem.names[tasks[0]]
     name = name[0] if isinstance(name, tuple) and problem.mdps[tasks[0]].goal is not None else name
-    return xr.Dataset(data, coords, {"is_grid": int(base._layout.is_grid), "task": "" if name is None else str(name)})
+    return xr.Dataset(data, coords, {"is_grid": int(base.layout.is_grid), "task": "" if name is None else str(name)})

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from bihrl.model.data.trajectories import Trajectory, name_of
+from bihrl.model.io.cells import as_list, as_number, shortened
+from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.cells import as_list, as_number, shortened
-from bihrl.model.support.labels import unknown
+from bihrl.model.support.errors import InputError
 
 NUMBER = "number"  # within its subject, unless the data have a column of that name
 BACK = "back"  # likewise
@@ -33,7 +34,7 @@ def by_trajectory(trajectories: Sequence[Trajectory], column: str) -> Floats:
     values = np.array(list(map(as_number, cells)))
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         found = shortened(repr(cells[bad[0]]), 40)
-        raise ValueError(f"{name_of(trajectories, bad[0])} needs one number for {column!r}, not {found}")
+        raise InputError(f"{name_of(trajectories, bad[0])} needs one number for {column!r}, not {found}")
     return values
 
 
@@ -49,8 +50,8 @@ def by_step(trajectories: Sequence[Trajectory], column: str, is_needed: Bools) -
 def step_times(trajectories: Sequence[Trajectory], column: str) -> Floats:
     """Return each step's time, or NaN where it is missing."""
     cells = _cells(trajectories, column, [])
-    if not any(as_list(cell) is not None for cell in cells) and any(each._n_steps > 1 for each in trajectories):
-        raise ValueError(f"the column {column!r} has one value for each trajectory; it needs a time for each step")
+    if not any(as_list(cell) is not None for cell in cells) and any(each.n_steps > 1 for each in trajectories):
+        raise InputError(f"the column {column!r} has one value for each trajectory; it needs a time for each step")
     times = _step_values(trajectories, column, cells)
     _refuse_any(trajectories, times <= 0, f"the time in {column!r} is not above 0; if it is unknown, leave it blank")
     return times
@@ -60,8 +61,8 @@ def cells_by_step(trajectory: Trajectory, column: str) -> Sequence[Any]:
     """Return each step's own item, where a column has one for each step or state, and otherwise the whole cell."""
     cell = trajectory.extra.get(column)
     items = as_list(cell) or ()
-    is_by_step = len(items) - trajectory._n_steps - trajectory._steps_cut in (0, 1)
-    return items[: trajectory._n_steps] if is_by_step else [cell] * trajectory._n_steps
+    is_by_step = len(items) - trajectory.n_steps - trajectory.steps_cut in (0, 1)
+    return items[: trajectory.n_steps] if is_by_step else [cell] * trajectory.n_steps
 
 
 def _is_carried(trajectories: Sequence[Trajectory], column: str) -> bool:
@@ -79,21 +80,21 @@ def _cells(trajectories: Sequence[Trajectory], column: str, built_in: Sequence[s
         cells = [trajectory.extra.get(name) for trajectory in trajectories]
         return [cell if cell is None or isinstance(cell, tuple) else str(cell) == value for cell in cells]
     known = dict.fromkeys(name for trajectory in trajectories for name in trajectory.extra)
-    raise ValueError(unknown("column", column, [*built_in, *known]))
+    raise InputError(unknown("column", column, [*built_in, *known]))
 
 
 def _turning_back(trajectory: Trajectory) -> list[bool]:
     states = trajectory.states
-    return [0 < t < len(states) - 1 and states[t - 1] == states[t + 1] != states[t] for t in range(trajectory._n_steps)]
+    return [0 < t < len(states) - 1 and states[t - 1] == states[t + 1] != states[t] for t in range(trajectory.n_steps)]
 
 
 def _step_values(trajectories: Sequence[Trajectory], column: str, cells: Sequence[Any]) -> Floats:
     values: list[float] = []
     for number, (trajectory, cell) in enumerate(zip(trajectories, cells, strict=True)):
         try:
-            values += map(_as_value, _items(cell, trajectory._n_steps + trajectory._steps_cut)[: trajectory._n_steps])
+            values += map(_as_value, _items(cell, trajectory.n_steps + trajectory.steps_cut)[: trajectory.n_steps])
         except ValueError as error:
-            raise ValueError(f"{name_of(trajectories, number)}, column {column!r}: {error}") from None
+            raise InputError(f"{name_of(trajectories, number)}, column {column!r}: {error}") from None
     return np.array(values, np.float64)
 
 
@@ -103,11 +104,11 @@ def _items(cell: Any, n_steps: int) -> Sequence[Any]:
     if items is None:
         return [cell] * n_steps
     if len(items) == n_steps + 1 and n_steps and _is_missing(items[0]) and not _is_missing(items[-1]):
-        raise ValueError(
+        raise InputError(
             "the first state's value is blank and the last one's is not; put each step's value with the state it leaves"
         )
     if len(items) not in (n_steps, n_steps + 1):
-        raise ValueError(f"there are {len(items):,} values for {n_steps:,} steps")
+        raise InputError(f"there are {len(items):,} values for {n_steps:,} steps")
     return items[:n_steps]
 
 
@@ -118,13 +119,13 @@ def _is_missing(item: Any) -> bool:
 def _as_value(item: Any) -> float:
     value = as_number(item)
     if not math.isfinite(value) and not _is_missing(item):
-        raise ValueError(f"{shortened(repr(item), 40)} is not a number")
+        raise InputError(f"{shortened(repr(item), 40)} is not a number")
     return value
 
 
 def _refuse_any(trajectories: Sequence[Trajectory], is_bad: Bools, cause: str) -> None:
     if is_bad.any():
-        stops = np.cumsum([trajectory._n_steps for trajectory in trajectories])
+        stops = np.cumsum([trajectory.n_steps for trajectory in trajectories])
         number = int(stops.searchsorted(is_bad.argmax(), "right"))
-        step = is_bad.argmax() - stops[number] + trajectories[number]._n_steps
-        raise ValueError(f"{name_of(trajectories, number)}, row {step}: {cause}")
+        step = is_bad.argmax() - stops[number] + trajectories[number].n_steps
+        raise InputError(f"{name_of(trajectories, number)}, row {step}: {cause}")

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from bihrl.model.data.columns import MISSING, numbers_within_subjects
 from bihrl.model.data.tables import DROPPED, Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
-from bihrl.model.support.labels import Labels, Vocabulary, check_spellings, unknown
+from bihrl.model.io.labels import Labels, Vocabulary, check_spellings, unknown
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type AfterGoal = Literal["error", "truncate"]
@@ -77,7 +78,7 @@ def read_trajectories(
         In the order of the files and their rows. A text file's ids, subjects and extras stay text.
     """
     if after_goal not in ("error", "truncate"):
-        raise ValueError(unknown("after_goal", after_goal, ("error", "truncate")))
+        raise InputError(unknown("after_goal", after_goal, ("error", "truncate")))
     tasks = Tasks(mdp)
     tables = tables_of(source)
     require_same_roles(tables, columns or {})
@@ -111,7 +112,7 @@ def read_trajectories(
         end = next((at for at, state in enumerate(visited) if state == goal or state in ending), n_steps)
         if end < n_steps:
             if after_goal == "error":
-                raise ValueError(
+                raise InputError(
                     f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
                     'should end; to cut it there, set after_goal = "truncate"'
                 )
@@ -120,12 +121,12 @@ def read_trajectories(
         names = {"id": run.id, "subject": run.subject, "task": task, "goal": goal}
         taken = _actions_of(run, end, actions)
         trajectories.append(Trajectory(visited[: end + 1], taken, **names, extra=run.extra, number=number))
-        vars(trajectories[-1]).update(_steps_cut=n_steps - end, _file=run.file)
+        vars(trajectories[-1]).update(steps_cut=n_steps - end, _file=run.file)
     try:
         encode(tasks, trajectories, with_goals=False)
     except StepError as error:
         run = runs[error.trajectory]
-        raise ValueError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
+        raise InputError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
     if hold_out:
         trajectories.held_out = [
             trajectory for trajectory, run in zip(trajectories, runs, strict=True) if run.is_held_out
@@ -142,7 +143,7 @@ def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> 
     try:
         labels.extend(map(vocabulary.find, cells))
     except ValueError as error:
-        raise ValueError(f"{run.place(len(labels))}: {prefix}{error}") from None
+        raise InputError(f"{run.place(len(labels))}: {prefix}{error}") from None
     return tuple(labels)
 
 
@@ -159,11 +160,11 @@ def _visited(run: Run, states: Vocabulary) -> Labels:
         try:
             successor = states.find(cell)
         except ValueError as error:
-            raise ValueError(f"{run.place(at)}: next_state: {error}") from None
+            raise InputError(f"{run.place(at)}: next_state: {error}") from None
         if at + 1 == len(visited):
             visited.append(successor)
         elif successor != visited[at + 1]:
-            raise ValueError(
+            raise InputError(
                 f"{run.place(at)}: the next_state is {successor!r}, but the next row's state is {visited[at + 1]!r}; "
                 "is a row missing or out of order?"
             )

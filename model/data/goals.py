@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks, Worlds
 
@@ -32,7 +33,7 @@ def goal_tasks(
     wanted = dict.fromkeys((tasks.number_of(trajectory.task), trajectory.goal) for trajectory in trajectories)
     for task, goal in wanted:
         if goal is not None and tasks.mdps[task].goal not in (None, goal):
-            raise ValueError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
+            raise InputError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
     return {
         (tasks.names[task], goal): tasks.mdps[task]
         if goal is None

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bihrl.model.support.cells import as_list, as_number, shortened
-from bihrl.model.support.labels import check_spellings, unknown
-from bihrl.model.support.table import Table
-from bihrl.model.support.table_files import read_table
-from bihrl.model.support.text_files import FilePath, unzipped
+from bihrl.model.io.cells import as_list, as_number, shortened
+from bihrl.model.io.labels import check_spellings, unknown
+from bihrl.model.io.table import Table
+from bihrl.model.io.table_files import read_table
+from bihrl.model.io.text_files import FilePath, unzipped
+from bihrl.model.support.errors import InputError
 
 type Source = FilePath | pd.DataFrame | Iterable[FilePath]
 type Columns = Mapping[str, str | Sequence[str]]
@@ -63,10 +64,10 @@ def files_of(source: FilePath | Iterable[FilePath], relative_to: Path = Path()) 
         found = [match for match in matches if match.is_file()]
         if not found:
             advice = f"; for the files in that folder, use {path / '*.csv'}" if pattern.is_dir() else ""
-            raise ValueError(f"there is no file {pattern}{advice}")
+            raise InputError(f"there is no file {pattern}{advice}")
         files += found
     if not files:
-        raise ValueError("the list of files is empty")
+        raise InputError("the list of files is empty")
     return list({file.resolve(): file for file in files}.values())
 
 
@@ -97,9 +98,9 @@ def kept_rows(tables: Sequence[Table], where: Mapping[str, Any], hold_out: Mappi
         for flags, held in zip(kept, _rows_meeting(tables, hold_out, "hold_out"), strict=True)
     ]
     if not any(HELD_OUT in some for some in fates):
-        raise ValueError("hold_out: `where` has already removed all these rows; let it keep them")
+        raise InputError("hold_out: `where` has already removed all these rows; let it keep them")
     if not any(FITTED in some for some in fates):
-        raise ValueError("hold_out: every row is held out, so none is left to fit")
+        raise InputError("hold_out: every row is held out, so none is left to fit")
     return fates
 
 
@@ -113,14 +114,14 @@ def _rows_meeting(tables: Sequence[Table], conditions: Mapping[str, Any], argume
         for value in given if isinstance(given, list | set | range) else [given]:
             matching = {cell for cell in present if _matches(cell, value)}
             if not matching:
-                raise ValueError(f"{argument}: in the column {column!r}, {unknown('value', value, present)}")
+                raise InputError(f"{argument}: in the column {column!r}, {unknown('value', value, present)}")
             allowed |= matching
         kept = [
             [keep and cell in allowed for keep, cell in zip(flags, cells, strict=True)]
             for flags, cells in zip(kept, by_table, strict=True)
         ]
     if not any(map(any, kept)):
-        raise ValueError(f"{argument}: no row meets all the conditions")
+        raise InputError(f"{argument}: no row meets all the conditions")
     return kept
 
 
@@ -148,7 +149,7 @@ def _runs_by_path(
         if taken == ["NA"] and len(states) != 2:  # how R writes an empty cell
             taken = []
         if taken and len(states) - len(taken) not in (0, 1):
-            raise ValueError(
+            raise InputError(
                 f"{table.place(row)}: {len(states)} states need {len(states) - 1} or {len(states)} actions, "
                 f"not {len(taken)}"
             )
@@ -174,25 +175,25 @@ def _runs_by_step(table: Table, kept: Sequence[int], by_role: Cells, others: Cel
         if not keep:
             continue
         if name is None:
-            raise ValueError(
+            raise InputError(
                 f"{table.place(rows[0])}: the trajectory is missing; every row needs its trajectory's name"
             )
         if key in seen:
-            raise ValueError(
+            raise InputError(
                 f"{table.place(rows[0])}: trajectory {name!r} comes back after other rows; keep its rows together, "
                 "or name trajectories by several columns"
             )
         seen.add(key)
         goals = {cell for cell in goal[span] if cell is not None}
         if len(goals) > 1:
-            raise ValueError(f"{table.place(rows[0])}: trajectory {name!r} has more than one goal")
+            raise InputError(f"{table.place(rows[0])}: trajectory {name!r} has more than one goal")
         extra = {
             column: cells[span.start] if len(set(cells[span])) == 1 else tuple(cells[span])
             for column, cells in others.items()
         }
         for column in subject_columns:
             if len(set(others[column][span])) > 1:
-                raise ValueError(
+                raise InputError(
                     f"{table.place(rows[0])}: the {column.casefold()} changes within trajectory {name!r}; "
                     "map that column to 'subject'"
                 )
@@ -207,7 +208,7 @@ def require_same_roles(tables: Sequence[Table], columns: Columns) -> None:
     expected = set().union(*present) & {"action", "subject", "task", "goal"}
     for table, roles in zip(tables, present, strict=True):
         if lacking := sorted(expected - roles):
-            raise ValueError(f"{table.header_place}: the column {lacking[0]!r} is missing, though other files have it")
+            raise InputError(f"{table.header_place}: the column {lacking[0]!r} is missing, though other files have it")
 
 
 def _filled_down(table: Table, names: Sequence[Any], cells: Sequence[Any]) -> list[Any]:
@@ -218,7 +219,7 @@ def _filled_down(table: Table, names: Sequence[Any], cells: Sequence[Any]) -> li
             if filled[row] is None:
                 filled[row] = filled[row - 1]
             elif filled[row - 1] is None:
-                raise ValueError(f"{table.place(row - 1)}: the subject or task is blank, but the next row has one")
+                raise InputError(f"{table.place(row - 1)}: the subject or task is blank, but the next row has one")
     return filled
 
 
@@ -226,7 +227,7 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[Cells, Cells]:
     """Return the columns by role, and the others by name."""
     for role in columns:
         if role not in ROLES:
-            raise ValueError(f"columns: {unknown('role', role, ROLES)}")
+            raise InputError(f"columns: {unknown('role', role, ROLES)}")
     names = {role: [given] if isinstance(given, str) else list(given) for role, given in columns.items()}
     claimed = {table.name_of(name) for headings in names.values() for name in headings}
     names = {role: [role] for role in ROLES if table.name_of(role) not in (None, *claimed)} | names
@@ -234,7 +235,7 @@ def _assign_roles(table: Table, columns: Columns) -> tuple[Cells, Cells]:
     for role in ("state", "action", "next_state") if by_path else ("path", "actions"):
         if names.pop(role, None) and role in columns:
             layout = "each trajectory: map 'path' and 'actions'" if by_path else "each step: map 'state' and 'action'"
-            raise ValueError(f"columns: {role!r} does not apply to a table with a row for {layout}")
+            raise InputError(f"columns: {role!r} does not apply to a table with a row for {layout}")
     if not by_path:
         names = {"trajectory": ["trajectory"], "state": ["state"]} | names
     used = {table.name_of(headings[0]) for headings in names.values() if len(headings) == 1}
@@ -263,5 +264,5 @@ def _split(cell: Any, separator: str | None, place: str) -> list[Any]:
         return [item.strip() or None for item in str(cell).split(separator.strip() or None)]
     found = shortened(repr(str(cell)), 40)
     if str(cell).startswith("["):
-        raise ValueError(f"{place}: {found} is no list in JSON or Python, which has commas, and quotes around text")
-    raise ValueError(f"{place}: set path_separator to what stands between the items of {found}")
+        raise InputError(f"{place}: {found} is no list in JSON or Python, which has commas, and quotes around text")
+    raise InputError(f"{place}: set path_separator to what stands between the items of {found}")

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bihrl.model.agents.steps import Starts
+from bihrl.model.io.labels import Labels, coordinate, plain, unknown
 from bihrl.model.kernels.rows import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Rows
-from bihrl.model.kernels.steps import Starts
+from bihrl.model.runtime.limits import MAX_ROWS, require_within
 from bihrl.model.support.arrays import Bools, Ints, row_of_each_entry, starts_of
-from bihrl.model.support.labels import Labels, coordinate, plain, unknown
-from bihrl.model.support.limits import MAX_ROWS, require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.parts import Pairs
 from bihrl.model.worlds.tasks import Tasks
@@ -52,7 +53,7 @@ class Trajectory:
     extra: Mapping[str, Any] = field(compare=False)
     number: int | None = field(compare=False)
     _file = None  # that it was read from, even if `extra` lacks that column because it names the subject
-    _steps_cut = 0  # by the reader, after the goal; its columns still list them
+    steps_cut = 0  # by the reader, after the goal; its columns still list them
 
     def __init__(
         self,
@@ -70,33 +71,34 @@ class Trajectory:
         actions = None if actions is None else tuple(map(plain, actions))
         name = "a trajectory" if id is None else f"trajectory {id!r}"
         if not states:
-            raise ValueError(f"{name} needs at least its first state")
+            raise InputError(f"{name} needs at least its first state")
         if actions is not None and len(states) - len(actions) not in (0, 1):
-            raise ValueError(
+            raise InputError(
                 f"{name} has {len(states)} states and {len(actions)} actions; "
                 "it needs one state more than actions, or as many"
             )
         vars(self).update(states=states, actions=actions, id=plain(id), subject=plain(subject), task=plain(task))
         vars(self).update(goal=plain(goal), extra=dict(extra or {}), number=number)
 
-    def _names(self) -> dict[str, Any]:
+    def names(self) -> dict[str, Any]:
         """Return all but the steps, as the arguments for another trajectory."""
         return {name: getattr(self, name) for name in ("id", "subject", "task", "goal", "extra", "number")}
 
     @property
-    def _n_steps(self) -> int:
+    def n_steps(self) -> int:
+        """How many actions it took."""
         return len(self.actions) if self.actions else len(self.states) - 1
 
-    def _beginning(self) -> "Trajectory":
+    def beginning(self) -> "Trajectory":
         """Return this trajectory before its first step."""
-        return Trajectory(self.states[:1], **self._names())
+        return Trajectory(self.states[:1], **self.names())
 
     def __repr__(self) -> str:
         name = "" if self.id is None else f" {self.id!r}"
-        return f"<Trajectory{name}: {self._n_steps} steps from {self.states[0]!r} to {self.states[-1]!r}>"
+        return f"<Trajectory{name}: {self.n_steps} steps from {self.states[0]!r} to {self.states[-1]!r}>"
 
 
-class StepError(ValueError):
+class StepError(InputError):
     """A row of a trajectory that its world does not allow. File readers restate it with the file's own line."""
 
     def __init__(self, message: str, trajectory: int = 0, row: int = 0, cause: str = "") -> None:
@@ -137,7 +139,7 @@ def as_trajectories(given: Iterable[Trajectory], argument: str) -> tuple[Traject
     """Check that `given` is a collection of trajectories."""
     trajectories = tuple(given) if isinstance(given, Iterable) else None
     if trajectories is None or not all(isinstance(trajectory, Trajectory) for trajectory in trajectories):
-        raise ValueError(f"{argument} must be a sequence of Trajectory, as read_trajectories returns")
+        raise InputError(f"{argument} must be a sequence of Trajectory, as read_trajectories returns")
     return trajectories
 
 
@@ -178,21 +180,21 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
         table = rows[row_start[number] : row_start[number + 1]]
         table[:, TRAJECTORY] = number
         for column, labels, known in [
-            (STATE, trajectory.states, mdp._state_number),
-            (ACTION, trajectory.actions or (), mdp._action_number),
+            (STATE, trajectory.states, mdp.state_number),
+            (ACTION, trajectory.actions or (), mdp.action_number),
         ]:
             numbers = [known.get(label, ABSENT) for label in labels]
             if ABSENT in numbers:
                 row = numbers.index(ABSENT)
                 raise error(number, row, unknown(FIELDS[column], labels[row], known))
             table[: len(numbers), column] = numbers
-        if len(table) > 1 and table[-1, ACTION] == ABSENT and table[-1, STATE] in mdp._ending_twin:
+        if len(table) > 1 and table[-1, ACTION] == ABSENT and table[-1, STATE] in mdp.ending_twin:
             table[-1, STATE] = _state_or_its_ending_twin(mdp, table[-2, STATE], table[-2, ACTION], table[-1, STATE])
 
-    goal = np.array([mdp._goal_number for mdp in tasks.mdps])
+    goal = np.array([mdp.goal_number for mdp in tasks.mdps])
     for base, steps in tasks.by_base(steps_in(rows), task[rows[:, TRAJECTORY]]):
         state, action, successor = rows[steps, STATE], rows[steps, ACTION], rows[steps + 1, STATE]
-        is_possible = _possible(base, base._pairs, state, action, successor) & (
+        is_possible = _possible(base, base.pairs, state, action, successor) & (
             state != goal[task[rows[steps, TRAJECTORY]]]
         )
         if not is_possible.all():
@@ -204,7 +206,7 @@ def encode(tasks: Tasks, trajectories: Sequence[Trajectory], *, with_goals: bool
     for number in np.flatnonzero(rows[row_start[1:] - 1, ACTION] != ABSENT).tolist():
         mdp = tasks.mdps[task[number]]
         state, action = rows[row_start[number + 1] - 1, [STATE, ACTION]]
-        if mdp.terminal[state] or not ((mdp._pairs.state == state) & (mdp._pairs.action == action)).any():
+        if mdp.terminal[state] or not ((mdp.pairs.state == state) & (mdp.pairs.action == action)).any():
             raise error(number, len(trajectories[number].states) - 1, _why_impossible(mdp, state, action, state))
     if with_goals and (found := _first_fatal_row(tasks, task[rows[:, TRAJECTORY]], rows)):
         number = int(rows[found[0], TRAJECTORY])
@@ -235,14 +237,14 @@ def _first_fatal_row(tasks: Tasks, task_of_row: Ints, rows: Rows) -> tuple[int, 
     order = np.argsort(task_of_row, stable=True)
     by_task = np.split(order, starts_of(np.bincount(task_of_row, minlength=len(tasks.mdps)))[1:-1])
     for mdp, members in zip(tasks.mdps, by_task, strict=True):
-        if not len(members) or not mdp._dead.any():
+        if not len(members) or not mdp.dead.any():
             continue
-        if len(fatal := members[mdp._dead[rows[members, STATE]]]):
-            return int(fatal[0]), mdp._why_dead(rows[fatal[0], STATE])
-        pairs = mdp._pairs
+        if len(fatal := members[mdp.dead[rows[members, STATE]]]):
+            return int(fatal[0]), mdp.why_dead(rows[fatal[0], STATE])
+        pairs = mdp.pairs
         if pairs.transitions.nnz == len(pairs.state) and (rows[members, ACTION] == ABSENT).all():
             continue
-        safe = pairs.where(pairs.transitions @ mdp._dead == 0)
+        safe = pairs.where(pairs.transitions @ mdp.dead == 0)
         state, action = rows[members, STATE].astype(np.int64), rows[members, ACTION]
         is_safe = (action == ABSENT) | np.isin(
             state * len(mdp.actions) + action, safe.state * len(mdp.actions) + safe.action
@@ -259,9 +261,9 @@ def _first_fatal_row(tasks: Tasks, task_of_row: Ints, rows: Rows) -> tuple[int, 
 
 def _state_or_its_ending_twin(mdp: MDP, state: int, action: int, successor: int) -> int:
     """Take a trajectory's last step to have ended the episode, if it could have."""
-    fits = (mdp._pairs.state == state) & ((mdp._pairs.action == action) | (action == ABSENT))
-    twin = mdp._ending_twin[successor]
-    return twin if twin in mdp._pairs.transitions[np.flatnonzero(fits)].indices else successor
+    fits = (mdp.pairs.state == state) & ((mdp.pairs.action == action) | (action == ABSENT))
+    twin = mdp.ending_twin[successor]
+    return twin if twin in mdp.pairs.transitions[np.flatnonzero(fits)].indices else successor
 
 
 def _possible(mdp: MDP, pairs: Pairs, state: Ints | Rows, action: Rows, successor: Ints | Rows) -> Bools:
@@ -280,9 +282,9 @@ def _why_impossible(mdp: MDP, state: int, action: int, successor: int) -> str:
         return f"the trajectory goes on after the terminal state {here!r}"
     if action == ABSENT:
         return f"no action leads from state {here!r} to {there!r}"
-    pair = np.flatnonzero((mdp._pairs.state == state) & (mdp._pairs.action == action))
+    pair = np.flatnonzero((mdp.pairs.state == state) & (mdp.pairs.action == action))
     if not len(pair):
         return f"action {mdp.actions[action]!r} is not available in state {here!r}"
-    outcomes = [repr(mdp.states[outcome]) for outcome in mdp._pairs.transitions[pair].indices]
+    outcomes = [repr(mdp.states[outcome]) for outcome in mdp.pairs.transitions[pair].indices]
     listed = " or ".join(outcomes) if len(outcomes) <= 4 else f"{len(outcomes)} other states"
     return f"action {mdp.actions[action]!r} in state {here!r} cannot lead to {there!r}; it leads to {listed}"

@@ -7,12 +7,13 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from bihrl.model.agent.problem import Options, Problem
+from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
+from bihrl.model.io.labels import Labels, unknown
 from bihrl.model.options.learned import Learned, as_part
 from bihrl.model.options.option import Option
-from bihrl.model.planning.learned import Coefficients, n_columns
-from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.solvers.learned import Coefficients, n_columns
+from bihrl.model.support.errors import InputError
 
 
 def split_coefficients(problem: Problem) -> tuple[Options, pt.TensorVariable] | None:
@@ -28,8 +29,8 @@ def split_coefficients(problem: Problem) -> tuple[Options, pt.TensorVariable] | 
     ]
 
     def blank(option: Option) -> Learned:
-        if option._kind is not kinds[option.name]:
-            raise ValueError(f"option {option.name!r} is learned, so it must be the same object in every task")
+        if option.kind is not kinds[option.name]:
+            raise InputError(f"option {option.name!r} is learned, so it must be the same object in every task")
         return Learned(None, kinds[option.name].discount)
 
     return _with_learned(problem, blank), pt.concatenate(parts)
@@ -53,14 +54,14 @@ def joined_options(problem: Problem, coefficients: Any) -> Options:
 def coefficients_in(options: Options) -> list[Any]:
     """Return the coefficients of all learned options, as they were given."""
     by_task: Iterable[Iterable[Option]] = options.values() if isinstance(options, Mapping) else [options]
-    kinds = [option._kind for some in by_task for option in some]
+    kinds = [option.kind for some in by_task for option in some]
     return [part for kind in kinds if isinstance(kind, Learned) for part in kind.coefficients or ()]
 
 
 def _with_learned(problem: Problem, kind_for: Callable[[Option], Learned]) -> Options:
     @cache  # tasks that share an option go on sharing it, and so their tables
     def changed(option: Option) -> Option:
-        return replace(option, _kind=kind_for(option)) if isinstance(option._kind, Learned) else option
+        return replace(option, kind=kind_for(option)) if isinstance(option.kind, Learned) else option
 
     by_task = dict(zip(problem.names, (tuple(map(changed, some)) for some in problem.options), strict=True))
     return by_task if problem.named else by_task[None]
@@ -72,11 +73,11 @@ def _as_vector(name: str, part: str, given: Any, feature_names: Labels) -> pt.Te
     argument = f"option {name!r}: {part}"
     if isinstance(given, Mapping):
         if strays := [label for label in given if label not in feature_names]:
-            raise ValueError(f"{argument}: {unknown('feature', strays[0], feature_names)}")
+            raise InputError(f"{argument}: {unknown('feature', strays[0], feature_names)}")
         given = [given.get(label, 0.0) for label in feature_names]
     is_number = part == "termination"
     tensor = labelled_tensor(argument, given, None if is_number else "feature", feature_names)
     expected = () if is_number else (len(feature_names),)
     if (shape := shape_of(tensor)) != expected:
-        raise ValueError(f"{argument} must have the shape {expected}, not {shape}")
+        raise InputError(f"{argument} must have the shape {expected}, not {shape}")
     return pt.atleast_1d(pt.specify_shape(tensor, expected)).astype("float64")

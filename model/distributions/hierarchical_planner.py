@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.habits import as_repeats
-from bihrl.model.agent.inputs import STEP_LOGP, as_step_logp, require_steps
-from bihrl.model.agent.problem import Options, Problem
-from bihrl.model.agent.settings import (
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.habits import as_repeats
+from bihrl.model.agents.inputs import STEP_LOGP, as_step_logp, require_steps
+from bihrl.model.agents.problem import Options, Problem
+from bihrl.model.agents.settings import (
     Backup,
     Repeats,
     as_group,
@@ -24,19 +24,20 @@ from bihrl.model.agent.settings import (
     as_solver,
     require_groups,
 )
-from bihrl.model.agent.simulation import SimulatedTrajectory, as_simulated, same_horizon
+from bihrl.model.agents.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, fingerprint
 from bihrl.model.distributions.coefficients import split_coefficients
 from bihrl.model.distributions.ops import PlannerRV
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
+from bihrl.model.io.weights import require_last_axis
 from bihrl.model.kernels.rows import FIELDS, STATE
 from bihrl.model.kernels.tables import Solver
-from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import COEFFICIENTS, PARAMETERS, UNFORESEEN
-from bihrl.model.support.weights import require_last_axis
 from bihrl.model.worlds.tasks import Worlds
 
 _SAME_BY_CHANCE = 0.2  # the share of two data sets that may have both their names and their paths in common
@@ -159,10 +160,10 @@ def predicted_trajectories(variable: pt.TensorVariable, draw: ArrayLike) -> list
     """
     op = variable.owner.op if variable.owner else None
     if not isinstance(op, PlannerRV):
-        raise ValueError(f"{variable} is not a HierarchicalPlanner")
+        raise InputError(f"{variable} is not a HierarchicalPlanner")
     rows = np.asarray(draw)
     if rows.shape[1:] != (len(FIELDS),):
-        raise ValueError(
+        raise InputError(
             f"draw must be one table of shape (row, {len(FIELDS)}), not {rows.shape}; select a single draw"
         )
     return as_simulated(op.process.design.problem, op.labelling.trajectories, rows)
@@ -194,14 +195,14 @@ def _checked_shapes(
             require_last_axis(shape, name, axis, len(problem.labels[axis]))
             leading = shape[:-1]
         if len(leading) > (0 if group is None else 1):
-            raise ValueError(
+            raise InputError(
                 f"{name} has the shape {shape}; it can have one leading axis, of groups, if group is given"
             )
         if leading and group is not None:
             require_groups(leading[0], name, group)
             n_groups.add(leading[0])
     if len(sizes := sorted(n_groups - {1}, reverse=True)) > 1:
-        raise ValueError(f"one parameter has {sizes[0]} groups and another {sizes[1]}; they must agree")
+        raise InputError(f"one parameter has {sizes[0]} groups and another {sizes[1]}; they must agree")
     return shapes
 
 
@@ -224,8 +225,8 @@ def _warn_of_unused_endings(problem: Problem, trajectories: Sequence[Trajectory]
     if not trajectories or any(trajectory.goal is None for trajectory in trajectories):
         return
     used = {state for trajectory in trajectories for state in (trajectory.goal, trajectory.states[-1])}
-    networks = [base for base in problem.bases if not base._layout.is_grid]
-    entered = [base.terminal & (base._graph.sum(axis=0) > 0) for base in networks]
+    networks = [base for base in problem.bases if not base.layout.is_grid]
+    entered = [base.terminal & (base.graph.sum(axis=0) > 0) for base in networks]
     endings = [
         base.states[state] for base, marks in zip(networks, entered, strict=True) for state in np.flatnonzero(marks)
     ]

@@ -6,16 +6,17 @@ import numpy as np
 import pymc as pm
 from pymc.pytensorf import extract_obs_data
 
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.inputs import STEP_LOGP
-from bihrl.model.agent.problem import Problem
-from bihrl.model.agent.scorer import Scorer
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.inputs import STEP_LOGP
+from bihrl.model.agents.problem import Problem
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, decode, encode, name_of
 from bihrl.model.distributions.coefficients import joined_options
 from bihrl.model.distributions.ops import PlannerRV, parameters_of
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
+from bihrl.model.likelihood.scorer import Scorer
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import COEFFICIENTS
 
 
@@ -71,19 +72,19 @@ def observation_of(model: pm.Model, rv: Any) -> Observation:
     if np.array_equal(rows, op.labelling.encoded.rows):
         return Observation(rv, op.process, *op.labelling)
     if STEP_LOGP in op.process.shapes:
-        raise ValueError(
+        raise InputError(
             f"the step_logp of {rv.name} is of other steps than it observes; build a new HierarchicalPlanner"
         )
     try:
         return Observation(rv, op.process, *_relabelled(op.process.design, op.labelling, rows))
     except (ValueError, IndexError) as error:
-        raise ValueError(f"{rv.name} observes a table that it could not have drawn: {error}") from None
+        raise InputError(f"{rv.name} observes a table that it could not have drawn: {error}") from None
 
 
 def only_planner(model: pm.Model, caller: str) -> Observation:
     """Return the planner of a model that has one, and observes nothing else."""
     if len(planners := planners_of(model)) != 1 or len(model.observed_RVs) != 1:
-        raise ValueError(f"{caller} needs a model whose only observed variable is a HierarchicalPlanner")
+        raise InputError(f"{caller} needs a model whose only observed variable is a HierarchicalPlanner")
     return observation_of(model, planners[0])
 
 
@@ -93,11 +94,11 @@ def _relabelled(design: Design, labelling: Labelling, rows: Rows) -> Labelling:
     trajectories = []
     for number, (states, actions, table) in enumerate(decode(design.problem, originals, rows)):
         if states[:1] != originals[number].states[:1]:
-            raise ValueError(
+            raise InputError(
                 f"{name_of(originals, number)} must start in {originals[number].states[0]!r}; "
                 "for other starts, build a new HierarchicalPlanner"
             )
         if actions is None and (table[:, ACTION] != ABSENT).any():
-            raise ValueError(f"{name_of(originals, number)} has actions for only some of its steps")
-        trajectories.append(Trajectory(states, actions, **originals[number]._names()))
+            raise InputError(f"{name_of(originals, number)} has actions for only some of its steps")
+        trajectories.append(Trajectory(states, actions, **originals[number].names()))
     return Labelling(tuple(trajectories), encode(design.problem, trajectories), {})

@@ -20,7 +20,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from bihrl.model.agent.inputs import STEP_LOGP
+from bihrl.model.agents.inputs import STEP_LOGP
 from bihrl.model.distributions.process import Labelling, Process, process_at
 from bihrl.model.kernels.rows import FIELDS, Rows
 from bihrl.model.support.arrays import Floats, Ints

@@ -8,15 +8,16 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from bihrl.model.agent.design import Design
-from bihrl.model.agent.draws import draw_rows
-from bihrl.model.agent.inputs import Inputs
-from bihrl.model.agent.scorer import Scorer
-from bihrl.model.agent.settings import as_settings
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.inputs import Inputs
+from bihrl.model.agents.settings import as_settings
 from bihrl.model.data.trajectories import Encoded, Trajectory
 from bihrl.model.kernels.rows import ABSENT, Rows
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
+from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import report_failure
 
 _by_handle = WeakValueDictionary[int, "Process"]()
@@ -90,7 +91,7 @@ class Process:
         try:
             settings = as_settings(self.design.problem, self.design.planner.solver, given, self.group)
         except ValueError as error:
-            raise ValueError(f"cannot simulate: {error}; give it a prior that keeps to that") from None
+            raise InputError(f"cannot simulate: {error}; give it a prior that keeps to that") from None
         rows = draw_rows(self.design, self.horizons, settings, rng)
         n_unused = int(self.horizons.sum()) + len(self.horizons) - len(rows)
         return np.pad(rows, [(0, n_unused), (0, 0)], constant_values=ABSENT)

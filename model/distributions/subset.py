@@ -14,9 +14,10 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import gammaln, log_softmax
 
+from bihrl.model.io.labels import unknown
+from bihrl.model.runtime.limits import as_count
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.labels import unknown
-from bihrl.model.support.limits import as_count
+from bihrl.model.support.errors import InputError
 
 type UniformOver = Literal["set", "size"]
 
@@ -93,9 +94,9 @@ class Subset(pm.Discrete):
     def dist(cls, *, max_size: int, uniform_over: UniformOver = "set", shape: Any = None, **kwargs: Any) -> Any:
         """Return the distribution outside any model; `shape` is (..., item)."""
         if shape is None:
-            raise ValueError("Subset needs dims or shape, to know how many items there are")
+            raise InputError("Subset needs dims or shape, to know how many items there are")
         if uniform_over not in ("set", "size"):
-            raise ValueError(unknown("uniform_over", uniform_over, ("set", "size")))
+            raise InputError(unknown("uniform_over", uniform_over, ("set", "size")))
         shape = tuple(np.atleast_1d(shape).tolist())
         sizes = np.arange(shape[-1] + 1)
         log_weight = _log_count_of_sets(shape[-1]) if uniform_over == "set" else np.zeros(len(sizes))
@@ -124,7 +125,7 @@ def log_size_probabilities(variable: Variable) -> Floats | None:
 def _length_of(dim: Any) -> int:
     lengths = pm.modelcontext(None).dim_lengths
     if dim not in lengths:
-        raise ValueError(
+        raise InputError(
             f"build the model with coords=bihrl.coords(mdp, options): {unknown('dimension', dim, lengths)}"
         )
     return int(lengths[dim].eval(mode="FAST_COMPILE"))

@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.xtensor.type import XTensorVariable
 
-from bihrl.model.support.labels import Labels, coordinate
+from bihrl.model.io.labels import Labels, coordinate
+from bihrl.model.support.errors import InputError
 
 
 def variables_in(given: Any) -> list[Variable]:
@@ -41,7 +42,7 @@ def labelled_tensor(name: str, given: Any, axis: str | None, labels: Labels) -> 
         # Coordinates in another order would put the right numbers under the wrong names.
         named, expected = list(model.coords.get(dims[-1]) or ()), coordinate(labels)
         if named != expected and set(named) == set(expected):
-            raise ValueError(
+            raise InputError(
                 f"{given.name or name} lists the {axis}s in another order than the planner; use bihrl.coords"
             )
     return pt.as_tensor_variable(given)

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from bihrl.model.data.columns import by_step, step_times
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.support.arrays import Ints
+from bihrl.model.support.errors import InputError
 
 
 def lognormal_times(
@@ -49,7 +50,7 @@ def lognormal_times(
     """
     trajectories = as_trajectories(trajectories, "trajectories")
     times = step_times(trajectories, column)
-    n_steps = [trajectory._n_steps for trajectory in trajectories]
+    n_steps = [trajectory.n_steps for trajectory in trajectories]
     owner = np.repeat(np.arange(len(trajectories)), n_steps)
     is_first = np.diff(owner, prepend=-1) > 0
     is_timed = ~np.isnan(times)
@@ -71,7 +72,7 @@ def _for_each_step(name: str, given: Any, owner: Ints, n_trajectories: int) -> A
     tensor = pt.as_tensor_variable(given).astype("float64")
     shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
     if shape not in ((), (n_trajectories,)):
-        raise ValueError(
+        raise InputError(
             f"{name} must be one number, or one for each of the {n_trajectories} trajectories, not {shape}"
         )
     return tensor[owner] if shape else tensor

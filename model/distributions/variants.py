@@ -11,14 +11,15 @@ from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agent.inputs import STEP_LOGP
-from bihrl.model.agent.problem import coords
+from bihrl.model.agents.inputs import STEP_LOGP
+from bihrl.model.agents.problem import coords
 from bihrl.model.distributions.coefficients import coefficients_in
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.tensors import variables_in
 from bihrl.model.support.arrays import Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS
 
 type Extension = Callable[[dict[str, Any]], None]
@@ -74,7 +75,7 @@ def _carry_over(model: pm.Model, rebuilt: pm.Model, needed: set[Variable]) -> No
     for variable in [*model.deterministics, *model.potentials]:
         is_whole = set(ancestors([variable], model.basic_RVs)) & {*model.basic_RVs} <= needed
         if variable in model.potentials and not is_whole:
-            raise ValueError(f"the potential {variable.name!r} depends on a variable that would be replaced")
+            raise InputError(f"the potential {variable.name!r} depends on a variable that would be replaced")
         if is_whole:
             (rebuilt.potentials if variable in model.potentials else rebuilt.deterministics).append(variable)
             rebuilt.add_named_variable(variable, model.named_vars_to_dims.get(variable.name))

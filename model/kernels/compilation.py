@@ -1,17 +1,16 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 
-from bihrl.model.support import parameters
-
-# The table of parameters is compiled in too, as the numbers of its columns.
-_SOURCES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(parameters.__file__)]
-_SOURCE_HASH = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+_MODEL = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"^from bihrl\.model\.([\w.]+) import \W*(\w+)", re.MULTILINE)
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
@@ -37,7 +36,20 @@ def shared_loop[Function: Callable[..., Any]](function: Function) -> Function:
 def _compile(function: Any, **options: Any) -> Any:
     # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
     # It names its files after the qualified name.
-    function.__qualname__ += f"_{_SOURCE_HASH}"
+    function.__qualname__ += f"_{_source_hash(Path(function.__code__.co_filename))}"
     # Fused multiply-add is the only licence given: the kernels rely on infinities and NaN.
     options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", fastmath={"contract"}, **options)(function)
+
+
+@cache
+def _source_hash(path: Path) -> str:
+    """Hash a file, and all that it imports from ``bihrl.model``."""
+    source = path.read_bytes()
+    digest = hashlib.sha256(source)
+    for module, first_name in _IMPORT.findall(source):
+        imported = _MODEL.joinpath(*module.decode().split("."))
+        if imported.is_dir():
+            imported /= first_name.decode()
+        digest.update(_source_hash(imported.with_suffix(".py")).encode())
+    return digest.hexdigest()[:12]

@@ -125,7 +125,7 @@ class Solver(NamedTuple):
 class Jobs(NamedTuple):
     """Planning problems, each a task under one setting of the parameters."""
 
-    cohort: Ints  # [job], the trajectories that it serves
+    stratum: Ints  # [job], the trajectories that it serves
     task: Ints  # [job]
     settings: Floats  # [job, parameter]
     arrival: Floats  # [job, state], what goal features add to an action that enters it; no columns without them

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bihrl.model.io.labels import Labels, unknown
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.labels import Labels, unknown
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.structure import Unfolding
 
@@ -49,12 +50,12 @@ class FixedPolicy:
             ("initiation", initiation, "[state]", (n_states,)),
         ]:
             if array.shape != shape:
-                raise ValueError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
-        termination = np.where(mdp._has_actions, self.termination, 1.0)
+                raise InputError(f"{argument} must have the axes {axes}, here {shape}, not the shape {array.shape}")
+        termination = np.where(mdp.has_actions, self.termination, 1.0)
         if len(bad := np.flatnonzero(~((termination >= 0) & (termination <= 1)))):
-            raise ValueError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
-        by_pair = self.policy[mdp._pairs.state, mdp._pairs.action]
-        return Behaviour(initiation & mdp._has_actions, by_pair[None], termination[None], np.zeros(1, np.int64))
+            raise InputError(f"termination in state {mdp.states[bad[0]]!r} is {termination[bad[0]]}, not a probability")
+        by_pair = self.policy[mdp.pairs.state, mdp.pairs.action]
+        return Behaviour(initiation & mdp.has_actions, by_pair[None], termination[None], np.zeros(1, np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +67,13 @@ class ActionSequence:
     def behaviour_in(self, mdp: MDP) -> Behaviour:
         """Give each action a phase."""
         for action in self.actions:
-            if action not in mdp._action_number:
-                raise ValueError(unknown("action", action, mdp.actions))
+            if action not in mdp.action_number:
+                raise InputError(unknown("action", action, mdp.actions))
         length = len(self.actions)
-        takes = np.array([mdp._pairs.action == mdp._action_number[action] for action in self.actions])
+        takes = np.array([mdp.pairs.action == mdp.action_number[action] for action in self.actions])
         # One row more than actions: after the last, nothing is available.
         available = np.zeros((length + 1, len(mdp.states)), bool)
         phase, pair = np.nonzero(takes)
-        available[phase, mdp._pairs.state[pair]] = True
+        available[phase, mdp.pairs.state[pair]] = True
         next_phase = np.minimum(np.arange(1, length + 1), length - 1)
         return Behaviour(available[0], takes.astype(np.float64), 1.0 - available[1:], next_phase)

@@ -11,12 +11,13 @@ import networkx as nx
 import numpy as np
 
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
+from bihrl.model.io.labels import unknown
 from bihrl.model.options.exits import Exit
 from bihrl.model.options.navigation import states_in
 from bihrl.model.options.option import Option
+from bihrl.model.runtime.limits import MAX_OPTIONS, as_count, require_within
 from bihrl.model.support.arrays import Ints
-from bihrl.model.support.labels import unknown
-from bihrl.model.support.limits import MAX_OPTIONS, as_count, require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 _BETWEENNESS_WORK = 5_000_000  # sources × edges; past it, the sources are a sample
@@ -39,7 +40,7 @@ def every_state(mdp: MDP, **go_to: Any) -> list[Option]:
         Named ``go_<state>``, in the order of the states.
     """
     require_within(int((~mdp.terminal).sum()), MAX_OPTIONS, "options", "choose the most visited states, or bottlenecks")
-    return _going_to(mdp._open_states, go_to)
+    return _going_to(mdp.open_states, go_to)
 
 
 def most_visited(mdp: MDP, trajectories: Iterable[Trajectory], count: int, **go_to: Any) -> list[Option]:
@@ -60,7 +61,7 @@ def most_visited(mdp: MDP, trajectories: Iterable[Trajectory], count: int, **go_
     list of Option
         Named ``go_<state>``, the most visited first; ties are in the order of their labels' text.
     """
-    open_states = set(mdp._open_states)
+    open_states = set(mdp.open_states)
     visits = (state for trajectory in as_trajectories(trajectories, "trajectories") for state in trajectory.states)
     return _going_to(_commonest(Counter(state for state in visits if state in open_states), count), go_to)
 
@@ -84,11 +85,11 @@ def bottlenecks(mdp: MDP, count: int, **go_to: Any) -> list[Option]:
     list of Option
         Named ``go_<state>``.
     """
-    graph = nx.from_scipy_sparse_array(mdp._graph, create_using=nx.DiGraph)
-    n_sources = max(_BETWEENNESS_WORK // max(mdp._graph.nnz, 1), _LEAST_SOURCES)
+    graph = nx.from_scipy_sparse_array(mdp.graph, create_using=nx.DiGraph)
+    n_sources = max(_BETWEENNESS_WORK // max(mdp.graph.nnz, 1), _LEAST_SOURCES)
     by_node = nx.betweenness_centrality(graph, k=n_sources if n_sources < len(graph) else None, seed=0)
     centrality = np.round([by_node[node] for node in range(len(graph))], 12)  # so that symmetric states tie
-    tail, head = (mdp._graph + mdp._graph.T).nonzero()
+    tail, head = (mdp.graph + mdp.graph.T).nonzero()
     outdone = np.bincount(tail, centrality[head] > centrality[tail], len(graph)) > 0
     order = np.lexsort([-centrality, outdone])
     chosen = order[~mdp.terminal[order]][: as_count(count, "count", least=1)]
@@ -124,14 +125,14 @@ def clusters(
         Named after the link, as in ``C_to_D``; by cluster, and then in the order of the states.
     """
     if cost not in ("steps", "reward"):
-        raise ValueError(unknown("cost", cost, ("steps", "reward")))
+        raise InputError(unknown("cost", cost, ("steps", "reward")))
     if partition is not None and count is not None:
-        raise ValueError("count applies only to communities, and not to clusters that are listed")
+        raise InputError("count applies only to communities, and not to clusters that are listed")
     cluster = _cluster_of_each_state(mdp, _communities(mdp, count) if partition is None else partition)
-    tails, heads = mdp._graph.nonzero()
+    tails, heads = mdp.graph.nonzero()
     is_exit = (cluster[tails] != _NO_CLUSTER) & (cluster[tails] != cluster[heads])
     if not is_exit.any():
-        raise ValueError("no link leaves any of these clusters, so they give no option")
+        raise InputError("no link leaves any of these clusters, so they give no option")
     require_within(int(is_exit.sum()), MAX_OPTIONS, "options", "choose clusters with fewer links between them")
     members = {
         number: tuple(mdp.states[state] for state in np.flatnonzero(cluster == number))
@@ -146,10 +147,10 @@ def clusters(
 
 
 def _communities(mdp: MDP, count: int | None) -> list[list[Hashable]]:
-    graph = nx.from_scipy_sparse_array(mdp._graph + mdp._graph.T)
+    graph = nx.from_scipy_sparse_array(mdp.graph + mdp.graph.T)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
     if count is not None and as_count(count, "count", least=2) > len(graph):
-        raise ValueError(f"count is {count}, but the world has only {len(graph)} states")
+        raise InputError(f"count is {count}, but the world has only {len(graph)} states")
     found = nx.community.greedy_modularity_communities(graph, cutoff=count or 1, best_n=count)
     return [[mdp.states[state] for state in community] for community in sorted(found, key=min)]
 
@@ -158,10 +159,10 @@ def _cluster_of_each_state(mdp: MDP, partition: Iterable[Iterable[Hashable]]) ->
     cluster = np.full(len(mdp.states), _NO_CLUSTER)
     for number, states in enumerate(partition):
         if isinstance(states, str) or not isinstance(states, Iterable) or not (states := list(states)):
-            raise ValueError(f"each cluster must be a list of at least one state, not {states!r}")
+            raise InputError(f"each cluster must be a list of at least one state, not {states!r}")
         is_member = states_in(states, mdp)
         if len(shared := np.flatnonzero(is_member & (cluster != _NO_CLUSTER))):
-            raise ValueError(f"state {mdp.states[shared[0]]!r} is in two clusters")
+            raise InputError(f"state {mdp.states[shared[0]]!r} is in two clusters")
         cluster[is_member] = number
     return cluster
 
@@ -188,7 +189,7 @@ def frequent_sequences(
     trajectories = as_trajectories(trajectories, "trajectories")
     recorded = [trajectory.actions for trajectory in trajectories if trajectory.actions]
     if not recorded:
-        raise ValueError("frequent sequences need trajectories with recorded actions")
+        raise InputError("frequent sequences need trajectories with recorded actions")
     options = []
     for size in length if isinstance(length, Iterable) else [length]:
         size = as_count(size, "length", least=2)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bihrl.model.io.labels import Labels
 from bihrl.model.options.behaviour import Behaviour
 from bihrl.model.options.navigation import GoTo, best_actions, states_in, step_rewards
-from bihrl.model.support.labels import Labels
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.edits import with_endings
 from bihrl.model.worlds.mdp import MDP
 
@@ -24,11 +25,11 @@ class Exit:
 
     def behaviour_in(self, mdp: MDP) -> Behaviour:
         """Find the way to the link. Where moves can slip, it tries until it has left the cluster, by any link."""
-        pairs = mdp._pairs
+        pairs = mdp.pairs
         inside = states_in(list(self.cluster), mdp)
         at_tail = states_in(self.tail, mdp)
         at_head = states_in(self.head, mdp)
-        walled = MDP(*with_endings(mdp._parts, ~inside, np.zeros(len(inside))), mdp.discount)
+        walled = MDP(*with_endings(mdp.parts, ~inside, np.zeros(len(inside))), mdp.discount)
         approach = GoTo(self.tail, None, None, 0.0, self.cost, self.ties).behaviour_in(walled)
         policy = np.zeros(len(pairs.state))
         policy[inside[pairs.state]] = approach.policy[0]
@@ -36,7 +37,7 @@ class Exit:
         leaving = at_tail[pairs.state]
         chance = (pairs.transitions @ at_head)[leaving]
         if not chance.any():
-            raise ValueError(f"no action leads from state {self.tail!r} to {self.head!r}")
+            raise InputError(f"no action leads from state {self.tail!r} to {self.head!r}")
         chance_for_cost = chance / -step_rewards(self.cost, leaving, mdp)[leaving]
         policy[leaving] = best_actions(chance_for_cost, leaving, self.ties, mdp)
         acting = approach.initiation | at_tail

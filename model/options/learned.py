@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bihrl.model.io.labels import Labels
+from bihrl.model.io.weights import as_weights
 from bihrl.model.options.behaviour import Behaviour
-from bihrl.model.planning.learned import Coefficients, own_world
+from bihrl.model.solvers.learned import Coefficients, own_world
 from bihrl.model.support.arrays import Floats, as_floats
-from bihrl.model.support.labels import Labels
-from bihrl.model.support.weights import as_weights
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -22,8 +23,8 @@ class Learned:
 
     def behaviour_in(self, mdp: MDP) -> Behaviour:
         """Say where it can start. Its policy and its termination are blank, as the planner works them out."""
-        can_start = mdp._has_actions & ~own_world(mdp, self.discount)._dead
-        blank = np.zeros((1, len(mdp._pairs.state)))
+        can_start = mdp.has_actions & ~own_world(mdp, self.discount).dead
+        blank = np.zeros((1, len(mdp.pairs.state)))
         return Behaviour(can_start, blank, np.ones((1, len(mdp.states))), np.zeros(1, np.int64))
 
 
@@ -38,9 +39,9 @@ def as_part(name: str, part: str, given: Any, feature_names: Labels) -> Floats:
     if part == "termination":
         number = as_floats(given, argument)
         if number.shape or not np.isfinite(number):
-            raise ValueError(f"{argument} must be one finite number, the logit of a probability, not {given!r}")
+            raise InputError(f"{argument} must be one finite number, the logit of a probability, not {given!r}")
         return number[None]
     weights = as_weights(given, argument, "feature", feature_names, 0.0)
     if weights.ndim != 1:
-        raise ValueError(f"{argument} must have the shape (feature,), not {weights.shape}")
+        raise InputError(f"{argument} must have the shape (feature,), not {weights.shape}")
     return weights

@@ -17,10 +17,11 @@ from bihrl.model.options.behaviour import Behaviour
 from bihrl.model.options.learned import Learned
 from bihrl.model.options.option import Option
 from bihrl.model.options.series import sum_of_powers
-from bihrl.model.planning.tables import ChoiceRows, Passages
+from bihrl.model.runtime.limits import MAX_OPTION_ENTRIES, require_within
+from bihrl.model.solvers.layout import ChoiceRows, Passages
 from bihrl.model.support.arrays import SUM_TOLERANCE, Bools, Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.graphs import reachable_from
-from bihrl.model.support.limits import MAX_OPTION_ENTRIES, require_within
 from bihrl.model.worlds.mdp import MDP
 
 _NEGLIGIBLE = 1e-15  # a passage of less weight is rounding, or changes no value by more
@@ -46,7 +47,7 @@ def behaviour_of(option: Option, base: MDP) -> Behaviour:
     """Return how an option acts in a world without a goal. It is worked out once for as long as both exist."""
     by_world = _behaviours.setdefault(option, WeakKeyDictionary())
     if base not in by_world:
-        by_world[base] = option._kind.behaviour_in(base)
+        by_world[base] = option.kind.behaviour_in(base)
     return by_world[base]
 
 
@@ -58,11 +59,11 @@ def option_model(option: Option, base: MDP, stop_at: int = ABSENT) -> OptionMode
     by_stop = _models.setdefault(option, WeakKeyDictionary()).setdefault(base, {})
     if stop_at not in by_stop:
         try:
-            world = base._unfolded
-            behaviour = behaviour_of(option, base).unfolded(world._unfolding)
-            if isinstance(option._kind, Learned):
+            world = base.unfolded
+            behaviour = behaviour_of(option, base).unfolded(world.unfolding)
+            if isinstance(option.kind, Learned):
                 return _blank_model(behaviour, world)
-            stops = world._place == stop_at
+            stops = world.place == stop_at
             stopping = behaviour._replace(
                 initiation=behaviour.initiation & ~stops, termination=np.where(stops, 1.0, behaviour.termination)
             )
@@ -79,7 +80,7 @@ def passages_through(model: OptionModel, base: MDP, goals: Ints) -> Passages:
     """
     if goals.tobytes() not in model.passages:
         goes_on = base.discount * _goes_on(model.behaviour, base)[model.nodes][:, model.nodes]
-        place = base._place[model.nodes % len(base.states)]
+        place = base.place[model.nodes % len(base.states)]
         is_entered = np.bincount(goes_on.indices, minlength=len(place)) > 0
         at_goals = np.flatnonzero(is_entered & np.isin(place, goals))
         at_goals = at_goals[np.argsort(place[at_goals], stable=True)]
@@ -126,7 +127,7 @@ def _goes_on(behaviour: Behaviour, mdp: MDP) -> sparse.csr_array:
         behaviour.policy, behaviour.termination, behaviour.next_phase, strict=True
     ):
         lands = sparse.diags_array(1 - termination, offsets=following * n_states, shape=(n_states, n_phases * n_states))
-        blocks.append(mdp._mix_pairs(policy) @ mdp._pairs.transitions @ lands)
+        blocks.append(mdp.mix_pairs(policy) @ mdp.pairs.transitions @ lands)
     goes_on = sparse.vstack(blocks, "csr")
     goes_on.eliminate_zeros()
     return goes_on
@@ -141,12 +142,12 @@ def _blank_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
 
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
     """Solve X = step + γ · goes_on · X, where a row of X holds the base reward, the features and the exits."""
-    pairs = mdp._pairs
+    pairs = mdp.pairs
     n_states = len(mdp.states)
     behaviour, is_faulty = _normalised(behaviour, mdp)
     step_blocks, can_end = [], []
     for policy, termination in zip(behaviour.policy, behaviour.termination, strict=True):
-        acts = mdp._mix_pairs(policy)
+        acts = mdp.mix_pairs(policy)
         moves = acts @ pairs.transitions
         exits = moves @ sparse.diags_array(mdp.discount * termination)
         step_blocks.append(sparse.hstack([(acts @ pairs.base_reward)[:, None], acts @ pairs.features, exits]))
@@ -157,12 +158,12 @@ def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
     starts = np.pad(behaviour.initiation, (0, step.shape[0] - n_states))
     acting = reachable_from(goes_on, starts)
     if len(bad := np.flatnonzero(acting & is_faulty.ravel())):
-        raise ValueError(
+        raise InputError(
             f"it can act in state {mdp.states[bad[0] % n_states]!r}, but its policy there is not a set of "
             "probabilities that sum to 1 over the available actions"
         )
     if mdp.discount == 1 and len(bad := np.flatnonzero(acting & ~reachable_from(goes_on.T, np.concatenate(can_end)))):
-        raise ValueError(
+        raise InputError(
             f"from state {mdp.states[bad[0] % n_states]!r} it runs for ever, so it has no value at discount 1"
         )
 
@@ -175,7 +176,7 @@ def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
 
 def _normalised(behaviour: Behaviour, mdp: MDP) -> tuple[Behaviour, Bools]:
     """Make each valid row of the policy sum to exactly 1 and each other row zero; mark the latter, [phase, state]."""
-    state = mdp._pairs.state
+    state = mdp.pairs.state
     spoilt = np.where(behaviour.policy >= 0, behaviour.policy, np.nan)
     total = np.array([np.bincount(state, policy, len(mdp.states)) for policy in spoilt])
     is_valid = abs(total - 1) <= SUM_TOLERANCE

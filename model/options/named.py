@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
+from bihrl.model.io.labels import Labels
 from bihrl.model.options.candidates import sequence_name
 from bihrl.model.options.navigation import states_in
 from bihrl.model.options.option import Option
-from bihrl.model.support.labels import Labels
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -39,4 +39,4 @@ class Named(NamedTuple):
             has_target = self.is_sequence or states_in(self.target, mdp).any()
         except ValueError:
             return False
-        return bool(has_target) and all(action in mdp._action_number for action in self.actions)
+        return bool(has_target) and all(action in mdp.action_number for action in self.actions)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.io.labels import Labels, unknown
 from bihrl.model.kernels.tables import BOLTZMANN, MAX, Solver
 from bihrl.model.options.behaviour import Behaviour
-from bihrl.model.planning.planner import MAX_SWEEPS, TOLERANCE, solve_whole
-from bihrl.model.planning.tables import World, build_tables
+from bihrl.model.solvers.layout import World, build_tables
+from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, solve_whole
 from bihrl.model.support.arrays import Bools, Floats, softmax_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.graphs import hops_from
-from bihrl.model.support.labels import Labels, unknown
 from bihrl.model.support.parameters import BETA, SCALARS
 from bihrl.model.worlds.edits import with_endings
 from bihrl.model.worlds.mdp import MDP
@@ -39,23 +40,23 @@ class GoTo:
     def behaviour_in(self, mdp: MDP) -> Behaviour:
         """Find the way to the target."""
         arrived = states_in(self.target, mdp)
-        hops = hops_from(mdp._graph.T, arrived)
+        hops = hops_from(mdp.graph.T, arrived)
         on_the_way = np.isfinite(hops) & ~arrived
-        acting = on_the_way[mdp._pairs.state]
+        acting = on_the_way[mdp.pairs.state]
         step_reward = step_rewards(self.cost, acting, mdp)
 
         policy = np.zeros(len(acting))
         if acting.any():
-            is_deterministic = mdp._pairs.transitions.nnz == len(acting)
+            is_deterministic = mdp.pairs.transitions.nnz == len(acting)
             if self.beta is None and self.cost == "steps" and is_deterministic:
-                q = -hops[mdp._pairs.transitions.indices][acting]
+                q = -hops[mdp.pairs.transitions.indices][acting]
             else:
                 q = self._plan_errand(mdp, arrived, hops, step_reward)
-            shunned = np.where(_is_needless_risk(np.isinf(hops) & mdp._dead, mdp)[acting], -np.inf, 0)
+            shunned = np.where(_is_needless_risk(np.isinf(hops) & mdp.dead, mdp)[acting], -np.inf, 0)
             if self.beta is None:
                 policy[acting] = best_actions(q + shunned, acting, self.ties, mdp)
             else:
-                policy[acting] = softmax_within(self.beta * q + shunned, mdp._pairs.state[acting])
+                policy[acting] = softmax_within(self.beta * q + shunned, mdp.pairs.state[acting])
         starts = on_the_way if self.initiation is None else on_the_way & states_in(self.initiation, mdp)
         return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
 
@@ -66,8 +67,8 @@ class GoTo:
         # To be lost is to go on for ever; without a discount that needs a finite stand-in.
         steps_if_lost = _LOSS_IN_DIAMETERS * hops[~lost].max() if discount == 1 else discount / (1 - discount)
         arrival = np.where(lost, steps_if_lost * min(step_reward.min(), 0), self.goal_reward * arrived)
-        pairs = mdp._pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
-        parts = with_endings(mdp._parts._replace(feature_names=(), pairs=pairs), arrived | lost, arrival)
+        pairs = mdp.pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
+        parts = with_endings(mdp.parts._replace(feature_names=(), pairs=pairs), arrived | lost, arrival)
         errand = MDP(*parts, discount)
         solver = (
             Solver(MAX, _SOLVER_TOLERANCE, MAX_SWEEPS)
@@ -81,32 +82,32 @@ class GoTo:
 
 def step_rewards(cost: str, acting: Bools, mdp: MDP) -> Floats:
     """Return minus what each pair costs an option, which takes only the `acting` ones."""
-    step_reward = mdp._pairs.base_reward if cost == "reward" else np.full(len(acting), -1.0)
+    step_reward = mdp.pairs.base_reward if cost == "reward" else np.full(len(acting), -1.0)
     if (step_reward[acting] >= 0).any():
-        raise ValueError('cost="reward" needs the base reward of every step to be negative')
+        raise InputError('cost="reward" needs the base reward of every step to be negative')
     return step_reward
 
 
 def _is_needless_risk(is_fatal: Bools, mdp: MDP) -> Bools:
     """Mark the pairs that may enter a fatal state, where another would not. One such would make the option unusable."""
-    is_risky = mdp._pairs.transitions @ is_fatal > 0
-    return is_risky & (np.bincount(mdp._pairs.state, ~is_risky) > 0)[mdp._pairs.state]
+    is_risky = mdp.pairs.transitions @ is_fatal > 0
+    return is_risky & (np.bincount(mdp.pairs.state, ~is_risky) > 0)[mdp.pairs.state]
 
 
 def states_in(place: Any, mdp: MDP) -> Bools:
     """Mark the states of a place: a state, a cell of a grid, or a list of these."""
     mask = np.zeros(len(mdp.states), bool)
-    if isinstance(place, Hashable) and place in mdp._state_number:
-        mask[mdp._state_number[place]] = True
-    elif (cell := _as_cell(place)) and mdp._layout.is_grid:
-        mask = np.all(mdp._layout.position == cell, axis=1)
+    if isinstance(place, Hashable) and place in mdp.state_number:
+        mask[mdp.state_number[place]] = True
+    elif (cell := _as_cell(place)) and mdp.layout.is_grid:
+        mask = np.all(mdp.layout.position == cell, axis=1)
         if not mask.any():
-            raise ValueError(f"the grid has no open cell {place!r}")
+            raise InputError(f"the grid has no open cell {place!r}")
     elif isinstance(place, Iterable) and not isinstance(place, str) and (parts := list(place)):
         for part in parts:
             mask |= states_in(part, mdp)
     else:
-        raise ValueError(unknown("state", place, mdp.states))
+        raise InputError(unknown("state", place, mdp.states))
     return mask
 
 
@@ -117,8 +118,8 @@ def _as_cell(place: Any) -> tuple[int, ...] | None:
 
 def best_actions(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Floats:
     """Share each state's probability among its best actions, or give it to the first of them in `ties`."""
-    state = mdp._pairs.state[acting]
-    action = mdp._pairs.action[acting]
+    state = mdp.pairs.state[acting]
+    action = mdp.pairs.action[acting]
 
     def is_top(scores: Floats, margin: float) -> Bools:
         top = np.full(len(mdp.states), -np.inf)
@@ -127,8 +128,8 @@ def best_actions(q: Floats, acting: Bools, ties: Labels | None, mdp: MDP) -> Flo
 
     precedence = np.zeros(len(mdp.actions))
     for rank, label in enumerate(reversed(ties or ()), start=1):
-        if label not in mdp._action_number:
-            raise ValueError(f"ties: {unknown('action', label, mdp.actions)}")
-        precedence[mdp._action_number[label]] = rank
+        if label not in mdp.action_number:
+            raise InputError(f"ties: {unknown('action', label, mdp.actions)}")
+        precedence[mdp.action_number[label]] = rank
     best = is_top(np.where(is_top(q, _TIE), precedence[action], -1), 0)
     return best / np.bincount(state, best)[state]

@@ -8,13 +8,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bihrl.model.io.labels import plain, unknown
 from bihrl.model.options.behaviour import ActionSequence, FixedPolicy
 from bihrl.model.options.exits import Exit
 from bihrl.model.options.learned import Learned
 from bihrl.model.options.navigation import GoTo
-from bihrl.model.planning.learned import Coefficients
+from bihrl.model.solvers.learned import Coefficients
 from bihrl.model.support.arrays import as_floats, as_mask
-from bihrl.model.support.labels import plain, unknown
+from bihrl.model.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +31,7 @@ class Option:
     """
 
     name: str
-    _kind: GoTo | FixedPolicy | ActionSequence | Exit | Learned
+    kind: GoTo | FixedPolicy | ActionSequence | Exit | Learned
     _found_in: frozenset[str] = frozenset()  # the fingerprints of the trajectories in which it was discovered
 
     @classmethod
@@ -72,12 +73,12 @@ class Option:
         Option
         """
         if cost not in ("steps", "reward"):
-            raise ValueError(f"option {name!r}: {unknown('cost', cost, ('steps', 'reward'))}")
+            raise InputError(f"option {name!r}: {unknown('cost', cost, ('steps', 'reward'))}")
         for argument, value in [("beta", 0 if beta is None else beta), ("goal_reward", goal_reward)]:
             if not isinstance(value, Real) or not 0 <= value < np.inf:
-                raise ValueError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
+                raise InputError(f"option {name!r}: {argument} must be finite and not negative, not {value!r}")
         if (beta is None and goal_reward) or (beta is not None and ties is not None):
-            raise ValueError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
+            raise InputError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
         ties = None if ties is None else tuple(ties)
         return cls(name, GoTo(_as_place(target), _as_place(initiation), beta, goal_reward, cost, ties))
 
@@ -128,7 +129,7 @@ class Option:
         """
         labels = tuple(map(plain, actions))
         if not labels:
-            raise ValueError(f"option {name!r}: a sequence needs at least one action")
+            raise InputError(f"option {name!r}: a sequence needs at least one action")
         return cls(name, ActionSequence(labels))
 
     @classmethod
@@ -169,7 +170,7 @@ class Option:
         Option
         """
         if not isinstance(discount, Real) or not 0 < discount < 1:
-            raise ValueError(f"option {name!r}: discount must be a number between 0 and 1, not {discount!r}")
+            raise InputError(f"option {name!r}: discount must be a number between 0 and 1, not {discount!r}")
         given = (reward, termination, termination_slopes, weight_slopes)
         copied = Coefficients._make(
             part.copy() if isinstance(part, dict | list | np.ndarray) else part for part in given
@@ -178,7 +179,7 @@ class Option:
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
-            raise ValueError(f"an option's name must be text, not {self.name!r}")
+            raise InputError(f"an option's name must be text, not {self.name!r}")
 
     def __repr__(self) -> str:
         return f"<Option {self.name!r}>"

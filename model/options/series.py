@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from bihrl.model.runtime.limits import MAX_OPTION_ENTRIES, require_within
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.limits import MAX_OPTION_ENTRIES, require_within
 
 _DENSE_CHUNK = 4_000_000  # entries solved for at a time
 _MANY_COLUMNS = 100

@@ -1,1 +1,1 @@
-"""What every other folder uses: errors, limits, labels, text files and parallel pieces."""
+"""Arrays, graphs and errors, which every other folder uses."""

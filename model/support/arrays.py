@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bihrl.model.support.errors import InputError
+
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
 type Bools = NDArray[np.bool_]
@@ -19,7 +21,7 @@ def as_floats(given: Any, argument: str) -> Floats:
     try:
         return np.array(given, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{argument} must be an array of numbers: {error}") from None
+        raise InputError(f"{argument} must be an array of numbers: {error}") from None
 
 
 def as_mask(given: Any, argument: str, n_states: int | None = None) -> Bools:
@@ -27,7 +29,7 @@ def as_mask(given: Any, argument: str, n_states: int | None = None) -> Bools:
     mask = np.array(given)
     if mask.dtype != bool or mask.ndim != 1 or n_states not in (None, len(mask)):
         length = "" if n_states is None else f" of length {n_states}"
-        raise ValueError(
+        raise InputError(
             f"{argument} must be a boolean array [state]{length}, not {mask.dtype} with shape {mask.shape}"
         )
     return mask

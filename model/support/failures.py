@@ -8,6 +8,8 @@ import warnings
 
 import numpy as np
 
+from bihrl.model.support.errors import InputError
+
 NOT_CONVERGED = (
     "soft value iteration did not converge. The values may have no limit, or may need more sweeps: lower the discount, "
     "or raise max_sweeps or tolerance"
@@ -18,7 +20,7 @@ NO_VALUES = (
 )
 
 
-class ConvergenceError(ValueError):
+class ConvergenceError(InputError):
     """Soft value iteration did not reach its fixed point."""
 
 

@@ -8,9 +8,10 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.io.cells import as_cell, as_list, as_number, looks_numeric, shortened
+from bihrl.model.io.labels import check_spellings, unknown
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.cells import as_cell, as_list, as_number, looks_numeric, shortened
-from bihrl.model.support.labels import check_spellings, unknown
+from bihrl.model.support.errors import InputError
 
 type Edge = tuple[Hashable, Hashable, Mapping[str, Any]]
 
@@ -73,7 +74,7 @@ def edge_rewards(graph: nx.Graph, edges: list[Edge], weights: Mapping[str, float
         term, cells = _look_up(graph, edges, name)
         if term.value is None and holds_text(cells):
             example = shortened(f"{name}={_indicators(cells)[0][0]}")
-            raise ValueError(f"reward: {name} holds text, so give a weight to each value, such as {example!r}")
+            raise InputError(f"reward: {name} holds text, so give a weight to each value, such as {example!r}")
         absent = None if term.holders == ("edge",) else 0  # a road of no length would be a free short cut
         total += weight * _column(edges, name, term, cells, absent=absent)
     return total
@@ -94,15 +95,15 @@ def _look_up(graph: nx.Graph, edges: list[Edge], name: str) -> tuple[Term, list[
         if term.attribute in known[holder]
     }
     if not cells:
-        raise ValueError(unknown("attribute", name.partition("=")[0], sorted(attributes | {STEP}, key=str)))
+        raise InputError(unknown("attribute", name.partition("=")[0], sorted(attributes | {STEP}, key=str)))
     if term.value is not None:  # OSMnx has `highway` on both nodes and edges, but with different values
         having = {holder: some for holder, some in cells.items() if _has_value(some, term.value).any()}
         if not having:
             values = sorted({value for some in cells.values() for cell in some for value in _values_in(cell)})
-            raise ValueError(f"{term.attribute}: {unknown('value', term.value, values)}")
+            raise InputError(f"{term.attribute}: {unknown('value', term.value, values)}")
         cells = having
     if len(cells) > 1:
-        raise ValueError(f"both edges and nodes have the attribute {name!r}; write 'edge.{name}' or 'node.{name}'")
+        raise InputError(f"both edges and nodes have the attribute {name!r}; write 'edge.{name}' or 'node.{name}'")
     [(holder, found)] = cells.items()
     return term._replace(holders=(holder,)), found
 
@@ -115,8 +116,8 @@ def _column(edges: list[Edge], name: str, term: Term, cells: list[Any], *, absen
         tail, head, _ = edges[bad[0]]
         holder = f"node {head!r}" if term.holders == ("node",) else f"the edge from {tail!r} to {head!r}"
         if (cell := cells[bad[0]]) is None:
-            raise ValueError(f"{name} of {holder} is missing")
-        raise ValueError(
+            raise InputError(f"{name} of {holder} is missing")
+        raise InputError(
             f"{name} of {holder} is {shortened(repr(cell))}, which is no finite number; "
             f"for an indicator of one value, write '{name}=VALUE'"
         )

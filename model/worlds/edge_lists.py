@@ -9,11 +9,12 @@ from typing import Any
 import networkx as nx
 import pandas as pd
 
-from bihrl.model.support.cells import as_number, shortened
-from bihrl.model.support.labels import check_spellings, unknown
-from bihrl.model.support.table import Record, Table, as_table
-from bihrl.model.support.table_files import read_table
-from bihrl.model.support.text_files import FilePath, ending_of, read_text
+from bihrl.model.io.cells import as_number, shortened
+from bihrl.model.io.labels import check_spellings, unknown
+from bihrl.model.io.table import Record, Table, as_table
+from bihrl.model.io.table_files import read_table
+from bihrl.model.io.text_files import FilePath, ending_of, read_text
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.edge_attributes import STEP, as_amount, holds_text, parse_term
 
 _ENDS = ("source", "target")
@@ -41,7 +42,7 @@ def read_edge_list(
         ends = ["from", "to"] if table.name_of("from") and not table.name_of("source") else list(_ENDS)
     tails, heads = _end_nodes(table, dict(zip(_ENDS, ends, strict=True)), columns)
     if directed is None:
-        raise ValueError("an edge list does not say whether its edges go one way; set `directed` to true or false")
+        raise InputError("an edge list does not say whether its edges go one way; set `directed` to true or false")
     attributes = _attributes(table, names)
     if action is not None:
         attributes[action] = table.labels(action)
@@ -53,7 +54,7 @@ def read_edge_list(
         # Read as a second road, an edge that is listed twice would double its share of the choices.
         if tuple(cells) in rows_seen or (not directed and head != tail and (head, tail) in listed):
             advice = "list it once" if directed else "list it once, or set `directed` to true"
-            raise ValueError(f"{table.place(row)}: this repeats the edge between {tail!r} and {head!r}; {advice}")
+            raise InputError(f"{table.place(row)}: this repeats the edge between {tail!r} and {head!r}; {advice}")
         listed.add((tail, head))
         rows_seen.add(tuple(cells))
         graph.add_edges_from([(tail, head, {name: column[row] for name, column in attributes.items()})])
@@ -63,12 +64,12 @@ def read_edge_list(
 
 def _end_nodes(table: Table, usual: dict[str, str], columns: Mapping[str, str]) -> list[Sequence[Any]]:
     if strays := [end for end in columns if end not in _ENDS]:
-        raise ValueError(f"columns: {unknown('role', strays[0], _ENDS)}")
+        raise InputError(f"columns: {unknown('role', strays[0], _ENDS)}")
     names = [columns.get(end, usual[end]) for end in _ENDS]
     for name in names:
         table.require(name, advice="; set `columns` to your names for 'source' and 'target'")
     if table.name_of(names[0]) == table.name_of(names[1]):
-        raise ValueError(f"columns: the source and the target are both the column {names[0]!r}")
+        raise InputError(f"columns: the source and the target are both the column {names[0]!r}")
     return list(map(table.labels, names))
 
 
@@ -89,12 +90,12 @@ def _read_tntp(path: Path) -> Table:
     metadata, end_of_metadata, links = read_text(path).partition("<END OF METADATA>")
     comment, records = _rows_below_comments(links.replace(";", " "), "~", first_line=metadata.count("\n") + 1)
     if not end_of_metadata or not comment:
-        raise ValueError(f"{path} is no TNTP network, in which <END OF METADATA> and then a header after ~ come first")
+        raise InputError(f"{path} is no TNTP network, in which <END OF METADATA> and then a header after ~ come first")
     header = [name.strip() for name in comment.split("\t" if "\t" in comment else None) if name.strip()]
     table = _numbered_links(path, header, records)
     declared = {key: as_number(value) for key, value in re.findall(r"<([A-Z ]+)>(.*)", metadata)}
     if (n_links := declared.get("NUMBER OF LINKS", len(records))) != len(records):
-        raise ValueError(f"{path} declares {n_links:.0f} links, but lists {len(records)}")
+        raise InputError(f"{path} declares {n_links:.0f} links, but lists {len(records)}")
     if (first := declared.get("FIRST THRU NODE", 1)) > 1:
         warnings.warn(
             f"{path} lets no route pass through a zone, a node below {first:.0f}, but this world does; "
@@ -131,7 +132,7 @@ def _numbered_links(path: Path, header: list[str], records: list[Record]) -> Tab
     for line, cells in records:
         if len(cells) < 2 or not (cells[0].isdecimal() and cells[1].isdecimal()):
             found = shortened(repr(" ".join(cells)))
-            raise ValueError(f"{path}, line {line}: a link starts with the numbers of its two nodes, not {found}")
+            raise InputError(f"{path}, line {line}: a link starts with the numbers of its two nodes, not {found}")
         if len(cells) != len(header):
-            raise ValueError(f"{path}, line {line}: there are {len(cells)} values, but {len(header)} columns")
+            raise InputError(f"{path}, line {line}: there are {len(cells)} values, but {len(header)} columns")
     return as_table(str(path), header, f"{path}, line", records)

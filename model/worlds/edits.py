@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.io.labels import require_distinct
 from bihrl.model.support.arrays import Bools, Floats, row_of_each_entry
-from bihrl.model.support.labels import require_distinct
 from bihrl.model.worlds.parts import Parts, mask_of
 
 

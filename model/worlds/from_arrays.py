@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.io.labels import as_labels
+from bihrl.model.runtime.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.arrays import Floats, Ints, as_array, as_mask, as_table
-from bihrl.model.support.labels import as_labels
-from bihrl.model.support.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Pairs, Parts
 
 type Names = Iterable[Hashable] | None
@@ -42,7 +43,7 @@ def _stacked(given: Any, argument: str) -> Floats | sparse.coo_array:
     by_action = [sparse.coo_array(matrix, dtype=np.float64) for matrix in given]
     shapes = [matrix.shape for matrix in by_action]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
-        raise ValueError(f"{argument} must hold one matrix for each action, all of one shape, not the shapes {shapes}")
+        raise InputError(f"{argument} must hold one matrix for each action, all of one shape, not the shapes {shapes}")
     n_states, n_columns = shapes[0]
     return sparse.hstack(by_action, format="coo").reshape((n_states, len(by_action), n_columns))
 
@@ -53,14 +54,14 @@ def _transition_table(transitions: Any) -> tuple[sparse.csr_array, int]:
     if sparse.issparse(array) and len(shape) == 2 and shape[1] and shape[0] % shape[1] == 0:
         shape = (shape[1], shape[0] // shape[1], shape[1])
     if len(shape) != 3 or 0 in shape:
-        raise ValueError(f"transitions must have the axes [state, action, next state], not the shape {shape}")
+        raise InputError(f"transitions must have the axes [state, action, next state], not the shape {shape}")
     if shape[0] != shape[2]:
         advice = ""
         if shape[0] == shape[1]:
             advice = "; if the action is the last axis, pass transitions.transpose(0, 2, 1)"
         elif shape[1] == shape[2]:
             advice = "; if the action is the first axis, pass transitions.transpose(1, 0, 2)"
-        raise ValueError(
+        raise InputError(
             "transitions must have the axes [state, action, next state], "
             f"but axis 0 has length {shape[0]} and axis 2 has length {shape[2]}{advice}"
         )
@@ -86,7 +87,7 @@ def _per_pair(
         possible = chance > 0
         entries = (chance[possible] * table.data[possible], (table.row[possible], column[possible]))
         return sparse.csr_array(entries, (len(rows), n_columns))
-    raise ValueError(
+    raise InputError(
         f"{argument} must have the axes [{', '.join(['state', 'action', *last_axis])}], with {n_states} states and "
         f"{n_actions} actions, not the shape {array.shape}"
     )

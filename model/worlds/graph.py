@@ -11,11 +11,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from bihrl.model.io.cells import as_cell, as_number
+from bihrl.model.io.labels import plain, require_distinct, unknown
+from bihrl.model.io.text_files import FilePath, ending_of
+from bihrl.model.runtime.limits import MAX_STATES, require_within
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.cells import as_cell, as_number
-from bihrl.model.support.labels import plain, require_distinct, unknown
-from bihrl.model.support.limits import MAX_STATES, require_within
-from bihrl.model.support.text_files import FilePath, ending_of
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.edge_attributes import Edge, edge_features, edge_rewards
 from bihrl.model.worlds.edge_lists import read_edge_list
 from bihrl.model.worlds.graphml import Y_RUNS_DOWN, read_graphml
@@ -37,21 +38,21 @@ def graph_parts(
 ) -> Parts:
     """See `MDP.from_graph`."""
     if not isinstance(reward, Real | str | Mapping):
-        raise ValueError(f"reward must be a number, an attribute's name, or weights by attribute, not {reward!r}")
+        raise InputError(f"reward must be a number, an attribute's name, or weights by attribute, not {reward!r}")
     wanted = (features,) if isinstance(features, str) else tuple(features)
     weights = {reward: 1.0} if isinstance(reward, str) else reward if isinstance(reward, Mapping) else {}
     if _is_edge_list(source):
         if node_name is not None:
-            raise ValueError("an edge list's nodes have no attributes; leave out `node_name`, or set `columns`")
+            raise InputError("an edge list's nodes have no attributes; leave out `node_name`, or set `columns`")
         graph = read_edge_list(source, directed, columns or {}, [*weights, *wanted], action)
     else:
         if columns:
-            raise ValueError("only an edge list has columns; leave out `columns`")
+            raise InputError("only an edge list has columns; leave out `columns`")
         graph = source if isinstance(source, nx.Graph) else read_graphml(Path(source))
     if node_name is not None:
         graph = _renamed(graph, node_name)
     if directed is not None and directed != graph.is_directed():
-        raise ValueError(f"the graph itself is {'' if graph.is_directed() else 'not '}directed; leave out `directed`")
+        raise InputError(f"the graph itself is {'' if graph.is_directed() else 'not '}directed; leave out `directed`")
     require_within(len(graph), MAX_STATES, "states")
     edges: list[Edge] = list(graph.edges(data=True))
     if not graph.is_directed():
@@ -80,7 +81,7 @@ def _is_edge_list(source: nx.Graph | FilePath | pd.DataFrame) -> bool:
         return isinstance(source, pd.DataFrame)
     ending = ending_of(Path(source))
     if ending in _UNREAD_ENDINGS:
-        raise ValueError(
+        raise InputError(
             f"{source}: a {ending} file is not read; save the graph as GraphML, in a file that ends in .graphml"
         )
     return ending not in (".graphml", ".xml")
@@ -90,10 +91,10 @@ def _renamed(graph: nx.Graph, attribute: str) -> nx.Graph:
     """Return a copy whose nodes are named by one of their attributes."""
     known = {key for _, data in graph.nodes(data=True) for key in data}
     if attribute not in known:
-        raise ValueError(f"node_name: {unknown('node attribute', attribute, sorted(known, key=str))}")
+        raise InputError(f"node_name: {unknown('node attribute', attribute, sorted(known, key=str))}")
     names: dict[Hashable, Any] = {node: as_cell(name) for node, name in graph.nodes(data=attribute)}
     if nameless := [node for node, name in names.items() if name is None]:
-        raise ValueError(f"node_name: node {nameless[0]!r} has no {attribute}")
+        raise InputError(f"node_name: node {nameless[0]!r} has no {attribute}")
     require_distinct(list(names.values()), f"the nodes' attribute {attribute!r}")
     return nx.relabel_nodes(graph, names)
 
@@ -103,11 +104,11 @@ def _action_labels(edges: list[Edge], attribute: str | None) -> list[Hashable]:
     seen = Counter[tuple[Hashable, Hashable]]()
     for tail, head, data in edges:
         if attribute is not None and attribute not in data:
-            raise ValueError(f"the edge from {tail!r} to {head!r} has no attribute {attribute!r} to name its action")
+            raise InputError(f"the edge from {tail!r} to {head!r} has no attribute {attribute!r} to name its action")
         label = plain(head if attribute is None else data[attribute])
         seen[tail, label] += 1
         if seen[tail, label] > 1 and attribute is not None:
-            raise ValueError(f"two edges that leave {tail!r} have the action {label!r}; each needs its own")
+            raise InputError(f"two edges that leave {tail!r} have the action {label!r}; each needs its own")
         labels.append(label if seen[tail, label] == 1 else f"{label}#{seen[tail, label]}")
     return labels
 

@@ -6,9 +6,10 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, t
 
 import networkx as nx
 
-from bihrl.model.support.cells import shortened
-from bihrl.model.support.labels import refuse_respelt_numbers
-from bihrl.model.support.text_files import read_bytes
+from bihrl.model.io.cells import shortened
+from bihrl.model.io.labels import refuse_respelt_numbers
+from bihrl.model.io.text_files import read_bytes
+from bihrl.model.support.errors import InputError
 
 Y_RUNS_DOWN = "y_runs_down"  # an attribute of a graph whose positions are a screen's
 
@@ -22,12 +23,12 @@ def read_graphml(path: Path) -> nx.Graph:
         root = fromstring(content)
         graphs = root.findall("{*}graph")
         if len(graphs) != 1:
-            raise ValueError(f"it must hold one graph, not {len(graphs)}")
+            raise InputError(f"it must hold one graph, not {len(graphs)}")
         _ungroup(graphs[0])
         _assign_defaults(root)
         graph = nx.parse_graphml(tostring(root, encoding="unicode"))
     except (ParseError, nx.NetworkXError, LookupError, ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid GraphML: {shortened(str(error))}") from None
+        raise InputError(f"{path} is not valid GraphML: {shortened(str(error))}") from None
     graph.graph[Y_RUNS_DOWN] = root.find(_YED_POSITION) is not None
     refuse_respelt_numbers(graph, "node")
     if not graph.is_directed():

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from bihrl.model.support.labels import require_distinct, unknown
-from bihrl.model.support.limits import MAX_STATES, require_within
+from bihrl.model.io.labels import require_distinct, unknown
+from bihrl.model.runtime.limits import MAX_STATES, require_within
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
 HEADINGS = {"N": (0, -1), "E": (1, 0), "S": (0, 1), "W": (-1, 0)}  # clockwise, so neighbours here are at right angles
@@ -35,7 +36,7 @@ def grid_parts(
 ) -> Parts:
     """See `MDP.from_grid`."""
     if not 0 <= slip <= 1:
-        raise ValueError(f"slip must be a probability, not {slip!r}")
+        raise InputError(f"slip must be a probability, not {slip!r}")
     require_distinct([*set(walls), *set(floor), *set(goals)], "the symbols of walls, floor and goals")
     if header := _MOVINGAI_HEADER.match(text):
         walls += "".join(symbol for symbol in _MOVINGAI_WALLS if symbol not in floor + goals)
@@ -60,7 +61,7 @@ def grid_parts(
     names = tuple(letter for letter in present if letter not in floor + goals) if features is None else tuple(features)
     for name in names:
         if name not in present:
-            raise ValueError(f"features: {unknown('symbol', name, present)}")
+            raise InputError(f"features: {unknown('symbol', name, present)}")
     marks = sparse.csr_array(symbol[:, None] == np.array(names, str), dtype=np.float64)
     probability = np.array([slip / 2, 1 - slip, slip / 2])[turn]
     reward = step_reward + goal_reward * terminal[successor].astype(np.float64)
@@ -77,7 +78,7 @@ def _movingai_symbols(header: re.Match[str], special: str) -> np.ndarray:
     symbols = _symbols_of(blank_header + header.string[header.end() :].replace("G", "."), special)
     height, width = map(int, header.groups())
     if symbols.shape != (height, width):
-        raise ValueError(
+        raise InputError(
             f"the header gives the height {height} and the width {width}, "
             f"but the map has {symbols.shape[0]} rows of {symbols.shape[1]} cells"
         )
@@ -91,15 +92,15 @@ def _symbols_of(text: str, special: str) -> np.ndarray:
     lines = text.splitlines()
     drawn = [number for number, line in enumerate(lines) if line.strip()]
     if not drawn:
-        raise ValueError("the map is empty")
+        raise InputError("the map is empty")
     rows = lines[drawn[0] : drawn[-1] + 1]
     for line, row in enumerate(rows, start=drawn[0] + 1):
         if strange := [symbol for symbol in set(row) if symbol not in special and not symbol.isalpha()]:
             column = min(map(row.index, strange))
-            raise ValueError(
+            raise InputError(
                 f"line {line}, column {column + 1}: {row[column]!r} is neither a letter nor one of {special!r}; "
                 "remove it, or list it in wall_symbols, floor_symbols or goal_symbols"
             )
         if len(row) != len(rows[0]):
-            raise ValueError(f"line {line} has {len(row)} cells, but the map's first row has {len(rows[0])}")
+            raise InputError(f"line {line} has {len(row)} cells, but the map's first row has {len(rows[0])}")
     return np.array(rows).view("U1").reshape(len(rows), -1)

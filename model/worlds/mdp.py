@@ -13,8 +13,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bihrl.model.support.labels import plain, unknown
-from bihrl.model.support.text_files import FilePath, read_text
+from bihrl.model.io.labels import plain, unknown
+from bihrl.model.io.text_files import FilePath, read_text
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.edits import with_state_feature_parts
 from bihrl.model.worlds.from_arrays import array_parts
 from bihrl.model.worlds.graph import graph_parts
@@ -190,7 +191,7 @@ class MDP(Structure):
         MDP
         """
         if isinstance(grid, str) and "\n" not in grid and (grid.endswith(".txt") or os.path.isfile(grid)):  # noqa: PTH113
-            raise ValueError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
+            raise InputError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
         text = grid if isinstance(grid, str) else read_text(Path(grid))
         symbols = {"walls": wall_symbols, "floor": floor_symbols, "goals": goal_symbols}
         parts = grid_parts(
@@ -264,13 +265,13 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self._base or self
+        base = self.base or self
         if not isinstance(reward, Real) or not math.isfinite(reward):
-            raise ValueError(f"the goal's reward must be a finite number, not {reward!r}")
-        if goal not in base._state_number:
-            raise ValueError(f"goal: {unknown('state', goal, base.states)}")
+            raise InputError(f"the goal's reward must be a finite number, not {reward!r}")
+        if goal not in base.state_number:
+            raise InputError(f"goal: {unknown('state', goal, base.states)}")
         return replace(
-            base, goal=plain(goal), _goal_reward=float(reward), _base=base, _options_see_goal=bool(options_see_goal)
+            base, goal=plain(goal), goal_reward=float(reward), base=base, options_see_goal=bool(options_see_goal)
         )
 
     def with_state_features(self, features: Mapping[Hashable, Iterable[Hashable]]) -> "MDP":
@@ -284,8 +285,8 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self._base or self
-        return self._with_base(MDP(*with_state_feature_parts(base._parts, features), base.discount, _turns=base._turns))
+        base = self.base or self
+        return self.with_base(MDP(*with_state_feature_parts(base.parts, features), base.discount, turns=base.turns))
 
     def with_places(self, places: Places) -> "MDP":
         """Return a copy whose states lie where you say, on maps and for the headings of `with_turns`.
@@ -299,10 +300,10 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self._base or self
-        if base._turns is not None:
-            raise ValueError("this world has turns already, which depend on its places; give the places first")
-        return self._with_base(replace(base, _layout=placed_layout(base._parts, places)))
+        base = self.base or self
+        if base.turns is not None:
+            raise InputError("this world has turns already, which depend on its places; give the places first")
+        return self.with_base(replace(base, layout=placed_layout(base.parts, places)))
 
     def with_turns(
         self, features: Iterable[str] | None = None, *, table: FilePath | pd.DataFrame | None = None
@@ -325,11 +326,11 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self._base or self
-        if base._turns is not None:
-            raise ValueError("this world has turns already; name all of them in one call")
-        parts, turns = with_turn_parts(base._parts, features, table)
-        return self._with_base(MDP(*parts, base.discount, _turns=turns))
+        base = self.base or self
+        if base.turns is not None:
+            raise InputError("this world has turns already; name all of them in one call")
+        parts, turns = with_turn_parts(base.parts, features, table)
+        return self.with_base(MDP(*parts, base.discount, turns=turns))
 
     def with_discount(self, discount: float) -> "MDP":
         """Return a copy of this world with another γ.
@@ -343,7 +344,7 @@ class MDP(Structure):
         -------
         MDP
         """
-        return self._with_base(replace(self._base or self, discount=discount))
+        return self.with_base(replace(self.base or self, discount=discount))
 
     def __repr__(self) -> str:
         return (

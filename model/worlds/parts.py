@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bihrl.model.io.labels import Labels, Vocabulary, require_distinct, unknown
+from bihrl.model.runtime.limits import MAX_STATES, require_within
 from bihrl.model.support.arrays import SUM_TOLERANCE, Bools, Floats, Ints, row_of_each_entry
-from bihrl.model.support.labels import Labels, Vocabulary, require_distinct, unknown
-from bihrl.model.support.limits import MAX_STATES, require_within
+from bihrl.model.support.errors import InputError
 
 
 class Pairs(NamedTuple):
@@ -73,12 +74,12 @@ def pairs_of(outcomes: Outcomes, terminal: Bools) -> Pairs:
 def mask_of(labels: Iterable[Hashable], states: Labels, argument: str) -> Bools:
     """Mark the named states."""
     if isinstance(labels, str) or not isinstance(labels, Iterable):
-        raise ValueError(f"{argument} must be a list of states; try [{labels!r}]")
+        raise InputError(f"{argument} must be a list of states; try [{labels!r}]")
     number = {label: n for n, label in enumerate(states)}
     mask = np.zeros(len(states), bool)
     for label in labels:
         if label not in number:
-            raise ValueError(f"{argument}: {unknown('state', label, states)}")
+            raise InputError(f"{argument}: {unknown('state', label, states)}")
         mask[number[label]] = True
     return mask
 
@@ -103,21 +104,21 @@ def checked(parts: Parts) -> Parts:
         return f"state {states[pairs.state[pair]]!r}, action {parts.actions[pairs.action[pair]]!r}"
 
     if not states:
-        raise ValueError("the world has no state")
+        raise InputError("the world has no state")
     if len(bad := np.flatnonzero(~np.isfinite(table.data) | (table.data < 0))):
-        raise ValueError(
+        raise InputError(
             f"transitions for {name(row_of_each_entry(table)[bad[0]])} hold {table.data[bad[0]]}, "
             "which is no probability"
         )
     total = table.sum(axis=1)
     if len(bad := np.flatnonzero(abs(total - 1) > SUM_TOLERANCE)):
-        raise ValueError(
+        raise InputError(
             f"transitions for {name(bad[0])} sum to {total[bad[0]]:.7g} over the next states; "
             "they must sum to 1, or be all zero where the action is unavailable"
         )
     if len(bad := np.flatnonzero(~np.isfinite(pairs.base_reward))):
-        raise ValueError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
+        raise InputError(f"reward for {name(bad[0])} is {pairs.base_reward[bad[0]]}; it must be finite")
     if len(bad := np.flatnonzero(~np.isfinite(pairs.features.data))):
-        raise ValueError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
+        raise InputError(f"features for {name(row_of_each_entry(pairs.features)[bad[0]])} are not all finite")
     table.data /= total[row_of_each_entry(table)]
     return parts

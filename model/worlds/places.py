@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bihrl.model.support.cells import as_number
-from bihrl.model.support.labels import Vocabulary
-from bihrl.model.support.table_files import read_table
-from bihrl.model.support.text_files import FilePath
+from bihrl.model.io.cells import as_number
+from bihrl.model.io.labels import Vocabulary
+from bihrl.model.io.table_files import read_table
+from bihrl.model.io.text_files import FilePath
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Layout, Parts
 
 type Places = Mapping[Any, Sequence[float]] | FilePath | pd.DataFrame
@@ -19,7 +20,7 @@ type Places = Mapping[Any, Sequence[float]] | FilePath | pd.DataFrame
 def placed_layout(parts: Parts, places: Places) -> Layout:
     """See `MDP.with_places`."""
     if parts.layout.is_grid:
-        raise ValueError("a grid's cells have their places already")
+        raise InputError("a grid's cells have their places already")
     states = Vocabulary("state", parts.states)
     number = {state: at for at, state in enumerate(parts.states)}
     position = np.full((len(parts.states), 2), np.nan)
@@ -27,14 +28,14 @@ def placed_layout(parts: Parts, places: Places) -> Layout:
         try:
             state = states.find(label)
         except ValueError as error:
-            raise ValueError(f"{source}{error}") from None
+            raise InputError(f"{source}{error}") from None
         if not np.isnan(position[number[state]]).all():
-            raise ValueError(f"{source}state {state!r} has a place already")
+            raise InputError(f"{source}state {state!r} has a place already")
         position[number[state]] = place
     for state, twin in parts.ending_twin.items():
         position[twin] = position[state]
     if len(unplaced := np.flatnonzero(np.isnan(position[:, 0]))):
-        raise ValueError(f"state {parts.states[unplaced[0]]!r} has no place; every state needs one")
+        raise InputError(f"state {parts.states[unplaced[0]]!r} has no place; every state needs one")
     return parts.layout._replace(position=position)
 
 
@@ -50,5 +51,5 @@ def _rows_of(places: Places) -> list[tuple[str, Hashable, Sequence[float]]]:
 def _as_point(label: Hashable, place: Any) -> list[float]:
     point = list(map(as_number, place)) if isinstance(place, tuple | list | np.ndarray) else []
     if len(point) != 2 or not all(map(math.isfinite, point)):
-        raise ValueError(f"the place of {label!r} must be two numbers, x and y, not {place!r}")
+        raise InputError(f"the place of {label!r} must be two numbers, x and y, not {place!r}")
     return point

@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 import pandas as pd
 
-from bihrl.model.support.cells import looks_numeric
-from bihrl.model.support.labels import check_spellings
-from bihrl.model.support.table_files import read_table
-from bihrl.model.support.text_files import FilePath
+from bihrl.model.io.cells import looks_numeric
+from bihrl.model.io.labels import check_spellings
+from bihrl.model.io.table_files import read_table
+from bihrl.model.io.text_files import FilePath
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Outcomes, Parts, pairs_of, terminal_mask
 
 _LABELS = ("state", "action", "next_state")
@@ -26,7 +27,7 @@ def table_parts(source: FilePath | pd.DataFrame, features: Iterable[str] | None,
         for column, default in _DEFAULTS.items()
     )
     if len(bad := np.flatnonzero(probability < 0)):
-        raise ValueError(f"{table.place(bad[0])}: the probability is negative")
+        raise InputError(f"{table.place(bad[0])}: the probability is negative")
     if features is None:
         taken = {table.name_of(column) for column in (*_LABELS, *_DEFAULTS)}
         features = [

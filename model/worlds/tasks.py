@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Ints
-from bihrl.model.support.labels import unknown
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 type Worlds = MDP | Mapping[Any, MDP]
@@ -22,12 +23,12 @@ class Tasks:
         self.named = isinstance(mdp, Mapping)
         by_task: Mapping[Hashable, MDP] = mdp if isinstance(mdp, Mapping) else {None: mdp}
         if not by_task or not all(isinstance(world, MDP) for world in by_task.values()):
-            raise ValueError("mdp must be an MDP, or a mapping from each task to one")
+            raise InputError("mdp must be an MDP, or a mapping from each task to one")
         self.names = tuple(by_task)
         self.mdps = tuple(by_task.values())
         self._number = {name: number for number, name in enumerate(self.names)}
         numbers = dict[MDP, int]()
-        self.base_number = np.array([numbers.setdefault(world._base or world, len(numbers)) for world in self.mdps])
+        self.base_number = np.array([numbers.setdefault(world.base or world, len(numbers)) for world in self.mdps])
         self.bases = tuple(numbers)
         self.feature_names = tuple(dict.fromkeys(name for base in self.bases for name in base.feature_names))
 
@@ -36,11 +37,11 @@ class Tasks:
         keys = [(task, goal), (None, goal), task] if self.named else [None]
         number = next((self._number[key] for key in keys if key in self._number), None)
         if goal is not None and (number is None or self.mdps[number].goal != goal):
-            raise ValueError(
+            raise InputError(
                 f"no world has its goal {goal!r}; pass bihrl.goal_tasks(mdp, trajectories, reward=...) as mdp"
             )
         if number is None:
-            raise ValueError(unknown("task", task, self.names))
+            raise InputError(unknown("task", task, self.names))
         return number
 
     def by_base(self, rows: Ints, task_of_row: Ints) -> Iterator[tuple[MDP, Ints]]:

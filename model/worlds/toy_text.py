@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
 
 # The wrappers that `gymnasium.make` adds, and those that only watch.
@@ -22,13 +23,13 @@ _PASSIVE_WRAPPERS = {
 def toy_text_parts(env: Any) -> Parts:
     """See `MDP.from_gymnasium`."""
     if isinstance(env, str):
-        raise ValueError(f"pass the environment and not its id: gymnasium.make({env!r})")
+        raise InputError(f"pass the environment and not its id: gymnasium.make({env!r})")
     wrappers = _wrappers_of(env)
     env = getattr(env, "unwrapped", env)
     if not isinstance(getattr(env, "P", None), dict):
-        raise ValueError(f"{env} has no transition table P; FrozenLake, CliffWalking and Taxi have one")
+        raise InputError(f"{env} has no transition table P; FrozenLake, CliffWalking and Taxi have one")
     if getattr(env, "fickle_passenger", False):
-        raise ValueError("the transition table leaves out a fickle passenger's change of mind; turn that off")
+        raise InputError("the transition table leaves out a fickle passenger's change of mind; turn that off")
     if active := [name for name in wrappers if name not in _PASSIVE_WRAPPERS]:
         warnings.warn(
             f"the world is read from the table under the wrapper {active[0]}, so any change that this makes to "

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bihrl.model.io.cells import as_number
+from bihrl.model.io.labels import Labels, Vocabulary, require_distinct, unknown
+from bihrl.model.io.table import Table
+from bihrl.model.io.table_files import read_table
+from bihrl.model.io.text_files import FilePath
 from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.runtime.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
-from bihrl.model.support.cells import as_number
-from bihrl.model.support.labels import Labels, Vocabulary, require_distinct, unknown
-from bihrl.model.support.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
-from bihrl.model.support.table import Table
-from bihrl.model.support.table_files import read_table
-from bihrl.model.support.text_files import FilePath
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.parts import Layout, Pairs, Parts
 
 _STRAIGHT = 30  # degrees, either way
@@ -61,12 +62,12 @@ def with_turn_parts(
         if name == "each" and name not in offered:
             offered[name] = _each_turn(turns, parts.states)
         if name in ("left", "right") and name not in offered:
-            raise ValueError(f"the turn {name!r} needs states that have places: a grid, or nodes with x and y")
+            raise InputError(f"the turn {name!r} needs states that have places: a grid, or nodes with x and y")
         if name not in offered:
-            raise ValueError(unknown("kind of turn", name, offered))
+            raise InputError(unknown("kind of turn", name, offered))
         columns |= offered[name].items()
     if not columns:
-        raise ValueError("name at least one kind of turn")
+        raise InputError("name at least one kind of turn")
     names = (*parts.feature_names, *columns)
     require_distinct(names, "the features")
     padded = parts.pairs.features.copy()
@@ -158,10 +159,10 @@ def _listed_features(table: Table, turns: _Triples, states: Labels) -> dict[str,
         try:
             turn = known.get(tuple(number[vocabulary.find(cell)] for cell in triple))
         except ValueError as error:
-            raise ValueError(f"{table.place(row)}: {error}") from None
+            raise InputError(f"{table.place(row)}: {error}") from None
         if turn is None or turn in listed:
             fault = "is not possible in this world" if turn is None else "is listed twice"
-            raise ValueError(f"{table.place(row)}: the turn {', '.join(map(str, triple))} {fault}")
+            raise InputError(f"{table.place(row)}: the turn {', '.join(map(str, triple))} {fault}")
         listed[turn] = row
     by_turn = sparse.csr_array((np.ones(len(listed)), (list(listed), list(listed.values()))), (len(known), len(listed)))
 

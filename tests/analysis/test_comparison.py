@@ -78,7 +78,7 @@ def test_placebos_are_of_the_same_size_and_kind(taxi, skills):
     model = small_model((taxi, options, [bihrl.Trajectory(["x0y0_R_B"])]))
     targets = set()
     for placebo in bihrl.placebos(model, ["go_x0y0", "north"], count=6, seed=0).values():
-        go_to, chunk = (option._kind.behaviour_in(taxi) for option in only_planner(placebo, "").problem.options[0])
+        go_to, chunk = (option.kind.behaviour_in(taxi) for option in only_planner(placebo, "").problem.options[0])
         assert len(chunk.next_phase) == 3
         (cell,) = {state[:4] for state in np.array(taxi.states)[go_to.target]}
         assert go_to.target.sum() == 20
@@ -94,7 +94,7 @@ def test_a_placebo_on_a_graph_is_another_path_with_the_same_weight():
     model = small_model((mdp, [bihrl.Option.sequence("run", [1, 2, 3])], [bihrl.Trajectory([0, 1])]), theta=[])
     for placebo in bihrl.placebos(model, {"run": 5}, count=8, seed=0).values():
         seen = only_planner(placebo, "")
-        nodes = seen.problem.options[0][0]._kind.actions
+        nodes = seen.problem.options[0][0].kind.actions
         assert nx.is_path(nx.cycle_graph(30), nodes)
         assert nodes != (1, 2, 3)
         assert seen.arguments()["omega"].eval().tolist() == [5]

@@ -4,7 +4,7 @@ import pandas as pd
 import xarray as xr
 
 import bihrl
-from bihrl.analysis.exports import write_segments
+from bihrl.analysis.results.exports import write_segments
 
 LABELS = ["=1+1", "+a", "-b", "@c", "two\nlines", "-1", "Å"]
 

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
-from bihrl.analysis.exports import segments_table
+from bihrl.analysis.results.exports import segments_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit did not converge")
 

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import bihrl
-from bihrl.analysis import distinct_columns
+from bihrl.analysis.results import distinct_columns
 
 
 @pytest.fixture

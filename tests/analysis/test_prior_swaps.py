@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bihrl
-from bihrl.inference.importance import weigh
+from bihrl.inference.objective.importance import weigh
 from worlds import small_model, small_problem
 
 pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short

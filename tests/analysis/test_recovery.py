@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import bihrl
-from bihrl.inference.steps.moves import propose
+from bihrl.inference.mcmc.steps.moves import propose
 from worlds import small_model, small_problem
 
 SHORT = {"count": 100, "draws": 40, "tune": 40, "chains": 1, "seed": 0}
@@ -15,7 +15,7 @@ SHORT = {"count": 100, "draws": 40, "tune": 40, "chains": 1, "seed": 0}
 @pytest.mark.parametrize("is_broken", [False, True])
 def test_ranks_are_uniform_unless_the_hastings_ratio_is_dropped(is_broken, monkeypatch):
     if is_broken:
-        monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
+        monkeypatch.setattr("bihrl.inference.mcmc.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
     mdp, options, data = small_problem(n_trajectories=3)
     options = [*options, *(bihrl.Option.sequence(f"{a}{b}", [a, b]) for a in range(3) for b in range(3))]
     omega = partial(bihrl.Subset, max_size=3, uniform_over="size")

@@ -12,8 +12,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bihrl
-from bihrl.analysis import counts
-from bihrl.analysis.counts import Counts
+from bihrl.analysis.comparison import counts
+from bihrl.analysis.comparison.counts import Counts
 from bihrl.analysis.report.sections import section_of
 from bihrl.analysis.report.summary import summarise
 from bihrl.model.distributions.observations import only_planner

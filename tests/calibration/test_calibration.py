@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import bihrl
-from bihrl.inference.steps.moves import propose
+from bihrl.inference.mcmc.steps.moves import propose
 from worlds import small_model
 
 FITS, LEVEL = 200, 0.01
@@ -77,7 +77,7 @@ def test_ranks_are_uniform_and_inclusion_probabilities_come_true(build):
 
 @pytest.mark.parametrize("build", [taxi_model, slippery_model])
 def test_that_fails_without_the_hastings_ratio(build, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
+    monkeypatch.setattr("bihrl.inference.mcmc.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))
     found = recovered(build)
     assert p_of_ranks(found) < LEVEL or p_of_inclusion(found, recovered(build, draws=100)) < LEVEL
 

@@ -5,9 +5,9 @@ import pymc as pm
 import pytest
 
 import bihrl
-from bihrl.inference import chain_log, chains
-from bihrl.inference.density import likelihoods_of
-from bihrl.model.support.store import Disk, Store, keeping
+from bihrl.inference.mcmc import chain_log, chains
+from bihrl.inference.objective.density import likelihoods_of
+from bihrl.model.runtime.store import Disk, Store, keeping
 
 
 def model_of_every_kind():

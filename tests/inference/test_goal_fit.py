@@ -10,7 +10,7 @@ from scipy.integrate import quad
 import bihrl
 from bihrl.inference.goals.slopes import GoalSlopes
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
-from bihrl.model.agent.goal_plan import encode_for_goals
+from bihrl.model.likelihood.goal_plan import encode_for_goals
 from worlds import linked_nodes, random_case, random_graph
 
 

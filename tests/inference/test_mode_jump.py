@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import softmax
 
-from bihrl.inference.steps.coordinates import ORDERED, REAL, Coordinates
-from bihrl.inference.steps.landscape import Landscape
-from bihrl.inference.steps.mode_jump import Jumps
-from bihrl.inference.steps.mode_search import Mode, ModeSearch
+from bihrl.inference.mcmc.steps.coordinates import ORDERED, REAL, Coordinates
+from bihrl.inference.mcmc.steps.landscape import Landscape
+from bihrl.inference.mcmc.steps.mode_jump import Jumps
+from bihrl.inference.mcmc.steps.mode_search import Mode, ModeSearch
 
 LEVEL = 0.001
 

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bihrl.inference.steps.moves import NO_ITEM, propose
+from bihrl.inference.mcmc.steps.moves import NO_ITEM, propose
 from oracles import binary_vectors
 
 

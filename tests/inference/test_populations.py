@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
 
 import bihrl
-from bihrl.inference.chains import Sampler
+from bihrl.inference.mcmc.chains import Sampler
 
 SUBJECTS = 4
 MDP = bihrl.MDP.from_grid("....\n....\n...G", discount=0.95, goal_reward=5)

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bihrl
-from bihrl.inference.steps.moves import NO_ITEM
-from bihrl.inference.steps.set_walk import SetWalk
-from bihrl.model.planning.planner import Planner
+from bihrl.inference.mcmc.steps.moves import NO_ITEM
+from bihrl.inference.mcmc.steps.set_walk import SetWalk
+from bihrl.model.solvers.planner import Planner
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -149,7 +149,7 @@ def test_a_seed_repeats_a_fit_on_any_number_of_cores_and_is_recorded():
 
 @pytest.mark.parametrize("plain", [True, False])
 def test_chains_start_from_their_own_draws_of_the_prior(plain, monkeypatch):
-    monkeypatch.setattr("bihrl.inference.steps.set_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
+    monkeypatch.setattr("bihrl.inference.mcmc.steps.set_walk.propose", lambda *_: (NO_ITEM, NO_ITEM, 0))
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         settings = {"tune": 0, "chains": 6, "cores": 1}
@@ -249,7 +249,9 @@ def test_policy_walk_refuses_a_variable_that_is_not_binary():
 
 def test_a_proposal_for_one_subject_plans_for_that_subject_alone(monkeypatch):
     planned, solve = [], Planner.solve
-    monkeypatch.setattr(Planner, "solve", lambda *given, **how: planned.extend(given[1].cohort) or solve(*given, **how))
+    monkeypatch.setattr(
+        Planner, "solve", lambda *given, **how: planned.extend(given[1].stratum) or solve(*given, **how)
+    )
     mdp, options, data = small_problem(n_trajectories=12)
     with pm.Model():
         beta = pm.Gamma("beta", mu=1, sigma=0.3, shape=12)

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from bihrl.analysis.experiments.taxi import world as taxi
-from bihrl.analysis.marginals import marginals, set_variables
-from bihrl.inference.draws import group
+from bihrl.analysis.results.marginals import marginals, set_variables
+from bihrl.inference.results.draws import group
 from bihrl.model.worlds.grid import cell_name
 
 _MAX_RIDES = 20

@@ -14,18 +14,19 @@ from scipy.special import softmax
 
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.experiments.taxi.maps import plot_over_candidates
-from bihrl.inference.chains import Sampler
-from bihrl.inference.density import Likelihood, likelihoods_of
-from bihrl.inference.enumeration import MAX_POINTS, score_prior
-from bihrl.model.agent.problem import coords
-from bihrl.model.agent.scorer import Scorer
-from bihrl.model.agent.simulation import simulate
+from bihrl.inference.exact.enumeration import MAX_POINTS, score_prior
+from bihrl.inference.mcmc.chains import Sampler
+from bihrl.inference.objective.density import Likelihood, likelihoods_of
+from bihrl.model.agents.problem import coords
+from bihrl.model.agents.simulation import simulate
 from bihrl.model.data.files import read_trajectories
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.subset import Subset
+from bihrl.model.likelihood.scorer import Scorer
+from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.grid import cell_name
 
 FIGURES = ("figure1.png", "figure2.png", "figure5.png")
@@ -50,7 +51,7 @@ def read_rides(path: Path) -> Sequence[Trajectory]:
     """Read one driver's rides."""
     rides = read_trajectories(path, taxi.mdp())
     if len(rides) != N_RIDES:
-        raise ValueError(f"{path} has {len(rides)} rides, and the paper's figures are for {N_RIDES}")
+        raise InputError(f"{path} has {len(rides)} rides, and the paper's figures are for {N_RIDES}")
     return rides
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from bihrl.model.options.option import Option
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.grid import HEADINGS, cell_name
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.parts import Layout
@@ -86,7 +87,7 @@ def mdp(*, discount: float = 0.99) -> MDP:
         feature_names=[cell_name(*cell) for cell in CELLS],
     )
     cells = np.array([*(cell for cell, _, _ in _SITUATIONS), (np.nan, np.nan)])
-    return replace(world, _layout=Layout(cells, is_grid=True))
+    return replace(world, layout=Layout(cells, is_grid=True))
 
 
 def options(mdp: MDP) -> list[Option]:
@@ -104,7 +105,7 @@ def options(mdp: MDP) -> list[Option]:
     list of Option
     """
     if not isinstance(mdp, MDP) or mdp.states != STATES or mdp.actions != _ACTIONS:
-        raise ValueError("taxi.options needs the world that taxi.mdp() returns")
+        raise InputError("taxi.options needs the world that taxi.mdp() returns")
     return [Option.go_to(f"go_{cell_name(*cell)}", cell_name(*cell), ties=_TIE_ORDER) for cell in OPTION_TARGETS]
 
 

@@ -17,9 +17,10 @@ import networkx as nx
 import pooch
 
 from bihrl.model.data.trajectories import Trajectory
-from bihrl.model.support.caches import cache_folder
-from bihrl.model.support.text_files import read_text
-from bihrl.model.support.whole_files import write_bytes
+from bihrl.model.io.text_files import read_text
+from bihrl.model.runtime.caches import cache_folder
+from bihrl.model.runtime.whole_files import write_bytes
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 type Split = Literal["row", "goal"]
@@ -43,7 +44,7 @@ def download() -> Path:
         archive = pooch.retrieve(URL, f"sha256:{SHA256}", f"{_FOLDER}.tar.gz", cache)
     except (OSError, ValueError) as error:
         cause = "its hash is not the expected one" if "hash" in str(error).lower() else type(error).__name__
-        raise ValueError(
+        raise InputError(
             f"could not download the Wikispeedia data ({cause}). Get {URL}, unpack it, and pass its folder as --data"
         ) from None
     folder = cache / "unpacked" / _FOLDER
@@ -92,7 +93,7 @@ class Wikispeedia:
         train = [game for game, key in zip(self.games, keys, strict=True) if key % 2 == 0]
         test = [game for game, key in zip(self.games, keys, strict=True) if key % 2 == 1]
         if not train or not test:
-            raise ValueError(f"the split {split!r} leaves no {'test' if train else 'training'} game")
+            raise InputError(f"the split {split!r} leaves no {'test' if train else 'training'} game")
         return train, test
 
     def categories(self) -> list[tuple[str, str]]:
@@ -149,14 +150,14 @@ class Wikispeedia:
     def _rows(self, name: str, n_columns: int) -> Iterator[list[str]]:
         path = self.folder / name
         if not path.is_file():
-            raise ValueError(f"{self.folder} has no {name}; the files are in {URL}")
+            raise InputError(f"{self.folder} has no {name}; the files are in {URL}")
         rows = self._lines(name)
         if not rows:
-            raise ValueError(f"{path} has no row")
+            raise InputError(f"{path} has no row")
         for number, line in rows:
             cells = [cell.strip() for cell in line.split("\t")]
             if len(cells) != n_columns or not line.isascii() or any(" " in cell or '"' in cell for cell in cells):
-                raise ValueError(
+                raise InputError(
                     f"{path}, line {number}: expected {n_columns} tab-separated columns of URL-encoded text, "
                     f"not {line[:80]!r}"
                 )

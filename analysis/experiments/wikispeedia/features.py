@@ -21,7 +21,7 @@ class Features:
 
     def __init__(self, data: Wikispeedia) -> None:
         self._graph = data.graph
-        links = data.mdp._graph.astype(np.float32)
+        links = data.mdp.graph.astype(np.float32)
         self._tail, self._head = links.nonzero()
         both = (links + links.T).sign()
         categories = _memberships(data)
@@ -74,7 +74,7 @@ class Features:
 
 def _memberships(data: Wikispeedia) -> sparse.csr_array:
     """Mark each article's categories and all their ancestors, [article, category]."""
-    number = data.mdp._state_number
+    number = data.mdp.state_number
     columns: dict[str, int] = {}
     marks = set()
     for article, category in data.categories():

@@ -24,13 +24,14 @@ from bihrl.analysis.experiments.wikispeedia.scoring import (
     top_options,
 )
 from bihrl.inference.goals.fit import GoalFit, fit_goals
-from bihrl.model.agent.goal_plan import GoalPlan
-from bihrl.model.agent.problem import GoalFeatures
-from bihrl.model.agent.settings import Backup
+from bihrl.model.agents.problem import GoalFeatures
+from bihrl.model.agents.settings import Backup
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.likelihood.goal_plan import GoalPlan
 from bihrl.model.options.option import Option
+from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.store import stage
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -132,7 +133,7 @@ class Fitter:
         held = [game for game in self._train if target_hash(game) // 2 % 4 == 0]
         fitting = [game for game in self._train if target_hash(game) // 2 % 4 == 1]
         if not fitting or not held:
-            raise ValueError("there are too few targets to set some aside for validation")
+            raise InputError("there are too few targets to set some aside for validation")
         world = cache(mdp.with_discount)
         losses: list[float] = []
         tried: list[tuple[_Costs, GoalFit]] = []

@@ -11,6 +11,7 @@ from bihrl.analysis.experiments.wikispeedia.data import Wikispeedia, title_of
 from bihrl.analysis.experiments.wikispeedia.scoring import plan_articles, top_options
 from bihrl.inference.goals.posterior import goal_posterior
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.support.errors import InputError
 
 
 def find_article(typed: str, articles: Sequence[str]) -> str:
@@ -29,7 +30,7 @@ def find_article(typed: str, articles: Sequence[str]) -> str:
     similar = [known for key in close_keys for known in by_key[key]]
     near = found or similar or [known for known in titles if _key(title) in _key(known)][:4]
     advice = f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
-    raise ValueError(f"{'several articles are' if found else 'no article is'} called {typed!r}{advice}")
+    raise InputError(f"{'several articles are' if found else 'no article is'} called {typed!r}{advice}")
 
 
 def predict(
@@ -38,10 +39,10 @@ def predict(
     """Return the likeliest targets after each click of a game that is still going, under a uniform prior."""
     path = [find_article(name, list(data.graph)) for name in typed]
     if len(path) < 2:
-        raise ValueError("give at least two articles: the start, and the first click")
+        raise InputError("give at least two articles: the start, and the first click")
     for here, there in pairwise(path):
         if not data.graph.has_edge(here, there):
-            raise ValueError(f"{title_of(here)!r} has no link to {title_of(there)!r}")
+            raise InputError(f"{title_of(here)!r} has no link to {title_of(there)!r}")
     plan = plan_articles(data.mdp, top_options(data.mdp, data.games, n_options), beta, executor)
     posterior = goal_posterior(plan, Trajectory(path), unfinished=True)
     return [

@@ -11,14 +11,15 @@ from scipy.sparse.csgraph import shortest_path
 
 from bihrl.analysis.experiments.wikispeedia.data import GOAL_REWARD, OPTION_BETA, Split, Wikispeedia
 from bihrl.inference.goals.filter import GoalFilter
-from bihrl.model.agent.goal_plan import GoalPlan, plan_goals
 from bihrl.model.data.trajectories import Trajectory, encode
 from bihrl.model.kernels.rows import STATE, Rows
+from bihrl.model.likelihood.goal_plan import GoalPlan, plan_goals
 from bihrl.model.options.candidates import most_visited
 from bihrl.model.options.option import Option
-from bihrl.model.planning.bundles import LOOSE_TOLERANCE
+from bihrl.model.runtime.parallel import run_pieces
+from bihrl.model.solvers.batches import LOOSE_TOLERANCE
 from bihrl.model.support.arrays import Floats
-from bihrl.model.support.parallel import run_pieces
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
 
@@ -46,12 +47,12 @@ class Judge:
         self.games = games
         self._executor = executor
         mdp = data.mdp
-        self._distance = shortest_path(mdp._graph, unweighted=True).astype(np.int16)
+        self._distance = shortest_path(mdp.graph, unweighted=True).astype(np.int16)
         self._is_target = np.isin(np.array(mdp.states), [str(game.goal) for game in data.games])
         encoded = encode(Tasks(mdp), [game for game in games if len(game.states) in LENGTHS], with_goals=False)
         self._rows = np.split(encoded.rows, encoded.row_start[1:-1]) if len(encoded.rows) else []
         if {len(rows) for rows in self._rows} != set(LENGTHS):
-            raise ValueError("the accuracy needs test games of 5, of 6 and of 7 articles")
+            raise InputError("the accuracy needs test games of 5, of 6 and of 7 articles")
 
     def cases(self, plan: GoalPlan | None) -> pd.DataFrame:
         """Return a row for each game and k. Without a plan, a goal scores by how much nearer the clicks came to it."""

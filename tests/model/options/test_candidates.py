@@ -42,7 +42,7 @@ def test_frequent_sequences():
 
 
 def test_too_many_options_are_refused_before_any_is_solved(monkeypatch):
-    monkeypatch.delattr("bihrl.model.agent.problem.option_model")
+    monkeypatch.delattr("bihrl.model.agents.problem.option_model")
     with pytest.raises(ValueError, match="10,201 options pass the limit"):
         candidates.every_state(MDP.from_grid("\n".join(["." * 101] * 101), discount=0.9))
     mdp = MDP.from_grid("\n".join(["." * 90] * 90), discount=0.9)

@@ -65,7 +65,7 @@ def test_communities_are_the_cliques_of_a_ring_of_cliques():
     mdp = MDP.from_graph(nx.ring_of_cliques(4, 5), discount=0.9)
     cliques = np.arange(20).reshape(4, 5).tolist()
     assert_alike(mdp.with_goal(7, reward=5), candidates.clusters(mdp), candidates.clusters(mdp, cliques))
-    assert len({option._kind.cluster for option in candidates.clusters(mdp, count=2)}) == 2
+    assert len({option.kind.cluster for option in candidates.clusters(mdp, count=2)}) == 2
     found = nx.community.louvain_communities(nx.ring_of_cliques(4, 5), seed=0)  # a list of sets
     assert_alike(mdp, candidates.clusters(mdp, sorted(found, key=min)), candidates.clusters(mdp, cliques))
 

@@ -124,7 +124,7 @@ class TestAttributes:
     def test_at_sixty_degrees_north_a_degree_of_longitude_is_half_as_long(self, load, crs, width):
         graph = nx.Graph([("a", "b")], crs=crs)
         nx.set_node_attributes(graph, {"a": {"x": "10", "y": "59.5"}, "b": {"x": "12", "y": "60.5"}})
-        position = load("a.graphml", "\n".join(nx.generate_graphml(graph)))._layout.position
+        position = load("a.graphml", "\n".join(nx.generate_graphml(graph))).layout.position
         assert_allclose(position[1] - position[0], [width, 1])
 
 
@@ -183,7 +183,7 @@ class TestDrawings:
     def test_an_attribute_names_the_nodes_and_a_screens_y_is_turned_up(self, load):
         mdp = load("a.graphml", DRAWN, node_name="label", terminal=["work"])
         assert rewards_of(mdp) == {("home", "work"): -1}
-        assert mdp._layout.position.tolist() == [[0, 0], [0, -90]]
+        assert mdp.layout.position.tolist() == [[0, 0], [0, -90]]
 
     def test_a_name_that_is_not_found_points_to_node_name(self, load, tmp_path):
         (tmp_path / "trips.csv").write_text("path\nhome work\n")

@@ -1,0 +1,1 @@
+"""A fit set against data and other priors."""

@@ -1,0 +1,1 @@
+"""Which model the data favour."""

@@ -1,0 +1,135 @@
+"""Which subjects have options, and what share of the population does."""
+
+import math
+from collections.abc import Hashable
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from scipy.special import logsumexp
+
+from bihrl.analysis.comparison.rivals import build_field
+from bihrl.analysis.diagnostics.convergence import diagnose
+from bihrl.inference.fitting.methods import CHAINS, DRAWS
+from bihrl.inference.fitting.sampling import sample
+from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.variants import choices_alone, split_groups, variant
+from bihrl.model.io.labels import coordinate
+from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.errors import InputError
+
+SUBJECTS = "subjects"  # the group of a result
+CLEAR_EVIDENCE = math.log(3)  # the customary Bayes factor
+_SUBJECT, _SHARE, _GATE, _HAS_ANY = "gated_subject", "gate_rate", "gate", "has_any_option"
+_MOST_SCORED_DRAWS = 1000
+
+
+def subject_evidence(
+    model: pm.Model | None = None,
+    *,
+    rivals: bool = True,
+    draws: int = DRAWS,
+    tune: int | None = None,
+    chains: int = CHAINS,
+    seed: int | None = None,
+    executor: Executor | None = None,
+    progressbar: bool = False,
+) -> xr.Dataset:
+    """Weigh each subject's evidence for options, and estimate the share of the population that has them.
+
+    It fits a mixture, in which each subject either has the model's options or is flat, and the rate of the first kind
+    has a uniform prior. Step times are left out.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        The default is the current one. It observes one `HierarchicalPlanner`, whose trajectories name their subjects.
+    rivals : bool
+        Whether both kinds get all that any flat rival of ``bihrl compare`` has: habits, liked places and subjects who
+        differ. The evidence is then the options' own.
+    draws, tune, chains, seed, executor, progressbar
+        As in `sample`.
+
+    Returns
+    -------
+    xarray.Dataset, dims (subject, sample)
+        ``log_bayes_factor`` says how many nats better a subject's trajectories are predicted with options than
+        without, given everyone else's. Beyond about ±7 its size is rough. ``probability`` is that of having some
+        option. ``share`` holds draws of the population's share. The attribute ``caveat`` is empty if the chains
+        agree on that.
+    """
+    model = choices_alone(pm.modelcontext(model), "subject_evidence")
+    observation = only_planner(model, "subject_evidence")
+    subjects = [trajectory.subject for trajectory in observation.trajectories]
+    if None in subjects or len(set(subjects)) < 2:
+        raise InputError("evidence by subject needs a subject for every trajectory, and at least two subjects")
+    if not observation.problem.option_names:
+        raise InputError("the model has no candidate option, so there is no evidence for options to weigh")
+    gaps: list[str] = []
+    if rivals:
+        field, gaps = build_field(model, full=True)
+        model = list(field.values())[-1]
+    mixture = variant(model, {}, [partial(_add_gates, subjects)])
+    idata = sample(
+        draws, tune=tune, chains=chains, seed=seed, progressbar=progressbar, model=mixture, executor=executor
+    )
+
+    posterior = group(idata, "posterior")
+    has_any = posterior[_HAS_ANY]
+    share = posterior[_SHARE] * has_any.mean(_SUBJECT)
+    found = {
+        "log_bayes_factor": ("subject", _log_bayes_factors(idata, mixture, _numbered(subjects))),
+        "probability": ("subject", (posterior[_GATE] * has_any).mean(SAMPLE_DIMS).to_numpy()),
+        "share": ("sample", share.to_numpy().ravel()),
+    }
+    about = {"seed": idata.attrs["seed"], "caveat": _caveat_on(share, idata), "gaps": "; ".join(gaps)}
+    return xr.Dataset(found, {"subject": posterior[_SUBJECT].to_numpy()}, about)
+
+
+def _numbered(subjects: list[Hashable]) -> Ints:
+    number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
+    return np.array([number[subject] for subject in subjects])
+
+
+def _add_gates(subjects: list[Hashable], arguments: dict[str, Any]) -> None:
+    """Let each subject's options count only if their gate is open."""
+    pm.modelcontext(None).add_coord(_SUBJECT, coordinate(dict.fromkeys(subjects)))
+    subject = split_groups(arguments, _numbered(subjects))
+    gate = pm.Bernoulli(_GATE, pm.Beta(_SHARE, 1, 1), dims=_SUBJECT)
+    omega = pt.as_tensor(arguments["omega"]) * pt.ones((len(subject), 1))
+    is_own = np.arange(subject.max() + 1)[:, None] == subject
+    pm.Deterministic(_HAS_ANY, pt.any(is_own & pt.any(omega > 0, axis=1), axis=1), dims=_SUBJECT)
+    arguments["omega"] = omega * gate[subject, None]
+
+
+def _log_bayes_factors(idata: xr.DataTree, mixture: pm.Model, subject: Ints) -> Floats:
+    """Return log P(a subject's data | open gate, the others' data) − log P(the same | shut gate, the others' data).
+
+    A draw stands for the posterior without a subject once it is divided by that subject's likelihood, with the gate
+    summed out. So each probability is the posterior mean of a ratio, which is bounded.
+    """
+    names = [rv.name for rv in mixture.free_RVs]
+    n_draws = idata["posterior"][_SHARE].size
+    drawn = pooled(idata, mixture, most=min(n_draws, _MOST_SCORED_DRAWS))
+    share = np.array([draw[names.index(_SHARE)] for draw in drawn])[:, None]
+    scorer = only_planner(mixture, "subject_evidence").scorer()
+
+    def log_likelihoods(gate: int) -> Floats:
+        for draw in drawn:
+            draw[names.index(_GATE)] = np.full(subject.max() + 1, gate)
+        return np.array([np.bincount(subject, scorer.by_trajectory(each)) for each in settings_at(mixture, drawn)])
+
+    shut, opened = log_likelihoods(0), log_likelihoods(1)
+    either = np.logaddexp(np.log1p(-share) + shut, np.log(share) + opened)
+    return logsumexp(opened - either, axis=0) - logsumexp(shut - either, axis=0)
+
+
+def _caveat_on(share: xr.DataArray, idata: xr.DataTree) -> str:
+    """Judge the chains by the share alone. Much else in the mixture is redundant, and need not settle."""
+    watched = {"posterior": share.to_dataset(name="share"), "sample_stats": group(idata, "sample_stats")}
+    return "; ".join(diagnose(xr.DataTree.from_dict(watched)).problems)

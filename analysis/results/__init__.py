@@ -1,0 +1,1 @@
+"""Result files, and the tables that are read from them."""

@@ -1,0 +1,71 @@
+"""The points of a finite prior."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from bihrl.inference.mcmc.steps.set_walk import is_binary, max_size_of
+from bihrl.inference.objective.density import UNCOMPILED, CompiledModel, Point, shape_of
+from bihrl.model.support.errors import InputError
+
+
+class Support(NamedTuple):
+    """A variable's values: each of its parts is a set of at most `max_size` items, or one of `levels`."""
+
+    shape: tuple[int, ...]
+    max_size: int | None
+    levels: Sequence[int]
+
+    @property
+    def n_points(self) -> int:
+        """How many values it has."""
+        if self.max_size is None:
+            return len(self.levels) ** math.prod(self.shape)
+        return sum(math.comb(self.shape[-1], size) for size in range(self.max_size + 1)) ** math.prod(self.shape[:-1])
+
+    def listed(self) -> np.ndarray:
+        """Return [point, ...], in the smallest type that holds them."""
+        if self.max_size is None:
+            parts = np.array(self.levels, np.int8 if max(map(abs, self.levels)) < 128 else np.int64)
+        else:
+            sets = [items for size in range(self.max_size + 1) for items in combinations(range(self.shape[-1]), size)]
+            parts = np.zeros((len(sets), self.shape[-1]), np.int8)
+            parts[np.repeat(np.arange(len(sets)), list(map(len, sets))), [item for items in sets for item in items]] = 1
+        n_parts = math.prod(self.shape[: len(self.shape) - (parts.ndim - 1)])
+        digits = np.arange(self.n_points)[:, None] // len(parts) ** np.arange(n_parts) % len(parts)
+        return parts[digits].reshape(self.n_points, *self.shape)
+
+
+def support_of(rv: Any) -> Support:
+    """Describe a free variable's values, or raise ``ValueError`` if they cannot be listed."""
+    shape = shape_of(rv)
+    op = rv.owner.op
+    if is_binary(rv):
+        return Support(shape, max_size_of(rv), (0, 1))
+    if isinstance(op, pm.Categorical):
+        return Support(shape, None, range(op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)))
+    if isinstance(op, pm.DiscreteUniform | pm.Binomial):
+        bounds = op.dist_params(rv.owner)[: 1 if isinstance(op, pm.Binomial) else 2]
+        if not pm.pytensorf.rvs_in_graph(bounds):
+            *lowest, highest = (bound.eval(**UNCOMPILED) for bound in bounds)
+            return Support(shape, None, range(int(np.min(lowest or 0)), int(np.max(highest)) + 1))
+    raise InputError(
+        f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
+    )
+
+
+def combinations_of(supports: dict[str, Support]) -> dict[str, np.ndarray]:
+    """Return each variable's values, [point, ...]."""
+    sizes = [support.n_points for support in supports.values()]
+    places = np.unravel_index(np.arange(math.prod(sizes)), sizes)
+    return {name: support.listed()[place] for (name, support), place in zip(supports.items(), places, strict=True)}
+
+
+def each_of(points: dict[str, np.ndarray], graph: CompiledModel) -> Iterator[Point]:
+    """Give the points of a table [point, ...] one by one."""
+    for values in zip(*points.values(), strict=True):
+        yield graph.own_copy(dict(zip(points, values, strict=True)))

@@ -1,0 +1,1 @@
+"""A whole fit, and the choice of its method."""

@@ -1,0 +1,118 @@
+"""A chain's draws as they come, saved in blocks. With each goes all that the chain needs to go on from its end."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bihrl.inference.objective.density import Density, Point
+from bihrl.model.runtime.archive import Archive
+from bihrl.model.runtime.store import current_store
+from bihrl.model.support.arrays import Floats
+
+_STEPS = "bihrl.inference.mcmc.steps"  # whatever attributes the classes here have are saved
+_LEAST_SECONDS = 1.0  # between saves
+_SHARE_AT_RISK = 0.02  # of a long chain's time so far
+
+
+class Chain(NamedTuple):
+    """A chain's draws. Each array's first axis is the draw."""
+
+    values: dict[str, np.ndarray]  # of the free and the deterministic variables
+    scores: list[Floats]  # for each planner, [draw, trajectory]
+    stats: dict[str, Any]
+
+    @classmethod
+    def of_draws(cls, draws: Sequence["Chain"]) -> "Chain":
+        """Stack single draws, whose arrays have no first axis yet."""
+        values, scores, stats = zip(*draws, strict=True)
+        return cls(stacked(values), list(map(np.array, zip(*scores, strict=True))), stacked(stats))
+
+    @classmethod
+    def joined(cls, chains: Sequence["Chain"]) -> "Chain":
+        """Put chains end to end."""
+        values, scores, stats = zip(*chains, strict=True)
+        return cls(_end_to_end(values), list(map(np.concatenate, zip(*scores, strict=True))), _end_to_end(stats))
+
+
+class ChainState(NamedTuple):
+    """Where a chain stands between two draws."""
+
+    n_made: int  # tuning draws too
+    point: Point
+    steps: list[Any]
+    rng: np.random.Generator
+
+
+class ChainLog:
+    """The draws of a chain that starts in `state`, with fresh steps. `fixed` is what else steps may come to refer to.
+
+    Only a chain whose steps all come from ``inference/mcmc/steps/`` is saved before its end.
+    """
+
+    def __init__(self, state: ChainState, density: Density, fixed: Sequence[Any]) -> None:
+        fixed = [density, density.graph, *density.likelihoods, *fixed]
+        fixed += filter(_is_machinery, Archive(_STEPS, fixed).foreign_parts(state.steps))
+        self._archive = Archive(_STEPS, fixed)
+        can_save = all(self._archive.takes_apart(type(step)) for step in state.steps)
+        self._store = current_store() if can_save else None
+        self._density = density
+        self._blocks: list[Chain] = []
+        self._draws: list[Chain] = []
+        self._earlier_failures = dict.fromkeys(density.failures(), 0)
+        self._began = self._saved_at = time.monotonic()
+        self.state = state
+        while self._store:
+            try:
+                blocks, self.state, self._earlier_failures = self._store.get(self._next_name(), self._archive)
+            except KeyError:
+                break
+            self._blocks += blocks
+
+    def failures(self) -> dict[str, int]:
+        """Return the counts of `Density.failures`, over all the runs that this chain has taken."""
+        return {name: count + self._earlier_failures[name] for name, count in self._density.failures().items()}
+
+    def add(self, draw: Chain) -> None:
+        """Take one draw."""
+        self._draws.append(draw)
+
+    def save_if_due(self, n_made: int) -> None:
+        """Save the latest draws and the state, whose parts the chain changes in place."""
+        now = time.monotonic()
+        if not self._store or now - self._saved_at < max(_LEAST_SECONDS, _SHARE_AT_RISK * (now - self._began)):
+            return
+        name = self._next_name()
+        self.state = self.state._replace(n_made=n_made)
+        self._store.keep(name, (self._close_block(), self.state, self.failures()), self._archive)
+        self._saved_at = time.monotonic()
+
+    def whole(self) -> Chain:
+        """Return all the draws."""
+        self._close_block()
+        return Chain.joined(self._blocks)
+
+    def _next_name(self) -> str:
+        # Named by its start, so that blocks from different runs can only be joined where they meet.
+        return f"from-{self.state.n_made}"
+
+    def _close_block(self) -> list[Chain]:
+        latest = [Chain.of_draws(self._draws)] if self._draws else []
+        self._blocks += latest
+        self._draws = []
+        return latest
+
+
+def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """Join dictionaries with the same keys along a new first axis."""
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _is_machinery(part: Any) -> bool:
+    """Say whether a step's part can be taken from a fresh step. Any other, such as a deque, fails to save, loudly."""
+    return callable(part) or type(part).__module__.startswith("bihrl.")
+
+
+def _end_to_end(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

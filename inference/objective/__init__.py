@@ -1,0 +1,1 @@
+"""A model's log density, its gradient and its mode."""

@@ -1,0 +1,77 @@
+"""A model's log density as a function of its real variables, with its gradient."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, Density, Point, parts_of
+from bihrl.model.agents.inputs import Inputs
+from bihrl.model.support.arrays import Floats
+from bihrl.model.support.failures import report_failure
+
+
+class CompiledPullback:
+    """The chain rule through the rest of a model, from the slopes in each planner's inputs to those in `names`."""
+
+    def __init__(self, model: pm.Model, names: Sequence[str]) -> None:
+        self.names = names
+        rest, *by_planner = parts_of(model)
+        self._n_tables = list(map(len, by_planner))
+        tables = [table for inputs in by_planner for table in inputs]
+        slopes = [pt.dmatrix() for _ in tables]
+        total = sum(((table * slope).sum() for table, slope in zip(tables, slopes, strict=True)), rest)
+        gradient = pm.pytensorf.gradient(total, [var for var in model.value_vars if var.name in names])
+        self._function = pm.compile([*model.value_vars, *slopes], gradient, on_unused_input="ignore", **UNCOMPILED)
+
+    def __call__(self, point: Point, slopes: Sequence[Inputs]) -> Floats:
+        """Return the whole gradient, with the variables end to end."""
+        tables = [table for inputs, count in zip(slopes, self._n_tables, strict=True) for table in inputs[:count]]
+        with GRAPH_LOCK, np.errstate(all="ignore"):
+            return np.array(self._function(*point.values(), *tables))
+
+
+class Surface:
+    """The logp over a *position*: the real variables of `point` end to end, while its others stay as they are."""
+
+    def __init__(self, density: Density, pullback: CompiledPullback, point: Point) -> None:
+        self.density = density
+        self.point = point
+        self._pullback = pullback
+
+    @property
+    def position(self) -> Floats:
+        """Where `point` is."""
+        return np.concatenate([self.point[name].ravel() for name in self._pullback.names])
+
+    def moved_to(self, position: Floats) -> Point:
+        """Return a copy of `point` at another position."""
+        point = self.density.graph.own_copy(self.point)
+        first = 0
+        for name in self._pullback.names:
+            point[name].flat = position[first : first + point[name].size]
+            first += point[name].size
+        return point
+
+    def height(self, position: Floats) -> float:
+        """Return the logp. A search may stray where planning fails, and that is no failure of the fit's."""
+        logp = self.density.unreported(self.moved_to(position))
+        return -math.inf if math.isnan(logp) else logp
+
+    def __call__(self, position: Floats, *, is_search: bool = True) -> tuple[float, Floats]:
+        """Return the logp and its gradient, which is 0 where the logp is −inf."""
+        point = self.moved_to(position)
+        rest, *by_planner = self.density.graph(point)
+        if rest > -math.inf:
+            pairs = zip(self.density.likelihoods, by_planner, strict=True)
+            found = [likelihood.with_gradient(inputs) for likelihood, inputs in pairs]
+            logp = float(rest) + sum(total for total, _ in found)
+            if logp > -math.inf:
+                gradient = self._pullback(point, [slopes for _, slopes in found])
+                if np.isfinite(gradient).all():
+                    return logp, gradient
+            if logp != -math.inf and not is_search:
+                report_failure()
+        return -math.inf, np.zeros(len(position))

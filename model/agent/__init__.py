@@ -1,1 +1,0 @@
-"""The agent: its parameters, its plans, its likelihood and its simulation."""

@@ -1,0 +1,1 @@
+"""What turns parameters and history into a choice."""

@@ -1,0 +1,1 @@
+"""Tables, cells and labels, as people save them."""

@@ -1,0 +1,1 @@
+"""The sum over segmentations, and the scores of trajectories."""

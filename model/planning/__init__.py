@@ -1,1 +1,0 @@
-"""The planner. It takes worlds and the models of options as tables, and chooses a back end for each job."""

@@ -1,0 +1,1 @@
+"""Limits, parallel work, and the store of unfinished work."""

@@ -1,0 +1,239 @@
+"""Learned options in a problem's worlds: from their coefficients to their conduct, and the planner that uses it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from bihrl.model.io.labels import Labels
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.tables import (
+    BOLTZMANN,
+    LOGSUMEXP,
+    OUTCOME,
+    Conduct,
+    Cotangents,
+    Dynamics,
+    Jobs,
+    Solution,
+    Solver,
+    Tables,
+)
+from bihrl.model.solvers.intra_option import adjoint_intra_option, solve_intra_option
+from bihrl.model.solvers.layout import ChoiceRows, World, build_tables, feature_columns, moved
+from bihrl.model.solvers.planner import Planner
+from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
+from bihrl.model.support.errors import InputError
+from bihrl.model.support.parameters import BETA, SCALARS
+from bihrl.model.worlds.mdp import MDP
+
+
+class Coefficients(NamedTuple):
+    """The parameters of learned options. Each has the options on a first axis, unless it is for one alone."""
+
+    reward: Any  # [feature], ψ
+    termination: Any  # a, the logit of α where the features are 0
+    termination_slopes: Any  # [feature], b
+    weight_slopes: Any  # [feature], of log ω
+
+    def packed(self) -> Floats:
+        """Lay arrays side by side, as [learned, column]."""
+        return np.column_stack(self)
+
+    @classmethod
+    def unpacked(cls, table: Any, n_features: int) -> "Coefficients":
+        """Return views of an array or a tensor [..., column]."""
+        first, last = n_features + 1, 2 * n_features + 1
+        return cls(table[..., :n_features], table[..., n_features], table[..., first:last], table[..., last:])
+
+
+def n_columns(n_features: int) -> int:
+    """Count one option's coefficients."""
+    return 3 * n_features + 1
+
+
+class LearnedOptions(NamedTuple):
+    """What a problem holds of its learned options."""
+
+    number: Ints  # [learned], among all options
+    discount: Floats  # [learned], of its own planner
+    fixed: Floats | None  # [learned, column]; None if each setting holds the coefficients, after θ
+    worlds: Sequence[MDP]  # unfolded, in the order of the tables
+    feature_names: Labels
+
+    @property
+    def n_free(self) -> int:
+        """How many columns they take in a setting."""
+        return len(self.number) * n_columns(len(self.feature_names)) if self.fixed is None else 0
+
+
+def own_world(mdp: MDP, discount: float) -> MDP:
+    """Return the world in which a learned option plans: it has no base reward and no goal."""
+    pairs = mdp.pairs._replace(base_reward=np.zeros(len(mdp.pairs.state)))
+    return MDP(*mdp.parts._replace(pairs=pairs), discount)
+
+
+def choice_rows(states: Ints, learned: int, n_learned: int, width: int, n_features: int) -> ChoiceRows:
+    """Return a learned option's rows of the tables, where the largest world has `width` states."""
+    entries = np.arange(len(states)), width + states * n_learned + learned
+    exits = sparse.csr_array((np.ones(len(states)), entries), (len(states), width * (1 + n_learned)))
+    return ChoiceRows(np.zeros(len(states)), sparse.csr_array((len(states), n_features)), exits)
+
+
+def state_features(mdp: MDP) -> sparse.csr_array:
+    """Return [state, feature]: the mean over the steps that enter each state from another."""
+    entering = mdp.pairs.transitions.copy()
+    entering.data[entering.indices == mdp.pairs.state[row_of_each_entry(entering)]] = 0
+    total = entering.sum(axis=0)
+    return (sparse.diags_array(1 / np.where(total > 0, total, 1)) @ entering.T @ mdp.pairs.features).tocsr()
+
+
+class _OwnPlanner:
+    """The policies of the learned options that share a discount, in one world. Each option is a job."""
+
+    def __init__(self, world: MDP, discount: float, feature_names: Labels, solver: Solver) -> None:
+        mdp = own_world(world, discount)
+        tables = build_tables([World(mdp, [])], [(0, mdp)], feature_names, 0)
+        solver = solver._replace(backup=LOGSUMEXP)
+        self._planner = Planner(tables, [mdp], solver, np.zeros(1, np.int64), [np.arange(len(mdp.states))])
+        self._features = _in_columns(mdp.pairs.features, mdp, feature_names)
+        self._exits = discount * mdp.pairs.transitions
+        self._state = mdp.pairs.state
+        self._by_state = mdp.mix_pairs(np.ones(len(self._state)))
+        self._is_risky = mdp.pairs.transitions @ mdp.dead > 0
+
+    def solve(self, reward: Floats) -> tuple[Jobs, Solution, Floats]:
+        """Plan under ψ [learned, feature]; the last result is π [pair, learned], which is NaN on failure."""
+        settings = np.pad(reward, [(0, 0), (0, len(SCALARS))])
+        settings[:, BETA] = 1
+        jobs = self._planner.jobs(np.zeros(len(reward), np.int64), np.ascontiguousarray(settings))
+        solution = self._planner.solve(jobs)
+        logits = self._features @ reward.T + self._exits @ solution.values.T - solution.log_partition.T[self._state]
+        odds = np.exp(logits.clip(max=0)) * ~self._is_risky[:, None]
+        policy = odds / (self._by_state @ odds).clip(np.finfo(float).tiny)[self._state]
+        return jobs, solution, np.where(solution.outcome["converged"], policy, np.nan)
+
+    def pull_back(self, jobs: Jobs, solution: Solution, policy: Floats, by_log_policy: Floats) -> Floats:
+        """Return the slopes in ψ."""
+        by_q = by_log_policy - policy * (self._by_state @ by_log_policy)[self._state]
+        by_values = np.ascontiguousarray((self._exits.T @ by_q).T)
+        cotangents = Cotangents(np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), by_values)
+        return (self._features.T @ by_q).T + self._planner.pull_back(jobs, solution, cotangents)[:, :BETA]
+
+
+class _Known(NamedTuple):
+    key: bytes
+    conduct: Conduct
+    plans: list[tuple[Jobs, Solution, Floats]]  # by own planner
+
+
+class LearnedPlanner(Planner):
+    """A planner with learned options, which takes one job at a time. See `kernels/intra_option.py`."""
+
+    def __init__(
+        self, learned: LearnedOptions, tables: Tables, mdps: Sequence[MDP], solver: Solver, *more: Any, **named: Any
+    ) -> None:
+        if solver.backup == BOLTZMANN:
+            raise InputError('learned options need the backup "logsumexp" or "max", as "boltzmann" is no contraction')
+        super().__init__(tables, mdps, solver, *more, **named)
+        self.learned = learned
+        self.n_values = self.n_states * (1 + len(learned.number))
+        names = learned.feature_names
+        by_world = [_in_columns(state_features(world), world, names) for world in learned.worlds]
+        self._state_features = sparse.vstack(by_world, "csr")
+        pair_start = starts_of([len(world.pairs.state) for world in learned.worlds])
+        self._own = [
+            (
+                _OwnPlanner(world, discount, names, solver),
+                slice(*pair_start[number : number + 2]),
+                np.flatnonzero(learned.discount == discount),
+            )
+            for number, world in enumerate(learned.worlds)
+            for discount in np.unique(learned.discount).tolist()
+        ]
+        self._last: _Known | None = None
+
+    def dynamics_under(self, jobs: Jobs, dynamics: Dynamics) -> Dynamics:
+        """Fill in the learned options' policies and terminations, which these jobs must share."""
+        if not len(jobs.stratum):
+            return dynamics
+        conduct = self._known(jobs).conduct
+        phases = dynamics.phase_start[conduct.option]
+        filled = dynamics._replace(
+            phase_policy=dynamics.phase_policy.copy(), phase_termination=dynamics.phase_termination.copy()
+        )
+        filled.phase_policy[:, phases] = conduct.policy
+        filled.phase_termination[:, phases] = conduct.termination
+        return filled
+
+    def zero_conduct(self) -> Conduct:
+        """Return a conduct of zeros."""
+        number = self.learned.number
+        by_state = np.zeros((self._state_features.shape[0], len(number)))
+        return Conduct(number, np.zeros((self.tables.pair_start[-1], len(number))), by_state, by_state.copy())
+
+    def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
+        """Find the only job's fixed point."""
+        n_jobs = len(jobs.stratum)
+        values = np.zeros((n_jobs, self.n_values))
+        solution = Solution(values, values.copy(), np.zeros(n_jobs, OUTCOME))
+        if n_jobs and not np.isnan((conduct := self._known(jobs).conduct).policy).any():
+            solve_intra_option(self._packed, jobs, conduct, self._region(jobs), self.solver, solution)
+        return solution
+
+    def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents, by_conduct: Any = None) -> Floats:
+        """As in any planner. `by_conduct` holds the likelihood's own slopes in the options' conduct."""
+        _, conduct, plans = self._known(jobs)
+        arguments = conduct, self._region(jobs), self.solver, solution, cotangents, by_conduct
+        if not adjoint_intra_option(self._packed, jobs, *arguments):
+            return np.full(jobs.settings.shape, np.nan)
+        if self.learned.fixed is None:
+            slopes = self._coefficients_in(cotangents.settings[0])
+            for (planner, pairs, chosen), plan in zip(self._own, plans, strict=True):
+                slopes.reward[chosen] += planner.pull_back(*plan, by_conduct.policy[pairs, chosen])
+            slopes.termination[:] = by_conduct.termination.sum(axis=0)
+            slopes.termination_slopes[:] = (self._state_features.T @ by_conduct.termination).T
+            slopes.weight_slopes[:] = (self._state_features.T @ by_conduct.log_weight).T
+        return cotangents.settings
+
+    def pieces(self, n_jobs: int) -> list[slice]:
+        """Give each job a piece, as the options may differ from one to the next."""
+        return [slice(first, first + 1) for first in range(max(n_jobs, 1))]
+
+    @property
+    def has_bundles(self) -> bool:
+        """Say that jobs are never solved together."""
+        return False
+
+    def _region(self, jobs: Jobs) -> Ints:
+        (region,) = self._regions.of(jobs.stratum)
+        return region[region != ABSENT]
+
+    def _coefficients_in(self, setting: Floats) -> Coefficients:
+        learned = self.learned
+        n_features = len(learned.feature_names)
+        free = setting[n_features : n_features + learned.n_free].reshape(len(learned.number), -1)
+        return Coefficients.unpacked(free if learned.fixed is None else learned.fixed, n_features)
+
+    def _known(self, jobs: Jobs) -> _Known:
+        """Work the conduct out once for all the jobs that share it, and for their gradients."""
+        key = jobs.settings[0, self.tables.n_features :][: self.learned.n_free].tobytes()
+        known = self._last
+        if known is None or known.key != key:
+            given = self._coefficients_in(jobs.settings[0])
+            conduct = self.zero_conduct()
+            plans = []
+            for planner, pairs, chosen in self._own:
+                plans.append(planner.solve(given.reward[chosen]))
+                conduct.policy[pairs, chosen] = plans[-1][-1]
+            conduct.termination[:] = expit(given.termination + self._state_features @ given.termination_slopes.T)
+            conduct.log_weight[:] = self._state_features @ given.weight_slopes.T
+            known = self._last = _Known(key, conduct, plans)
+        return known
+
+
+def _in_columns(features: sparse.csr_array, mdp: MDP, feature_names: Labels) -> sparse.csr_array:
+    """Move a world's features to the problem's columns."""
+    return moved(features, feature_columns(mdp, feature_names)[features.indices], len(feature_names))

@@ -1,0 +1,1 @@
+"""Recursive logit: plans that solve a linear system."""
