@@ -11,7 +11,7 @@ from bihrl.model.runtime.caches import give_compilers_caches as _give_compilers_
 if TYPE_CHECKING:
     from bihrl._public import *  # noqa: F403
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _give_compilers_caches()
 
