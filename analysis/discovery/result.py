@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from bihrl.analysis.discovery.plot import plot_skills
 from bihrl.analysis.discovery.skill_file import SkillFile
-from bihrl.analysis.plots.skills import plot_skills
 from bihrl.analysis.report.summary import held_out_data
 from bihrl.model.agents.problem import Options
 from bihrl.model.io.text_files import FilePath
