@@ -48,7 +48,10 @@ def test_format_1_opens_with_every_analysis(tmp_path):
 def test_format_1_opens_with_subjects_goals_and_a_habit(tmp_path):
     idata, study = bihrl.load_result(SUBJECTS / "posterior.nc"), Study(SUBJECTS / "study.toml")
     with az.from_netcdf(SUBJECTS / "posterior.nc") as plain:
-        xr.testing.assert_identical(idata, plain)
+        migrated = {"segments": "p_decision", "world_0": "exit_from"}
+        assert (idata.attrs, idata.children.keys()) == (plain.attrs, plain.children.keys())
+        for name, node in idata.children.items():
+            xr.testing.assert_identical(node.to_dataset().drop_vars(migrated.get(name, [])), plain[name].to_dataset())
     assert set(idata["posterior"].data_vars) == {rv.name for rv in study.model.free_RVs}
     for subject in ("ann", "bo"):
         drawn = {name: idata["posterior"].sel(subject=subject)[name].values for name in ("theta", "omega", "lapse")}

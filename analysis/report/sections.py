@@ -133,10 +133,9 @@ def _comparison(table: xr.Dataset) -> Section:
         [name, *(_number(row[column], style) for column, style in columns.items()), row["note"]]
         for name, row in table.drop_dims("unit").to_dataframe().iterrows()
     ]
-    least_lead = f"{table.attrs['least_lead']} nats or " if "least_lead" in table.attrs else ""  # older ones had none
     verdict = (
-        f"By {_WAYS[table.attrs['by']]}, the simplest model within {least_lead}two standard errors of the best is "
-        f"{table.attrs['chosen']!r}."
+        f"By {_WAYS[table.attrs['by']]}, the simplest model within {table.attrs['least_lead']} nats or two standard "
+        f"errors of the best is {table.attrs['chosen']!r}."
     )
     if "is_hypothesis" in table:
         first, second = map(str, table["model"][table["is_hypothesis"]].data[:2])

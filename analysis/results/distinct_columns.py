@@ -38,7 +38,7 @@ def take_out(groups: dict[str, xr.Dataset]) -> list[Repeating]:
             is_suited = array.dtype == np.float64 and array.ndim > 1 and set(array.dims) <= set(dataset.coords)
             if is_suited and array.nbytes > _LEAST_SAVING and len(array.coords) == array.ndim:
                 repeating = _repeating(f"{group.rstrip('/')}/{name}", array.variable)
-                if array.nbytes - repeating.distinct.nbytes > max(_LEAST_SAVING, array.nbytes / 2):
+                if array.nbytes - repeating.distinct.nbytes > _LEAST_SAVING:
                     groups[f"/{GROUP}/{len(found)}"] = _as_dataset(repeating)
                     groups[group] = groups[group].drop_vars([name])
                     found.append(repeating)

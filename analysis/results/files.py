@@ -14,12 +14,14 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.results import distinct_columns
+from bihrl.analysis.results.migration import migrate
+from bihrl.analysis.results.rounding import rounded_if_large
 from bihrl.model.io.cells import shortened
 from bihrl.model.runtime.whole_files import write_bytes
 from bihrl.model.support.errors import InputError
 
 FORMAT_VERSION = 2
-_PLAIN_VERSION = 1  # that of a file with no `distinct_columns`, which every release can open
+_SCORES = "/log_likelihood"
 _MOST_UNCOMPRESSED = 1000  # numbers
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
@@ -32,14 +34,17 @@ def save_result(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: 
     idata : xarray.DataTree
         It is left as it is. In the file, attributes that netCDF cannot hold (None, booleans, dicts) become JSON
         text, and labels that it cannot hold (tuples) become their text. Lists of unequal lengths are padded with NaN.
-        In a large log-likelihood, trajectories that agree in every draw are stored once.
+        In a large log-likelihood, trajectories that agree in every draw are stored once; if the rest take over 20 MB,
+        each one's draws are rounded to a thousandth of their standard deviation or better.
     path : path
     overwrite : bool
         Without it, an existing file raises ``FileExistsError``.
     """
     groups = {node.path: _storable(node.to_dataset(inherit=False)) for node in idata.subtree}
+    for name, scores in groups.get(_SCORES, xr.Dataset()).items():
+        groups[_SCORES][name] = rounded_if_large(scores)
     repeating = distinct_columns.take_out(groups)
-    groups.setdefault("/", xr.Dataset()).attrs["format_version"] = FORMAT_VERSION if repeating else _PLAIN_VERSION
+    groups.setdefault("/", xr.Dataset()).attrs["format_version"] = FORMAT_VERSION
     content = io.BytesIO()  # HDF5 itself crashes on a full disk
     with h5netcdf.File(content, "w") as file:
         for name, dataset in groups.items():  # `to_netcdf` would ask any Dask scheduler for a lock
@@ -63,16 +68,19 @@ def load_result(path: str | os.PathLike[str]) -> xr.DataTree:
     Path(path).open("rb").close()  # the system words a missing file best
     try:
         with h5py.File(path) as file:
-            version = int(np.ravel(dict(file.attrs).get("format_version", _PLAIN_VERSION))[0])
+            version = int(np.ravel(dict(file.attrs).get("format_version", 1))[0])
         if version <= FORMAT_VERSION:
             with xr.open_datatree(Path(path).resolve(), engine="h5netcdf") as idata:
                 distinct_columns.put_back(idata, Path(path))
-                return idata.load()
+                idata.load()
     except MemoryError:
         raise
     except Exception:  # a damaged file fails in whichever layer meets the damage
         raise InputError(f"{path} is not a netCDF result, or is damaged") from None
-    raise InputError(f"{path} has format version {version}, which needs a newer bihrl")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, which needs a newer bihrl")
+    migrate(idata)
+    return idata
 
 
 def require_storable_text(dataset: xr.Dataset) -> None:

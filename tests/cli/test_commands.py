@@ -65,7 +65,7 @@ def test_a_result_records_its_study_and_is_not_overwritten_unasked(folder):
     assert "Not converged" in first.stdout
     assert sorted(path.name for path in (folder / "out").iterdir()) == ["posterior.nc", "report.html"]
     idata, saved = bihrl.load_result("out/posterior.nc"), (folder / "out/posterior.nc").read_bytes()
-    assert (idata.attrs["format_version"], idata.attrs["study"]) == (1, STUDY)
+    assert (idata.attrs["format_version"], idata.attrs["study"]) == (2, STUDY)
     assert json.loads(idata.attrs["input_sha256"])["rides.csv"] == hashlib.sha256(RIDES.encode()).hexdigest()
     assert json.loads(idata.attrs["versions"])["arviz"] == az.__version__
 

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import bihrl
-from bihrl.analysis.results import distinct_columns
+from bihrl.analysis.results import distinct_columns, rounding
 
 
 @pytest.fixture
@@ -109,6 +109,26 @@ def test_repeated_scores_are_stored_once_and_any_reader_sees_them_all(tmp_path, 
     bihrl.save_result(changed, tmp_path / "by bihrl.nc")
     for name in ("by xarray.nc", "by bihrl.nc"):
         xr.testing.assert_equal(bihrl.load_result(tmp_path / name)["log_likelihood"], changed["log_likelihood"])
+
+
+def test_large_scores_that_all_differ_are_rounded_and_give_the_same_loo(tmp_path, monkeypatch):
+    monkeypatch.setattr(rounding, "_MOST_EXACT", 0)
+    idata = with_repeats(4000, 40, 1000)
+    scores = idata["log_likelihood"]["walks"].data
+    scores[..., 0] = -3 + 1e-7 * scores[..., 0]  # hardly varies
+    scores[..., 1] = np.where(scores[..., 1] > -5, -1, -9 + 1e-6 * scores[..., 1])  # nor does this one's tail
+    scores[..., -2:] = 0
+    scores[0, 0, -1] = -np.inf
+    bihrl.save_result(idata, tmp_path / "fit.nc")
+    assert (tmp_path / "fit.nc").stat().st_size < scores.nbytes / 3
+    loaded = bihrl.load_result(tmp_path / "fit.nc")
+    xr.testing.assert_equal(loaded["posterior"], idata["posterior"])
+    found = loaded["log_likelihood"]["walks"].data
+    np.testing.assert_array_equal(found[..., -2:], scores[..., -2:])
+    assert (abs(found[..., :-2] - scores[..., :-2]) <= scores[..., :-2].std(axis=(0, 1)) / 2000).all()
+    after, before = (az.loo(own.isel(trajectory=slice(8)), pointwise=True) for own in (loaded, idata))
+    np.testing.assert_allclose(after.elpd_i, before.elpd_i, atol=1e-4)
+    np.testing.assert_allclose(after.pareto_k, before.pareto_k, atol=0.01)
 
 
 @pytest.mark.slow
