@@ -61,6 +61,27 @@ def test_no_modules_import_one_another_in_a_ring(imports):
     assert order.index("bihrl.model.worlds.mdp") < order.index("bihrl.inference.fitting.sampling")
 
 
+@pytest.mark.parametrize(
+    ("package", "low", "high"), [("analysis", "results", "report"), ("inference", "objective", "fitting")]
+)
+def test_imports_among_a_packages_folders_point_one_way(imports, package, low, high):
+    def folders(modules):
+        return {name.split(".")[2] for name in modules if name.startswith(f"bihrl.{package}.")}
+
+    graph = TopologicalSorter()
+    for name, imported in imports.items():
+        for folder in folders([name]):
+            graph.add(folder, *folders(imported) - {folder})
+    order = list(graph.static_order())  # raises on a ring
+    assert order.index(low) < order.index(high)
+
+
+def test_the_experiments_are_clients_that_no_other_analysis_knows_of(imports):
+    users = {name for name, imported in imports.items() if any(".experiments" in other for other in imported)}
+    assert "bihrl.taxi" in users
+    assert [name for name in users if name.startswith("bihrl.analysis.") and ".experiments" not in name] == []
+
+
 @pytest.mark.parametrize("function", [bihrl.log_likelihood, bihrl.simulate, bihrl.HierarchicalPlanner])
 def test_each_parameter_is_a_documented_keyword(function):
     assert PARAMETERS.keys() <= inspect.signature(function).parameters.keys()

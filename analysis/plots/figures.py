@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from bihrl.analysis.checks.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.comparison.subjects import SUBJECTS
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import analyses, chains, groups, worlds
 from bihrl.analysis.plots.choices import plot_choices
 from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_prior, plot_densities
@@ -34,8 +33,6 @@ def world(idata: xr.DataTree) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    if taxi_maps.has_rides(idata):
-        return taxi_maps.plot_posterior_maps(idata)
     if not worlds.worlds_in(idata):
         raise InputError("this result records no map: its world is too large or too tangled, or bihrl did not fit it")
     return worlds.plot_worlds(idata)

@@ -11,8 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bihrl.analysis.experiments.taxi import maps as taxi_maps
-from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.plots.state_names import name_states
 from bihrl.analysis.plots.style import CATEGORIES, INK, LITERAL, WIDTH, escaped, new_figure
@@ -43,21 +41,20 @@ def plot_segments(segments: xr.Dataset, idata: xr.DataTree, names: Iterable[Hash
     most_used = np.sort(np.argsort(-use, stable=True)[: len(CATEGORIES)])
     colours = dict(zip(segments["option"].to_numpy()[most_used[use[most_used] > _LEAST_USE]], CATEGORIES, strict=False))
     worlds = world_maps.worlds_in(idata)
-    has_map = taxi_maps.has_rides(idata) or len(worlds) == 1
+    has_map = len(worlds) == 1
     figure = new_figure(0.5 + (_MAP_INCHES if has_map else 1.3) * len(trajectories))
     width_ratios = [_MAP_INCHES, WIDTH - _MAP_INCHES - 0.7] if has_map else [1]
     panels = figure.subplots(len(trajectories), len(width_ratios), squeeze=False, width_ratios=width_ratios)
     for row, trajectory in zip(panels, trajectories, strict=True):
         if has_map:
-            _draw_route(row[0], trajectory, None if taxi_maps.has_rides(idata) else worlds[0], colours)
+            _draw_route(row[0], trajectory, worlds[0], colours)
         _draw_timeline(row[-1], trajectory, colours)
         row[-1].set_title(_title(trajectory), loc="left", **LITERAL)
     keys: dict[str, Any] = {escaped(name): Patch(color=colour) for name, colour in colours.items()}
     if use.sum() - use[np.isin(segments["option"], list(colours))].sum() > _LEAST_USE / 2:
         keys["other options"] = Patch(color=_OTHER)
     keys["no option"] = Patch(color=_PRIMITIVE)
-    if "p_decision" in segments:
-        keys["a decision"] = Line2D([], [], **_DECISION)
+    keys["a decision"] = Line2D([], [], **_DECISION)
     figure.legend(keys.values(), keys, loc="outside upper center", ncols=5)
     return figure
 
@@ -83,15 +80,11 @@ def _title(trajectory: xr.Dataset) -> str:
     return shortened(", ".join(f"{field} {first[field].item()}" for field in ("trajectory", *known)), _LETTERS_ACROSS)
 
 
-def _draw_route(panel: Axes, trajectory: xr.Dataset, world: xr.Dataset | None, colours: dict[str, Any]) -> None:
-    if world is None:
-        taxi_maps.draw_streets(panel)
-        place = {state: taxi.cell_in(state) for state in taxi.STATES[:-1]}
-    else:
-        world_maps.draw_ground(panel, world)
-        is_visited = world["state"].isin([*trajectory["state"].data, *trajectory["next_state"].data]).to_numpy()
-        name_states(panel, world, (_MAP_INCHES, _MAP_INCHES), clearance=4, first=is_visited)
-        place = dict(zip(world["state"].to_numpy(), zip(world["x"].data, world["y"].data, strict=True), strict=True))
+def _draw_route(panel: Axes, trajectory: xr.Dataset, world: xr.Dataset, colours: dict[str, Any]) -> None:
+    world_maps.draw_ground(panel, world)
+    is_visited = world["state"].isin([*trajectory["state"].data, *trajectory["next_state"].data]).to_numpy()
+    name_states(panel, world, (_MAP_INCHES, _MAP_INCHES), clearance=4, first=is_visited)
+    place = dict(zip(world["state"].to_numpy(), zip(world["x"].data, world["y"].data, strict=True), strict=True))
     states, next_states, options = (trajectory[column].to_numpy() for column in ("state", "next_state", "likeliest"))
     for here, there, option in zip(states, next_states, options, strict=True):
         if there in place and place[here] != place[there] and np.isfinite(place[there]).all():
@@ -119,8 +112,7 @@ def _draw_timeline(panel: Axes, trajectory: xr.Dataset, colours: dict[str, Any])
         panel.stairs(bottom + share, edges, baseline=bottom, fill=True, color=colour, linewidth=0)
         bottom = bottom + share
     panel.vlines(edges[:-1][trajectory["decision"].to_numpy()], 0, 1, "white", linewidth=1.5)
-    if "p_decision" in trajectory:  # older results lack it
-        panel.plot(edges[:-1] + 0.5, trajectory["p_decision"], clip_on=False, zorder=3, **_DECISION)
+    panel.plot(edges[:-1] + 0.5, trajectory["p_decision"], clip_on=False, zorder=3, **_DECISION)
     panel.set(xlim=(0, n_steps), ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="probability")
     if n_steps > _MAX_NAMED_STEPS:
         panel.set(xlabel="step")

@@ -1,5 +1,6 @@
 """A grid or graph world, with the trajectories and the posterior drawn on it."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -145,16 +146,30 @@ def draw_ground(panel: Axes, world: xr.Dataset) -> None:
         panel.tick_params(length=0, labelsize=7, labelcolor=_WALL)
         panel.xaxis.set_major_formatter("x{x:.0f}")
         panel.yaxis.set_major_formatter("y{x:.0f}")
-        if "marked" in world and right - left <= _MAX_LETTERED_WIDTH:
-            for name, marked in zip(world["feature"].data, world["marked"].data, strict=True):
+        panel.add_collection(LineCollection(_thin_walls(world), colors=_WALL, linewidths=2, zorder=2.5))
+        letters = [name[:1] for name in world["feature"].data] if "marked" in world else []
+        if letters and len(set(letters)) >= len(letters) / 2 and right - left <= _MAX_LETTERED_WIDTH:
+            for letter, marked in zip(letters, world["marked"].data, strict=True):
                 for x, y in np.unique(places[marked], axis=0):
-                    panel.text(x - 0.28, y - 0.26, name[:1], size=7, color=INK, **_LABEL)
+                    panel.text(x - 0.28, y - 0.26, letter, size=7, color=INK, **_LABEL)
     else:
         panel.add_collection(LineCollection(list(_segments(world)[0]), colors=_STREET, linewidths=0.8))
         panel.scatter(world["x"], world["y"], s=min(6, 2000 / len(places)), color=_STREET)
         panel.margins(0.12 if world.sizes["state"] <= _MAX_ENDS else 0.05)
         panel.set_axis_off()
     panel.set_aspect("equal", adjustable="box" if world.is_grid else "datalim")
+
+
+def _thin_walls(world: xr.Dataset) -> list[np.ndarray]:
+    """Return the borders [end, xy] between neighbouring cells that no step crosses."""
+    places = _places(world)
+    steps = {*map(tuple, np.hstack([places[world["tail"]], places[world["head"]]]).tolist())}
+    cells = {*map(tuple, places[~world["ending"].data].tolist())}  # no step joins two ends, wall or not
+    return [
+        np.array([(x + 0.5, y + 0.5), (x + dx - 0.5, y + dy - 0.5)])
+        for (x, y), (dx, dy) in product(sorted(cells), [(1, 0), (0, 1)])
+        if (x + dx, y + dy) in cells and steps.isdisjoint([(x, y, x + dx, y + dy), (x + dx, y + dy, x, y)])
+    ]
 
 
 def _draw_routes(panel: Axes, world: xr.Dataset) -> None:
@@ -204,7 +219,7 @@ def _draw_skills(panel: Axes, world: xr.Dataset, means: pd.Series | None) -> Non
     names = world["option"].data
     area = _marker_area(world)
     values = np.zeros(len(names)) if means is None else means.reindex(names, fill_value=0).to_numpy()
-    exit_from = world["exit_from"].data if "exit_from" in world else np.full(len(names), ABSENT)
+    exit_from = world["exit_from"].data
     scale = Normalize(0, 1.1 * max(values.max(), 1))
     colours = colormaps["Blues"](np.full(len(names), 0.3) if means is None else scale(values))
     targets = world["target"].data

@@ -8,7 +8,6 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bihrl.analysis.diagnostics.convergence import MIN_ESS, Diagnosis
-from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import chains, figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.plots.posterior import is_number
@@ -25,28 +24,22 @@ class Drawing(NamedTuple):
 
 
 def of_posterior(idata: xr.DataTree) -> list[Drawing]:
-    """List the maps, and a figure for each variable that they do not show in full."""
+    """List the maps, and the figures of the variables."""
     drawings = []
-    mapped = {}
-    world = Drawing("world", partial(figures.world, idata), "On the map")
-    if taxi_maps.has_rides(idata):
-        mapped = taxi_maps.mappable_variables(idata)
-        caption = "Thick lines are walls. Each cell gives its posterior probability, with the prior's beneath."
-        drawings.append(world._replace(caption=caption if mapped else ""))
-    elif world_maps.worlds_in(idata):
+    if world_maps.worlds_in(idata):
         caption = "The wider a line, the more often that step was taken, in either direction."
-        drawings.append(world._replace(caption=caption))
-        if world_maps.has_traffic(idata):
-            caption = (
-                "Steps seen, less those that the fit expects of the same trips, in both directions together. "
-                "The unit is the square root of the expected number, so chance alone seldom passes 2."
-            )
-            drawings.append(Drawing("traffic", partial(figures.traffic, idata), "Where the fit is wrong", caption))
+        drawings.append(Drawing("world", partial(figures.world, idata), "On the map", caption))
+    if world_maps.has_traffic(idata):
+        caption = (
+            "Steps seen, less those that the fit expects of the same trips, in both directions together. "
+            "The unit is the square root of the expected number, so chance alone seldom passes 2."
+        )
+        drawings.append(Drawing("traffic", partial(figures.traffic, idata), "Where the fit is wrong", caption))
     variables = {str(name): draws for name, draws in group(idata, "posterior").items() if draws.size}
     numbers = sorted(name for name, draws in variables.items() if is_number(draws))
     drawings += [
         Drawing(f"posterior_{name}", partial(figures.posterior, idata, name), f"Posterior of {name}")
-        for name in sorted(variables.keys() - {*mapped, *numbers})
+        for name in sorted(variables.keys() - set(numbers))
     ]
     if numbers:
         title = f"Posterior of {numbers[0] if len(numbers) == 1 else 'each single number'}"

@@ -9,7 +9,6 @@ import xarray as xr
 from bihrl._cli.preflight import forecast
 from bihrl._study.hypotheses import hypotheses_of
 from bihrl._study.study import OBSERVED, Study
-from bihrl.analysis.experiments.taxi import maps as taxi_maps
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
@@ -95,12 +94,9 @@ def _distinct(study: Study, field: str) -> list[object]:
 
 
 def _draw(groups: xr.DataTree, picture: Path) -> str:
-    if taxi_maps.has_rides(groups):
-        figure = taxi_maps.plot_rides(groups)
-    elif world_maps.worlds_in(groups):
-        figure = figures.world(groups)
-    else:
+    if not world_maps.worlds_in(groups):
         return "none, as the world is too large or too tangled to read"
+    figure = figures.world(groups)
     write_whole(picture, lambda draft: figure.savefig(draft, dpi=140), overwrite=True)
     return str(picture)
 

@@ -15,6 +15,7 @@ A state such as ``x2y3_R_B`` gives the taxi's cell, the passenger's place (``R``
 the destination. A ride ends in the state ``done``.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import product
 
@@ -22,6 +23,7 @@ import numpy as np
 from scipy import sparse
 
 from bihrl.model.options.option import Option
+from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.grid import HEADINGS, cell_name
 from bihrl.model.worlds.mdp import MDP
@@ -87,7 +89,8 @@ def mdp(*, discount: float = 0.99) -> MDP:
         feature_names=[cell_name(*cell) for cell in CELLS],
     )
     cells = np.array([*(cell for cell, _, _ in _SITUATIONS), (np.nan, np.nan)])
-    return replace(world, layout=Layout(cells, is_grid=True))
+    in_cell: dict[Hashable, Ints] = {cell_name(*cell): np.flatnonzero((cells == cell).all(axis=1)) for cell in CELLS}
+    return replace(world, layout=Layout(cells, is_grid=True, feature_states=in_cell))
 
 
 def options(mdp: MDP) -> list[Option]:
