@@ -6,20 +6,19 @@ The names here are the public interface. The modules that define them are not.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bihrl.model.runtime.caches import give_compilers_caches as _give_compilers_caches
+from bihrl.model.runtime.caches import explaining_caches as _explaining_caches
 
 if TYPE_CHECKING:
     from bihrl._public import *  # noqa: F403
 
 __version__ = "0.5.0"
 
-_give_compilers_caches()
-
 
 def __getattr__(name: str) -> Any:
     # PyMC and ArviZ take seconds to import, which `bihrl --help` should not wait for.
     if name == "__all__" or not name.startswith("_"):
-        public = importlib.import_module("bihrl._public")
+        with _explaining_caches():
+            public = importlib.import_module("bihrl._public")
         if name == "__all__" or name in public.__all__:
             return getattr(public, name)
     raise AttributeError(f"module 'bihrl' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Commands in real processes, which start quickly as they are forked from one that has done the imports."""
+"""Commands, in this process or in real ones, which start quickly as they are forked from one that did the imports."""
 
 import glob
 import multiprocessing
@@ -10,11 +10,21 @@ import time
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
+
+from bihrl._cli import app
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["bihrl._public", "bihrl._cli.saved"])
 PATIENCE = 300  # seconds; only a test that is failing waits so long
 _started = []
+
+
+def run(line, status=0):
+    """Run `bihrl LINE` in this process."""
+    result = CliRunner().invoke(app, line, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
 
 
 def save_often():
@@ -25,8 +35,6 @@ def save_often():
 
 
 def _main(line, folder, logs, encoding, environment):
-    from bihrl._cli import app
-
     save_often()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit none
     sys.stdout.reconfigure(encoding=encoding, errors="strict")

@@ -78,19 +78,21 @@ def test_the_installed_demo_shows_why_options_matter(library, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="caches are found as on Linux and macOS")
-def test_it_runs_where_neither_the_installation_nor_the_home_can_be_written(library, tmp_path):
-    script = """
-import bihrl, pymc as pm
-print(len(bihrl.taxi.mdp().states), pm.draw(pm.Binomial.dist(7, 1)))
-"""
+def test_where_no_cache_can_be_written_it_names_the_variables_that_mend_that(library, tmp_path):
     # Files stand where the folders would be made, as permissions do not stop every user.
     sealed = shutil.copytree(library, tmp_path / "library", ignore=shutil.ignore_patterns("__pycache__"))
     for package in list(sealed.rglob("__init__.py")):
         package.with_name("__pycache__").touch()
     (home := tmp_path / "home").touch()
-    places = {"HOME": home, "XDG_CACHE_HOME": home, "TMPDIR": tmp_path}
-    assert run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=sealed, **places).split() == ["501", "7"]
-    assert {path.name for path in (tmp_path / f"bihrl-{os.getuid()}").iterdir()} >= {"numba", "pytensor"}
+    command = [sys.executable, "-S", "-m", "bihrl", "init"]
+    places = {"HOME": home, "XDG_CACHE_HOME": home}
+    remedies = {"NUMBA_CACHE_DIR": tmp_path / "numba", "PYTENSOR_FLAGS": f"base_compiledir={tmp_path / 'pytensor'}"}
+    for name in remedies:
+        with pytest.raises(AssertionError, match=f"Error: .* cannot write its cache; set {name}"):
+            run(*command, cwd=tmp_path, library=sealed, **places | remedies | {name: ""})
+    script = "import bihrl, pymc as pm; print(len(bihrl.taxi.mdp().states), pm.draw(pm.Binomial.dist(7, 1)))"
+    printed = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=sealed, **places | remedies)
+    assert printed.split() == ["501", "7"]
 
 
 def test_an_edited_kernel_is_used_on_the_next_run(library, tmp_path):

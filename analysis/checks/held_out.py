@@ -43,6 +43,7 @@ def score_held_out(idata: xr.DataTree, model: pm.Model, *, seed: int | None = No
     xarray.Dataset, dims (trajectory,)
         ``elpd`` is that logarithm, and ``length`` the number of steps. The attribute ``steps`` is their total,
         ``nats_per_step`` is minus the total ``elpd`` divided by it, and ``se`` is its standard error over trajectories.
+        A trajectory for which planning did not converge has NaN, and so have the totals.
     """
     warn_unless_converged(idata, "the fit")
     return held_out_scores(idata, model, np.random.default_rng(seed))
@@ -60,11 +61,12 @@ def held_out_scores(idata: xr.DataTree, model: pm.Model, rng: np.random.Generato
     for first in range(0, len(draws), batch):
         scores = scorer.by_trajectory(settings_at(model, draws[first : first + batch]))
         n_failed += int(np.isnan(scores).any(axis=1).sum())
-        total = np.logaddexp(total, logsumexp(np.where(np.isnan(scores), -np.inf, scores), axis=0))
+        with np.errstate(invalid="ignore"):
+            total = np.logaddexp(total, logsumexp(scores, axis=0))
     if n_failed:
         warnings.warn(
-            f"under {count(n_failed, 'draw')}, planning for some held-out trajectories did not converge. Their "
-            "likelihood there counts as 0, so the score may be too poor; raise max_sweeps",
+            f"under {count(n_failed, 'draw')}, planning for some held-out trajectories did not converge, so they "
+            "have no score; raise max_sweeps",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -16,7 +16,7 @@ from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.diagnostics.fits import have_same_data, require_fit_of
 from bihrl.analysis.results.marginals import is_binary as is_indicator
 from bihrl.analysis.results.marginals import marginals
-from bihrl.inference.fitting.methods import LAPLACE
+from bihrl.inference.fitting.methods import LAPLACE, Start, as_point
 from bihrl.inference.fitting.sampling import as_seed, draw_prior, fit, lengths_of, method_of
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import DIVERGING
@@ -43,6 +43,7 @@ def swap_priors(
     model: pm.Model,
     priors: Mapping[str, Mapping[str, Any] | pm.Model],
     *,
+    start: Start = None,
     seed: int | None = None,
     executor: Executor | None = None,
     progressbar: bool = False,
@@ -61,6 +62,8 @@ def swap_priors(
     priors : mapping
         From a name to the parameters that change, each a ``.dist()`` or a fixed value, such as
         ``{"sparse": {"omega": pm.Bernoulli.dist(0.05)}}``; or to a whole model.
+    start : mapping, optional
+        As in `fit`. A refit takes the values of the variables that it has, where its prior allows them.
     seed : int, optional
     executor, progressbar
         As in `sample`.
@@ -88,6 +91,7 @@ def swap_priors(
                 again: dict[str, Any] = {}
             else:
                 again = {"method": method, **lengths_of(idata)}
+            again["start"] = {key: value for key, value in (start or {}).items() if _allows(new, key, value)}
             result = fit(new, **again, seed=int(swap_seed), executor=executor, progressbar=progressbar)
         else:
             result = _resampled(idata, log_weights, rng)
@@ -124,6 +128,15 @@ def side_by_side(results: Mapping[str, xr.DataTree]) -> xr.Dataset:
     }
     kinds = ("quantity", table.index.get_level_values(0).isin(indicators))
     return xr.Dataset(columns | {"how": ("prior", how), "is_indicator": kinds}, names | {"prior": list(results)})
+
+
+def _allows(model: pm.Model, name: str, value: Any) -> bool:
+    """Say whether a model has this free variable, and its prior has this value in its support."""
+    try:
+        point = model.initial_point(0) | as_point(model, {name: value})
+    except InputError:
+        return False
+    return bool(np.isfinite(model.compile_logp(model[name], **UNCOMPILED)(point)))
 
 
 def _how(result: xr.DataTree) -> str:

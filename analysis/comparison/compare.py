@@ -134,7 +134,7 @@ def run_comparison(
     if plan.by != "loo":
         unit, fold = _folds(next(iter(unfitted.values())), plan.by, plan.folds, rng)
 
-    compiled = cache(lambda name, model: _refitter(name, model, plan))
+    compiled = cache(lambda name, model: refitter_of(name, model, "compare", plan.method, plan.starts[name]))
     refitters: dict[tuple[str, int], Refitter] = {}
     for left_out in np.unique(fold).tolist():
         rebuilt = rebuild(fold[unit] != left_out) if rebuild and unit is not None else {}
@@ -163,12 +163,12 @@ def run_comparison(
     return ranked(scored, gauge).assign_attrs(by=plan.by, seed=plan.seed, is_approximate=int(LAPLACE in methods))
 
 
-def _refitter(name: str, model: pm.Model, plan: Plan) -> Refitter:
-    model = choices_alone(model, "compare")
+def refitter_of(name: str, model: pm.Model, caller: str, method: Method, start: Start) -> Refitter:
+    """Compile one of several models, which takes from `start` the variables that it has."""
+    model = choices_alone(model, caller)
     free = {rv.name for rv in model.free_RVs}
-    start = {variable: value for variable, value in (plan.starts[name] or {}).items() if variable in free}
     try:
-        return Refitter(model, "compare", plan.method, start)
+        return Refitter(model, caller, method, {key: value for key, value in (start or {}).items() if key in free})
     except InputError as error:
         raise InputError(f"the model {name!r}: {error}") from None
 

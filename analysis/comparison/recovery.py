@@ -9,14 +9,16 @@ import pymc as pm
 import xarray as xr
 from scipy import stats
 
+from bihrl.analysis.comparison.compare import refitter_of
 from bihrl.analysis.comparison.pointwise import leave_one_out
 from bihrl.analysis.comparison.ranking import ranked
 from bihrl.analysis.results.marginals import labels_of
-from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method
+from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.fitting.sampling import as_seed, labelled
 from bihrl.inference.mcmc.steps.set_walk import is_binary
 from bihrl.model.distributions.variants import choices_alone
+from bihrl.model.io.labels import unknown
 from bihrl.model.runtime.limits import MAX_PIECES, as_count
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import Floats
@@ -35,6 +37,7 @@ def recover(
     draws: int = _DRAWS,
     tune: int | None = None,
     chains: int = _CHAINS,
+    start: Start = None,
     seed: int | None = None,
     executor: Executor | None = None,
     progressbar: bool = False,
@@ -51,7 +54,7 @@ def recover(
         are left out, with the variables that only they depend on.
     count : int
         How many data sets.
-    method, draws, tune, chains, seed, executor, progressbar
+    method, draws, tune, chains, start, seed, executor, progressbar
         As in `fit`.
 
     Returns
@@ -63,12 +66,16 @@ def recover(
         (quantity,) is the p-value of a Kolmogorov–Smirnov test of the ranks. ``failures`` (fit,) counts the points that
         were rejected because planning did not converge.
     """
-    model = choices_alone(pm.modelcontext(model), "recover")
+    model = pm.modelcontext(model)
+    timed = {rv.name for rv in model.free_RVs}
+    model = choices_alone(model, "recover")
+    timed -= {rv.name for rv in model.free_RVs}
+    start = {name: value for name, value in (start or {}).items() if name not in timed}
     seed = as_seed(seed)
     rng = np.random.default_rng(seed)
     if not model.free_RVs:
         raise InputError("there is nothing to recover: give at least one of theta, omega and beta a prior")
-    refitter = Refitter(model, "recover", method)
+    refitter = Refitter(model, "recover", method, start)
     lengths = Lengths(draws, tune, chains).checked()
     names = [rv.name for rv in model.free_RVs]
     sets = [rv.name for rv in model.free_RVs if is_binary(rv) and rv.ndim]
@@ -99,6 +106,7 @@ def recover_models(
     draws: int = _DRAWS,
     tune: int | None = None,
     chains: int = _CHAINS,
+    starts: Mapping[str, Start] | None = None,
     seed: int | None = None,
     executor: Executor | None = None,
     progressbar: bool = False,
@@ -113,6 +121,8 @@ def recover_models(
         The models to simulate from, if they are others; their parameters may be fixed.
     count : int
         How many data sets from each.
+    starts : mapping, optional
+        From a model's name to the `start` of its fits.
     method, draws, tune, chains, seed, executor, progressbar
         As in `fit`.
 
@@ -124,7 +134,10 @@ def recover_models(
     lengths = Lengths(draws, tune, chains).checked()
     seed = as_seed(seed)
     rng = np.random.default_rng(seed)
-    fitted = {name: Refitter(model, "recover_models", method) for name, model in models.items()}
+    starts = starts or {}
+    if strays := [name for name in starts if name not in models]:
+        raise InputError(f"starts: {unknown('model', strays[0], models)}")
+    fitted = {name: refitter_of(name, models[name], "recover_models", method, starts.get(name)) for name in models}
     sources = fitted if truths is None else {name: Refitter(model, "recover_models") for name, model in truths.items()}
     first, *others = [*fitted.values(), *sources.values()]
     if len(fitted) < 2 or not all(np.array_equal(other.rows, first.rows) for other in others):

@@ -14,8 +14,8 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.rivals import build_field
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.inference.fitting.methods import CHAINS, DRAWS
-from bihrl.inference.fitting.sampling import sample
+from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
+from bihrl.inference.fitting.sampling import fit
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone, split_groups, variant
@@ -33,9 +33,11 @@ def subject_evidence(
     model: pm.Model | None = None,
     *,
     rivals: bool = True,
+    method: Method = "metropolis",
     draws: int = DRAWS,
     tune: int | None = None,
     chains: int = CHAINS,
+    start: Start = None,
     seed: int | None = None,
     executor: Executor | None = None,
     progressbar: bool = False,
@@ -52,8 +54,8 @@ def subject_evidence(
     rivals : bool
         Whether both kinds get all that any flat rival of ``bihrl compare`` has: habits, liked places and subjects who
         differ. The evidence is then the options' own.
-    draws, tune, chains, seed, executor, progressbar
-        As in `sample`.
+    method, draws, tune, chains, start, seed, executor, progressbar
+        As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``.
 
     Returns
     -------
@@ -70,14 +72,17 @@ def subject_evidence(
         raise InputError("evidence by subject needs a subject for every trajectory, and at least two subjects")
     if not observation.problem.option_names:
         raise InputError("the model has no candidate option, so there is no evidence for options to weigh")
+    if method == LAPLACE:
+        raise InputError('whether a subject has options is discrete, so use the method "nuts" or "metropolis"')
     gaps: list[str] = []
     if rivals:
         field, gaps = build_field(model, full=True)
         model = list(field.values())[-1]
     mixture = variant(model, {}, [partial(_add_gates, subjects)])
-    idata = sample(
-        draws, tune=tune, chains=chains, seed=seed, progressbar=progressbar, model=mixture, executor=executor
-    )
+    free = {rv.name for rv in mixture.free_RVs}
+    start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
+    settings: dict[str, Any] = {"method": method, "draws": draws, "tune": tune, "chains": chains, "start": start}
+    idata = fit(mixture, **settings, seed=seed, progressbar=progressbar, executor=executor)
 
     posterior = group(idata, "posterior")
     has_any = posterior[_HAS_ANY]

@@ -64,6 +64,16 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
         max_r_hat=MAX_R_HAT,
         min_ess=MIN_ESS,
         record=idata.attrs,
+        earlier_studies=_earlier_studies(idata),
         versions=json.loads(idata.attrs.get("versions", "{}")),
         hashes=json.loads(idata.attrs.get("input_sha256", "{}")),
     )
+
+
+def _earlier_studies(idata: xr.DataTree) -> dict[str, list[str]]:
+    """Name the groups that were made under each earlier text of the study file."""
+    names: dict[str, list[str]] = {}
+    for name, node in idata.children.items():
+        if "study" in node.attrs:
+            names.setdefault(node.attrs["study"], []).append(name)
+    return names

@@ -1,7 +1,7 @@
 """The commands that follow a fit. Each adds its findings to the study's result and report."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ from bihrl._cli.common import (
     StudyPath,
     long_work,
     note,
-    plain_errors,
+    opened,
     print_json,
     results_of,
 )
@@ -30,9 +30,8 @@ _PANEL = "Further analyses"
 
 
 class _Work(NamedTuple):
-    study: "Study"
     idata: Any
-    running: dict[str, Any]  # the arguments of any function that samples
+    running: dict[str, Any]  # with the study's `sampling`, the arguments of any function that fits
     found: dict[str, Any]  # the groups to add
 
 
@@ -45,11 +44,12 @@ def _analysing(
     *,
     as_json: bool = False,
     asked: Sequence[Any] = ("analysis",),
+    hypotheses: Mapping[str, "Study"] | None = None,
 ) -> Iterator[_Work]:
     """Open the study's fit, and add what is found. `asked` is the command and its flags, under which it resumes."""
     with long_work(scheduler) as executor, ExitStack() as stack:
         from bihrl._cli.progress import locked, resumable
-        from bihrl._cli.saved import add_analyses, saved_fit
+        from bihrl._cli.saved import add_analyses, fitted_text, saved_fit
         from bihrl.analysis.diagnostics.fits import caveat_on
         from bihrl.inference.fitting.sampling import lengths_of
 
@@ -61,18 +61,14 @@ def _analysing(
             note(f"Warning: {caveat}")
         warnings.filterwarnings("ignore", "the fit did not converge")  # the analysis would say it again
         fit_seed = int(idata.attrs["seed"])
-        inputs = [asked, study.hashes(), fit_seed, lengths_of(idata), idata.attrs["study"]]
+        hashes = study.hashes()
+        for rival in (hypotheses or {}).values():
+            hashes |= rival.hashes()
+        inputs = [asked, hashes, fit_seed, lengths_of(idata), fitted_text(idata)]
         seed = stack.enter_context(resumable(folder, asked[0], inputs, fit_seed if seed is None else seed))
-        work = _Work(study, idata, {"seed": seed, "executor": executor, "progressbar": True}, {})
+        work = _Work(idata, {"seed": seed, "executor": executor, "progressbar": True}, {})
         yield work
-        add_analyses(idata, work.found, folder, as_json=as_json)
-
-
-def _open(path: Path) -> "Study":
-    with plain_errors():
-        from bihrl._study.study import Study
-
-        return Study(path)
+        add_analyses(idata, work.found, study, hashes, folder, as_json=as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -84,11 +80,11 @@ def exact(
     scheduler: Scheduler = None,
 ) -> None:
     """Enumerate a finite prior: the exact marginals, likeliest sets and evidence."""
-    with long_work(scheduler) as executor:
+    with long_work(scheduler) as executor, opened(study) as loaded:
         import bihrl
         from bihrl._cli.exact import as_data, as_text
 
-        model = _open(study).model
+        model = loaded.model
         found = bihrl.exact(model, history=history, max_points=max_points, executor=executor, progressbar=True)
         data = as_data(found, model)
         print_json(data) if json else typer.echo(as_text(data, list(map(str, found.points))))
@@ -99,18 +95,17 @@ def priors(
     study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
 ) -> None:
     """Show the posterior under each of the study's alternative priors, side by side."""
-    with plain_errors():
+    with opened(study) as loaded:
+        import bihrl
         from bihrl._study.hypotheses import OWN
 
-        loaded = _open(study)
         alternatives = loaded.alternatives
         if not alternatives or OWN in alternatives:
             raise InputError(f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {OWN!r}")
-    with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
-        from bihrl.analysis.checks.prior_swaps import side_by_side, swap_priors
-
-        swapped = swap_priors(work.idata, loaded.model, alternatives, **work.running)
-        work.found["other_priors"] = side_by_side({OWN: work.idata} | swapped)
+        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
+            start = loaded.sampling.get("start")  # the method and the lengths are the fit's own
+            swapped = bihrl.swap_priors(work.idata, loaded.model, alternatives, start=start, **work.running)
+            work.found["other_priors"] = bihrl.side_by_side({OWN: work.idata} | swapped)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -126,28 +121,27 @@ def compare(
     json: Json = False,
 ) -> None:
     """Rank options against their standard rivals and the study's hypotheses. It resumes if interrupted."""
-    with plain_errors():
+    with opened(study) as loaded:
         from bihrl._study.comparison import compare_study
         from bihrl._study.hypotheses import hypotheses_of
 
-        loaded = _open(study)
         hypotheses = hypotheses_of(loaded)  # a fault in one should not wait for a fit
         if not field and not hypotheses:
             raise InputError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
-        asked = ["compare", by, folds, placebos, field, [rival.hashes() for rival in hypotheses.values()]]
-    with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked) as work:
-        work.found["comparison"] = compare_study(
-            loaded,
-            hypotheses,
-            work.idata,
-            by=by,
-            folds=folds,
-            has_field=field,
-            n_placebos=placebos,
-            seed=work.running["seed"],
-            executor=work.running["executor"],
-            say=note,
-        )
+        asked = ["compare", by, folds, placebos, field]
+        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
+            work.found["comparison"] = compare_study(
+                loaded,
+                hypotheses,
+                work.idata,
+                by=by,
+                folds=folds,
+                has_field=field,
+                n_placebos=placebos,
+                seed=work.running["seed"],
+                executor=work.running["executor"],
+                say=note,
+            )
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -155,23 +149,22 @@ def subjects(
     study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
 ) -> None:
     """Give each subject's evidence for options over flat rivals, and the share of the population that has them."""
-    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
+    with opened(study) as loaded, _analysing(loaded, out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
         import bihrl
         from bihrl.analysis.comparison.subjects import SUBJECTS
 
-        lengths = {key: work.study.lengths[key] for key in work.study.lengths.keys() & {"draws", "tune", "chains"}}
-        work.found[SUBJECTS] = bihrl.subject_evidence(work.study.model, **lengths, **work.running)
+        work.found[SUBJECTS] = bihrl.subject_evidence(loaded.model, **loaded.sampling, **work.running)
 
 
 @app.command(rich_help_panel=_PANEL)
 def segment(study: StudyPath, out: Folder = None) -> None:
     """Give each step's probability of being part of each option, also as segments.csv."""
-    with _analysing(_open(study), out) as work:
+    with opened(study) as loaded, _analysing(loaded, out) as work:
         import bihrl
         from bihrl._cli.outputs import SEGMENTS
         from bihrl.analysis.results.exports import write_segments
 
-        work.found["segments"] = bihrl.segment(work.idata, work.study.model)
+        work.found["segments"] = bihrl.segment(work.idata, loaded.model)
         path = (out or results_of(study)) / SEGMENTS
         write_segments(work.found["segments"], path, overwrite=True)
         note(f"Wrote {path}")
@@ -180,13 +173,13 @@ def segment(study: StudyPath, out: Folder = None) -> None:
 @app.command(rich_help_panel=_PANEL)
 def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
     """Check the prior's and the posterior's simulated trajectories against the data."""
-    with _analysing(_open(study), out, seed) as work:
+    with opened(study) as loaded, _analysing(loaded, out, seed) as work:
         import bihrl
         from bihrl.analysis.checks.choices import CHOICES
 
         for name, idata in [("prior_check", None), ("posterior_check", work.idata)]:
-            work.found[name] = bihrl.predictive_check(idata, work.study.model, seed=work.running["seed"])
-        work.found[CHOICES] = bihrl.predict_choices(work.idata, work.study.model, seed=work.running["seed"])
+            work.found[name] = bihrl.predictive_check(idata, loaded.model, seed=work.running["seed"])
+        work.found[CHOICES] = bihrl.predict_choices(work.idata, loaded.model, seed=work.running["seed"])
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -200,14 +193,15 @@ def recover(
     json: Json = False,
 ) -> None:
     """Simulate the study's design from its prior, fit that, and show what was recovered."""
-    with _analysing(_open(study), out, seed, scheduler, as_json=json, asked=["recover", count, models]) as work:
+    with opened(study) as loaded:
         import bihrl
-        from bihrl.analysis.comparison.rivals import build_field
+        from bihrl._study.comparison import recover_study_models
+        from bihrl._study.hypotheses import hypotheses_of
 
-        model = work.study.model
-        settings = work.running | work.study.lengths
-        if models:
-            confusion = bihrl.recover_models(build_field(model, full=True).models, count=count, **settings)
-            work.found["confusion"] = confusion.to_dataset(promote_attrs=True)
-        else:
-            work.found["recovery"] = bihrl.recover(model, count=count, **settings)
+        hypotheses = hypotheses_of(loaded) if models else {}
+        asked = ["recover", count, models]
+        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
+            if models:
+                work.found["confusion"] = recover_study_models(loaded, hypotheses, count, **work.running)
+            else:
+                work.found["recovery"] = bihrl.recover(loaded.model, count=count, **loaded.sampling, **work.running)

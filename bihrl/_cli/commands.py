@@ -22,6 +22,7 @@ from bihrl._cli.common import (
     long_work,
     mention_compilation,
     note,
+    opened,
     plain_errors,
     print_json,
     results_of,
@@ -73,11 +74,10 @@ def init(
 @app.command()
 def check(study: StudyPath, out: Folder = None) -> None:
     """Read a study without sampling: say what it holds, draw its world, and estimate the fit's time and memory."""
-    with plain_errors():
+    with opened(study) as loaded:
         from bihrl._cli.check import check_study
-        from bihrl._study.study import Study
 
-        for line in check_study(Study(study), (out or results_of(study)) / "world.png"):
+        for line in check_study(loaded, (out or results_of(study)) / "world.png"):
             typer.echo(line)
 
 
@@ -89,14 +89,12 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Write trajectories from the parameters in a study's simulation section, in the form that fit reads."""
-    with plain_errors():
+    with opened(study) as loaded:
         from bihrl._cli.outputs import claim_folder
         from bihrl._study.simulation import default_file, simulate_study
-        from bihrl._study.study import Study
         from bihrl.analysis.results.exports import write_trajectories
         from bihrl.model.support.wording import count
 
-        loaded = Study(study)
         path = out or default_file(loaded)
         claim_folder(path.parent, [path.name], overwrite=overwrite)
         drawn = simulate_study(loaded, seed)
@@ -116,14 +114,12 @@ def fit(
     json: Json = False,
 ) -> None:
     """Fit a study, score any rows that it holds out, and write posterior.nc and report.html. It resumes if stopped."""
-    with long_work(scheduler) as executor:
+    with long_work(scheduler) as executor, opened(study) as loaded:
         from bihrl._cli.outputs import POSTERIOR, REPORT, SEGMENTS
         from bihrl._cli.progress import locked
         from bihrl._cli.saved import fit_into
-        from bihrl._study.study import Study
         from bihrl.analysis.report.summary import summarise, summary_data
 
-        loaded = Study(study)
         folder = out or results_of(study)
         _ = loaded.model, loaded.held_out_model  # bad input leaves no folder behind
         with locked(folder):
@@ -190,7 +186,7 @@ def rerun(
 ) -> None:
     """Fit again from a result's own record, and say whether the draws, the inputs and the versions are the same."""
     with long_work(scheduler) as executor:
-        from bihrl._cli.saved import rerun_result
+        from bihrl._cli.rerun import rerun_result
 
         if not rerun_result(result, inputs, typer.echo, executor):
             raise typer.Exit(1)

@@ -10,11 +10,15 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bihrl.model.runtime.caches import explaining_caches
 from bihrl.model.support.errors import InputError
+
+if TYPE_CHECKING:
+    from bihrl._study.study import Study
 
 KEPT = "The work so far is kept"  # how the note on an error begins, if the command can resume
 INTERRUPTED = 130
@@ -56,7 +60,7 @@ def print_json(content: Any) -> None:
 def plain_errors() -> Iterator[None]:
     """Turn an error or an interruption into one line and an exit status, and a warning into one line."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), explaining_caches():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             yield
     except (typer.Exit, BrokenPipeError):
@@ -94,3 +98,15 @@ def long_work(scheduler: str | None) -> Iterator[Executor | None]:
             mention_compilation()
         with cluster_at(scheduler) as executor:
             yield executor
+
+
+@contextmanager
+def opened(path: Path, text: str | None = None) -> Iterator["Study"]:
+    """Open a study as every command does: errors are plain, and all work keeps to the study's `cores`."""
+    with plain_errors():
+        from bihrl._study.study import Study
+        from bihrl.model.runtime.parallel import using_cores
+
+        study = Study(path, text)
+        with using_cores(study.file.sampler.cores):
+            yield study

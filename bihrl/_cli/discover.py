@@ -4,7 +4,19 @@ from typing import Annotated, Any
 
 import typer
 
-from bihrl._cli.common import Folder, Json, Overwrite, Scheduler, Seed, StudyPath, long_work, note, print_json
+from bihrl._cli.common import (
+    Folder,
+    Json,
+    Overwrite,
+    Scheduler,
+    Seed,
+    StudyPath,
+    long_work,
+    note,
+    opened,
+    print_json,
+    results_of,
+)
 
 app = typer.Typer()
 
@@ -24,20 +36,17 @@ def discover(
     json: Json = False,
 ) -> None:
     """Find the agent's skills from a study's world and trajectories alone. It resumes if stopped."""
-    with long_work(scheduler) as executor:
+    with long_work(scheduler) as executor, opened(study) as loaded:
         import bihrl
-        from bihrl._cli.common import results_of
         from bihrl._cli.outputs import claim_folder, write_figures
         from bihrl._cli.progress import locked, resumable
         from bihrl._study.file import blaming
-        from bihrl._study.study import Study
         from bihrl.analysis.results.exports import write_segments
 
-        loaded = Study(study)
         folder = out or results_of(study)
         arguments = loaded.for_discovery()  # bad input leaves no folder behind
         limits: dict[str, Any] = {"max_named": max_named, "max_learned": max_learned, "starts": starts}
-        seed = loaded.sampling(seed).get("seed")
+        seed = loaded.seed(seed)
         with locked(folder):
             claim_folder(folder, FILES, overwrite=overwrite)
             with resumable(folder, "discover", [loaded.hashes(with_options=False), limits], seed) as chosen_seed:

@@ -1,4 +1,4 @@
-"""A study's saved result: opening it for a further analysis, and fitting it again."""
+"""A study's saved result: making it, opening it, and adding analyses to it."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -17,10 +17,8 @@ from bihrl._study.file import parse_study
 from bihrl._study.study import Study
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.report.page import write_report
-from bihrl.analysis.report.sections import section_of
+from bihrl.analysis.report.sections import analyses_in, section_of
 from bihrl.analysis.results.files import load_result
-from bihrl.inference.fitting.sampling import fit, lengths_of, method_of
-from bihrl.inference.results.records import provenance
 from bihrl.model.runtime.store import is_marked, mark
 from bihrl.model.runtime.whole_files import require_room
 from bihrl.model.support.errors import InputError
@@ -33,7 +31,7 @@ def fit_into(
     folder: Path, study: Study, seed: int | None, executor: Executor | None, *, overwrite: bool
 ) -> xr.DataTree:
     """Fit a study, or finish an earlier attempt, and write its result into a `locked` folder."""
-    with resumable(folder, "fit", study.hashes(), study.sampling(seed).get("seed")) as seed:
+    with resumable(folder, "fit", study.hashes(), study.seed(seed)) as seed:
         if not overwrite and is_marked(_SAMPLED) and (idata := _if_saved(folder / POSTERIOR, study, seed)):
             write_report(idata, folder / REPORT, overwrite=True)
             return idata
@@ -64,18 +62,26 @@ def saved_fit(
     if not path.exists():
         say(f"There is no {path} yet, so the study is fitted first.")
         fit_into(folder, study, seed, executor, overwrite=False)
-    idata = _with_record(path)
+    idata = load_recorded(path)
     then = parse_study(idata.attrs["study"], path).model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
     now = study.file.model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
-    changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + _changed_inputs(idata, study)
+    changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + changed_inputs(idata, study)
     changes = changes or [f"it has no {rv.name}" for rv in model.free_RVs if rv.name not in idata["posterior"]]
     if changes:
         raise InputError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
     return idata
 
 
-def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: Path, *, as_json: bool) -> None:
-    """Show these groups, save them into the result, and rebuild its report."""
+def add_analyses(
+    idata: xr.DataTree,
+    groups: Mapping[str, xr.Dataset],
+    study: Study,
+    hashes: Mapping[str, str],
+    folder: Path,
+    *,
+    as_json: bool,
+) -> None:
+    """Show these groups, save them into the result, and rebuild its report. `hashes` are of all that they rest on."""
     found = xr.DataTree.from_dict(dict(groups))
     if as_json:
         print_json({"fit_converged": diagnose(idata).converged} | {name: _as_data(found, name) for name in groups})
@@ -84,8 +90,12 @@ def add_analyses(idata: xr.DataTree, groups: Mapping[str, xr.Dataset], folder: P
     latest = load_result(folder / POSTERIOR)  # Python, which takes no lock, may have written it in the meantime
     if not latest["posterior"].to_dataset().equals(idata["posterior"].to_dataset()):
         raise InputError(f"{folder / POSTERIOR} was fitted again in the meantime, so this was not added to it")
+    if latest.attrs["study"] != study.text:  # what was made under the old text keeps it
+        for name in ["posterior", *analyses_in(latest)]:
+            latest[name].attrs.setdefault("study", latest.attrs["study"])
+    latest.attrs.update(study.record(folder))
     for name, group in groups.items():
-        latest[name] = xr.DataTree(group)
+        latest[name] = xr.DataTree(group.assign_attrs(input_sha256=json.dumps(hashes)))
     write_results(latest, folder, overwrite=True)
     typer.echo(f"\nAdded to {folder / POSTERIOR} and {folder / REPORT}", err=as_json)
 
@@ -97,39 +107,20 @@ def _as_data(found: xr.DataTree, name: str) -> dict[str, Any]:
     return {"verdict": section_of(found, name).verdict} | content["attrs"] | arrays
 
 
-def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], executor: Executor | None) -> bool:
-    """Sample the recorded study with the recorded seed, and return whether the draws are the same."""
-    idata = _with_record(path)
-    name = next(iter(json.loads(idata.attrs["input_sha256"])))
-    study = Study((inputs or path.parent / idata.attrs.get("inputs", "")) / name, idata.attrs["study"])
-    try:
-        model = study.model
-    except InputError as error:
-        raise InputError(f"{error}. If the study's files are elsewhere, name their folder with --inputs") from None
-    then = json.loads(idata.attrs["versions"])
-    now = json.loads(provenance(0)["versions"])
-    versions = [
-        f"{package} was {then[package]}, and is {now.get(package)}"
-        for package in then
-        if then[package] != now.get(package)
-    ]
-    say(f"Inputs: {'; '.join(_changed_inputs(idata, study)) or 'the same'}.")
-    say(f"Versions: {'; '.join(versions) or 'the same'}.")
-    as_before = lengths_of(idata) | {"method": method_of(idata), "seed": int(idata.attrs["seed"])}
-    again = fit(model, **as_before, start=study.file.sampler.start, executor=executor)
-    is_same = again["posterior"].to_dataset().equals(idata["posterior"].to_dataset())
-    say(f"Draws: {'the same' if is_same else 'different'}.")
-    return is_same
+def fitted_text(idata: xr.DataTree) -> str:
+    """Return the study file as it was when the result was fitted."""
+    return str(idata["posterior"].attrs.get("study", idata.attrs["study"]))
 
 
-def _with_record(path: Path) -> xr.DataTree:
+def load_recorded(path: Path) -> xr.DataTree:
+    """Open a result that records its study."""
     idata = load_result(path)
     if "study" not in idata.attrs:
         raise InputError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.fit")
     return idata
 
 
-def _changed_inputs(idata: xr.DataTree, study: Study) -> list[str]:
+def changed_inputs(idata: xr.DataTree, study: Study) -> list[str]:
     """Compare the files that the study reads. The first hash is that of the study file itself."""
     recorded = json.loads(idata.attrs["input_sha256"])
     then, now = (dict(list(hashes.items())[1:]) for hashes in (recorded, study.hashes()))

@@ -221,9 +221,10 @@ def parse_study(text: str, path: Path) -> StudyFile:
     """Return the study in a file's text."""
     try:
         content = tomllib.loads(text)
-        return StudyFile.model_validate(content)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:  # an integer of too many digits is no TOMLDecodeError
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    try:
+        return StudyFile.model_validate(content)
     except ValidationError as error:
         raise InputError(f"{path}: {_explain(error, content)}") from None
 
@@ -233,7 +234,7 @@ def blaming(*places: object) -> Iterator[None]:
     """Put a file's name or a key before the message of any bad input."""
     try:
         yield
-    except ValueError as error:
+    except InputError as error:
         raise InputError(": ".join(map(str, [*places, error]))) from None
 
 
@@ -250,7 +251,9 @@ def _explain(error: ValidationError, content: Any) -> str:
     if first["type"] == "missing":
         cause = "this key is missing"
     elif first["type"] == "value_error":
-        cause = str(first["ctx"]["error"])
+        if not isinstance(raised := first["ctx"]["error"], InputError):
+            raise raised
+        cause = str(raised)
     elif re.fullmatch(r"(hypotheses\..+\.)?options", key):
         cause = f"must be a list; head each option with [[{key}]], in double brackets"
     else:

@@ -45,7 +45,7 @@ def hypotheses_of(study: Study) -> dict[str, Study]:
 def _blaming_hypothesis(study: Study, name: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except InputError as error:
         cause = str(error).removeprefix(f"{study.path}: ")
         raise InputError(f"{study.path}: hypotheses.{name}: {cause}") from None
 

@@ -25,6 +25,13 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
     """Draw the trajectories of `[simulation]`. A seed given here wins over the file's."""
     section = study.file.simulation
     by_task = study.by_task
+    for name, by_column in study.file.slopes:
+        for column, stated in by_column.items():
+            if not (isinstance(stated, dict) and "dist" in stated) and stated != 0:
+                raise InputError(
+                    f"{study.path}: slopes.{name}.{column} is fixed, but simulated trajectories have no column for it "
+                    "to act on; give it a prior, or simulate in Python"
+                )
     if study.file.times or any(dict(study.file.slopes).values()):
         warnings.warn("the simulated trajectories have no step times, and every slope is 0", stacklevel=2)
     rng = np.random.default_rng(section.seed if seed is None else seed)

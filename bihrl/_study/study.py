@@ -1,7 +1,6 @@
 """A study file with its inputs, each read and checked when first needed."""
 
 import copy
-import hashlib
 import json
 import warnings
 from collections.abc import Hashable, Sequence
@@ -16,6 +15,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl._study.file import StudyFile, blaming, parse_study
+from bihrl._study.inputs import InputHashes
 from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
 from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
@@ -46,9 +46,14 @@ class Study:
 
     def __init__(self, path: Path, text: str | None = None) -> None:
         self.path = path
-        self.text = read_text(path) if text is None else text
+        self._inputs = InputHashes()  # shared with the hypotheses, so that all have read the same bytes
+        if text is None:
+            with self._inputs.reading([path]):
+                text = read_text(path)
+        else:
+            self._inputs.add(path, text.encode())
+        self.text = text
         self.file = parse_study(self.text, path)
-        self._is_on_disk = text is None
         self._may_be_fixed = False  # a rival may have nothing to infer
 
     @cached_property
@@ -61,7 +66,10 @@ class Study:
         """The worlds, before any trajectory's goal is added. A study without tasks has the one task None."""
         worlds = {}
         for task, section in self._sections.items():
-            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+            with (
+                blaming(self.path, "world" if task is None else f"tasks.{task}"),
+                self._inputs.reading(files_of_world(section, self.path.parent)),
+            ):
                 worlds[task] = build_world(section, self.path.parent)
         return worlds
 
@@ -75,7 +83,9 @@ class Study:
     def trajectories(self) -> TrajectoryList:
         """What the filters keep for fitting. Candidates drawn from data see nothing else."""
         settings = self.file.trajectories.model_dump(exclude={"files"})
-        return read_trajectories(self.data_files, self.by_task if self.file.tasks else self.by_task[None], **settings)
+        with self._inputs.reading(self.data_files):
+            worlds = self.by_task if self.file.tasks else self.by_task[None]
+            return read_trajectories(self.data_files, worlds, **settings)
 
     @cached_property
     def options(self) -> dict[Hashable, list[Option]]:
@@ -88,7 +98,7 @@ class Study:
             sections = [section for section in sections if section.candidates not in _FROM_DATA]
         elif self.has_candidates_from_data:
             _ = self.trajectories  # a fault in the data is not the options'
-        with blaming(self.path):
+        with blaming(self.path), self._inputs.reading(files_of_options(sections, self.path.parent)):
             if strays := [task for section in sections for task in section.tasks or () if task not in worlds]:
                 raise InputError(f"options: {unknown('task', strays[0], self.file.tasks)}")
             return {
@@ -179,27 +189,30 @@ class Study:
         return any(section.candidates in _FROM_DATA for section in self.file.options or ())
 
     @property
-    def lengths(self) -> dict[str, Any]:
-        """How the file says to sample, and how much."""
-        return {name: value for name, value in self.sampling().items() if name in ("method", "draws", "tune", "chains")}
+    def sampling(self) -> dict[str, Any]:
+        """What the file says of how to fit, as arguments of every function that does. See `using_cores` for `cores`."""
+        return self.file.sampler.model_dump(exclude={"cores", "seed"}, exclude_none=True)
 
-    def sampling(self, seed: int | None = None) -> dict[str, Any]:
-        """Return the arguments of `fit` that the file states. A seed given here wins over the file's."""
-        return self.file.sampler.model_dump(exclude_none=True) | ({} if seed is None else {"seed": seed})
+    def seed(self, given: int | None) -> int | None:
+        """Return the file's seed, unless one is given."""
+        return self.file.sampler.seed if given is None else given
 
     def fit(self, seed: int | None, executor: Executor | None = None, folder: Path | None = None) -> xr.DataTree:
         """Sample the posterior, for a result that will be kept in `folder`, or else beside the study."""
         model = self.model
         held_out_model = self.held_out_model  # a fault in it should not wait for the fit
-        hashes = self.hashes()
-        idata = fit(model, **self.sampling(seed), executor=executor)
+        idata = fit(model, **self.sampling, seed=self.seed(seed), executor=executor)
         if held_out_model is not None:
             rng = np.random.default_rng(idata.attrs["seed"])
             idata[HELD_OUT] = held_out_scores(idata, held_out_model, rng)
             idata[HELD_OUT_CHOICES] = choices_of(idata, held_out_model, rng)
-        way_back = way_between((folder or self.path.parent).resolve(), self.path.parent.resolve())
-        idata.attrs.update(study=self.text, input_sha256=json.dumps(hashes), inputs=way_back.as_posix())
+        idata.attrs.update(self.record(folder or self.path.parent))
         return idata
+
+    def record(self, folder: Path) -> dict[str, str]:
+        """Return the attributes by which a result in `folder` says what it was made from."""
+        way_back = way_between(folder.resolve(), self.path.parent.resolve())
+        return {"study": self.text, "input_sha256": json.dumps(self.hashes()), "inputs": way_back.as_posix()}
 
     def for_discovery(self) -> dict[str, Any]:
         """Return the arguments of `discover` that the file states. Of its priors, only a fixed β counts."""
@@ -213,17 +226,12 @@ class Study:
         } | self.file.planner.model_dump(exclude={"tolerance"})
 
     def hashes(self, *, with_options: bool = True) -> dict[str, str]:
-        """Return the SHA-256 of the study file, and then of each file that it reads."""
+        """Return the SHA-256 of the study file, and then of each file that it names, as they were read."""
         folder = self.path.parent
         worlds = [path for section in self._sections.values() for path in files_of_world(section, folder)]
         options = files_of_options(self.file.options or (), folder) if with_options else []
-        contents = {self.path: self.path.read_bytes() if self._is_on_disk else self.text.encode()}
-        contents |= {path: path.read_bytes() for path in [*worlds, *options, *self.data_files]}
-        hashes = {}
-        for path, content in contents.items():
-            shown = path.relative_to(folder) if path.is_relative_to(folder) else path
-            hashes[shown.as_posix()] = hashlib.sha256(content).hexdigest()
-        return hashes
+        _ = self.trajectories, with_options and self.options
+        return self._inputs.by_name([self.path, *worlds, *options, *self.data_files], folder)
 
     @cached_property
     def _worlds(self) -> tuple[Worlds, Options]:
@@ -255,7 +263,7 @@ class Study:
     def _has_data(self) -> bool:
         try:
             return bool(self.data_files)
-        except ValueError:
+        except InputError:
             return False
 
 

@@ -20,6 +20,7 @@ from bihrl.model.options.named import Named
 from bihrl.model.options.option import Option
 from bihrl.model.solvers.learned import Coefficients
 from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import BETA, COLUMN, SCALARS
 from bihrl.model.worlds.tasks import Worlds
 
@@ -85,7 +86,7 @@ class Evidence:
             return "the world has no features for them to pursue"
         try:
             self._compiled((), 1)
-        except ValueError as error:
+        except InputError as error:
             return str(error)
         return ""
 

@@ -176,7 +176,7 @@ def means_if_cheap(model: pm.Model, density: Density, n_draws: int) -> xr.Datase
     """
     try:
         supports = {rv.name: support_of(rv) for rv in model.free_RVs}
-    except ValueError:  # the prior is not finite
+    except InputError:  # the prior is not finite
         return None
     n_points = math.prod(support.n_points for support in supports.values())
     designs = [likelihood.scorer.design for likelihood in density.likelihoods]

@@ -55,7 +55,7 @@ class Fitter:
     def __init__(self, model: pm.Model, method: str, start: Start = None) -> None:
         self.method = choose_method(model, method)
         self.footprint = Footprint.of(model)
-        stated = _as_point(model, start or {})
+        stated = as_point(model, start or {})
         self.sampler = Sampler(model, stated) if self.method == METROPOLIS else GradientSampler(model, stated)
 
     def draws_and_tune(self, lengths: Lengths) -> tuple[int, int]:
@@ -103,7 +103,7 @@ def _run_chain(shared: tuple[Sampler, Sequence[Likelihood], int, int, float], rn
     return sampler.chain(likelihoods, draws, tune, rng, share)
 
 
-def _as_point(model: pm.Model, start: Mapping[str, Any]) -> Point:
+def as_point(model: pm.Model, start: Mapping[str, Any]) -> Point:
     """Check values of some free variables, and put them on the scales that the samplers work on."""
     by_name = {rv.name: rv for rv in model.free_RVs}
     values = {}

@@ -68,7 +68,7 @@ def option_model(option: Option, base: MDP, stop_at: int = ABSENT) -> OptionMode
                 initiation=behaviour.initiation & ~stops, termination=np.where(stops, 1.0, behaviour.termination)
             )
             by_stop[stop_at] = _solve_model(stopping, world)
-        except ValueError as error:
+        except InputError as error:
             raise type(error)(f"option {option.name!r}: {error}") from None
     return by_stop[stop_at]
 

@@ -7,6 +7,7 @@ from bihrl.model.io.labels import Labels
 from bihrl.model.options.candidates import sequence_name
 from bihrl.model.options.navigation import states_in
 from bihrl.model.options.option import Option
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -37,6 +38,6 @@ class Named(NamedTuple):
         """Say whether a world has its target and its actions."""
         try:
             has_target = self.is_sequence or states_in(self.target, mdp).any()
-        except ValueError:
+        except InputError:
             return False
         return bool(has_target) and all(action in mdp.action_number for action in self.actions)

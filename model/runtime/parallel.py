@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from rich.console import Console
@@ -18,12 +19,25 @@ from bihrl.model.support.errors import InputError
 
 _local = threading.local()  # in a thread that is working on a piece, `report`
 _residents = weakref.WeakKeyDictionary[Any, tuple[Executor, Any]]()  # where each was last sent, and its handle there
+_most_cores = ContextVar[int | None]("most_cores", default=None)
 _POLL_SECONDS = 0.5  # on Windows, Ctrl-C does not break a wait that has no timeout
 
 
 def n_cores() -> int:
-    """Return how many processors this process may use."""
+    """Return how many processors the work may use."""
+    if cores := _most_cores.get():
+        return cores
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def using_cores(cores: int | None) -> Iterator[None]:
+    """Run all pieces of work within this block on so many threads; by default, one for each processor."""
+    token = _most_cores.set(cores)
+    try:
+        yield
+    finally:
+        _most_cores.reset(token)
 
 
 def checkpoint(share: float) -> None:

@@ -9,15 +9,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from typer.testing import CliRunner
 
 import bihrl
-from bihrl._cli import app
 from bihrl._study import Study
 from bihrl.analysis.comparison import compare as comparison
 from bihrl.model.options import candidates
 from bihrl.model.runtime import parallel
 from oracles import binary_vectors
+from processes import run
 
 STUDY = """\
 trajectories = "walks.csv"
@@ -45,12 +44,6 @@ starts = ["x0y0"]
 seed = 0
 """
 RESULT = Path("study-results/posterior.nc")
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(app, command, catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
 
 
 def edit(name, old, new):

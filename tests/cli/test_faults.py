@@ -16,13 +16,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from typer.testing import CliRunner
 
 import bihrl
-from bihrl._cli import app
 from bihrl.model.io.text_files import way_between
 from bihrl.model.runtime.archive import DATA
-from processes import Command, kill_all, saved
+from processes import Command, kill_all, run, saved
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are sent as on Linux")
 
@@ -58,12 +56,6 @@ cores = 1
 FIT = "fit study.toml --seed 0"
 OUT = Path("study-results")
 FINISHED = {"posterior.nc", "report.html"}
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(app, line, catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
 
 
 def edit(old, new):

@@ -9,14 +9,13 @@ import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
-from typer.testing import CliRunner
 
 import bihrl
-from bihrl._cli import app
 from bihrl._study import Study
 from bihrl._study.hypotheses import hypotheses_of
 from bihrl.analysis.comparison import compare as comparison
 from bihrl.model.options import candidates
+from processes import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit.* did not converge")  # these fits are short
 
@@ -30,12 +29,6 @@ sampler = { draws = 10, tune = 0, chains = 2, seed = 0 }
 """
 MDP = bihrl.MDP.from_grid(GRID, goal_reward=5, discount=0.9)
 CORNER = [bihrl.Option.go_to("go_x3y0", "x3y0")]
-
-
-def run(command, status=0):
-    result = CliRunner().invoke(app, command, catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
 
 
 def compared(text, flags=""):
