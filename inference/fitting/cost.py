@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pymc as pm
 
-from bihrl.inference.fitting.methods import LAPLACE, Fitter, Lengths, Start
+from bihrl.inference.fitting.methods import NUTS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Density, Likelihood, Point, likelihoods_of
-from bihrl.inference.objective.gradient import Surface
+from bihrl.inference.objective.gradient import ModelObjective
 from bihrl.model.runtime.parallel import n_cores
 
 _WARMING_DRAWS = 20
@@ -36,11 +36,11 @@ def estimate_seconds(
         seconds_a_draw = _metropolis_pace(sampler, density.likelihoods, point, tune, rng)
         return seconds_a_draw, seconds_a_draw * (tune + draws) * turns
 
-    surface = Surface(density, sampler.pullback, point)
-    size = len(surface.position)
-    seconds_a_gradient = _pace(lambda: surface(surface.position * (1 + 1e-9 * rng.normal(size=size))))
+    objective = ModelObjective(density, sampler.pullback, point)
+    size = len(objective.position)
+    seconds_a_gradient = _pace(lambda: objective(objective.position * (1 + 1e-9 * rng.normal(size=size))))
     # A value alone takes about half as long, and a path of NUTS grows with the fourth root of the dimension.
-    seconds_a_draw = seconds_a_gradient * (0.5 if fitter.method == LAPLACE else 4 * size**0.25)
+    seconds_a_draw = seconds_a_gradient * (4 * size**0.25 if fitter.method == NUTS else 0.5)
     return seconds_a_draw, seconds_a_gradient * (_GRADIENTS_TO_MODE + 3 * size) + seconds_a_draw * (
         tune + draws
     ) * turns

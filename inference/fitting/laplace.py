@@ -1,4 +1,4 @@
-"""Laplace's approximation: a Gaussian at the mode, whose draws are checked and corrected by importance sampling."""
+"""A model's mode, and Laplace's approximation: a Gaussian there, checked and corrected by importance sampling."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,22 +8,47 @@ import numpy as np
 from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Density, Likelihood, Point
-from bihrl.inference.objective.gradient import Surface
+from bihrl.inference.objective.gradient import ModelObjective
 from bihrl.inference.objective.importance import resampled, weigh
-from bihrl.inference.objective.peak import Peak, find_peak
+from bihrl.inference.objective.optimiser import Mode, find_mode, find_mode_diagonally, maximise
 from bihrl.model.runtime.parallel import checkpoint, run_pieces
 from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 
-_NUDGE = 1e-3  # standard errors, for the slopes of the variables' own scales
+_DIFFERENCE = 1e-3  # standard errors, for the derivatives of the variables' own scales
+_MOST_DENSE = 60  # coordinates whose whole curvature is worth measuring only to find the mode
 
 
 class Approximation(NamedTuple):
-    """What Laplace's method gives beside its draws."""
+    """What an approximate method gives beside its draws."""
 
-    estimates: dict[str, np.ndarray]  # of each variable, [(mode, standard error), ...]
+    mode: Mode
+    estimates: dict[str, np.ndarray]  # of each variable, [(mode, standard error), ...]; empty for a mode alone
     checks: dict[str, Any]
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it passed its checks."""
+        return self.mode.converged and bool(self.checks.get("is_reliable", True))
+
+
+def at_mode(
+    sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator, near: Mode | None
+) -> tuple[list[Chain], Approximation]:
+    """Return the mode as one chain of one draw."""
+    objective, near = _at_start(sampler, likelihoods, rng, near)
+    search = find_mode if len(objective.position) <= _MOST_DENSE else find_mode_diagonally
+
+    def find() -> Mode:
+        if near is None:
+            return search(objective, objective.position)
+        found = maximise(objective, near.position, near.scale)
+        return found if found.converged else search(objective, found.position, found.scale)
+
+    mode = stage("mode", find)
+    draw = _draw_at(sampler, objective.density, objective.moved_to(mode.position), {})
+    return [Chain.of_draws([draw])], Approximation(mode, {}, {"found_mode": int(mode.converged)})
 
 
 def approximate(
@@ -32,17 +57,17 @@ def approximate(
     draws: int,
     rngs: Sequence[np.random.Generator],
     share: float,
+    near: Mode | None,
     **running: Any,
 ) -> tuple[list[Chain], Approximation]:
     """Return independent draws, as one chain for each generator. `running` goes to `run_pieces`.
 
     Where the importance weights can be trusted, the draws are resampled by them.
     """
-    density = Density(sampler.graph, likelihoods)
-    surface = Surface(density, sampler.pullback, sampler.first_point(density, rngs[0]))
-    peak = stage("peak", lambda: find_peak(surface))
-    shared = sampler, likelihoods, surface.point, peak, share
-    normals = [rng.normal(size=(draws, len(peak.position))) for rng in rngs]
+    objective, near = _at_start(sampler, likelihoods, rngs[0], near)
+    mode = stage("mode", lambda: find_mode(objective, objective.position, near.scale if near else None))
+    shared = sampler, likelihoods, objective.point, mode, share
+    normals = [rng.normal(size=(draws, len(mode.position))) for rng in rngs]
     chains = run_pieces(_weigh_draws, shared, normals, kept_as="draws", **running)
     log_ratios = np.concatenate([chain.stats.pop("log_weight") for chain in chains])
     is_possible = log_ratios > -np.inf
@@ -52,24 +77,39 @@ def approximate(
     log_weights = weights.log if weights.is_reliable else np.zeros(is_possible.sum())
     chosen = np.flatnonzero(is_possible)[resampled(log_weights, len(log_ratios), rngs[0])]
     checks = {
-        "found_mode": int(peak.converged),
+        "found_mode": int(mode.converged),
         "pareto_k": weights.pareto_k,
         "importance_ess": weights.ess,
         "is_reliable": int(weights.is_reliable),
     }
-    return _rearranged(chains, chosen), Approximation(_estimates(sampler, surface, peak), checks)
+    return _rearranged(chains, chosen), Approximation(mode, _estimates(sampler, objective, mode), checks)
 
 
-def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Peak, float], normals: Floats) -> Chain:
-    sampler, likelihoods, start, peak, share = shared
+def _at_start(
+    sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator, near: Mode | None
+) -> tuple[ModelObjective, Mode | None]:
+    """Return the objective, with its point at the start; and `near`, unless these data are impossible there."""
     density = Density(sampler.graph, likelihoods)
-    surface = Surface(density, sampler.pullback, start)
+    objective = ModelObjective(density, sampler.pullback, sampler.centre)
+    if near is not None and objective.log_density(near.position) == -np.inf:
+        near = None
+    objective.point = sampler.first_point(density, rng) if near is None else objective.moved_to(near.position)
+    return objective, near
+
+
+def _draw_at(sampler: GradientSampler, density: Density, point: Point, stats: dict[str, Any]) -> Chain:
+    scores = list(map(Likelihood.by_trajectory, density.likelihoods, sampler.graph(point)[1:]))
+    return Chain(sampler.values_at(point), scores, stats | density.failures())
+
+
+def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Mode, float], normals: Floats) -> Chain:
+    sampler, likelihoods, start, mode, share = shared
+    density = Density(sampler.graph, likelihoods)
+    objective = ModelObjective(density, sampler.pullback, start)
     draws = []
     for normal in normals:
-        point = surface.moved_to(peak.position + peak.root @ normal)
-        stats = {"log_weight": density(point) + normal @ normal / 2} | density.failures()
-        scores = list(map(Likelihood.by_trajectory, likelihoods, sampler.graph(point)[1:]))
-        draws.append(Chain(sampler.values_at(point), scores, stats))
+        point = objective.moved_to(mode.position + mode.scale @ normal)
+        draws.append(_draw_at(sampler, density, point, {"log_weight": density(point) + normal @ normal / 2}))
         checkpoint(share / len(normals))
     return Chain.of_draws(draws)
 
@@ -83,9 +123,9 @@ def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
     ]
 
 
-def _estimates(sampler: GradientSampler, surface: Surface, peak: Peak) -> dict[str, np.ndarray]:
+def _estimates(sampler: GradientSampler, objective: ModelObjective, mode: Mode) -> dict[str, np.ndarray]:
     """Carry the mode and its errors to each variable's own scale, by the delta method."""
-    mode = sampler.values_at(surface.moved_to(peak.position))
-    nudged = stacked([sampler.values_at(surface.moved_to(peak.position + _NUDGE * step)) for step in peak.root.T])
-    errors = {name: np.linalg.norm((nudged[name] - 1.0 * mode[name]) / _NUDGE, axis=0) for name in mode}
-    return {name: np.array([mode[name], errors[name]]) for name in mode}
+    centre = sampler.values_at(objective.moved_to(mode.position))
+    moved = stacked([sampler.values_at(objective.moved_to(mode.position + _DIFFERENCE * step)) for step in mode.scale.T])
+    errors = {name: np.linalg.norm((moved[name] - 1.0 * centre[name]) / _DIFFERENCE, axis=0) for name in centre}
+    return {name: np.array([centre[name], errors[name]]) for name in centre}

@@ -8,11 +8,13 @@ import pymc as pm
 from pymc.initial_point import make_initial_point_fn
 
 from bihrl.inference.fitting.footprint import Footprint
-from bihrl.inference.fitting.laplace import Approximation, approximate
+from bihrl.inference.fitting.laplace import Approximation, approximate, at_mode
 from bihrl.inference.mcmc.chain_log import Chain
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Likelihood, Point, shape_of
+from bihrl.inference.objective.optimiser import Mode
+from bihrl.inference.objective.uncompiled import BY_NUMPY
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.io.labels import unknown
 from bihrl.model.io.weights import as_weights
@@ -21,11 +23,12 @@ from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import as_floats
 from bihrl.model.support.errors import InputError
 
-type Method = Literal["auto", "metropolis", "nuts", "laplace"]
+type Method = Literal["auto", "metropolis", "nuts", "laplace", "mode"]
 type Start = Mapping[str, Any] | None
 
-METROPOLIS, NUTS, LAPLACE = "metropolis", "nuts", "laplace"
-TITLES = {METROPOLIS: "Metropolis", NUTS: "NUTS", LAPLACE: "Laplace's approximation"}
+METROPOLIS, NUTS, LAPLACE, MODE = "metropolis", "nuts", "laplace", "mode"
+TITLES = {METROPOLIS: "Metropolis", NUTS: "NUTS", LAPLACE: "Laplace's approximation", MODE: "optimisation"}
+APPROXIMATIONS = (LAPLACE, MODE)
 DRAWS = 1000
 CHAINS = 4
 _LAPLACE_DRAWS = 100  # they are independent
@@ -46,6 +49,8 @@ class Lengths(NamedTuple):
 
     def draws_by(self, method: str) -> int:
         """Return how many draws each chain keeps."""
+        if method == MODE:
+            return 1
         return self.draws or (_LAPLACE_DRAWS if method == LAPLACE else DRAWS)
 
 
@@ -56,14 +61,17 @@ class Fitter:
         self.method = choose_method(model, method)
         self.footprint = Footprint.of(model)
         stated = as_point(model, start or {})
-        self.sampler = Sampler(model, stated) if self.method == METROPOLIS else GradientSampler(model, stated)
+        if self.method == METROPOLIS:
+            self.sampler = Sampler(model, stated, None if model.free_RVs else BY_NUMPY)
+        else:
+            self.sampler = GradientSampler(model, stated)
 
     def draws_and_tune(self, lengths: Lengths) -> tuple[int, int]:
         """Fill in the defaults."""
         if not self.sampler.has_variables:
             return 1, 0
         tune = self.sampler.default_tune if lengths.tune is None else lengths.tune
-        return lengths.draws_by(self.method), 0 if self.method == LAPLACE else tune
+        return lengths.draws_by(self.method), 0 if self.method in APPROXIMATIONS else tune
 
     def run_chains(
         self,
@@ -71,13 +79,19 @@ class Fitter:
         lengths: Lengths,
         rngs: Sequence[np.random.Generator],
         share: float = 1,
+        near: Mode | None = None,
         **running: Any,
     ) -> tuple[list[Chain], Approximation | None]:
-        """Make a chain from each generator. Each is this `share` of a piece of work; `running` goes to `run_pieces`."""
+        """Make a chain from each generator. Each is this `share` of a piece of work; `running` goes to `run_pieces`.
+
+        An approximation starts from `near`, if that is given: the mode of the same model on like data.
+        """
         draws, tune = self.draws_and_tune(lengths)
         self.footprint.require_memory(len(rngs), draws)
-        if self.method == LAPLACE and isinstance(self.sampler, GradientSampler):
-            return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
+        if self.method in APPROXIMATIONS and isinstance(self.sampler, GradientSampler):
+            if self.method == MODE:
+                return at_mode(self.sampler, likelihoods, rngs[0], near)
+            return approximate(self.sampler, likelihoods, draws, rngs, share, near, **running)
         shared = self.sampler, likelihoods, draws, tune, share
         return run_pieces(_run_chain, shared, rngs, kept_as="chains", **running), None
 
@@ -87,9 +101,9 @@ def choose_method(model: pm.Model, method: str) -> str:
     if method not in ("auto", *TITLES):
         raise InputError(unknown("method", method, ("auto", *TITLES)))
     discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
-    if method == LAPLACE and discrete:
+    if method in APPROXIMATIONS and discrete:
         raise InputError(
-            f'the method "laplace" needs real variables, but {discrete[0]} is discrete; give it a real prior'
+            f'the method "{method}" needs real variables, but {discrete[0]} is discrete; give it a real prior'
         )
     if len(discrete) == len(model.free_RVs):
         return METROPOLIS

@@ -7,9 +7,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bihrl.inference.fitting.laplace import Approximation
 from bihrl.inference.fitting.methods import METROPOLIS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Chain
 from bihrl.inference.objective.density import FAILURES, Density, Likelihood, Point
+from bihrl.inference.objective.optimiser import Mode
 from bihrl.inference.results.draws import SAMPLE_DIMS
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
@@ -24,7 +26,12 @@ class Refit(NamedTuple):
     """One fit."""
 
     chains: list[Chain]
-    is_unsound: bool  # whether it is an approximation that failed its check
+    approximation: Approximation | None
+
+    @property
+    def is_unsound(self) -> bool:
+        """Whether it is an approximation that failed its check."""
+        return self.approximation is not None and not self.approximation.is_sound
 
     @property
     def n_failures(self) -> int:
@@ -65,15 +72,13 @@ class Refitter:
         drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1].settings, rng)
         return point, as_recorded(drawn, self.rows)
 
-    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1) -> Refit:
-        """Run the chains, one after another if this is itself a piece of work."""
-        chains, approximation = self.fitter.run_chains(
-            [likelihood], lengths, rng.spawn(lengths.chains), share / lengths.chains
-        )
-        is_unsound = approximation is not None and not (
-            approximation.checks["found_mode"] and approximation.checks["is_reliable"]
-        )
-        return Refit(chains, is_unsound)
+    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1, near: Mode | None = None) -> Refit:
+        """Run the chains, one after another if this is itself a piece of work.
+
+        An approximation is much quicker from `near`, the ``approximation.mode`` of an earlier fit to like data.
+        """
+        rngs = rng.spawn(lengths.chains)
+        return Refit(*self.fitter.run_chains([likelihood], lengths, rngs, share / lengths.chains, near))
 
     def labelled(self, refit: Refit) -> xr.Dataset:
         """Return the draws of the free variables."""

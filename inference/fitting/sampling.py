@@ -14,7 +14,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.exact.enumeration import means_if_cheap
-from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, METROPOLIS, TITLES, Fitter, Lengths, Method, Start
+from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, METROPOLIS, MODE, TITLES, Fitter, Lengths, Method, Start
 from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.steps.set_walk import is_binary
@@ -99,11 +99,12 @@ def fit(
     ----------
     model : pymc.Model, optional
         The default is the current one.
-    method : {"auto", "metropolis", "nuts", "laplace"}
+    method : {"auto", "metropolis", "nuts", "laplace", "mode"}
         ``"metropolis"`` is `sample`. ``"nuts"`` gives the real variables to PyMC's NUTS, and any others to Metropolis.
         ``"auto"`` picks it unless the backup is ``"boltzmann"``, whose likelihood can jump. ``"laplace"`` finds a mode
         of real variables, and draws from a Gaussian with the curvature there. It is approximate, and is checked and
-        corrected by importance sampling.
+        corrected by importance sampling. ``"mode"`` stops at the mode, for a quick look at a large model: its result has
+        that one point in place of draws, and no measure of uncertainty.
     draws : int, optional
         For each chain. The default is 1,000, or 100 under ``"laplace"``.
     tune, chains, cores, seed, progressbar, executor
@@ -136,7 +137,7 @@ def fit(
     )
     about = {"sampling_time": time.perf_counter() - began, "tuning_steps": tune, "method": fitter.method}
     idata = _as_result(model, drawn, about | (approximation.checks if approximation else {}))
-    if approximation:
+    if approximation and approximation.estimates:
         estimates = labelled(model, approximation.estimates, sample_dims=["estimate"])
         idata[LAPLACE] = estimates.assign_coords(estimate=["mode", "se"])
     add_expected_traffic(idata, model, traffic_rng)
@@ -161,6 +162,12 @@ def lengths_of(idata: xr.DataTree) -> dict[str, Any]:
 def method_of(idata: xr.DataTree) -> Any:
     """Return the method that made a result. One that records none was made by Metropolis, or is treated so."""
     return idata["posterior"].attrs.get("method", METROPOLIS)
+
+
+def require_draws(method: str, caller: str) -> None:
+    """Refuse to take a mode for a posterior."""
+    if method == MODE:
+        raise InputError(f'{caller} needs draws, and the method "mode" gives one point; use "laplace" or "nuts"')
 
 
 def as_seed(seed: int | None) -> int:

@@ -7,34 +7,40 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, Density, Point, parts_of
+from bihrl.inference.objective.density import GRAPH_LOCK, Density, Point, parts_of
+from bihrl.inference.objective.uncompiled import BY_NUMPY
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import report_failure
 
 
 class CompiledPullback:
-    """The chain rule through the rest of a model, from the slopes in each planner's inputs to those in `names`."""
+    """The chain rule through the rest of a model, from the gradient in each planner's inputs to that in `names`."""
 
     def __init__(self, model: pm.Model, names: Sequence[str]) -> None:
         self.names = names
         rest, *by_planner = parts_of(model)
         self._n_tables = list(map(len, by_planner))
         tables = [table for inputs in by_planner for table in inputs]
-        slopes = [pt.dmatrix() for _ in tables]
-        total = sum(((table * slope).sum() for table, slope in zip(tables, slopes, strict=True)), rest)
-        gradient = pm.pytensorf.gradient(total, [var for var in model.value_vars if var.name in names])
-        self._function = pm.compile([*model.value_vars, *slopes], gradient, on_unused_input="ignore", **UNCOMPILED)
+        cotangents = [pt.dmatrix() for _ in tables]
+        total = sum(((table * weight).sum() for table, weight in zip(tables, cotangents, strict=True)), rest)
+        by_variable: Any = pt.grad(total, [var for var in model.value_vars if var.name in names], disconnected_inputs="ignore")
+        gradient = pt.concatenate([part.ravel() for part in by_variable])
+        self._function = pm.compile([*model.value_vars, *cotangents], gradient, on_unused_input="ignore", **BY_NUMPY)
+        self._function.trust_input = True
 
-    def __call__(self, point: Point, slopes: Sequence[Inputs]) -> Floats:
+    def __call__(self, point: Point, cotangents: Sequence[Inputs]) -> Floats:
         """Return the whole gradient, with the variables end to end."""
-        tables = [table for inputs, count in zip(slopes, self._n_tables, strict=True) for table in inputs[:count]]
+        tables = [table for inputs, count in zip(cotangents, self._n_tables, strict=True) for table in inputs[:count]]
         with GRAPH_LOCK, np.errstate(all="ignore"):
             return np.array(self._function(*point.values(), *tables))
 
 
-class Surface:
-    """The logp over a *position*: the real variables of `point` end to end, while its others stay as they are."""
+class ModelObjective:
+    """A model's `Objective`. A *position* is the real variables of `point` end to end; its others stay as they are.
+
+    The likelihoods are outside the graph, so one compilation serves other data, or any part of the same.
+    """
 
     def __init__(self, density: Density, pullback: CompiledPullback, point: Point) -> None:
         self.density = density
@@ -55,7 +61,7 @@ class Surface:
             first += point[name].size
         return point
 
-    def height(self, position: Floats) -> float:
+    def log_density(self, position: Floats) -> float:
         """Return the logp. A search may stray where planning fails, and that is no failure of the fit's."""
         logp = self.density.unreported(self.moved_to(position))
         return -math.inf if math.isnan(logp) else logp
@@ -69,7 +75,7 @@ class Surface:
             found = [likelihood.with_gradient(inputs) for likelihood, inputs in pairs]
             logp = float(rest) + sum(total for total, _ in found)
             if logp > -math.inf:
-                gradient = self._pullback(point, [slopes for _, slopes in found])
+                gradient = self._pullback(point, [by_input for _, by_input in found])
                 if np.isfinite(gradient).all():
                     return logp, gradient
             if logp != -math.inf and not is_search:

@@ -1,0 +1,60 @@
+"""The curvature of a log density, by differences of its gradient (Nocedal & Wright 2006, section 8.1).
+
+A *scale* turns steps in standard errors into steps of the position. It is a vector of standard errors, or a matrix
+[coordinate, direction] whose product with its transpose is the covariance. Differences are taken over a small part of a
+standard error, so each estimate of the scale starts from an earlier one.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from bihrl.model.runtime.parallel import checkpoint
+from bihrl.model.support.arrays import Floats
+
+type Objective = Callable[[Floats], tuple[float, Floats]]  # a log density, which may be −inf, and its gradient
+
+UNKNOWN_SCALE = 5e-4  # small enough for a weight on metres
+_DIFFERENCE = 0.02  # standard errors
+_LEAST_EIGENVALUE = 1e-10  # of the largest
+_PROBES = 4
+_EQUILIBRATIONS = 4
+
+
+def curvature_along(objective: Objective, position: Floats, gradient: Floats, direction: Floats) -> Floats:
+    """Return minus the Hessian times a `direction`, which is about one standard error long."""
+    checkpoint(0)
+    for share in _DIFFERENCE * (-0.3) ** np.arange(8):  # the other way, and less far, where there is no density
+        log_density, other = objective(position + share * direction)
+        if log_density > -math.inf:
+            break
+    return (gradient - other) / share
+
+
+def dense_scale(objective: Objective, position: Floats, gradient: Floats, guess: Floats) -> tuple[Floats, Floats]:
+    """Return the scale in which the curvature is the identity, and the curvature's eigenvalues in the scale `guess`.
+
+    It takes a gradient for each coordinate. A negative eigenvalue counts by its size.
+    """
+    guess = np.diag(guess) if guess.ndim == 1 else guess
+    curvature = np.array([curvature_along(objective, position, gradient, direction) for direction in guess.T]) @ guess
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    return guess @ vectors / np.sqrt(_bounded_below(abs(values))), values
+
+
+def diagonal_scale(objective: Objective, position: Floats, gradient: Floats, guess: Floats) -> Floats:
+    """Return rough standard errors, from 16 gradients however many coordinates there are.
+
+    They give each row of the scaled Hessian the norm 1: stochastic equilibration (Bradley & Murray 2011).
+    """
+    rng = np.random.default_rng(0)
+    scale = guess
+    for signs in rng.choice([-1.0, 1.0], (_EQUILIBRATIONS, _PROBES, len(position))):
+        products = scale * np.array([curvature_along(objective, position, gradient, scale * row) for row in signs])
+        scale = scale / np.sqrt(_bounded_below(np.sqrt((products**2).mean(axis=0))))
+    return scale
+
+
+def _bounded_below(sizes: Floats) -> Floats:
+    return np.maximum(sizes, _LEAST_EIGENVALUE * sizes.max() or 1)
