@@ -17,7 +17,7 @@ from bihrl.analysis.diagnostics.fits import have_same_data, require_fit_of
 from bihrl.analysis.results.marginals import is_binary as is_indicator
 from bihrl.analysis.results.marginals import marginals
 from bihrl.inference.fitting.methods import LAPLACE, Start, as_point
-from bihrl.inference.fitting.sampling import as_seed, draw_prior, fit, lengths_of, method_of
+from bihrl.inference.fitting.sampling import as_seed, draw_prior, fit, lengths_of, method_of, require_draws
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import DIVERGING
 from bihrl.inference.mcmc.steps.mode_jump import ASCENTS
@@ -73,6 +73,7 @@ def swap_priors(
     dict of xarray.DataTree
         Each has the attributes ``method``, ``"reweighted"`` or ``"refitted"``, and ``reason``.
     """
+    require_draws(method_of(idata), "swap_priors")
     require_fit_of(idata, model)
     draws = pooled(idata, model)
     seeds = np.random.SeedSequence(as_seed(seed)).generate_state(len(priors))

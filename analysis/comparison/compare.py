@@ -21,7 +21,7 @@ from bihrl.analysis.diagnostics.fits import have_same_data, warn_unless_converge
 from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.fitting.methods import CHAINS, LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
-from bihrl.inference.fitting.sampling import as_seed, method_of
+from bihrl.inference.fitting.sampling import as_seed, method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.inference.results.records import HAS_STEP_TIMES
 from bihrl.model.distributions.observations import only_planner
@@ -128,6 +128,8 @@ def run_comparison(
 ) -> xr.Dataset:
     """Compare checked models. `say` hears of each fit; `rebuild` gives the models that depend on the training set."""
     unfitted = {name: given for name, given in models.items() if isinstance(given, pm.Model)}
+    for given in models.values():
+        require_draws(method_of(given) if isinstance(given, xr.DataTree) else plan.method, "compare")
     lengths = plan.lengths.checked()
     rng = np.random.default_rng(plan.seed)
     unit, fold = None, np.array([-1])

@@ -15,7 +15,7 @@ from bihrl.analysis.comparison.ranking import ranked
 from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
-from bihrl.inference.fitting.sampling import as_seed, labelled
+from bihrl.inference.fitting.sampling import as_seed, labelled, require_draws
 from bihrl.inference.mcmc.steps.set_walk import is_binary
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.io.labels import unknown
@@ -75,6 +75,7 @@ def recover(
     rng = np.random.default_rng(seed)
     if not model.free_RVs:
         raise InputError("there is nothing to recover: give at least one of theta, omega and beta a prior")
+    require_draws(method, "recover")
     refitter = Refitter(model, "recover", method, start)
     lengths = Lengths(draws, tune, chains).checked()
     names = [rv.name for rv in model.free_RVs]

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from bihrl.analysis.comparison.rivals import build_field
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
-from bihrl.inference.fitting.sampling import fit
+from bihrl.inference.fitting.sampling import fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone, split_groups, variant
@@ -72,6 +72,7 @@ def subject_evidence(
         raise InputError("evidence by subject needs a subject for every trajectory, and at least two subjects")
     if not observation.problem.option_names:
         raise InputError("the model has no candidate option, so there is no evidence for options to weigh")
+    require_draws(method, "subject_evidence")
     if method == LAPLACE:
         raise InputError('whether a subject has options is discrete, so use the method "nuts" or "metropolis"')
     gaps: list[str] = []

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bihrl.analysis.diagnostics.chain_modes import describe_modes, modes_of
 from bihrl.analysis.results.marginals import is_binary, marginals
-from bihrl.inference.fitting.methods import LAPLACE, NUTS
+from bihrl.inference.fitting.methods import APPROXIMATIONS, MODE, NUTS
 from bihrl.inference.fitting.sampling import EXACT_MEAN, method_of
 from bihrl.inference.mcmc.nuts import DIVERGING
 from bihrl.inference.mcmc.steps.mode_jump import ASCENTS, LOG_POSTERIOR
@@ -61,7 +61,7 @@ class Diagnosis:
     without_values : int
         Points whose rewards have no values. Their likelihood is 0, so they are no problem.
     approximation : str
-        Empty, unless the fit is Laplace's approximation; then what importance sampling made of it.
+        Empty, unless the fit is a mode alone or Laplace's approximation; then what it is, and how it fared.
     converged : bool
     """
 
@@ -102,7 +102,7 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     A quantity with one value in every draw is marked "never varied". An indicator whose mean is outside 0.05 to 0.95
     is marked "rarely varied" if the chains' means agree within 0.1. Neither is held to the thresholds. Any point whose
     likelihood failed also fails the verdict, as does a divergence under `fit`'s NUTS. Laplace's approximation is
-    judged by its importance weights instead.
+    judged by its importance weights instead, and the method ``"mode"`` only by whether it found one.
 
     Where `sample` enumerated the prior, each mean must also be within 0.02 and four standard errors of the exact one.
     Chains whose indicators never moved pass only with that check, or if they searched for other modes.
@@ -140,10 +140,10 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     if method_of(idata) == NUTS and (divergences := int(idata["sample_stats"][DIVERGING].sum())):
         problems.append(f'NUTS diverged in {divergences:,} draws, so raise tune, or use the method "metropolis"')
     approximation = ""
-    if method_of(idata) == LAPLACE:
+    if method_of(idata) in APPROXIMATIONS:
         approximation, is_sound = _judge_approximation(posterior.attrs)
         problems += [] if is_sound else [approximation]
-        table[["r_hat", "ess", "status"]] = np.nan, posterior.attrs["importance_ess"], APPROXIMATE
+        table[["r_hat", "ess", "status"]] = np.nan, posterior.attrs.get("importance_ess", np.nan), APPROXIMATE
         modes = pd.DataFrame()
     elif posterior.sizes["chain"] < 2 or posterior.sizes["draw"] < _MIN_DRAWS:
         problems.append(f"it takes at least 2 chains of {_MIN_DRAWS} draws to tell")
@@ -160,9 +160,11 @@ def quantity_name(variable: str, label: str) -> str:
 
 
 def _judge_approximation(checks: Mapping[Any, Any]) -> tuple[str, bool]:
-    """Say how Laplace's approximation fared, and whether that will do."""
+    """Say how an approximation fared, and whether that will do."""
     if not checks["found_mode"]:
-        return 'the approximate method "laplace" found no mode, so give it a start, or use "nuts"', False
+        return f'the approximate method "{checks["method"]}" found no mode, so give it a start, or use "nuts"', False
+    if checks["method"] == MODE:
+        return "this is one mode, with no measure of uncertainty, and there may be higher ones", True
     tail = "" if np.isnan(checks["pareto_k"]) else f"Pareto k {checks['pareto_k']:.2f}, "
     weights = f"{tail}worth {checks['importance_ess']:,.0f} draws"
     if checks["is_reliable"]:

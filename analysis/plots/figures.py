@@ -14,6 +14,7 @@ from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_pri
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.plots.style import styled
 from bihrl.analysis.results.marginals import is_binary
+from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
@@ -71,6 +72,7 @@ def posterior(idata: xr.DataTree, var_names: str | Iterable[str]) -> Figure:
     -------
     matplotlib.figure.Figure
     """
+    require_draws(method_of(idata), "a plot of the posterior")
     variables = group(idata, "posterior").data_vars
     names = [var_names] if isinstance(var_names, str) else list(var_names)
     if strays := [name for name in names if name not in variables]:

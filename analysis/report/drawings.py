@@ -11,6 +11,8 @@ from bihrl.analysis.diagnostics.convergence import MIN_ESS, Diagnosis
 from bihrl.analysis.plots import chains, figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.plots.posterior import is_number
+from bihrl.inference.fitting.methods import MODE
+from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import group
 
 
@@ -35,6 +37,8 @@ def of_posterior(idata: xr.DataTree) -> list[Drawing]:
             "The unit is the square root of the expected number, so chance alone seldom passes 2."
         )
         drawings.append(Drawing("traffic", partial(figures.traffic, idata), "Where the fit is wrong", caption))
+    if method_of(idata) == MODE:
+        return drawings
     variables = {str(name): draws for name, draws in group(idata, "posterior").items() if draws.size}
     numbers = sorted(name for name, draws in variables.items() if is_number(draws))
     drawings += [

@@ -14,6 +14,8 @@ from bihrl.analysis.report import drawings
 from bihrl.analysis.report.sections import Picture, pictures_of, sections_of
 from bihrl.analysis.report.summary import describe_fit
 from bihrl.analysis.results.marginals import likeliest_sets, set_variables
+from bihrl.inference.fitting.methods import MODE
+from bihrl.inference.fitting.sampling import method_of
 from bihrl.model.runtime.whole_files import write_whole
 
 _MAX_TABLE_ROWS = 500
@@ -50,10 +52,11 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
     source = files("bihrl.analysis.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     table = diagnosis.table.reset_index()
-    least_ess = table.sort_values("ess").index[:_MAX_TABLE_ROWS]
+    least_ess = table.sort_values("ess", kind="stable").index[:_MAX_TABLE_ROWS]
     return template.render(
         description=describe_fit(idata),
         diagnosis=diagnosis,
+        is_mode=method_of(idata) == MODE,
         opening=opening,
         findings=pictures_of(drawings.of_posterior(idata)),
         sections=sections_of(idata),

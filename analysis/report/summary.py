@@ -8,7 +8,7 @@ import xarray as xr
 from bihrl.analysis.checks.held_out import HELD_OUT
 from bihrl.analysis.diagnostics.convergence import diagnose, quantity_name
 from bihrl.analysis.results.marginals import is_binary, likeliest_sets, set_variables
-from bihrl.inference.fitting.methods import LAPLACE, TITLES
+from bihrl.inference.fitting.methods import LAPLACE, MODE, TITLES
 from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import group
 from bihrl.model.support.wording import count
@@ -43,7 +43,9 @@ def describe_fit(idata: xr.DataTree) -> str:
     sizes = idata["posterior"].sizes
     observed = group(idata, "observed_data")
     sampling = f"{count(sizes['chain'], 'chain')} of {count(sizes['draw'], 'draw')}"
-    if "method" in idata["posterior"].attrs:
+    if method_of(idata) == MODE:
+        sampling = "the mode alone"
+    elif "method" in idata["posterior"].attrs:
         sampling += f" by {TITLES[method_of(idata)]}"
     if "seed" in idata.attrs:
         sampling += f", seed {idata.attrs['seed']}"
@@ -103,7 +105,10 @@ def summarise(idata: xr.DataTree) -> str:
             lines += _columns(leading, f"inclusion{rest}", {"mean": "posterior", "prior_mean": "prior"}, ".2f")
         else:
             headings = {"mean": "mean", "sd": "sd", "q5": "5%", "q95": "95%"}
-            if name in (estimates := group(idata, LAPLACE)):
+            estimates = group(idata, LAPLACE)
+            if method_of(idata) == MODE:
+                headings = {"mean": "mode"}
+            elif name in estimates:
                 headings = {"mode": "mode", "se": "se"} | headings
                 leading = leading.join(pd.DataFrame(estimates[name].data.reshape(2, -1).T, table.index, ["mode", "se"]))
             lines += ["", *_columns(leading, f"{name}{rest}", headings, ".4g" if estimates else ".3g")]

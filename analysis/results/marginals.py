@@ -8,6 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.inference.exact.enumeration import ranked_sets
+from bihrl.inference.fitting.methods import MODE
+from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
@@ -30,7 +32,10 @@ def labels_of(draws: xr.DataArray) -> list[str]:
 
 
 def marginals(idata: xr.DataTree, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label), of all or of these `names`."""
+    """Return `mean`, `sd`, `prior_mean`, `q5` and `q95` for each (variable, label), of all or of these `names`.
+
+    A mode alone stands under `mean`, and has no `sd` or quantiles.
+    """
     priors = group(idata, "prior")
     tables = {}
     posterior = group(idata, "posterior")
@@ -39,6 +44,8 @@ def marginals(idata: xr.DataTree, names: Sequence[str] | None = None) -> pd.Data
         columns = {"mean": draws.mean(SAMPLE_DIMS), "sd": draws.std(SAMPLE_DIMS), "prior_mean": prior_mean}
         samples = draws.transpose(*SAMPLE_DIMS, ...).astype(float)
         columns["q5"], columns["q95"] = np.quantile(samples, [0.05, 0.95], (0, 1))
+        if method_of(idata) == MODE:
+            columns |= dict.fromkeys(("sd", "q5", "q95"), np.nan)
         labels = labels_of(draws)
         tables[name] = pd.DataFrame(
             {column: np.broadcast_to(np.ravel(values), len(labels)) for column, values in columns.items()}, labels

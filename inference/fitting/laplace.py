@@ -126,6 +126,8 @@ def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
 def _estimates(sampler: GradientSampler, objective: ModelObjective, mode: Mode) -> dict[str, np.ndarray]:
     """Carry the mode and its errors to each variable's own scale, by the delta method."""
     centre = sampler.values_at(objective.moved_to(mode.position))
-    moved = stacked([sampler.values_at(objective.moved_to(mode.position + _DIFFERENCE * step)) for step in mode.scale.T])
+    moved = stacked(
+        [sampler.values_at(objective.moved_to(mode.position + _DIFFERENCE * step)) for step in mode.scale.T]
+    )
     errors = {name: np.linalg.norm((moved[name] - 1.0 * centre[name]) / _DIFFERENCE, axis=0) for name in centre}
     return {name: np.array([centre[name], errors[name]]) for name in centre}

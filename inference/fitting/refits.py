@@ -72,7 +72,14 @@ class Refitter:
         drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1].settings, rng)
         return point, as_recorded(drawn, self.rows)
 
-    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator, share: float = 1, near: Mode | None = None) -> Refit:
+    def fit(
+        self,
+        likelihood: Likelihood,
+        lengths: Lengths,
+        rng: np.random.Generator,
+        share: float = 1,
+        near: Mode | None = None,
+    ) -> Refit:
         """Run the chains, one after another if this is itself a piece of work.
 
         An approximation is much quicker from `near`, the ``approximation.mode`` of an earlier fit to like data.

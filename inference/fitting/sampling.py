@@ -14,7 +14,18 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.exact.enumeration import means_if_cheap
-from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, METROPOLIS, MODE, TITLES, Fitter, Lengths, Method, Start
+from bihrl.inference.fitting.methods import (
+    CHAINS,
+    DRAWS,
+    LAPLACE,
+    METROPOLIS,
+    MODE,
+    TITLES,
+    Fitter,
+    Lengths,
+    Method,
+    Start,
+)
 from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.steps.set_walk import is_binary
@@ -103,8 +114,8 @@ def fit(
         ``"metropolis"`` is `sample`. ``"nuts"`` gives the real variables to PyMC's NUTS, and any others to Metropolis.
         ``"auto"`` picks it unless the backup is ``"boltzmann"``, whose likelihood can jump. ``"laplace"`` finds a mode
         of real variables, and draws from a Gaussian with the curvature there. It is approximate, and is checked and
-        corrected by importance sampling. ``"mode"`` stops at the mode, for a quick look at a large model: its result has
-        that one point in place of draws, and no measure of uncertainty.
+        corrected by importance sampling. ``"mode"`` stops at the mode, for a quick look at a large model: its result
+        has that one point in place of draws, and no measure of uncertainty.
     draws : int, optional
         For each chain. The default is 1,000, or 100 under ``"laplace"``.
     tune, chains, cores, seed, progressbar, executor
@@ -167,7 +178,7 @@ def method_of(idata: xr.DataTree) -> Any:
 def require_draws(method: str, caller: str) -> None:
     """Refuse to take a mode for a posterior."""
     if method == MODE:
-        raise InputError(f'{caller} needs draws, and the method "mode" gives one point; use "laplace" or "nuts"')
+        raise InputError(f'{caller} needs draws, and the method "mode" gives one point; use another')
 
 
 def as_seed(seed: int | None) -> int:

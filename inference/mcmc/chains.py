@@ -34,7 +34,9 @@ class Sampler:
     Every chain starts with the values of `start`, if it names any.
     """
 
-    def __init__(self, model: pm.Model, start: Point | None = None, compile_kwargs: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, model: pm.Model, start: Point | None = None, compile_kwargs: dict[str, Any] | None = None
+    ) -> None:
         self.start = start or {}
         self.graph = CompiledModel(model, compile_kwargs)
         self._value_names = [var.name for var in model.value_vars]

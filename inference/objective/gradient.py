@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -24,7 +25,8 @@ class CompiledPullback:
         tables = [table for inputs in by_planner for table in inputs]
         cotangents = [pt.dmatrix() for _ in tables]
         total = sum(((table * weight).sum() for table, weight in zip(tables, cotangents, strict=True)), rest)
-        by_variable: Any = pt.grad(total, [var for var in model.value_vars if var.name in names], disconnected_inputs="ignore")
+        reals = [var for var in model.value_vars if var.name in names]
+        by_variable: Any = pt.grad(total, reals, disconnected_inputs="ignore")
         gradient = pt.concatenate([part.ravel() for part in by_variable])
         self._function = pm.compile([*model.value_vars, *cotangents], gradient, on_unused_input="ignore", **BY_NUMPY)
         self._function.trust_input = True

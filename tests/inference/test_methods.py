@@ -15,6 +15,9 @@ from typer.testing import CliRunner
 import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
+from bihrl.analysis.report.summary import summarise
+from bihrl.inference.fitting.methods import Lengths
+from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.goals import mode
 from worlds import small_model, small_problem
 
@@ -76,6 +79,40 @@ def test_laplace_gives_the_mode_and_the_curvature_there_and_says_that_it_is_appr
     assert 'alt="Where the fit is wrong"' in page
     traffic = idata["world_0"]
     assert float(traffic["times_expected"].sum()) == pytest.approx(float(traffic["times_taken"].sum()), rel=0.15)
+
+
+def test_the_mode_alone_is_never_taken_for_a_posterior(lattice, tmp_path):
+    model, _, _, grid, scores = lattice
+    bihrl.save_result(bihrl.fit(model, method="mode", **QUIET), tmp_path / "fit.nc")
+    idata = bihrl.load_result(tmp_path / "fit.nc")
+    diagnosis = bihrl.diagnose(idata)
+    assert diagnosis.converged
+    assert "no measure of uncertainty" in str(diagnosis)
+    assert diagnosis.table["mean"].item() == pytest.approx(grid[(scores - (grid + 2) ** 2 / 2).argmax()], abs=0.003)
+    assert diagnosis.table[["sd", "q5", "q95"]].isna().all(axis=None)
+    assert "the mode alone" in summarise(idata)
+    assert "95%" not in summarise(idata)
+    bihrl.write_report(idata, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<h2>The mode</h2>" in page
+    assert "Posterior of" not in page
+    with pytest.raises(ValueError, match="compare needs draws"):
+        bihrl.compare({"one": idata, "other": model})
+    with pytest.raises(ValueError, match="recover needs draws"):
+        bihrl.recover(model, method="mode")
+
+
+@pytest.mark.parametrize("method", ["mode", "laplace"])
+def test_a_refit_to_some_trajectories_starts_near_the_mode_of_all(lattice, method):
+    model, town, trips, grid, _ = lattice
+    refitter, rng = Refitter(model, "this", method), np.random.default_rng(0)
+    whole = refitter.fit(refitter.likelihood(refitter.rows), Lengths(20, None, 1), rng)
+    some = refitter.likelihood(refitter.rows, np.arange(40) < 10)
+    mode = refitter.fit(some, Lengths(20, None, 1), rng, near=whole.approximation.mode).approximation.mode
+    tasks = bihrl.goal_tasks(town, trips, reward=0)
+    scores = bihrl.log_likelihood(tasks, (), trips[:10], theta=grid[:, None], beta=1, **SMOOTH).sum(axis=1)
+    assert mode.converged
+    assert mode.position == pytest.approx([grid[(scores - (grid + 2) ** 2 / 2).argmax()]], abs=0.005)
 
 
 def test_a_poor_approximation_fails_its_verdict():
