@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from bihrl._study.file import TimesSection, blaming
 from bihrl._study.priors import Prior, build_prior
 from bihrl.model.agents.inputs import STEP_LOGP
-from bihrl.model.data.columns import by_trajectory, step_times
+from bihrl.model.data.columns import by_step, by_trajectory, require_subjects, require_varying, step_times
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.times import lognormal_times
 from bihrl.model.support.arrays import Floats, Ints
@@ -39,6 +39,8 @@ def build_parameters(
     slopes: Slopes,
     times: TimesSection | None,
     trajectories: Sequence[Trajectory],
+    *,
+    is_fitted: bool = True,
 ) -> dict[str, Any]:
     """Add the priors to the current model, and return the planner's parameters, with `group` and `step_logp`."""
     bases = {}
@@ -48,7 +50,7 @@ def build_parameters(
                 bases[name] = build_prior(name, priors[name], parameter.axis, trajectories)
     if strays := [name for name in slopes if slopes[name] and name not in bases]:
         raise InputError(f"slopes.{strays[0]}: give {strays[0]} a prior or a value under [{section}] too")
-    by_parameter = {name: _build_slopes(name, slopes.get(name, {}), trajectories) for name in bases}
+    by_parameter = {name: _build_slopes(name, slopes.get(name, {}), trajectories, is_fitted) for name in bases}
     step_logp, of_times = _build_times(times, trajectories) if times else (None, [])
 
     all_slopes = [slope for some in by_parameter.values() for slope in some]
@@ -60,11 +62,13 @@ def build_parameters(
     return parameters | {"group": group if keys else None, STEP_LOGP: step_logp}
 
 
-def _build_slopes(name: str, stated: Mapping[str, Any], trajectories: Sequence[Trajectory]) -> list[_Slope]:
+def _build_slopes(
+    name: str, stated: Mapping[str, Any], trajectories: Sequence[Trajectory], is_fitted: bool
+) -> list[_Slope]:
     slopes = []
     for column, given in stated.items():
         with blaming(f"slopes.{name}.{column}"):
-            x = by_trajectory(trajectories, column)
+            x = by_trajectory(trajectories, column, must_vary=is_fitted)
             table = dict(given) if isinstance(given, dict) else given
             is_common = table.pop("common", False) if isinstance(table, dict) and "dist" in table else False
             if not isinstance(is_common, bool):
@@ -104,6 +108,9 @@ def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tup
         observed = step_times(trajectories, times.column)
         if np.isnan(observed).all():
             raise InputError(f"the column {times.column!r} holds no time")
+        if times.mu is None:
+            require_subjects(trajectories, "each subject has their own mean time")
+    is_timed = ~np.isnan(observed)
     stated = {"mu": _default_mu(float(np.nanmean(np.log(observed))), trajectories)} | _TIME_PRIORS
     priors, slopes = {}, {}
     for key, default in stated.items():
@@ -112,6 +119,8 @@ def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tup
             priors[key] = build_prior(f"{TIME}_{key}", default if given is None else given, None, trajectories)
     for column, given in (_TIME_SLOPES | times.slopes).items():
         with blaming(f"times.slopes.{column}"):
+            if column not in _TIME_SLOPES:
+                require_varying(by_step(trajectories, column, is_timed)[is_timed], column)
             slopes[column] = build_prior(_slope_name(TIME, column), given, None, trajectories)
 
     each = np.arange(len(trajectories))

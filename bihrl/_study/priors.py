@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bihrl._study.file import blaming
+from bihrl.model.data.columns import groups_by
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.io.labels import coordinate, unknown
@@ -15,7 +16,6 @@ from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.parameters import PARAMETERS
 
-_FIELDS = ("subject", "task", "goal")
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
@@ -45,21 +45,14 @@ def build_prior(name: str, given: Any, axis: str | None, trajectories: Sequence[
 
 def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
     """Make a dimension of a column's values, and return each trajectory's place on it."""
-    known = dict.fromkeys([*_FIELDS, *(name for trajectory in trajectories for name in trajectory.extra)])
-    if not isinstance(column, str) or column not in known:
-        raise InputError(f"per: {unknown('column', column, known)}")
+    if not isinstance(column, str):
+        raise InputError(f"per: must be the name of a column, not {column!r}")
     if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
         raise InputError(f"per: a result cannot have an axis called {column!r}; rename the column")
-    values = [
-        getattr(trajectory, column) if column in _FIELDS else trajectory.extra.get(column)
-        for trajectory in trajectories
-    ]
-    for trajectory, value in zip(trajectories, values, strict=True):
-        if value is None or value == "" or (column not in _FIELDS and isinstance(value, tuple)):
-            raise InputError(f"per: trajectory {trajectory.id!r} needs one value of {column!r} for all its rows")
-    place = {value: at for at, value in enumerate(dict.fromkeys(values))}
-    pm.modelcontext(None).add_coord(column, coordinate(place))
-    return np.array([place[value] for value in values])
+    with blaming("per"):
+        values, row = groups_by(trajectories, column)
+    pm.modelcontext(None).add_coord(column, coordinate(values))
+    return row
 
 
 def _as_parameter(name: str, given: Any, axis: str | None) -> Any:

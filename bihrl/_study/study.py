@@ -243,7 +243,9 @@ class Study:
         planner = self.file.planner.model_dump()
         with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
             times = None if held_out else self.file.times  # held-out scores are of the choices alone
-            parameters = build_parameters(priors, section, dict(self.file.slopes), times, observed)
+            parameters = build_parameters(
+                priors, section, dict(self.file.slopes), times, observed, is_fitted=not held_out
+            )
             with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)
                 if not model.free_RVs and not self._may_be_fixed:

@@ -3,10 +3,14 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal
 
-from bihrl.model.data.columns import MISSING, numbers_within_subjects
-from bihrl.model.data.tables import DROPPED, Columns, Run, Source, kept_rows, require_same_roles, runs_of, tables_of
+from bihrl.model.data.columns import numbers_within_subjects
+from bihrl.model.data.rows import Columns, Rows, headings_of, require_same_roles
+from bihrl.model.data.runs import Run, runs_of
+from bihrl.model.data.selection import Fate, fates_of
+from bihrl.model.data.tables import Source, tables_of
 from bihrl.model.data.trajectories import StepError, Trajectory, encode
-from bihrl.model.io.labels import Labels, Vocabulary, check_spellings, unknown
+from bihrl.model.io.cells import MISSING
+from bihrl.model.io.labels import Labels, Vocabulary, unknown
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Tasks, Worlds
 
@@ -64,11 +68,12 @@ def read_trajectories(
         Your column for each of those names, such as ``{"subject": "file", "trajectory": ["block", "trial"]}``. Several
         columns are joined by ``/``, and ``[]`` says that there is none.
     where : mapping, optional
-        Keep the rows in which each of these columns has this value, or one of this list's.
+        Keep the rows in which each of these columns has this value, or one of this list's. A trajectory's blank cells
+        count as its row above, and its closing row goes with its last step.
     hold_out : mapping, optional
         As `where`, but these rows are set aside in the result's ``held_out``, for `score_held_out`.
     path_separator : str, optional
-        What stands between the items of ``path`` and ``actions``, unless they are lists.
+        What stands between the items of ``path``, of ``actions`` and of numbers for each step, unless they are lists.
     after_goal : {"error", "truncate"}
         What to do with a trajectory that goes on after its goal or a terminal state.
 
@@ -80,27 +85,23 @@ def read_trajectories(
     if after_goal not in ("error", "truncate"):
         raise InputError(unknown("after_goal", after_goal, ("error", "truncate")))
     tasks = Tasks(mdp)
-    tables = tables_of(source)
-    require_same_roles(tables, columns or {})
-    kept = kept_rows(tables, where or {}, hold_out or {})
-    runs = [
-        run
-        for table, flags in zip(tables, kept, strict=True)
-        for run in runs_of(table, flags, columns or {}, path_separator)
-    ]
+    mapped = [name for names in headings_of(columns or {}).values() for name in names]
+    tables = [Rows(table, columns or {}) for table in tables_of(source, [*mapped, "index"])]
+    require_same_roles(tables)
+    fates = fates_of(tables, where or {}, hold_out or {})
+    runs = runs_of(tables, fates, path_separator)
     task_names = Vocabulary("task", tasks.names)
     vocabularies = [(Vocabulary("state", world.states), Vocabulary("action", world.actions)) for world in tasks.mdps]
     endings = [
         {state for state, ends in zip(world.states, world.terminal, strict=True) if ends} for world in tasks.mdps
     ]
 
-    check_spellings(dict.fromkeys(run.subject for run in runs if run.subject is not None), "subject")
     # R closes every trajectory with the action NA, which is then none even in a world with an action of that name.
     last_actions = {run.actions[-1] for run in runs}
     has_closing_rows = len(last_actions) == 1 and last_actions <= set(MISSING)
 
     trajectories = TrajectoryList()
-    trajectories.rows_filtered = sum(flags.count(DROPPED) for flags in kept)
+    trajectories.rows_filtered = sum(some.count(Fate.DROPPED) for some in fates)
     for run, number in zip(runs, numbers_within_subjects([run.subject for run in runs]), strict=True):
         task = _look_up([run.task], task_names, run)[0] if tasks.named else run.task
         states, actions = vocabularies[tasks.number_of(task)]
@@ -111,10 +112,16 @@ def read_trajectories(
         n_steps = len(run.states) if ends_with_action else len(visited) - 1
         end = next((at for at, state in enumerate(visited) if state == goal or state in ending), n_steps)
         if end < n_steps:
+            if visited[0] in ending and trajectories and trajectories[-1].states[-1] == visited[0]:
+                raise InputError(
+                    f"{run.place()}: trajectory {run.id!r} starts in the terminal state {visited[0]!r}, where the one "
+                    "before ended. This row seems to log a reset, as Gymnasium's autoreset does, and no step; "
+                    "leave such rows out"
+                )
             if after_goal == "error":
                 raise InputError(
                     f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
-                    'should end; to cut it there, set after_goal = "truncate"'
+                    'should end; to drop the rest, set after_goal = "truncate", or if a new episode starts, rename it'
                 )
             trajectories.trajectories_truncated += 1
             trajectories.steps_truncated += n_steps - end

@@ -22,6 +22,7 @@ def lognormal_times(
     delta: Any,
     sigma: Any,
     slopes: Mapping[str, Any] | None = None,
+    cumulative: bool | None = None,
 ) -> pt.TensorVariable:
     """Return the `step_logp` of a `HierarchicalPlanner` whose steps take log-normal times.
 
@@ -43,13 +44,16 @@ def lognormal_times(
     slopes : mapping, optional
         A slope for each x: ``"back"``, which is 1 for a step that returns to the state just left; ``"number"``, the
         trajectory's number within its subject; or an entry of `extra`, with one number or one for each step.
+    cumulative : bool, optional
+        Whether the times are a running clock's, read at the end of each step or on reaching each state. If it is left
+        out they are durations, and are refused if they only ever rise.
 
     Returns
     -------
     TensorVariable, shape (2, step)
     """
     trajectories = as_trajectories(trajectories, "trajectories")
-    times = step_times(trajectories, column)
+    times = step_times(trajectories, column, cumulative)
     n_steps = [trajectory.n_steps for trajectory in trajectories]
     owner = np.repeat(np.arange(len(trajectories)), n_steps)
     is_first = np.diff(owner, prepend=-1) > 0

@@ -1,21 +1,21 @@
 """Names of states, actions, features and options."""
 
 import difflib
+import math
 import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from bihrl.model.io.cells import as_list, shortened
+from bihrl.model.io.cells import as_list, as_number, shortened, value_of
 from bihrl.model.support.errors import InputError
 
 type Labels = tuple[Hashable, ...]
 
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")  # as a column with a gap holds it
 _NODE_NUMBER = re.compile(r"n?\d+(::n\d+)*")  # as yEd and Cytoscape identify nodes
 
 
@@ -42,24 +42,62 @@ def require_distinct(labels: Sequence[Hashable], what: str) -> None:
 
 def refuse_respelt_numbers(labels: Iterable[Hashable], kind: str) -> None:
     """Refuse 2 beside 2.0 in files that define their own labels, where one label would pass for two."""
-    first: dict[str, Hashable] = {}
-    for label in labels:
-        other = first.setdefault(_without_decimals(str(label)), label)
-        if other != label and str(other) != str(label):
-            raise InputError(f"{other!r} and {label!r} would be read as two {kind}s; spell them alike")
+    _refuse_pairs(labels, value_of, kind)
+
+
+def refuse_respellings(labels: Iterable[Hashable], kind: str) -> None:
+    """Refuse those, and Hard beside hard: a likely slip of the hand that nothing else would catch."""
+    _refuse_pairs(labels, _as_typed_loosely, kind)
 
 
 def check_spellings(labels: Collection[Hashable], kind: str) -> None:
-    """Point out a likely slip of the hand in a file that defines its own labels, where nothing else would catch it."""
+    """Point out a likely slip of the hand in a file that defines a world's labels."""
     refuse_respelt_numbers(labels, kind)
-    first: dict[str, Hashable] = {}
+    try:
+        refuse_respellings(labels, kind)
+    except InputError as error:
+        warnings.warn(str(error).replace("would be", "are"), stacklevel=4)
+
+
+def refuse_equal_numbers(labels: Iterable[Hashable], kind: str) -> None:
+    """Refuse 0.5 beside 0.50, or 7 beside 007, where they may as well be one amount as two names."""
+    _refuse_pairs(labels, lambda label: number if math.isfinite(number := as_number(label)) else label, kind)
+
+
+def _refuse_pairs(labels: Iterable[Hashable], key: Callable[[Hashable], Hashable], kind: str) -> None:
+    first: dict[Hashable, Hashable] = {}
     for label in labels:
-        other = first.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), label)
-        if other != label:
-            warnings.warn(
-                f"{other!r} and {label!r} are read as two {kind}s; if they are one, spell them alike", stacklevel=4
+        other = first.setdefault(key(label), label)
+        if other != label and str(other) != str(label):
+            raise InputError(
+                f"{shortened(repr(other))} and {shortened(repr(label))} would be read as two {kind}s; "
+                "spell them alike if they are one, and rename one if they are not"
             )
-            return
+
+
+def _as_typed_loosely(label: Hashable) -> Hashable:
+    text = unicodedata.normalize("NFKC", str(label)).casefold()
+    return value_of(re.sub(r"^([\w ]+)\.$", r"\1", text))  # elsewhere a stop may draw a board, as in "x.o."
+
+
+def first_spellings(cells: Iterable[Hashable]) -> dict[Hashable, Hashable]:
+    """Map each cell to the first that says the same."""
+    first: dict[Hashable, Hashable] = {}
+    return {cell: first.setdefault(value_of(cell), cell) for cell in dict.fromkeys(cells)}
+
+
+def cells_saying(value: Hashable, cells: Iterable[Hashable]) -> set[Hashable]:
+    """Return the cells of a column that a user means by `value`, in any letter case. Empty text means a blank."""
+    wanted = _as_typed_loosely(value)
+    number = as_number(value)
+    is_amount = not isinstance(value, str) or not number.is_integer()  # as text, "07" is a name
+    found = [
+        cell
+        for cell in dict.fromkeys(cells)
+        if _as_typed_loosely("" if cell is None else cell) == wanted or (is_amount and as_number(cell) == number)
+    ]
+    _refuse_pairs(first_spellings(found).values(), lambda _: None, "value")
+    return set(found)
 
 
 def unknown(kind: str, label: object, known: Iterable[Hashable]) -> str:
@@ -103,6 +141,11 @@ class Vocabulary:
             raise InputError(f"two {kind}s of the world read the same as text, so a file cannot tell them apart")
         self._known = dict[Hashable, Hashable](by_text.items())
         self._known |= {label: label for label in labels}
+        values = list(map(value_of, labels))
+        counts = Counter(values)
+        self._known = {
+            value: label for value, label in zip(values, labels, strict=True) if counts[value] == 1
+        } | self._known
 
     def __contains__(self, cell: Hashable) -> bool:
         return any(spelling in self._known for spelling in _spellings(cell))
@@ -128,8 +171,5 @@ def _spellings(cell: Hashable) -> Iterator[Hashable]:
         text = "/".join(map(str, items))
     if place := re.fullmatch(r"(\d+)(?:\.0)?/(\d+)(?:\.0)?", text):
         yield f"x{place[1]}y{place[2]}"
-    yield _without_decimals(text)
-
-
-def _without_decimals(text: str) -> str:
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+    yield text
+    yield value_of(text)

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.model.io.cells import as_number, shortened
+from bihrl.model.io.header import Record as Record
+from bihrl.model.io.header import folded
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 
-type Record = tuple[Any, list[Any]]  # a row's name, such as its line, and its cells
-
-_INDEX_COLUMN = re.compile(r"(unnamed: \d+)?")  # how pandas and R head their row numbers
+_INDEX_COLUMN = re.compile(r"(unnamed: \d+(\.\d+)*|\.\.\.1)?")  # how pandas and R head their row numbers
 
 
 class Table(NamedTuple):
@@ -32,7 +31,7 @@ class Table(NamedTuple):
 
     def name_of(self, column: str) -> str | None:
         """Return the header's spelling of a column, in any letter case and with spaces for underscores."""
-        return next((name for name in self.columns if _folded(name) == _folded(column)), None)
+        return next((name for name in self.columns if folded(name) == folded(column)), None)
 
     def require(self, column: str, advice: str = "") -> Sequence[Any]:
         """Return a column that must be there."""
@@ -45,8 +44,9 @@ class Table(NamedTuple):
 
     def refuse_near_miss(self, column: str) -> None:
         """Refuse what looks like a misspelling of an optional column, which would pass for its absence."""
-        by_folded = {_folded(name): name for name in self.columns}
-        if column not in by_folded and (near := difflib.get_close_matches(column, by_folded, n=1, cutoff=0.85)):
+        by_folded = {folded(name): name for name in self.columns}
+        alike = [name for name in by_folded if name[:1] == column[0]]  # a reaction is no action
+        if column not in by_folded and (near := difflib.get_close_matches(column, alike, n=1, cutoff=0.85)):
             raise InputError(
                 f"{self.header_place}: rename the column {by_folded[near[0]]!r} to {column!r}, or remove it"
             )
@@ -69,14 +69,10 @@ class Table(NamedTuple):
         return numbers
 
 
-def _folded(column: str) -> str:
-    return unicodedata.normalize("NFC", column).strip().casefold().replace(" ", "_")
-
-
 def as_table(header_place: str, header: list[str], row_prefix: str, records: Sequence[Record]) -> Table:
     """Turn rows into columns. Empty rows and an index column are left out."""
     named = {at: name.strip() for at, name in enumerate(header) if not _INDEX_COLUMN.fullmatch(name.strip().casefold())}
-    if repeated := [name for name, count in Counter(map(_folded, named.values())).items() if count > 1]:
+    if repeated := [name for name, count in Counter(map(folded, named.values())).items() if count > 1]:
         raise InputError(f"{header_place}: the column {shortened(repr(repeated[0]))} occurs twice")
     row_names = []
     rows = []
@@ -84,7 +80,7 @@ def as_table(header_place: str, header: list[str], row_prefix: str, records: Seq
         if any(cells[len(header) :]):
             raise InputError(
                 f"{row_prefix} {name!r}: there are {len(cells)} values, but the header names {len(header)}; "
-                "put no title above it, quote any value that holds the separator, and use a decimal point"
+                "name every column, and quote any value that holds the separator, such as a decimal comma"
             )
         if cells.count(None) < len(cells):
             row_names.append(name)

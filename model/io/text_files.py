@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from pathlib import Path, PurePath
 
@@ -15,6 +16,11 @@ type FilePath = str | os.PathLike[str]
 def way_between(start: PurePath, end: PurePath) -> PurePath:
     """Return the relative path from one absolute path to another, or `end` itself if it is on another drive."""
     return end.relative_to(start, walk_up=True) if end.is_relative_to(start.anchor) else end
+
+
+def natural_order(name: str) -> list[str | int]:
+    """Return a key that sorts day2 before day10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def unzipped(path: Path) -> Path:

@@ -64,8 +64,8 @@ def test_faults_are_named(read, text, message):
         read(text)
 
 
-def test_a_name_that_is_spelt_two_ways_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="'A' and 'a' are read as two trajectory names"):
+def test_a_name_that_is_spelt_two_ways_is_refused(read):
+    with pytest.raises(ValueError, match="'A' and 'a' would be read as two trajectory names"):
         read("trajectory,state,action\nA,x0y0,E\na,x1y0,E\n")
 
 

@@ -70,10 +70,11 @@ class TestQuotes:
             try:
                 table = read_table(saved("notes.csv", text))
             except ValueError as error:
+                assert np.isin(notes, ['"', '"lost']).any()
                 refusals.append(str(error))
             else:
                 assert table.row_names == [2, 3, 4, 5, 6]
-        assert 50 < len(refusals) < 250
+        assert 50 < len(refusals) < 280  # one table in seven opens no quote, and is read
         assert all(", line " in refusal for refusal in refusals)
 
     def test_notes_that_are_properly_quoted_are_read(self, saved):
@@ -213,11 +214,7 @@ class TestWholeNumbers:
             MDP.from_table(saved("world.csv", "state,action,next_state\n1,stay,1.0\n"), discount=0.9)
 
     def test_nor_a_subject_across_files(self, saved):
-        paths = [saved(f"{subject}.csv", f"subject,trajectory,state\n{subject},a,x0y0\n") for subject in (3, 3.0)]
-        with pytest.raises(ValueError, match=r"'3' and '3\.0' would be read as two subjects"):
-            bihrl.read_trajectories(paths, ROOM)
-
-    def test_a_subject_who_is_text_in_one_file_and_a_number_in_another_is_pointed_out(self, saved):
-        paths = [saved("a.csv", "subject,path\n3,x0y0\n"), saved("b.jsonl", '{"subject": 3, "path": ["x0y0"]}')]
-        with pytest.warns(UserWarning, match="'3' and 3 are read as two subjects"):
-            bihrl.read_trajectories(paths, ROOM, path_separator=">")
+        paths = [saved(f"{subject}.csv", f"subject,path\n{subject},x0y0\n") for subject in (3, 3.0)]
+        paths.append(saved("b.jsonl", '{"subject": 3, "path": ["x0y0"]}'))
+        found = bihrl.read_trajectories(paths, ROOM, path_separator=">")
+        assert [(walk.subject, walk.number) for walk in found] == [("3", 1), ("3", 2), ("3", 3)]
