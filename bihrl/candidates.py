@@ -4,6 +4,21 @@ Give those that look at data the training trajectories alone, or a held-out scor
 """
 
 from bihrl.analysis.discovery.skill_file import discovered
-from bihrl.model.options.candidates import bottlenecks, clusters, every_state, frequent_sequences, most_visited
+from bihrl.model.options.candidates import (
+    bottlenecks,
+    clusters,
+    every_state,
+    frequent_sequences,
+    most_visited,
+    with_crossing,
+)
 
-__all__ = ["bottlenecks", "clusters", "discovered", "every_state", "frequent_sequences", "most_visited"]
+__all__ = [
+    "bottlenecks",
+    "clusters",
+    "discovered",
+    "every_state",
+    "frequent_sequences",
+    "most_visited",
+    "with_crossing",
+]

@@ -139,11 +139,14 @@ def test_each_kind_of_file_gives_the_hand_solved_likelihood(write, world, tmp_pa
 
 
 def test_a_grids_goal_pays_once_however_it_is_named(write):
-    study, point = STUDY.replace("0.9", "0.9\ngoal_reward = 5"), {"omega": np.ones(3, int)}
-    wanted = scores_of(write(study), **point)
-    assert scores_of(write(study.replace("0.9", '0.9\ngoal = "x2y2"')), **point) == pytest.approx(wanted)
+    study = STUDY.replace("0.9", "0.9\ngoal_reward = 5")
+    by_key = study.replace("0.9", '0.9\ngoal = "x2y2"')
     with_column = WALKS.replace("block", "goal").replace(",1\n", ",x2y2\n").replace(",2\n", ",x2y2\n")
-    assert scores_of(write(study, walks_csv=with_column), **point) == pytest.approx(wanted)
+    # Options keep clear of a drawn goal, but take no notice of one that is named.
+    flat, skilled = np.zeros(3, int), np.ones(3, int)
+    assert scores_of(write(by_key), omega=flat) == pytest.approx(scores_of(write(study), omega=flat))
+    wanted = scores_of(write(by_key), omega=skilled)
+    assert scores_of(write(study, walks_csv=with_column), omega=skilled) == pytest.approx(wanted)
 
 
 def test_a_task_can_be_another_kind_of_world(write):

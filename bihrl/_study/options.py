@@ -40,7 +40,7 @@ def build_options(
             continue
         with blaming(f"options[{number}]"):
             settings = section.model_dump(include={"name", "clusters", *_GO_TO_KEYS}, exclude_unset=True)
-            for option in _build(section, mdp.base or mdp, data, folder):
+            for option in _build(section, task, mdp.base or mdp, data, folder):
                 if option.name in found and (section.candidates is None or found[option.name][1] != settings):
                     raise InputError(f"there is already an option {option.name!r}; set `name` to tell them apart")
                 if section.candidates is None:
@@ -54,7 +54,13 @@ def files_of_options(sections: Sequence[OptionSection], folder: Path) -> list[Pa
     return [folder / Path(section.discovered).expanduser() for section in sections if section.discovered]
 
 
-def _build(section: OptionSection, mdp: MDP, data: Data, folder: Path) -> list[Option]:
+def partition_of(section: OptionSection, mdp: MDP) -> list[list[Hashable]] | None:
+    """Return the clusters that an entry lists, or None where they are to be found."""
+    states = Vocabulary("state", mdp.states)
+    return [_as_place(some, states) for some in section.clusters] if isinstance(section.clusters, list) else None
+
+
+def _build(section: OptionSection, task: Hashable, mdp: MDP, data: Data, folder: Path) -> list[Option]:
     given = section.model_dump(exclude_unset=True)
     kinds = [key for key in ("go_to", "sequence", "clusters", "discovered", "candidates") if key in given]
     if len(kinds) != 1:
@@ -80,12 +86,13 @@ def _build(section: OptionSection, mdp: MDP, data: Data, folder: Path) -> list[O
         name = section.name or candidates.sequence_name(section.sequence)
         return [Option.sequence(name, map(actions.find, section.sequence))]
     if section.clusters is not None:
-        listed = None if section.clusters == "communities" else [_as_place(some, states) for some in section.clusters]
-        options = candidates.clusters(mdp, listed, **arguments)
+        options = candidates.clusters(mdp, partition_of(section, mdp), **arguments)
     elif section.discovered is not None:
         options = discovered(folder / Path(section.discovered).expanduser(), mdp)
     elif kind == "frequent_sequences":
-        options = candidates.frequent_sequences(data(), **arguments)
+        # Another task's states may imply other actions than they would here.
+        readable = [trajectory for trajectory in data() if trajectory.actions or task in (None, trajectory.task)]
+        options = candidates.frequent_sequences(readable, **arguments, mdp=mdp)
     elif kind == "most_visited":
         options = candidates.most_visited(mdp, data(), **arguments)
     elif kind == "bottlenecks":

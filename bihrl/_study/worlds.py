@@ -45,8 +45,7 @@ def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
     """Return what to add for a goal. A grid's own goals already pay `goal_reward`, and must not pay it twice."""
     if section.goal_reward is None:
         raise InputError("there is a goal, so state what reaching it earns as 'goal_reward'")
-    base = mdp.base or mdp
-    return 0.0 if section.grid and base.terminal[base.state_number[goal]] else section.goal_reward
+    return section.goal_reward
 
 
 def _file_of(section: WorldSection) -> str | None:

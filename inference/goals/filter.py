@@ -48,7 +48,7 @@ class GoalFilter:
 
     def is_goal(self, state: Hashable) -> Bools:
         """Mark the goal that is this state, if any."""
-        return self._goal == self._base.state_number[state]
+        return self._goal == self._base.arrival_number(state)
 
     def first_belief(self) -> Belief:
         """Return the belief before any step."""

@@ -280,6 +280,8 @@ def _why_impossible(mdp: MDP, state: int, action: int, successor: int) -> str:
     here, there = mdp.states[state], mdp.states[successor]
     if mdp.terminal[state]:
         return f"the trajectory goes on after the terminal state {here!r}"
+    if mdp.arrival_number(there) != successor and mdp.graph[state, mdp.arrival_number(there)]:
+        return f"the trajectory passes through the zone {there!r}, where a route can only start or end"
     if action == ABSENT:
         return f"no action leads from state {here!r} to {there!r}"
     pair = np.flatnonzero((mdp.pairs.state == state) & (mdp.pairs.action == action))

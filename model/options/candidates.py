@@ -5,6 +5,7 @@ Give those that look at data the training trajectories alone, or a held-out scor
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from itertools import pairwise
 from typing import Any, Literal
 
 import networkx as nx
@@ -16,8 +17,9 @@ from bihrl.model.options.exits import Exit
 from bihrl.model.options.navigation import states_in
 from bihrl.model.options.option import Option
 from bihrl.model.runtime.limits import MAX_OPTIONS, as_count, require_within
-from bihrl.model.support.arrays import Ints
+from bihrl.model.support.arrays import Ints, row_of_each_entry
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.edits import with_crossing_parts
 from bihrl.model.worlds.mdp import MDP
 
 _BETWEENNESS_WORK = 5_000_000  # sources × edges; past it, the sources are a sample
@@ -126,9 +128,7 @@ def clusters(
     """
     if cost not in ("steps", "reward"):
         raise InputError(unknown("cost", cost, ("steps", "reward")))
-    if partition is not None and count is not None:
-        raise InputError("count applies only to communities, and not to clusters that are listed")
-    cluster = _cluster_of_each_state(mdp, _communities(mdp, count) if partition is None else partition)
+    cluster = _cluster_of_each_state(mdp, partition, count)
     tails, heads = mdp.graph.nonzero()
     is_exit = (cluster[tails] != _NO_CLUSTER) & (cluster[tails] != cluster[heads])
     if not is_exit.any():
@@ -146,6 +146,29 @@ def clusters(
     return options
 
 
+def with_crossing(
+    mdp: MDP, partition: Iterable[Iterable[Hashable]] | None = None, *, count: int | None = None, name: str = "crossing"
+) -> MDP:
+    """Return a copy of a world with one more feature, which is 1 on a step into, out of or between clusters.
+
+    A negative θ for it makes the agent avoid boundaries, with or without the options of `clusters`.
+
+    Parameters
+    ----------
+    mdp : MDP
+    partition, count
+        As in `clusters`.
+    name : str
+        The feature's.
+
+    Returns
+    -------
+    MDP
+    """
+    cluster = _cluster_of_each_state(mdp, partition, count)
+    return mdp.with_parts(lambda parts: with_crossing_parts(parts, cluster, name))
+
+
 def _communities(mdp: MDP, count: int | None) -> list[list[Hashable]]:
     graph = nx.from_scipy_sparse_array(mdp.graph + mdp.graph.T)
     graph.remove_edges_from(list(nx.selfloop_edges(graph)))
@@ -155,7 +178,11 @@ def _communities(mdp: MDP, count: int | None) -> list[list[Hashable]]:
     return [[mdp.states[state] for state in community] for community in sorted(found, key=min)]
 
 
-def _cluster_of_each_state(mdp: MDP, partition: Iterable[Iterable[Hashable]]) -> Ints:
+def _cluster_of_each_state(mdp: MDP, partition: Iterable[Iterable[Hashable]] | None, count: int | None) -> Ints:
+    if partition is None:
+        partition = _communities(mdp, count)
+    elif count is not None:
+        raise InputError("count applies only to communities, and not to clusters that are listed")
     cluster = np.full(len(mdp.states), _NO_CLUSTER)
     for number, states in enumerate(partition):
         if isinstance(states, str) or not isinstance(states, Iterable) or not (states := list(states)):
@@ -168,18 +195,20 @@ def _cluster_of_each_state(mdp: MDP, partition: Iterable[Iterable[Hashable]]) ->
 
 
 def frequent_sequences(
-    trajectories: Iterable[Trajectory], count: int, *, length: int | Iterable[int] = 3
+    trajectories: Iterable[Trajectory], count: int, *, length: int | Iterable[int] = 3, mdp: MDP | None = None
 ) -> list[Option]:
     """Return the runs of actions that occur most often, as options.
 
     Parameters
     ----------
     trajectories : sequence of Trajectory
-        With recorded actions.
     count : int
         The most to return of each length.
     length : int or sequence of int
         At least 2.
+    mdp : MDP, optional
+        The world, for trajectories without recorded actions. A step that only one action can make is taken to be that
+        action, and a run with any other step is not counted.
 
     Returns
     -------
@@ -188,14 +217,35 @@ def frequent_sequences(
     """
     trajectories = as_trajectories(trajectories, "trajectories")
     recorded = [trajectory.actions for trajectory in trajectories if trajectory.actions]
-    if not recorded:
-        raise InputError("frequent sequences need trajectories with recorded actions")
+    paths = [trajectory.states for trajectory in trajectories if not trajectory.actions]
+    if paths and mdp is not None:
+        implied = _implied_actions(mdp.for_goals)
+        recorded += [tuple(map(implied.get, pairwise(states))) for states in paths]
+    if all(action is None for actions in recorded for action in actions):
+        advice = (
+            "; if these follow from the states, pass the world as mdp" if mdp is None else ", or steps that imply them"
+        )
+        raise InputError(f"frequent sequences need trajectories with recorded actions{advice}")
     options = []
     for size in length if isinstance(length, Iterable) else [length]:
         size = as_count(size, "length", least=2)
-        runs = Counter(actions[at : at + size] for actions in recorded for at in range(len(actions) - size + 1))
+        every_run = (actions[at : at + size] for actions in recorded for at in range(len(actions) - size + 1))
+        runs = Counter(run for run in every_run if None not in run)
         options += [Option.sequence(sequence_name(run), run) for run in _commonest(runs, count)]
     return options
+
+
+def _implied_actions(mdp: MDP) -> dict[tuple[Hashable, Hashable], Hashable]:
+    """Return the action of each step (state, next state), or None where several can make it."""
+    pairs = mdp.pairs
+    original = {twin: state for state, twin in mdp.ending_twin.items()}
+    implied: dict[tuple[Hashable, Hashable], Hashable] = {}
+    for pair, successor in zip(row_of_each_entry(pairs.transitions), pairs.transitions.indices.tolist(), strict=True):
+        action = mdp.actions[pairs.action[pair]]
+        for named in {successor, original.get(successor, successor)}:
+            step = mdp.states[pairs.state[pair]], mdp.states[named]
+            implied[step] = action if implied.get(step, action) == action else None
+    return implied
 
 
 def sequence_name(actions: Iterable[Hashable]) -> str:

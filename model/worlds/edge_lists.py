@@ -1,23 +1,28 @@
-"""A graph from a table with a row for each edge, or from a file of TNTP or SNAP."""
+"""A network from a table with a row for each link."""
 
 import re
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import pandas as pd
 
-from bihrl.model.io.cells import as_number, shortened
+from bihrl.model.io.cells import is_missing, shortened
 from bihrl.model.io.labels import check_spellings, unknown
-from bihrl.model.io.table import Record, Table, as_table
+from bihrl.model.io.table import Table
 from bihrl.model.io.table_files import read_table
 from bihrl.model.io.text_files import FilePath, ending_of, read_text
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.edge_attributes import STEP, as_amount, holds_text, parse_term
+from bihrl.model.worlds.geometry import GEOMETRY
+from bihrl.model.worlds.network import Link, Network, as_truth, require_agreement
+from bihrl.model.worlds.spaced_tables import read_snap, read_tntp_links
 
-_ENDS = ("source", "target")
+_ROLES = ("source", "target", "directed", GEOMETRY)
+_USUAL_ENDS = (("source", "target"), ("from", "to"), ("from_node_id", "to_node_id"), ("u", "v"))  # also GMNS, OSMnx
+_GEPHI_TYPES = {"directed": True, "undirected": False}
+_ONE_WAY_HINTS = ("oneway", "one_way", "dir_flag")
 _SNAP_COMMENT = re.compile(r"\s*#(?![,;\t])")  # before a separator, # heads a table's column of row numbers
 
 
@@ -27,112 +32,101 @@ def read_edge_list(
     columns: Mapping[str, str],
     names: Iterable[str],
     action: str | None,
-) -> nx.Graph:
-    """Return the graph, with the attributes that `names` and `action` ask for."""
+    link_id: str | None,
+) -> Network:
+    """Read the links. The attributes that `names` and `action` ask for are also kept under those spellings."""
+    if strays := [role for role in columns if role not in _ROLES]:
+        raise InputError(f"columns: {unknown('role', strays[0], _ROLES)}")
     ending = None if isinstance(source, pd.DataFrame) else ending_of(Path(source))
+    first_thru_node = 0.0
     if ending == ".tntp":
-        table = _read_tntp(Path(source))
-        ends = list(table.columns)[:2]
+        table, first_thru_node = read_tntp_links(Path(source))
+        usual = tuple(table.columns)[:2]
+        require_agreement(directed, is_directed=True)
         directed = True
     elif ending == ".txt" and _SNAP_COMMENT.match(text := read_text(Path(source))):
-        table = _read_snap(Path(source), text)
-        ends = list(table.columns)[:2]
+        table = read_snap(Path(source), text)
+        usual = tuple(table.columns)[:2]
     else:
-        table = read_table(source)
-        ends = ["from", "to"] if table.name_of("from") and not table.name_of("source") else list(_ENDS)
-    tails, heads = _end_nodes(table, dict(zip(_ENDS, ends, strict=True)), columns)
-    if directed is None:
-        raise InputError("an edge list does not say whether its edges go one way; set `directed` to true or false")
-    attributes = _attributes(table, names)
+        table = read_table(source, [*chain(*_USUAL_ENDS), *filter(None, [*columns.values(), action, link_id])])
+        usual = max(_USUAL_ENDS, key=lambda ends: sum(table.name_of(end) is not None for end in ends))
+    ends = _end_columns(table, columns.get("source", usual[0]), columns.get("target", usual[1]))
+    tails, heads = map(table.labels, ends)
+    nodes: dict[Hashable, Any] = {node: {} for link in zip(tails, heads, strict=True) for node in link}
+    check_spellings(nodes, "node")
+    is_one_way = _directions(table, list(zip(tails, heads, strict=True)), directed, columns.get("directed"))
+
+    attributes = {name: cells for name, cells in table.columns.items() if name not in (*ends, GEOMETRY)}
+    attributes |= _named_attributes(table, names)
     if action is not None:
         attributes[action] = table.labels(action)
-
-    graph = nx.MultiDiGraph() if directed else nx.MultiGraph()
-    listed = set()
-    rows_seen = set()
-    for row, (tail, head, *cells) in enumerate(zip(tails, heads, *table.columns.values(), strict=True)):
-        # Read as a second road, an edge that is listed twice would double its share of the choices.
-        if tuple(cells) in rows_seen or (not directed and head != tail and (head, tail) in listed):
-            advice = "list it once" if directed else "list it once, or set `directed` to true"
-            raise InputError(f"{table.place(row)}: this repeats the edge between {tail!r} and {head!r}; {advice}")
-        listed.add((tail, head))
-        rows_seen.add(tuple(cells))
-        graph.add_edges_from([(tail, head, {name: column[row] for name, column in attributes.items()})])
-    check_spellings(graph, "node")
-    return graph
+    if geometry := columns.get(GEOMETRY, table.name_of(GEOMETRY) or table.name_of("wkt")):
+        attributes[GEOMETRY] = table.require(geometry)
+    links = [
+        Link(tail, head, dict(zip(attributes, cells, strict=True)), not one_way)
+        for tail, head, one_way, *cells in zip(tails, heads, is_one_way, *attributes.values(), strict=True)
+    ]
+    zones = [node for node in nodes if int(str(node)) < first_thru_node] if first_thru_node > 1 else []
+    return Network(nodes, links, table.place, zones=zones)
 
 
-def _end_nodes(table: Table, usual: dict[str, str], columns: Mapping[str, str]) -> list[Sequence[Any]]:
-    if strays := [end for end in columns if end not in _ENDS]:
-        raise InputError(f"columns: {unknown('role', strays[0], _ENDS)}")
-    names = [columns.get(end, usual[end]) for end in _ENDS]
-    for name in names:
+def _end_columns(table: Table, source: str, target: str) -> list[str]:
+    for name in (source, target):
         table.require(name, advice="; set `columns` to your names for 'source' and 'target'")
-    if table.name_of(names[0]) == table.name_of(names[1]):
-        raise InputError(f"columns: the source and the target are both the column {names[0]!r}")
-    return list(map(table.labels, names))
+    if table.name_of(source) == table.name_of(target):
+        raise InputError(f"columns: the source and the target are both the column {source!r}")
+    return [str(table.name_of(name)) for name in (source, target)]
 
 
-def _attributes(table: Table, names: Iterable[str]) -> dict[str, Sequence[Any]]:
+def _directions(
+    table: Table, ends: list[tuple[Hashable, Hashable]], directed: bool | None, column: str | None
+) -> list[bool]:
+    """Return whether each link goes one way: as its own cell says, or else as `directed` does."""
+    if column is None:
+        column = table.name_of("directed") or _gephi_column(table)
+        if column is None and directed is not None:
+            _refuse_contrary_hints(table, ends, directed)
+    is_one_way = []
+    for row, cell in enumerate(table.require(column) if column else [None] * len(ends)):
+        stated = directed if is_missing(cell) else _GEPHI_TYPES.get(str(cell).casefold(), as_truth(cell))
+        if stated is None and not column:
+            raise InputError("an edge list does not say whether its edges go one way; set `directed` to true or false")
+        if stated is None:
+            fault = "missing; set `directed` for such links" if is_missing(cell) else f"{shortened(repr(cell))}"
+            raise InputError(f"{table.place(row)}: {column} must be true or false, but is {fault}")
+        is_one_way.append(stated)
+    if column and column.casefold() in _ONE_WAY_HINTS:  # OSMnx gives each direction of a two-way street its own row
+        listed = set(ends)
+        return [one_way or (head, tail) in listed for one_way, (tail, head) in zip(is_one_way, ends, strict=True)]
+    return is_one_way
+
+
+def _gephi_column(table: Table) -> str | None:
+    name = table.name_of("type")
+    return name if name and all(str(cell).casefold() in _GEPHI_TYPES for cell in table.columns[name]) else None
+
+
+def _refuse_contrary_hints(table: Table, ends: list[tuple[Hashable, Hashable]], directed: bool) -> None:
+    """Refuse a column such as ``oneway`` that says otherwise than `directed`. It may be meant for other traffic."""
+    for name in filter(None, map(table.name_of, _ONE_WAY_HINTS)):
+        listed = set(ends)
+        for row, ((tail, head), cell) in enumerate(zip(ends, table.columns[name], strict=True)):
+            if as_truth(cell) is (not directed) and not (directed and (head, tail) in listed):
+                raise InputError(
+                    f"{table.place(row)}: {name} is {cell!r}, but `directed` makes this link go "
+                    f"{'one way' if directed else 'both ways'}; to follow the column, set `columns` to "
+                    f'{{ directed = "{name}" }}, and to overlook it, to {{ directed = "" }}'
+                )
+
+
+def _named_attributes(table: Table, names: Iterable[str]) -> dict[str, Sequence[Any]]:
     attributes = {}
     for name in names:
         if name == STEP and table.name_of(STEP) is None:
             continue
         term = parse_term(name, lambda column: table.name_of(column) is not None)
         cells = attributes[term.attribute] = table.require(term.attribute)
-        if term.value is None and not holds_text(cells):
-            table.numbers(term.attribute, as_amount)  # checked here, where a fault still has its line
+        if term.value is None and not holds_text(cells):  # checked here, where a fault still has its line
+            filled = table._replace(columns={term.attribute: [0 if is_missing(cell) else cell for cell in cells]})
+            filled.numbers(term.attribute, as_amount)
     return attributes
-
-
-def _read_tntp(path: Path) -> Table:
-    """Read the links of a network from Transportation Networks for Research."""
-    metadata, end_of_metadata, links = read_text(path).partition("<END OF METADATA>")
-    comment, records = _rows_below_comments(links.replace(";", " "), "~", first_line=metadata.count("\n") + 1)
-    if not end_of_metadata or not comment:
-        raise InputError(f"{path} is no TNTP network, in which <END OF METADATA> and then a header after ~ come first")
-    header = [name.strip() for name in comment.split("\t" if "\t" in comment else None) if name.strip()]
-    table = _numbered_links(path, header, records)
-    declared = {key: as_number(value) for key, value in re.findall(r"<([A-Z ]+)>(.*)", metadata)}
-    if (n_links := declared.get("NUMBER OF LINKS", len(records))) != len(records):
-        raise InputError(f"{path} declares {n_links:.0f} links, but lists {len(records)}")
-    if (first := declared.get("FIRST THRU NODE", 1)) > 1:
-        warnings.warn(
-            f"{path} lets no route pass through a zone, a node below {first:.0f}, but this world does; "
-            "remove the links of the zones where no trip starts or ends",
-            stacklevel=5,
-        )
-    return table
-
-
-def _read_snap(path: Path, text: str) -> Table:
-    """Read an edge list of the Stanford Network Analysis Project. Its last comment may name the columns."""
-    comment, records = _rows_below_comments(text, "#", first_line=1)
-    n_columns = max(len(records[0][1]) if records else 0, len(_ENDS))
-    header = comment.split()
-    if len(header) != n_columns:
-        header = [*_ENDS, *(f"column{number}" for number in range(3, n_columns + 1))]
-    return _numbered_links(path, header, records)
-
-
-def _rows_below_comments(text: str, mark: str, first_line: int) -> tuple[str, list[Record]]:
-    """Return the last comment above the rows, and the rows, whose values are separated by white space."""
-    comment = ""
-    records: list[Record] = []
-    for line, content in enumerate(map(str.strip, text.split("\n")), start=first_line):
-        if content and not content.startswith(mark):
-            records.append((line, content.split()))
-        elif content.strip(mark) and not records:
-            comment = content.lstrip(mark).strip()
-    return comment, records
-
-
-def _numbered_links(path: Path, header: list[str], records: list[Record]) -> Table:
-    """Check rows in which white space alone separates the values, so that a gap or a word would shift them."""
-    for line, cells in records:
-        if len(cells) < 2 or not (cells[0].isdecimal() and cells[1].isdecimal()):
-            found = shortened(repr(" ".join(cells)))
-            raise InputError(f"{path}, line {line}: a link starts with the numbers of its two nodes, not {found}")
-        if len(cells) != len(header):
-            raise InputError(f"{path}, line {line}: there are {len(cells)} values, but {len(header)} columns")
-    return as_table(str(path), header, f"{path}, line", records)

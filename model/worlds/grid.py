@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 from scipy import sparse
@@ -29,12 +29,13 @@ def grid_parts(
     step_reward: float,
     goal_reward: float,
     slip: float,
+    bumping: bool,
     walls: str,
     floor: str,
     goals: str,
     features: Iterable[str] | None,
-) -> Parts:
-    """See `MDP.from_grid`."""
+) -> tuple[Parts, Parts]:
+    """See `MDP.from_grid`. Return the world as drawn, and the same in which its goals are floor."""
     if not 0 <= slip <= 1:
         raise InputError(f"slip must be a probability, not {slip!r}")
     require_distinct([*set(walls), *set(floor), *set(goals)], "the symbols of walls, floor and goals")
@@ -64,12 +65,30 @@ def grid_parts(
             raise InputError(f"features: {unknown('symbol', name, present)}")
     marks = sparse.csr_array(symbol[:, None] == np.array(names, str), dtype=np.float64)
     probability = np.array([slip / 2, 1 - slip, slip / 2])[turn]
-    reward = step_reward + goal_reward * terminal[successor].astype(np.float64)
+    if not bumping:
+        probability = probability * (ahead[state, action] >= 0)
+    reward = np.full(len(state), step_reward, np.float64)
     outcomes = Outcomes(state, action, successor, probability, reward, marks[successor].multiply(moved[:, None]))
     feature_states = {name: np.flatnonzero(symbol == name) for name in names}
     layout = Layout(np.column_stack([x, y]).astype(float), True, feature_states)
     states = tuple(map(cell_name, x.tolist(), y.tolist()))
-    return Parts(states, tuple(HEADINGS), names, terminal, pairs_of(outcomes, terminal), layout)
+    nowhere = np.zeros(n, bool)
+    undrawn = Parts(states, tuple(HEADINGS), names, nowhere, pairs_of(outcomes, nowhere), layout)
+    if not terminal.any():
+        return undrawn, undrawn
+    paid = outcomes._replace(reward=reward + goal_reward * terminal[successor])
+    return undrawn._replace(terminal=terminal, pairs=pairs_of(paid, terminal)), undrawn
+
+
+def has_bumps(parts: Parts, steps: Iterable[tuple[Hashable, Hashable, Hashable]]) -> bool:
+    """Whether any step (state, action, next state) heads into a wall. One with no action does if it stays put."""
+    cell = dict(zip(parts.states, np.asarray(parts.layout.position, int).tolist(), strict=True))
+    is_blocked = {
+        (state, action): cell_name(x + dx, y + dy) not in cell
+        for state, (x, y) in cell.items()
+        for action, (dx, dy) in HEADINGS.items()
+    }
+    return any(is_blocked.get((state, action), state == successor) for state, action, successor in steps)
 
 
 def _movingai_symbols(header: re.Match[str], special: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -16,6 +16,7 @@ from scipy import sparse
 from bihrl.model.io.labels import plain, unknown
 from bihrl.model.io.text_files import FilePath, read_text
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.edge_attributes import Missing
 from bihrl.model.worlds.edits import with_state_feature_parts
 from bihrl.model.worlds.from_arrays import array_parts
 from bihrl.model.worlds.graph import graph_parts
@@ -102,12 +103,15 @@ class MDP(Structure):
         directed: bool | None = None,
         columns: Mapping[str, str] | None = None,
         node_name: str | None = None,
+        link_id: str | None = None,
+        missing: Missing = None,
+        crs: str | None = None,
     ) -> Self:
         """Build a world whose states are a graph's nodes, and whose actions follow its edges.
 
-        An attribute counts for an edge if the edge has it, or the node that the edge enters; where it is absent it is
-        0, except that every edge must have one that makes the base reward. If both edges and nodes have it, write
-        ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or ``pos``, place them in pictures.
+        An attribute counts for an edge if the edge has it, or the node that the edge enters. If both edges and nodes
+        have it, write ``"edge.name"`` or ``"node.name"``. The nodes' ``x`` and ``y``, or ``pos``, place them on the
+        map, and an edge's ``geometry`` gives its headings for `with_turns`. No route passes through a TNTP zone.
 
         Parameters
         ----------
@@ -127,11 +131,21 @@ class MDP(Structure):
             ``#2``, ``#3``, … for parallel edges.
         terminal : sequence of nodes
         directed : bool, optional
-            Required for an edge list or SNAP; any other graph says so itself.
+            Required for SNAP, and for an edge list without a column ``directed``; any other graph says so itself. A
+            link that states its own direction keeps it.
         columns : mapping, optional
-            An edge list's own names for ``source`` and ``target``.
+            An edge list's own names for ``source``, ``target``, ``directed`` and ``geometry``. For the last two,
+            ``""`` says that there is none.
         node_name : str, optional
             The node attribute that holds the states' names, such as ``"label"`` in yEd's files.
+        link_id : str, optional
+            The attribute that holds the links' own ids. By default it is one of a usual name, such as ``link_id``,
+            ``fid``, ``id`` or ``osmid``.
+        missing : float, or a mapping from attribute to float, optional
+            What a number counts as where it is absent. Without it such a gap is refused, except in a flag that is
+            True wherever it is given.
+        crs : str, optional
+            As in `with_places`. The default is the graph's own attribute ``crs``.
 
         Returns
         -------
@@ -146,6 +160,9 @@ class MDP(Structure):
             directed=directed,
             columns=columns,
             node_name=node_name,
+            link_id=link_id,
+            missing=missing,
+            crs=crs,
         )
         return cls(*checked(parts), discount)
 
@@ -158,6 +175,7 @@ class MDP(Structure):
         step_reward: float = -1.0,
         goal_reward: float = 0.0,
         slip: float = 0.0,
+        bumping: bool = True,
         features: Iterable[str] | None = None,
         wall_symbols: str = "#",
         floor_symbols: str = ".",
@@ -177,9 +195,12 @@ class MDP(Structure):
         step_reward : float
             The base reward of every move, blocked or not.
         goal_reward : float
-            Added to the move that enters a goal, which ends the episode.
+            Added to the move that enters a goal, which ends the episode. The drawn goals are only a default:
+            `with_goal` replaces them and their reward.
         slip : float
             The probability that a move goes to one side or the other, at right angles.
+        bumping : bool
+            Whether a move into a wall or off the map can be chosen. A slip into one stays put either way.
         features : sequence of str, optional
             The characters whose cells are features, worth 1 on entering; goals can be among them. The default is every
             kind of terrain, in alphabetical order.
@@ -194,10 +215,17 @@ class MDP(Structure):
             raise InputError(f"text is read as the map itself; for the file, pass pathlib.Path({grid!r})")
         text = grid if isinstance(grid, str) else read_text(Path(grid))
         symbols = {"walls": wall_symbols, "floor": floor_symbols, "goals": goal_symbols}
-        parts = grid_parts(
-            text, step_reward=step_reward, goal_reward=goal_reward, slip=slip, features=features, **symbols
+        drawn, undrawn = grid_parts(
+            text,
+            step_reward=step_reward,
+            goal_reward=goal_reward,
+            slip=slip,
+            bumping=bumping,
+            features=features,
+            **symbols,
         )
-        return cls(*checked(parts), discount)
+        goals_as_floor = None if undrawn is drawn else cls(*checked(undrawn), discount)
+        return cls(*checked(drawn), discount, goals_as_floor=goals_as_floor)
 
     @classmethod
     def from_table(
@@ -233,7 +261,8 @@ class MDP(Structure):
 
         A state that is entered only by transitions that terminate is terminal. One that is entered both ways, as four
         of Taxi's are, gets a terminal twin such as ``"end at 85"``; a trajectory may end with either label. The time
-        limit and other wrappers are no part of the world. `with_state_features` adds features.
+        limit is no part of the world, and a wrapper that may change rewards, actions or states is refused.
+        `with_state_features` adds features.
 
         Parameters
         ----------
@@ -254,7 +283,8 @@ class MDP(Structure):
         Parameters
         ----------
         goal : hashable
-            The state, which becomes terminal. It replaces any goal that this method gave the world before.
+            The state, which becomes terminal. It replaces any goal that this method gave the world before, and
+            those drawn on a grid, which become floor.
         reward : float
             Added to each step that enters it, on top of what the world already pays there.
         options_see_goal : bool
@@ -265,7 +295,7 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self.base or self
+        base = self.for_goals
         if not isinstance(reward, Real) or not math.isfinite(reward):
             raise InputError(f"the goal's reward must be a finite number, not {reward!r}")
         if goal not in base.state_number:
@@ -285,25 +315,28 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self.base or self
-        return self.with_base(MDP(*with_state_feature_parts(base.parts, features), base.discount, turns=base.turns))
+        listed = {name: list(states) if isinstance(states, Iterator) else states for name, states in features.items()}
+        return self.with_parts(lambda parts: with_state_feature_parts(parts, listed))
 
-    def with_places(self, places: Places) -> "MDP":
+    def with_places(self, places: Places, *, crs: str | None = None) -> "MDP":
         """Return a copy whose states lie where you say, on maps and for the headings of `with_turns`.
 
         Parameters
         ----------
         places : mapping from a state to (x, y), path or pandas.DataFrame
-            A table has the columns ``state``, ``x`` and ``y``. Every state needs a place, and y runs up.
+            A table has the columns ``state``, ``x`` and ``y``, or ``lon`` and ``lat`` for the last two; the node files
+            of GMNS and TNTP are read too. Every state needs a place, and y runs up.
+        crs : str, optional
+            The coordinate system, as pyproj reads it: ``"EPSG:4326"`` for longitude and latitude. ``"plane"`` says only
+            that x and y are in one unit. Without it, turns are refused where they depend on whether these are degrees.
 
         Returns
         -------
         MDP
         """
-        base = self.base or self
-        if base.turns is not None:
+        if self.turns is not None:
             raise InputError("this world has turns already, which depend on its places; give the places first")
-        return self.with_base(replace(base, layout=placed_layout(base.parts, places)))
+        return self.with_parts(lambda parts: parts._replace(layout=placed_layout(parts, places, crs)))
 
     def with_turns(
         self, features: Iterable[str] | None = None, *, table: FilePath | pd.DataFrame | None = None
@@ -315,8 +348,9 @@ class MDP(Structure):
         Parameters
         ----------
         features : sequence of str, optional
-            Any of ``"back"``, where next is previous; ``"left"`` and ``"right"``, for other changes of heading of over
-            30° on the map as drawn; and the columns of `table`. The default is all of these that the world has.
+            Any of ``"back"``, where next is previous, by the same road; ``"left"`` and ``"right"``, for other changes
+            of heading of over 30° on the map as drawn, along the links' geometry where they have one;
+            and the columns of `table`. The default is all of these that the world has.
             ``"each"`` adds an indicator for every single turn, such as ``turn=a>b>c``.
         table : path or pandas.DataFrame, optional
             With the columns ``previous``, ``state`` and ``next``, and one for each further feature. A column of text
@@ -326,11 +360,15 @@ class MDP(Structure):
         -------
         MDP
         """
-        base = self.base or self
-        if base.turns is not None:
+        if self.turns is not None:
             raise InputError("this world has turns already; name all of them in one call")
-        parts, turns = with_turn_parts(base.parts, features, table)
-        return self.with_base(MDP(*parts, base.discount, turns=turns))
+        names = None if features is None else [features] if isinstance(features, str) else list(features)
+
+        def with_turns(base: MDP) -> MDP:
+            parts, turns = with_turn_parts(base.parts, names, table)
+            return MDP(*parts, base.discount, turns=turns)
+
+        return self.edited(with_turns)
 
     def with_discount(self, discount: float) -> "MDP":
         """Return a copy of this world with another γ.
@@ -344,7 +382,7 @@ class MDP(Structure):
         -------
         MDP
         """
-        return self.with_base(replace(self.base or self, discount=discount))
+        return self.edited(lambda base: replace(base, discount=discount))
 
     def __repr__(self) -> str:
         return (

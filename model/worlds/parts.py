@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from bihrl.model.io.labels import Labels, Vocabulary, require_distinct, unknown
@@ -28,11 +29,17 @@ class Pairs(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where the states lie, for drawing them and for naming cells."""
+    """Where the states and links lie, and what the user calls the links."""
 
-    position: Floats | None = None  # [state, 2], x and y; NaN for a state that lies nowhere
+    position: Floats | None = None  # [state, 2], x and y as drawn; NaN for a state that lies nowhere
     is_grid: bool = False  # then positions are cells, and y runs down
     feature_states: Mapping[Hashable, Ints] = {}  # for the features that mark a set of states
+    # [pair], as a graph's source spells them. Both directions of a two-way link have its id; None is a link without.
+    link_ids: Labels | None = None
+    crs: str | None = None  # of the coordinates and the geometry: "plane", or text that pyproj reads
+    coordinates: Floats | None = None  # [state, 2], the places as they were given
+    geometry: NDArray[np.object_] | None = None  # [pair], a LineString from tail to head, or None; see `link_lines`
+    geometry_fault: str = ""  # why the geometry that was given cannot be used, to be said where it is needed
 
 
 class Parts(NamedTuple):
@@ -44,7 +51,8 @@ class Parts(NamedTuple):
     terminal: Bools  # [state]
     pairs: Pairs
     layout: Layout = Layout()
-    # Where one state can be entered both to end the episode and to go on: its number, and its terminal twin's.
+    # A state's number, and that of a twin with no way on. The twin is terminal where a state can be entered both to
+    # end the episode and to go on. That of a zone is not, and all links into the zone lead to it.
     ending_twin: Mapping[int, int] = {}
 
 
@@ -69,6 +77,11 @@ def pairs_of(outcomes: Outcomes, terminal: Bools) -> Pairs:
     transitions = sparse.csr_array((probability, (pair, outcomes.successor[rows])), (len(keys), len(terminal)))
     features = expect @ sparse.csr_array(outcomes.features)
     return Pairs(keys // n_actions, keys % n_actions, transitions, expect @ outcomes.reward, features)
+
+
+def twin_label(state: Hashable) -> str:
+    """Name a state's ending twin."""
+    return f"end at {state}"
 
 
 def mask_of(labels: Iterable[Hashable], states: Labels, argument: str) -> Bools:

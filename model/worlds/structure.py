@@ -1,6 +1,6 @@
 """What a world holds, and what the engine derives from that: its links, its dead states and its unfolded form."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -45,6 +45,7 @@ class Structure:
     options_see_goal: bool = True
     turns: Turns | None = None
     unfolding: Unfolding[Self] | None = None  # if this is the `unfolded` form of a world with turns
+    goals_as_floor: Self | None = None  # if this is a grid whose goals are drawn; see `for_goals`
 
     @property
     def terminal(self) -> Bools:
@@ -79,9 +80,26 @@ class Structure:
         """Give another world this one's goal, if it has one."""
         if self.base is None:
             return base
+        base = base.for_goals
         return replace(
             base, goal=self.goal, goal_reward=self.goal_reward, base=base, options_see_goal=self.options_see_goal
         )
+
+    @property
+    def for_goals(self) -> Self:
+        """The base of this world's tasks with a goal, in which a grid's drawn goals are floor."""
+        return self.base or self.goals_as_floor or self
+
+    def edited(self, edit: Callable[[Self], Self]) -> Self:
+        """Apply an edit of a world without a goal to this one, and to the base of any goal that it is given later."""
+        edited = edit(self.base or self)
+        if self.goals_as_floor is not None:
+            edited = replace(edited, goals_as_floor=edit(self.goals_as_floor))
+        return self.with_base(edited)
+
+    def with_parts(self, edit: Callable[[Parts], Parts]) -> Self:
+        """Return the world of the edited parts, which have the same states and pairs."""
+        return self.edited(lambda base: type(self)(*edit(base.parts), base.discount, turns=base.turns))
 
     @property
     def open_states(self) -> list[Hashable]:
@@ -91,7 +109,14 @@ class Structure:
     @property
     def goal_number(self) -> int:
         """The goal's number, or ABSENT."""
-        return ABSENT if self.base is None else self.state_number[self.goal]
+        return ABSENT if self.base is None else self.arrival_number(self.goal)
+
+    def arrival_number(self, label: Hashable) -> int:
+        """Return the number of the state in which a trip to this one arrives: its own or, for a zone, its twin's."""
+        world = self.unfolding.folded if self.unfolding else self
+        number = world.state_number[label]
+        twin = world.ending_twin.get(number)
+        return number if twin is None or world._terminal[twin] else twin
 
     @property
     def parts(self) -> Parts:

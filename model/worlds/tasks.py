@@ -32,6 +32,12 @@ class Tasks:
         self.bases = tuple(numbers)
         self.feature_names = tuple(dict.fromkeys(name for base in self.bases for name in base.feature_names))
 
+    @property
+    def for_goals(self) -> "Tasks":
+        """The same tasks, in which a grid's drawn goals are floor, as they are for a trajectory with its own."""
+        worlds = {name: world.goals_as_floor or world for name, world in zip(self.names, self.mdps, strict=True)}
+        return Tasks(worlds if self.named else worlds[None])
+
     def number_of(self, task: Hashable, goal: Hashable = None) -> int:
         """Return the place of a trajectory's task. With a single world, its name is only a note."""
         keys = [(task, goal), (None, goal), task] if self.named else [None]

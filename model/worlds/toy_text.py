@@ -1,15 +1,15 @@
 """A world from the transition table of one of Gymnasium's toy-text environments."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of
+from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of, twin_label
 
-# The wrappers that `gymnasium.make` adds, and those that only watch.
+# The wrappers that `gymnasium.make` adds, and those that leave each step as it is.
 _PASSIVE_WRAPPERS = {
+    "Autoreset",
     "HumanRendering",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -31,10 +31,9 @@ def toy_text_parts(env: Any) -> Parts:
     if getattr(env, "fickle_passenger", False):
         raise InputError("the transition table leaves out a fickle passenger's change of mind; turn that off")
     if active := [name for name in wrappers if name not in _PASSIVE_WRAPPERS]:
-        warnings.warn(
-            f"the world is read from the table under the wrapper {active[0]}, so any change that this makes to "
-            "rewards, actions or states is left out; pass env.unwrapped if that is meant",
-            stacklevel=3,
+        raise InputError(
+            f"the wrapper {active[0]} may change rewards, actions or states, which the environment's table would not "
+            "show; pass env.unwrapped for the world without it, or list the changed transitions for MDP.from_table"
         )
     rows = np.array(
         [(s, a, *outcome) for s, by_action in env.P.items() for a, listed in by_action.items() for outcome in listed]
@@ -55,7 +54,7 @@ def toy_text_parts(env: Any) -> Parts:
     outcomes = Outcomes(
         state, action, np.where(ends, twin[successor], successor), rows[:, 2], rows[:, 4], np.zeros((len(rows), 0))
     )
-    states = (*range(n), *(f"end at {original}" for original in both))
+    states = (*range(n), *map(twin_label, both))
     twins = {int(original): int(twin[original]) for original in both}
     layout = _layout(env, np.concatenate([np.arange(n), both]))
     return Parts(states, tuple(range(n_actions)), (), terminal, pairs_of(outcomes, terminal), layout, twins)

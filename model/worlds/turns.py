@@ -1,6 +1,6 @@
 """Turns: features of (previous, state, next), and the larger world whose states remember the last."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,12 @@ from bihrl.model.io.labels import Labels, Vocabulary, require_distinct, unknown
 from bihrl.model.io.table import Table
 from bihrl.model.io.table_files import read_table
 from bihrl.model.io.text_files import FilePath
-from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.runtime.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
-from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
+from bihrl.model.support.arrays import Ints, row_of_each_entry, starts_of
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.parts import Layout, Pairs, Parts
+from bihrl.model.worlds.headings import KINDS, kinds_of_turn
+from bihrl.model.worlds.parts import Pairs, Parts
 
-_STRAIGHT = 30  # degrees, either way
 _EACH = "turn="
 _MOST_INDICATORS = 5000
 _ROLES = ("previous", "state", "next")
@@ -29,42 +28,40 @@ class Turns(NamedTuple):
 
     names: Labels
     features: sparse.csr_array  # [turn, feature]
-
-    @property
-    def has_each(self) -> bool:
-        """Whether every turn has a feature to itself."""
-        return sum(str(name).startswith(_EACH) for name in self.names) == self.features.shape[0]
+    has_each: bool  # whether every (previous, state, next) has a feature to itself
 
 
-class _Triples(NamedTuple):
+class _Moves(NamedTuple):
+    """Each link (previous, state), with each outcome of each pair that can follow it."""
+
     previous: Ints
     state: Ints
     following: Ints
-
-    def keys(self, n_states: int) -> Ints:
-        return (self.previous.astype(np.int64) * n_states + self.state) * n_states + self.following
+    pair: Ints
 
 
 def with_turn_parts(
-    parts: Parts, features: Iterable[str] | None, source: FilePath | pd.DataFrame | None
+    parts: Parts, features: list[str] | None, source: FilePath | pd.DataFrame | None
 ) -> tuple[Parts, Turns]:
     """See `MDP.with_turns`. In the parts, which describe first steps, the new features are 0."""
     turns = _every_turn(parts)
-    offered = {"back": {"back": sparse.csr_array(1.0 * (turns.following == turns.previous)[:, None])}}
-    if parts.layout.position is not None:
-        angle = _change_of_heading(turns, parts.layout)
-        for name, is_turn in [("left", angle > _STRAIGHT), ("right", angle < -_STRAIGHT)]:
-            offered[name] = {name: sparse.csr_array(1.0 * is_turn[:, None])}
+    triples, triple = _triples_of(turns, len(parts.states))
+    has_places = parts.layout.position is not None
+    kinds = [kind for kind in (KINDS if has_places else ["back"]) if features is None or kind in features]
+    offered = {
+        kind: {kind: sparse.csr_array(share[:, None])}
+        for kind, share in kinds_of_turn(parts, *turns, kinds=kinds).items()
+    }
     if source is not None:
-        offered |= _listed_features(read_table(source), turns, parts.states)
+        offered |= _listed_features(read_table(source), triples, triple, parts)
     columns: dict[Hashable, sparse.csr_array] = {}
-    for name in offered if features is None else [features] if isinstance(features, str) else features:
+    for name in offered if features is None else features:
         if name == "each" and name not in offered:
-            offered[name] = _each_turn(turns, parts.states)
+            offered[name] = _each_turn(triples, triple, parts.states)
         if name in ("left", "right") and name not in offered:
             raise InputError(f"the turn {name!r} needs states that have places: a grid, or nodes with x and y")
         if name not in offered:
-            raise InputError(unknown("kind of turn", name, offered))
+            raise InputError(unknown("kind of turn", name, dict.fromkeys([*KINDS, *offered])))
         columns |= offered[name].items()
     if not columns:
         raise InputError("name at least one kind of turn")
@@ -73,7 +70,8 @@ def with_turn_parts(
     padded = parts.pairs.features.copy()
     padded.resize(len(parts.pairs.state), len(names))
     widened = parts._replace(feature_names=names, pairs=parts.pairs._replace(features=padded))
-    return widened, Turns(tuple(columns), sparse.hstack(list(columns.values()), "csr"))
+    has_each = sum(str(name).startswith(_EACH) for name in columns) == len(triples)
+    return widened, Turns(tuple(columns), sparse.hstack(list(columns.values()), "csr"), has_each)
 
 
 def unfolded_parts(parts: Parts, turns: Turns) -> tuple[Parts, Ints, Ints]:
@@ -88,18 +86,17 @@ def unfolded_parts(parts: Parts, turns: Turns) -> tuple[Parts, Ints, Ints]:
     tail, head = tail[n_pairs[head] > 0], head[n_pairs[head] > 0]
     require_within(n_states + len(tail), MAX_STATES, "states with turns")
     place = np.concatenate([np.arange(n_states), head])
-    previous = np.concatenate([np.full(n_states, ABSENT), tail])
     state, pair = _each_with_its_range(starts_of(n_pairs), place)
 
-    moves = pairs.transitions[pair].tocoo()
-    steps = _Triples(previous[state[moves.row]], place[state[moves.row]], moves.col.astype(np.int64))
-    link = np.searchsorted(tail * n_states + head, steps.state * n_states + steps.following)
-    successor = np.where(n_pairs[steps.following] > 0, n_states + link, steps.following)
+    moves = pairs.transitions[pair].sorted_indices().tocoo()
+    following = moves.col.astype(np.int64)
+    link = np.searchsorted(tail * n_states + head, place[state[moves.row]] * n_states + following)
+    successor = np.where(n_pairs[following] > 0, n_states + link, following)
     transitions = sparse.csr_array((moves.data, (moves.row, successor)), (len(pair), len(place)))
 
-    is_turn = steps.previous != ABSENT
-    turn = _every_turn(parts).keys(n_states).searchsorted(steps.keys(n_states)[is_turn])
-    expect = sparse.csr_array((moves.data[is_turn], (moves.row[is_turn], turn)), (len(pair), turns.features.shape[0]))
+    is_turn = state[moves.row] >= n_states  # these moves are those of `_every_turn`, in its order
+    turn = np.arange(is_turn.sum())
+    expect = sparse.csr_array((moves.data[is_turn], (moves.row[is_turn], turn)), (len(pair), len(turn)))
     columns = sparse.eye_array(len(parts.feature_names), format="csr")[
         list(map(parts.feature_names.index, turns.names))
     ]
@@ -125,46 +122,49 @@ def _each_with_its_range(start: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return position, np.arange(len(position)) + (start[rows] - starts_of(counts)[:-1])[position]
 
 
-def _every_turn(parts: Parts) -> _Triples:
-    """Return each two links in a row, in order."""
+def _every_turn(parts: Parts) -> _Moves:
+    """Return them by link, then by pair, and then by outcome."""
     tail, head = _links(parts)
-    first, second = _each_with_its_range(starts_of(np.bincount(tail, minlength=len(parts.states))), head)
-    return _Triples(tail[first], head[first], head[second])
+    transitions = parts.pairs.transitions.sorted_indices()
+    pair = row_of_each_entry(transitions)
+    n_moves = np.bincount(parts.pairs.state[pair], minlength=len(parts.states))
+    link, move = _each_with_its_range(starts_of(n_moves), head)
+    return _Moves(tail[link], head[link], transitions.indices[move].astype(np.int64), pair[move])
 
 
-def _change_of_heading(turns: _Triples, layout: Layout) -> Floats:
-    """Return degrees anticlockwise on the map as drawn. Going back, or not moving, is no turn to either side."""
-    place = np.asarray(layout.position) @ [1, -1j if layout.is_grid else 1j]
-    before = place[turns.state] - place[turns.previous]
-    after = place[turns.following] - place[turns.state]
-    is_turn = (turns.following != turns.previous) & (before != 0) & (after != 0)
-    return np.where(is_turn, np.angle(after * before.conjugate(), deg=True), 0)
+def _triples_of(turns: _Moves, n_states: int) -> tuple[Ints, Ints]:
+    """Return the distinct (previous, state, next) as rows, in order, and which of them each turn is."""
+    shape = (n_states,) * 3
+    keys, triple = np.unique(np.ravel_multi_index(turns[:3], shape), return_inverse=True)
+    return np.column_stack(np.unravel_index(keys, shape)), triple
 
 
-def _each_turn(turns: _Triples, states: Labels) -> dict[str, sparse.csr_array]:
-    """Return an indicator [turn, 1] for each turn, by name."""
-    n_turns = len(turns.state)
-    require_within(n_turns, _MOST_INDICATORS, "turns with a feature each", "list kinds of turn in a table")
-    names = [f"{_EACH}{'>'.join(str(states[state]) for state in turn)}" for turn in zip(*turns, strict=True)]
-    return {name: sparse.csr_array(([1.0], ([at], [0])), (n_turns, 1)) for at, name in enumerate(names)}
+def _each_turn(triples: Ints, triple: Ints, states: Labels) -> dict[str, sparse.csr_array]:
+    """Return an indicator [turn, 1] for each (previous, state, next), by name."""
+    require_within(len(triples), _MOST_INDICATORS, "turns with a feature each", "list kinds of turn in a table")
+    names = [f"{_EACH}{'>'.join(str(states[state]) for state in turn)}" for turn in triples.tolist()]
+    return {name: sparse.csr_array(1.0 * (triple == at)[:, None]) for at, name in enumerate(names)}
 
 
-def _listed_features(table: Table, turns: _Triples, states: Labels) -> dict[str, dict[str, sparse.csr_array]]:
+def _listed_features(table: Table, triples: Ints, triple: Ints, parts: Parts) -> dict[str, dict[str, sparse.csr_array]]:
     """Return, for each column of a user's table, its features [turn, 1] by name. Text gives one for each value."""
-    vocabulary = Vocabulary("state", states)
-    number = {label: at for at, label in enumerate(states)}
-    known = dict(zip(zip(*(part.tolist() for part in turns), strict=True), range(len(turns.state)), strict=True))
+    vocabulary = Vocabulary("state", parts.states)
+    number = {label: at for at, label in enumerate(parts.states)}
+    known = {tuple(states): at for at, states in enumerate(triples.tolist())}
+    zone_of = {twin: state for state, twin in parts.ending_twin.items() if not parts.terminal[twin]}
+    known |= {(previous, state, zone_of[last]): at for (previous, state, last), at in known.items() if last in zone_of}
     listed = dict[int, int]()  # each turn's row
-    for row, triple in enumerate(zip(*map(table.labels, _ROLES), strict=True)):
+    for row, cells in enumerate(zip(*map(table.labels, _ROLES), strict=True)):
         try:
-            turn = known.get(tuple(number[vocabulary.find(cell)] for cell in triple))
+            turn = known.get(tuple(number[vocabulary.find(cell)] for cell in cells))
         except ValueError as error:
             raise InputError(f"{table.place(row)}: {error}") from None
         if turn is None or turn in listed:
             fault = "is not possible in this world" if turn is None else "is listed twice"
-            raise InputError(f"{table.place(row)}: the turn {', '.join(map(str, triple))} {fault}")
+            raise InputError(f"{table.place(row)}: the turn {', '.join(map(str, cells))} {fault}")
         listed[turn] = row
-    by_turn = sparse.csr_array((np.ones(len(listed)), (list(listed), list(listed.values()))), (len(known), len(listed)))
+    entries = np.ones(len(listed)), (list(listed), list(listed.values()))
+    by_turn = sparse.csr_array(entries, (len(triples), len(listed)))[triple]
 
     offered = {}
     for name in [name for name in table.columns if name not in map(table.name_of, _ROLES)]:

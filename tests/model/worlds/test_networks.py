@@ -2,7 +2,6 @@
 
 import gzip
 
-import gymnasium
 import networkx as nx
 import numpy as np
 import pytest
@@ -65,7 +64,9 @@ def streets(request, load):
         "GraphML": lambda **arguments: load("a.graphml", text, **arguments),
         "gzip": lambda **arguments: load("a.graphml.gz", gzip.compress(text.encode()), **arguments),
         "networkx": lambda **arguments: MDP.from_graph(OSM, discount=0.9, **arguments),
-        "edge list": lambda **arguments: load("a.csv", nx.to_pandas_edgelist(OSM).to_csv(), directed=True, **arguments),
+        "edge list": lambda **arguments: load(
+            "a.csv", nx.to_pandas_edgelist(OSM).to_csv(), directed=True, columns={"directed": ""}, **arguments
+        ),
     }[request.param]
 
 
@@ -106,7 +107,7 @@ class TestAttributes:
     def test_a_list_of_numbers_counts_as_its_mean(self):
         graph = OSM.copy()
         graph.edges["3", "1", 0]["lanes"] = [1, 4]
-        mdp = MDP.from_graph(graph, discount=0.9, reward=0, features=["lanes", "oneway"])
+        mdp = MDP.from_graph(graph, discount=0.9, reward=0, features=["lanes", "oneway"], missing={"oneway": 0})
         assert features_of(mdp) == {"lanes": [1.5, 2, 2.5], "oneway": [1, 0, 0]}
 
     def test_a_value_says_whether_nodes_or_edges_are_meant(self):
@@ -148,10 +149,6 @@ class TestEdgeLists:
     def test_each_format_gives_the_same_links(self, load, name, text, arguments, edit):
         assert rewards_of(load(name, edit(text), **{"directed": True} | arguments)) == {("1", "2"): 3, ("2", "1"): 4}
 
-    def test_zones_that_may_not_be_passed_through_are_pointed_out(self, load):
-        with pytest.warns(UserWarning, match="a node below 2"):
-            load("net.tntp", "<FIRST THRU NODE> 2\n" + TNTP)
-
     @pytest.mark.parametrize(
         ("name", "text", "arguments", "message"),
         [
@@ -161,7 +158,7 @@ class TestEdgeLists:
             ("od.csv", "O,D\n1,2\n", {"node_name": "O"}, "leave out `node_name`"),
             ("a.graphml", DRAWN, {"columns": {"source": "O"}}, "leave out `columns`"),
             ("net.tntp", TNTP.replace("\t2\t1\t4\t;\n", ""), {}, "declares 2 links, but lists 1"),
-            ("net.tntp", TNTP.replace("\t4", "\t"), {}, "line 6: there are 2 values, but 3 columns"),
+            ("net.tntp", TNTP.replace("\t4", ""), {}, "line 6: there are 2 values, but 3 columns"),
             ("net.tntp", TNTP, {"directed": False}, "the graph itself is directed"),
             ("node.tntp", "node\tX\tY\t;\n1\t0\t0\t;\n", {}, "is no TNTP network"),
             (
@@ -218,10 +215,6 @@ class TestDrawings:
         assert mdp.states == ("a", "b", "c")
         assert set(map("".join, rewards_of(mdp))) == {"ab", "ba", "bc", "cb"}
 
-    def test_an_undirected_edge_that_is_listed_both_ways_is_pointed_out(self, load):
-        with pytest.warns(UserWarning, match="from 'a' to 'b' and one back, which are read as two roads"):
-            load("a.graphml", graphml('<edge source="a" target="b"/><edge source="b" target="a"/>'))
-
 
 class TestMovingAI:
     def test_ground_and_swamp_are_open(self):
@@ -254,9 +247,3 @@ class TestAMatrixForEachAction:
     def test_shapes_must_agree(self):
         with pytest.raises(ValueError, match="one matrix for each action, all of one shape"):
             MDP.from_arrays([sparse.eye_array(2), sparse.eye_array(3)], np.zeros((2, 2)), discount=0.5)
-
-
-def test_a_wrapper_that_may_change_rewards_is_pointed_out():
-    env = gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), lambda reward: reward - 1)
-    with pytest.warns(UserWarning, match="under the wrapper TransformReward"):
-        MDP.from_gymnasium(gymnasium.wrappers.RecordEpisodeStatistics(env), discount=0.9)

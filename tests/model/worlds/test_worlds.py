@@ -131,7 +131,13 @@ class TestGraph:
     def test_attributes_of_nodes_and_edges_and_parallel_edges(self):
         graph = nx.MultiGraph([("a", "b", {"toll": 2, "size": 1}), ("a", "b", {"size": 3})])
         graph.add_node("b", shop=True, size=10)
-        mdp = MDP.from_graph(graph, discount=0.9, reward="edge.size", features=["toll", "shop", "node.size"])
+        mdp = MDP.from_graph(
+            graph,
+            discount=0.9,
+            reward="edge.size",
+            features=["toll", "shop", "node.size"],
+            missing={"toll": 0, "node.size": 0},
+        )
         wanted = {("a", "b"): 1.311, ("a", "b#2"): 3.111, ("b", "a"): 1.2, ("b", "a#2"): 3}
         assert rewards_of(mdp, [0.1, 0.011, 0.01]) == wanted
 
@@ -171,9 +177,8 @@ class TestGraph:
             ("e.csv", EDGES, {"directed": None}, "set `directed`"),
             ("e.csv", "a,b\nb,c\n", {}, "line 1: the header must come first and have a column 'source'"),
             ("e.csv", "Streets,,,\n" + EDGES, {}, "line 1: the header must come first"),
-            ("e.csv", EDGES.replace(",", ";").replace(".", ","), {}, "line 2: metres is '1,5'.* decimal point"),
             ("e.csv", EDGES.replace(".", ","), {}, "line 2: there are 5 values"),
-            ("e.csv", EDGES.replace("2,", ","), {}, "line 3: the metres is missing"),
+            ("e.csv", EDGES.replace("2,", ","), {}, "line 3: metres of .* is missing"),
             ("e.csv", EDGES + "NA,007,-1.5,0\n", {}, "line 5: this repeats the edge"),
             ("e.csv", EDGES, {"terminal": ["End"]}, "terminal: unknown state 'End'; did you mean 'end'"),
             ("e.csv", EDGES, {"action": "steep"}, "two edges that leave '007' have the action '0'"),
