@@ -108,20 +108,22 @@ class Wikispeedia:
     def describe(self) -> str:
         """Say what was kept and what was removed."""
         removed = "; ".join(f"{number:,} {rule}" for rule, number in self.removed.items())
-        self._warn_if_cut_short()
+        self._check_lengths()
         return (
             f"{len(self.graph):,} articles, {self.graph.number_of_edges():,} links, {len(self.games):,} games, "
             f"{len({game.goal for game in self.games}):,} targets.\nGames removed: {removed}.\n{CREDIT}"
         )
 
-    def _warn_if_cut_short(self) -> None:
+    def _check_lengths(self) -> None:
         """Notice a file with fewer rows than the published one, among others that are whole."""
         found = {name: len(self._lines(name)) for name in _FILES if (self.folder / name).is_file()}
         if any(n_rows == _FILES[name] for name, n_rows in found.items()):
             for name, n_rows in found.items():
                 if n_rows < _FILES[name]:
-                    published = f"the published one has {_FILES[name]:,}, so it may have been cut short"
-                    warnings.warn(f"{self.folder / name} has {n_rows:,} rows; {published}", stacklevel=2)
+                    fault = f"{self.folder / name} has {n_rows:,} rows; the published one has {_FILES[name]:,}"
+                    if name != "paths_finished.tsv":  # fewer games are still games in the right world
+                        raise InputError(f"{fault}, so it was cut short; unpack the archive again")
+                    warnings.warn(f"{fault}, so it may have been cut short", stacklevel=2)
 
     @cached_property
     def _sorted_games(self) -> tuple[list[Trajectory], dict[str, int]]:

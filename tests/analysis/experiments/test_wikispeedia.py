@@ -163,6 +163,9 @@ def test_a_given_file_that_was_cut_short_is_noticed(folder, monkeypatch):
     monkeypatch.setattr(data, "_FILES", whole | {"paths_finished.tsv": 1200})
     with pytest.warns(UserWarning, match="paths_finished.tsv has 605 rows; the published one has 1,200"):
         data.Wikispeedia(folder).describe()
+    monkeypatch.setattr(data, "_FILES", whole | {"links.tsv": 100_000})
+    with pytest.raises(ValueError, match=r"links\.tsv has .* so it was cut short"):
+        data.Wikispeedia(folder).describe()
 
 
 def test_a_wrong_archive_or_no_server_says_where_to_get_the_files(served, tmp_path):
