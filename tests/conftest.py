@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from bihrl.model.solvers.batches import Batcher
 from bihrl.model.solvers.planner import Planner
 
 matplotlib.use("agg")
+gc.set_threshold(100_000)  # as the command line does
 
 
 @pytest.fixture(scope="session")

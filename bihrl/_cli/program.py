@@ -1,5 +1,7 @@
 """What the command line does once for its whole process, whichever command is run."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,12 +15,16 @@ from typer.core import TyperGroup
 from bihrl._cli.common import INTERRUPTED, is_debugging, note
 
 _SECONDS_TO_STOP = 5
+_OBJECTS_A_COLLECTION = 100_000
 
 
 class Program(typer.Typer):
     """An app that any console can show, and that stops soon after Ctrl-C."""
 
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        # Searching the libraries' many objects for garbage, as they load and at exit, would cost a second.
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+        atexit.register(gc.freeze)
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")  # cp1252 has no θ
