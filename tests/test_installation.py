@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import bihrl
+from processes import run as run_here
 
 SOURCES = ["bihrl", "model", "inference", "analysis", "pyproject.toml", "README.md", "LICENSE"]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
@@ -60,12 +61,26 @@ def test_the_wheel_holds_one_package_and_a_git_url_installs_the_same(source, lib
     assert files_in(tmp_path / "bihrl") == files_in(library / "bihrl")
 
 
-def test_the_installed_demo_shows_why_options_matter(library, tmp_path):
-    python = [sys.executable, "-S"]
-    assert str(library) in run(
-        *python, "-c", "import bihrl.model as m; print(m.__file__)", cwd=tmp_path, library=library
-    )
-    assert "Converged" in run(*python, library / "bin" / "bihrl", "demo", cwd=tmp_path, library=library)
+def test_the_wheel_holds_every_file_of_the_source(source, library):
+    wanted = files_in(source / "bihrl")
+    for name in ("model", "inference", "analysis"):
+        wanted |= {name / path: content for path, content in files_in(source / name).items()}
+    assert files_in(library / "bihrl") == wanted
+    script = "import bihrl.model as m; print(m.__file__)"
+    assert str(library) in run(sys.executable, "-S", "-c", script, cwd=library.parent, library=library)
+    command = [sys.executable, "-S", library / "bin" / "bihrl", "--version"]
+    assert bihrl.__version__ in run(*command, cwd=library.parent, library=library)
+
+
+@pytest.mark.parametrize("where", ["here", pytest.param("installed", marks=pytest.mark.slow)])  # it compiles afresh
+def test_the_demo_shows_why_options_matter(where, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if where == "here":
+        printed = run_here("demo").stdout
+    else:
+        library = request.getfixturevalue("library")
+        printed = run(sys.executable, "-S", library / "bin" / "bihrl", "demo", cwd=tmp_path, library=library)
+    assert "Converged" in printed
     bihrl_fit, flat_fit = (bihrl.load_result(tmp_path / "bihrl-demo" / name) for name in ("posterior.nc", "flat.nc"))
     assert bihrl_fit["posterior"]["omega"].sel(option=["go_x0y0", "go_x4y4"]).mean(("chain", "draw")).min() > 0.9
     detours = {"feature": ["x0y0", "x4y4"]}
@@ -95,6 +110,21 @@ def test_where_no_cache_can_be_written_it_names_the_variables_that_mend_that(lib
     assert printed.split() == ["501", "7"]
 
 
+def test_a_kernel_is_cached_until_a_file_that_it_imports_is_edited(library, tmp_path):
+    edited = shutil.copytree(library, tmp_path / "library")
+    folder = edited / "bihrl" / "model" / "kernels"
+    header = "from bihrl.model.kernels.compilation import kernel\n"
+    caller = "from bihrl.model.kernels.callee import inner\n@kernel\ndef outer(): return inner()"
+    (folder / "caller.py").write_text(header + caller)
+    script = "from bihrl.model.kernels.caller import outer; print(outer(), len(outer.stats.cache_hits))"
+    printed = []
+    for value in (1, 1, 20):
+        (folder / "callee.py").write_text(f"{header}@kernel\ndef inner(): return {value}")
+        printed.append(run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited).split())
+    assert printed == [["1", "0"], ["1", "1"], ["20", "0"]]
+
+
+@pytest.mark.slow
 def test_an_edited_kernel_is_used_on_the_next_run(library, tmp_path):
     script = """
 import bihrl, pymc as pm

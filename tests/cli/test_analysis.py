@@ -33,7 +33,7 @@ sequence = ["S", "S"]
 omega = { dist = "Bernoulli", p = 0.5 }
 beta = 1
 [sampler]
-draws = 100
+draws = 40
 tune = 20
 chains = 2
 [simulation]
@@ -50,12 +50,26 @@ def edit(name, old, new):
     Path(name).write_text(Path(name).read_text().replace(old, new))
 
 
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A folder with the study, and in `fit` its result."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("fitted"))
+        Path("maze.txt").write_text("....\n....\n...G\n")
+        Path("study.toml").write_text(STUDY)
+        run("simulate study.toml")
+        assert "earlier fit" not in run("fit study.toml --out fit").stderr
+        return Path.cwd()
+
+
 @pytest.fixture(autouse=True)
-def in_the_studys_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("maze.txt").write_text("....\n....\n...G\n")
-    Path("study.toml").write_text(STUDY)
-    run("simulate study.toml")
+def in_a_copy(fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(fitted, tmp_path, dirs_exist_ok=True))
+
+
+@pytest.fixture
+def with_a_fit(in_a_copy):
+    Path("fit").rename(RESULT.parent)
 
 
 def test_exact_prints_the_sum_over_every_set():
@@ -74,6 +88,7 @@ def test_exact_prints_the_sum_over_every_set():
 def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
     assert "[alternatives." in run("priors study.toml", 1).stderr
     Path("study.toml").write_text(STUDY + '[alternatives."<b>"]\nomega = { dist = "Bernoulli", p = 0.4 }\n')
+    edit("study.toml", "draws = 40", "draws = 100")  # enough for the plots of the chains
     assert "<b> was reweighted" in run("priors study.toml --seed 0").stdout
     for command in ["segment", "predictive", "compare --by subject --placebos 1", "recover --count 2"]:
         assert "fitted first" not in run(f"{command} study.toml").stderr
@@ -98,16 +113,16 @@ def test_each_analysis_joins_the_result_and_the_report_is_rebuilt_from_it():
     ("name", "old", "new", "cause"),
     [("study.toml", "beta = 1", "beta = 2", "[priors] has changed"), ("maze.txt", "G\n", "G\n####\n", "maze.txt has")],
 )
+@pytest.mark.usefixtures("with_a_fit")
 def test_a_result_of_another_model_is_not_analysed(name, old, new, cause):
-    run("fit study.toml")
     saved = RESULT.read_bytes()
     edit(name, old, new)
     assert f"is out of date: {cause}" in run("segment study.toml", 1).stderr
     assert RESULT.read_bytes() == saved
 
 
+@pytest.mark.usefixtures("with_a_fit")
 def test_a_new_fit_says_that_the_segments_are_from_the_old_one():
-    assert "earlier fit" not in run("fit study.toml").stderr
     run("segment study.toml")
     assert "segments.csv is from an earlier fit" in run("fit study.toml --overwrite").stderr
 
@@ -118,6 +133,7 @@ def test_the_seed_also_fixes_the_fit_that_an_analysis_makes():
 
 
 @pytest.mark.parametrize(("meanwhile", "status"), [("segment study.toml", 0), ("fit study.toml --overwrite", 1)])
+@pytest.mark.usefixtures("with_a_fit")
 def test_an_analysis_keeps_what_was_saved_while_it_ran(monkeypatch, meanwhile, status):
     def slow_recover(*given, real=bihrl.recover, **settings):
         run(meanwhile)
@@ -140,7 +156,7 @@ def test_candidates_from_the_data_are_picked_again_for_each_fold(monkeypatch):
     seen, real = [], candidates.most_visited
     monkeypatch.setattr(candidates, "most_visited", most_visited)
     edit("study.toml", 'sequence = ["S", "S"]', 'candidates = "most_visited"\ncount = 1')
-    edit("study.toml", "draws = 100\ntune = 20", "draws = 4\ntune = 0")
+    edit("study.toml", "draws = 40\ntune = 20", "draws = 4\ntune = 0")
     pd.read_csv("walks.csv").drop(columns="subject").to_csv("walks.csv", index=False)
     result = run("compare study.toml --folds 2 --json")
     assert "favours options" in result.stderr
@@ -161,7 +177,7 @@ def test_an_interrupted_comparison_goes_on_from_the_models_that_finished(monkeyp
         started.append(arguments[1][0])
         return real(*arguments)
 
-    edit("study.toml", "draws = 100\ntune = 20", "draws = 10\ntune = 0")
+    edit("study.toml", "draws = 40\ntune = 20", "draws = 10\ntune = 0")
     pd.read_csv("walks.csv").drop(columns="subject").to_csv("walks.csv", index=False)
     monkeypatch.setattr(comparison, "_predict_fold", stop_at_the_third)
     monkeypatch.setattr(parallel, "n_cores", lambda: 1)
@@ -174,6 +190,7 @@ def test_an_interrupted_comparison_goes_on_from_the_models_that_finished(monkeyp
     assert json.loads(run("compare study.toml --seed 0 --json").stdout)["comparison"] == resumed
 
 
+@pytest.mark.usefixtures("with_a_fit")
 def test_priors_and_recover_print_json_alone():
     Path("study.toml").write_text(STUDY + '[alternatives.rare]\nomega = { dist = "Bernoulli", p = 0.4 }\n')
     assert json.loads(run("priors study.toml --json").stdout)["other_priors"]["prior"] == ["study", "rare"]
@@ -185,8 +202,8 @@ def test_a_file_that_is_no_fit_has_no_report():
     assert "not a fit" in run("report other.nc", 1).stderr
 
 
+@pytest.mark.usefixtures("with_a_fit")
 def test_a_rerun_gives_the_same_draws_and_says_what_has_changed():
-    run("fit study.toml")
     Path("study.toml").unlink()  # the result's own record is enough
     assert run(f"rerun {RESULT}").stdout == "Inputs: the same.\nVersions: the same.\nDraws: the same.\n"
 
@@ -205,7 +222,7 @@ def test_a_rerun_gives_the_same_draws_and_says_what_has_changed():
 @pytest.mark.slow
 def test_subjects_with_a_shared_rate_agree_with_quadrature():
     edit("study.toml", "p = 0.5", 'p = { dist = "Beta", alpha = 1, beta = 2 }, per = "subject"')
-    edit("study.toml", "draws = 100\ntune = 20", "draws = 2000")
+    edit("study.toml", "draws = 40\ntune = 20", "draws = 2000")
     run("fit study.toml --seed 0")
     study, sets = Study(Path("study.toml")), binary_vectors(2)
     scores = bihrl.log_likelihood(*study.worlds_for(study.trajectories), study.trajectories, omega=sets, beta=1)

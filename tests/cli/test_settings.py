@@ -96,6 +96,7 @@ def test_every_command_keeps_to_the_studys_cores(command, monkeypatch):
         Path("study.toml").write_text(STUDY.replace('{ dist = "Gamma", mu = 1, sigma = 0.3 }', "1"))
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setattr(parallel._Run, "__init__", note_threads)
+    monkeypatch.setattr(Fitter, "__init__", note_threads)  # which spares the compiling
     run(command.format("study.toml"), 130)
     assert allowed == [1]
 

@@ -110,6 +110,15 @@ def test_a_new_subject_is_drawn_from_the_fitted_population():
     assert known == pytest.approx(bihrl.log_likelihood(with_goals(walks), (), walks[1:], beta=0.7).item())
 
 
+def test_where_planning_does_not_converge_there_is_no_score():
+    walks = bihrl.read_trajectories("walks.csv", MDP)
+    with pm.Model() as model:
+        bihrl.HierarchicalPlanner("walks", with_goals(walks), beta=pm.HalfNormal("beta"), max_sweeps=1, observed=walks)
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset({"beta": (("chain", "draw"), [[1.0, 2.0]])})})
+    with pytest.warns(bihrl.ConvergenceWarning, match="have no score"):
+        assert np.isnan(bihrl.score_held_out(idata, model).nats_per_step)
+
+
 def test_a_fit_with_other_options_is_refused():
     idata = Study(Path("study.toml")).fit(None)
     Path("study.toml").write_text(STUDY.replace("x3y0", "x2y0"))
