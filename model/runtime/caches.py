@@ -1,15 +1,16 @@
 """Where bihrl keeps what it can make again, and what to say when it or its compilers cannot write their caches."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
-# By words of the error that each compiler raises on import.
+# By a pattern in the errors that each compiler raises on import.
 _REMEDIES = {
     "no locator available": "Numba cannot write its cache; set NUMBA_CACHE_DIR to a folder that you can write in",
-    "compiledir": "PyTensor cannot write its cache; set PYTENSOR_FLAGS to base_compiledir=FOLDER",
+    r"compiledir|\.pytensor\b": "PyTensor cannot write its cache; set PYTENSOR_FLAGS to base_compiledir=FOLDER",
 }
 
 
@@ -26,8 +27,8 @@ def explaining_caches() -> Iterator[None]:
     """Name the variable to set, if a compiler that this block imports has nowhere to write."""
     try:
         yield
-    except (RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         for words, remedy in _REMEDIES.items():
-            if words in str(error):
+            if re.search(words, str(error)):
                 raise OSError(remedy) from error
         raise
