@@ -17,6 +17,7 @@ SAVED_FORMS = {
     "tabs": lambda text: text.replace(",", "\t"),
     "spaces": lambda text: text.replace(",", " , "),
     "case": _header_and_rest(str.title),
+    "titles": lambda text: "Study 2; pilot, day 1\nExported,2024\n\n" + text,
     "empty rows": lambda text: "\n" + text.replace("\n", "\n,,\n\n"),
     "short rows": lambda text: text.replace(",\n", "\n").rstrip(),
     "empty column": lambda text: text.replace("\n", ",\n"),

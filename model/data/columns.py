@@ -15,10 +15,10 @@ from bihrl.model.io.cells import as_cell, as_list, as_number, is_missing, shorte
 from bihrl.model.io.header import folded
 from bihrl.model.io.labels import (
     Labels,
-    cells_saying,
+    Values,
+    check_spellings,
     first_spellings,
     refuse_equal_numbers,
-    refuse_respellings,
     unknown,
 )
 from bihrl.model.io.text_files import natural_order
@@ -62,10 +62,13 @@ def groups_by(trajectories: Sequence[Trajectory], column: str) -> tuple[Labels, 
     if folded(column) not in FIELDS or None in cells:  # a state's label may be a tuple, or NA
         for number, cell in enumerate(cells):
             if cell is None or isinstance(cell, tuple) or (is_missing(cell) and not isinstance(cell, str)):
-                raise InputError(f"{name_of(trajectories, number)} needs one value of {column!r} for all its rows")
+                raise InputError(
+                    f"{name_of(trajectories, number)} needs one value of {column!r} for all its rows, "
+                    f"not {shortened(repr(cell), 40)}"
+                )
         spelling = first_spellings(cells)
         cells = [spelling[cell] for cell in cells]
-        refuse_respellings(spelling.values(), "value")
+        check_spellings(spelling.values(), "value")
         refuse_equal_numbers(spelling.values(), "value")
     place = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}
     return tuple(place), np.array([place[cell] for cell in cells])
@@ -160,15 +163,15 @@ def _covariate(
     cells = _numbers(trajectories) if folded(name) == NUMBER and not _is_carried(trajectories, name) else None
     cells = cells or _cells(trajectories, name, built_in)
     lists = [None if folded(name) in FIELDS else as_list(cell) for cell in cells]
-    present = dict.fromkeys(item for cell, items in zip(cells, lists, strict=True) for item in items or [cell])
-    meant = cells_saying(value, present)
+    present = Values(item for cell, items in zip(cells, lists, strict=True) for item in items or [cell])
+    meant = present.saying(value)
     if must_occur and not meant:
-        raise InputError(f"in the column {name!r} of what is fitted, {unknown('value', value, present)}")
+        raise InputError(f"in the column {name!r} of what is fitted, {unknown('value', value, present.cells)}")
     # Among numbers and truth values NA is a gap, and among words it may be one of them.
     is_numeric = math.isfinite(as_number(value))
     indicator = {
         item: None if item not in meant and (item is None or (is_numeric and is_missing(item))) else item in meant
-        for item in present
+        for item in present.cells
     }
     return [
         tuple(indicator[item] for item in items) if items else indicator[cell]

@@ -1,9 +1,11 @@
 """Trajectories from users' tables, checked against their world."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cache
 from typing import Any, Literal
 
 from bihrl.model.data.columns import numbers_within_subjects
+from bihrl.model.data.links import Links, Trip
 from bihrl.model.data.rows import Columns, Rows, headings_of, require_same_roles
 from bihrl.model.data.runs import Run, runs_of
 from bihrl.model.data.selection import Fate, fates_of
@@ -55,7 +57,8 @@ def read_trajectories(
     optionally ``action`` and ``next_state``; or a row for each trajectory, with ``path`` and optionally ``actions`` and
     ``trajectory``. Both may have ``subject``, ``task`` and ``goal``. Other columns go into each trajectory's `extra`,
     as does ``file``, the file's name without its ending. Where the outcome of the last action is not recorded, the
-    trajectory has as many actions as states.
+    trajectory has as many actions as states. In place of ``path``, ``links`` lists the ids of a graph's links; such a
+    trip's goal is its last link, unless ``goal`` says otherwise.
 
     Parameters
     ----------
@@ -96,6 +99,8 @@ def read_trajectories(
         {state for state, ends in zip(world.states, world.terminal, strict=True) if ends} for world in tasks.mdps
     ]
 
+    links_of = cache(Links)
+
     # R closes every trajectory with the action NA, which is then none even in a world with an action of that name.
     last_actions = {run.actions[-1] for run in runs}
     has_closing_rows = len(last_actions) == 1 and last_actions <= set(MISSING)
@@ -107,10 +112,18 @@ def read_trajectories(
         states, actions = vocabularies[tasks.number_of(task)]
         ending = endings[tasks.number_of(task)]
         goal = _look_up([run.goal], states, run, "goal: ")[0] if _is_given(run.goal, states) else None
+        arrival = None
+        if run.by_links:
+            trip = _trip_of(run, links_of(tasks.mdps[tasks.number_of(task)]))
+            run = run._replace(states=trip.states, actions=(*trip.actions, None))
+            if goal is None and "goal" not in (columns or {}):
+                goal, arrival = trip.goal, trip.arrival
         visited = _visited(run, states)
         ends_with_action = not has_closing_rows and _is_given(run.actions[-1], actions)
         n_steps = len(run.states) if ends_with_action else len(visited) - 1
-        end = next((at for at, state in enumerate(visited) if state == goal or state in ending), n_steps)
+        end = next(
+            (at for at, state in enumerate(visited) if state == goal or state in ending or at == arrival), n_steps
+        )
         if end < n_steps:
             if visited[0] in ending and trajectories and trajectories[-1].states[-1] == visited[0]:
                 raise InputError(
@@ -119,8 +132,9 @@ def read_trajectories(
                     "leave such rows out"
                 )
             if after_goal == "error":
+                reached = goal if end == arrival else visited[end]
                 raise InputError(
-                    f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {visited[end]!r}, where it "
+                    f"{run.place(end + 1)}: trajectory {run.id!r} goes on after reaching {reached!r}, where it "
                     'should end; to drop the rest, set after_goal = "truncate", or if a new episode starts, rename it'
                 )
             trajectories.trajectories_truncated += 1
@@ -152,6 +166,13 @@ def _look_up(cells: Any, vocabulary: Vocabulary, run: Run, prefix: str = "") -> 
     except ValueError as error:
         raise InputError(f"{run.place(len(labels))}: {prefix}{error}") from None
     return tuple(labels)
+
+
+def _trip_of(run: Run, links: Links) -> Trip:
+    try:
+        return links.trip(run.states)
+    except InputError as error:
+        raise InputError(f"{run.place()}: {error}") from None
 
 
 def _is_given(cell: Hashable, vocabulary: Vocabulary) -> bool:

@@ -1,7 +1,9 @@
 """A task for each goal that trajectories head for."""
 
 from collections.abc import Hashable, Iterable
+from functools import cache
 
+from bihrl.model.data.links import Links
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
@@ -17,7 +19,7 @@ def goal_tasks(
     ----------
     mdp : MDP, or a mapping from task to MDP
     trajectories : sequence of Trajectory
-        Each gives its `goal`. One without keeps its world as it is.
+        Each gives its `goal`. One without keeps its world as it is. A goal that is a link gets a world of its own.
     reward : float
         Added to the step that enters the goal.
     options_see_goal : bool
@@ -34,9 +36,13 @@ def goal_tasks(
     for task, goal in wanted:
         if goal is not None and tasks.mdps[task].goal not in (None, goal):
             raise InputError(f"a trajectory has the goal {goal!r}, but its world's is {tasks.mdps[task].goal!r}")
-    return {
-        (tasks.names[task], goal): tasks.mdps[task]
-        if goal is None
-        else tasks.mdps[task].with_goal(goal, reward=reward, options_see_goal=options_see_goal)
-        for task, goal in wanted
-    }
+    links_of = cache(Links)
+    worlds = {}
+    for task, goal in wanted:
+        world = tasks.mdps[task]
+        if goal is not None:
+            if goal not in world.state_number and world.layout.link_ids and goal in links_of(world).goals:
+                world = links_of(world).world_for(goal)
+            world = world.with_goal(goal, reward=reward, options_see_goal=options_see_goal)
+        worlds[tasks.names[task], goal] = world
+    return worlds

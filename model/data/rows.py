@@ -13,7 +13,7 @@ from bihrl.model.support.errors import InputError
 type Columns = Mapping[str, str | Sequence[str]]
 type Cells = dict[str, Sequence[Any]]  # by column
 
-ROLES = ("trajectory", "state", "action", "next_state", "path", "actions", "subject", "task", "goal")
+ROLES = ("trajectory", "state", "action", "next_state", "path", "actions", "links", "subject", "task", "goal")
 FIELDS = ("subject", "task", "goal")  # the roles that describe a whole trajectory
 
 
@@ -27,6 +27,8 @@ class Rows:
         The columns that have a role, by role, and the rest by name.
     by_path : bool
         Whether each row is a whole trajectory.
+    by_links : bool
+        Whether its path lists links, and not states.
     spans : list of range
         The runs of rows that have the same trajectory, subject and task.
     """
@@ -34,6 +36,9 @@ class Rows:
     def __init__(self, table: Table, columns: Columns) -> None:
         self.table = table
         self._headings = _headings_by_role(table, columns)
+        self.by_links = "links" in self._headings
+        if self.by_links:
+            self._headings["path"] = self._headings.pop("links")
         self.by_path = "state" not in self._headings
         used = {table.name_of(names[0]) for names in self._headings.values() if len(names) == 1}
         self.others: Cells = {name: cells for name, cells in table.columns.items() if name not in used}
@@ -167,6 +172,12 @@ def _headings_by_role(table: Table, columns: Columns) -> dict[str, list[str]]:
         if folded(name) not in FIELDS or (role != "trajectory" and len(headings) == 1)  # a task can also name a trial
     }
     names = {role: [role] for role in ROLES if table.name_of(role) and role not in claimed} | names
+    if names.get("links") and ("links" in columns or not names.keys() & {"path", "state"}):
+        steps = ("state", "action", "next_state", "path", "actions")
+        if clash := [role for role in steps if columns.get(role)]:
+            raise InputError(f"columns: {clash[0]!r} does not apply to trips that are lists of links")
+        return {role: headings for role, headings in names.items() if role not in steps}
+    names.pop("links", None)
     by_path = bool(names.get("path")) and ("path" in columns or not names.get("state"))
     for role in ("state", "action", "next_state") if by_path else ("path", "actions"):
         if names.pop(role, None) and role in columns:

@@ -12,7 +12,7 @@ from bihrl.model.data.selection import Fate
 from bihrl.model.data.tables import FILE
 from bihrl.model.io.cells import as_list, as_number, is_missing, shortened
 from bihrl.model.io.header import folded
-from bihrl.model.io.labels import first_spellings, refuse_respellings
+from bihrl.model.io.labels import check_spellings, first_spellings
 from bihrl.model.io.table import Table
 from bihrl.model.support.errors import InputError
 
@@ -33,6 +33,7 @@ class Run(NamedTuple):
     goal: Hashable
     extra: dict[str, Any]
     is_held_out: bool
+    by_links: bool = False  # then `states` are links
 
     @property
     def file(self) -> Any:
@@ -77,7 +78,7 @@ def _runs_by_path(rows: Rows, fates: Sequence[Fate], separator: str | None) -> l
         extra = {name: cells[row] for name, cells in rows.others.items()}
         steps = states, taken, [None] * len(states)
         names = ids[row], subject[row], task[row], goal[row]
-        runs.append(Run(table, [row] * len(states), *steps, *names, extra, fates[row] == Fate.HELD_OUT))
+        runs.append(Run(table, [row] * len(states), *steps, *names, extra, fates[row] == Fate.HELD_OUT, rows.by_links))
     if separator:
         for column in rows.others.keys() - {FILE}:
             _split_numbers(runs, column, separator)
@@ -108,7 +109,11 @@ def _split_numbers(runs: Sequence[Run], column: str, separator: str) -> None:
     lists = [(run, _separated(run.extra[column], separator)) for run in runs if isinstance(run.extra[column], str)]
     if any(_DECIMAL_COMMA.fullmatch(item or "") for _, items in lists for item in items):
         lists = [(run, [item and item.replace(",", ".") for item in items]) for run, items in lists]
-    fits = [len(run.states) - len(items) in (0, 1) and all(map(_is_number, items)) for run, items in lists if items[1:]]
+    fits = [
+        len(run.states) + run.by_links - len(items) in (0, 1) and all(map(_is_number, items))
+        for run, items in lists
+        if items[1:]
+    ]
     if 2 * sum(fits) > len(fits):
         for run, items in lists:
             if not is_missing(run.extra[column]):
@@ -161,7 +166,7 @@ def _runs_by_step(rows: Rows, fates: Sequence[Fate]) -> Iterator[Run]:
             states, actions, next_states = ([cells[row] for row in members] for cells in by_row)
             names = name, subject[first], task[first], goals[0]
             yield Run(table, members, states, actions, next_states, *names, extra, fate == Fate.HELD_OUT)
-    refuse_respellings(dict.fromkeys(ids[span.start] for span in seen.values()), "trajectory name")
+    check_spellings(dict.fromkeys(ids[span.start] for span in seen.values()), "trajectory name")
 
 
 def _collapse_constant_columns(runs: Sequence[Run]) -> None:
@@ -189,7 +194,7 @@ def _with_one_spelling(runs: Sequence[Run]) -> list[Run]:
     if None in subjects and len(subjects) > 1:
         blank = next(run for run in runs if run.subject is None)
         raise InputError(f"{blank.place()}: the subject is blank, though other trajectories have one; fill it in")
-    refuse_respellings(subjects.values(), "subject")
+    check_spellings(subjects.values(), "subject")
     names: dict[str, str] = {}
     extras = [{names.setdefault(folded(name), name): cell for name, cell in run.extra.items()} for run in runs]
     for name in names.values():

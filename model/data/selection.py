@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from bihrl.model.data.rows import Rows
-from bihrl.model.io.labels import cells_saying, unknown
+from bihrl.model.io.labels import Values, unknown
 from bihrl.model.support.errors import InputError
 
 
@@ -39,12 +39,12 @@ def _rows_meeting(tables: Sequence[Rows], conditions: Mapping[str, Any], argumen
     kept = [[True] * len(rows.table.row_names) for rows in tables]
     for column, given in conditions.items():
         by_table = [rows.filled(column) for rows in tables]
-        present = dict.fromkeys(cell for cells in by_table for cell in cells)
+        present = Values(cell for cells in by_table for cell in cells)
         allowed = set()
         for value in given if isinstance(given, Iterable) and not isinstance(given, str | tuple) else [given]:
             try:
-                if not (meant := cells_saying("" if value is None else value, present)):
-                    raise InputError(unknown("value", value, present))
+                if not (meant := present.saying(value)):
+                    raise InputError(unknown("value", value, present.cells))
             except InputError as error:
                 raise InputError(f"{argument}: in the column {column!r}, {error}") from None
             allowed |= meant

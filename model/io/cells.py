@@ -17,6 +17,8 @@ MISSING = (None, "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 
 _TRUTH_VALUES = {"true": 1, "false": 0}
 _NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+([eE][+-]?\d{1,2})?|[eE][+-]\d{1,2})?")  # not 007 or 1e3, which are names
+_WITH_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+\.\d+")  # without the point, the comma could be decimal
+_ASCII_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 _ADJACENT_STRINGS = re.compile(r"""[^\s,\[(]['"]\s+['"]""")  # as NumPy prints them; Python would join them into one
 
 
@@ -29,7 +31,7 @@ def as_cell(value: Any) -> Any:
     if isinstance(value, dict):
         return json.dumps(value, default=str)
     if isinstance(value, str):
-        return value.strip() or None
+        return unicodedata.normalize("NFC", value).strip() or None
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -43,7 +45,8 @@ def as_number(cell: Any) -> float:
     if isinstance(cell, str):
         if "_" in cell:  # Python would read 1_2 as 12
             return math.nan
-        cell = _TRUTH_VALUES.get(cell.casefold(), cell.replace("\N{MINUS SIGN}", "-"))
+        text = cell.replace(",", "") if _WITH_THOUSANDS.fullmatch(cell) else cell
+        cell = _TRUTH_VALUES.get(text.casefold(), text.translate(_ASCII_SIGNS))
     try:
         return float(cell)
     except (TypeError, ValueError, OverflowError):

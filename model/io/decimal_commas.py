@@ -14,7 +14,7 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_POINT = re.compile(r"[-+−]?\d+\.\d+")
 
 
-def with_decimal_points(table: Table, separator: str, labels: Collection[str]) -> Table:
+def with_decimal_points(table: Table, separator: str | None, labels: Collection[str]) -> Table:
     """Rewrite the columns of numbers, if the file shows that its commas are decimal. `labels` are left alone."""
     distinct = {
         name: {cell for cell in set(cells) if not is_missing(cell)}

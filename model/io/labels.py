@@ -4,7 +4,6 @@ import difflib
 import math
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 
@@ -16,6 +15,7 @@ from bihrl.model.support.errors import InputError
 
 type Labels = tuple[Hashable, ...]
 
+_EXACT_IN_FLOATS = 2**53
 _NODE_NUMBER = re.compile(r"n?\d+(::n\d+)*")  # as yEd and Cytoscape identify nodes
 
 
@@ -45,18 +45,9 @@ def refuse_respelt_numbers(labels: Iterable[Hashable], kind: str) -> None:
     _refuse_pairs(labels, value_of, kind)
 
 
-def refuse_respellings(labels: Iterable[Hashable], kind: str) -> None:
+def check_spellings(labels: Iterable[Hashable], kind: str) -> None:
     """Refuse those, and Hard beside hard: a likely slip of the hand that nothing else would catch."""
     _refuse_pairs(labels, _as_typed_loosely, kind)
-
-
-def check_spellings(labels: Collection[Hashable], kind: str) -> None:
-    """Point out a likely slip of the hand in a file that defines a world's labels."""
-    refuse_respelt_numbers(labels, kind)
-    try:
-        refuse_respellings(labels, kind)
-    except InputError as error:
-        warnings.warn(str(error).replace("would be", "are"), stacklevel=4)
 
 
 def refuse_equal_numbers(labels: Iterable[Hashable], kind: str) -> None:
@@ -86,18 +77,27 @@ def first_spellings(cells: Iterable[Hashable]) -> dict[Hashable, Hashable]:
     return {cell: first.setdefault(value_of(cell), cell) for cell in dict.fromkeys(cells)}
 
 
-def cells_saying(value: Hashable, cells: Iterable[Hashable]) -> set[Hashable]:
-    """Return the cells of a column that a user means by `value`, in any letter case. Empty text means a blank."""
-    wanted = _as_typed_loosely(value)
-    number = as_number(value)
-    is_amount = not isinstance(value, str) or not number.is_integer()  # as text, "07" is a name
-    found = [
-        cell
-        for cell in dict.fromkeys(cells)
-        if _as_typed_loosely("" if cell is None else cell) == wanted or (is_amount and as_number(cell) == number)
-    ]
-    _refuse_pairs(first_spellings(found).values(), lambda _: None, "value")
-    return set(found)
+class Values:
+    """A column's distinct cells, found by the value that a user names."""
+
+    def __init__(self, cells: Iterable[Hashable]) -> None:
+        self.cells = list(dict.fromkeys(cells))
+        self._by_text: dict[Hashable, list[Hashable]] = {}
+        self._by_number: dict[float, list[Hashable]] = {}
+        for cell in self.cells:
+            self._by_text.setdefault(_as_typed_loosely("" if cell is None else cell), []).append(cell)
+            if math.isfinite(number := as_number(cell)):
+                self._by_number.setdefault(number, []).append(cell)
+
+    def saying(self, value: Hashable) -> set[Hashable]:
+        """Return the cells that `value` means, in any letter case. Empty text means a blank."""
+        found = self._by_text.get(_as_typed_loosely("" if value is None else value), [])
+        number = as_number(value)
+        is_name = isinstance(value, str) and number.is_integer()  # as "07" is
+        if not is_name and abs(number) < _EXACT_IN_FLOATS:
+            found = found + self._by_number.get(number, [])
+        _refuse_pairs(first_spellings(found).values(), lambda _: None, "value")
+        return set(found)
 
 
 def unknown(kind: str, label: object, known: Iterable[Hashable]) -> str:

@@ -31,7 +31,6 @@ def separated_records(path: Path, text: str, known: Collection[str]) -> tuple[li
     # say so too, but it also refuses a space after a closing quote.
     lines = io.StringIO(f"{text}\n\n").readlines()
     separator, n_above = _find_header(lines, separators, known)
-    n_above = n_above if "index" in known else 0
     lines[:n_above] = ["\n"] * n_above
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     well_quoted = _well_quoted(separator)

@@ -37,9 +37,7 @@ class Table(NamedTuple):
         """Return a column that must be there."""
         if (name := self.name_of(column)) is None:
             found = shortened(", ".join(map(repr, self.columns)), 200)
-            raise InputError(
-                f"{self.header_place}: the header must come first and have a column {column!r}, but has {found}{advice}"
-            )
+            raise InputError(f"{self.header_place}: the header must have a column {column!r}, but has {found}{advice}")
         return self.columns[name]
 
     def refuse_near_miss(self, column: str) -> None:

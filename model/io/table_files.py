@@ -12,7 +12,15 @@ import pandas as pd
 
 from bihrl.model.io.cells import as_cell, shortened, value_of
 from bihrl.model.io.decimal_commas import with_decimal_points
-from bihrl.model.io.header import LABEL_COLUMNS, MOST_TITLE_ROWS, Record, folded, header_among, under_first_header
+from bihrl.model.io.header import (
+    LABEL_COLUMNS,
+    MOST_TITLE_ROWS,
+    Record,
+    count_known,
+    folded,
+    header_among,
+    under_first_header,
+)
 from bihrl.model.io.separated import separated_records
 from bihrl.model.io.table import Table, as_table
 from bihrl.model.io.text_files import FilePath, ending_of, read_bytes, read_text
@@ -29,6 +37,7 @@ _OTHER_FORMATS = {
 }
 _RESET_INDEX = ("index", "level_0")  # what pandas' reset_index calls the row numbers
 _JSON_OBJECTS = re.compile(r'\s*(\[\s*)?\{\s*"')
+_CODE_FENCE = re.compile(r"\A```\w*$|^```\n*\Z", re.MULTILINE)
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -65,6 +74,7 @@ def _read_file(path: Path, known: Collection[str]) -> Table:
     if ending == ".parquet":
         return _read_parquet(path)
     text = unicodedata.normalize("NFC", read_text(path)).replace("\ufeff", "")  # each of some joined files may have one
+    text = _CODE_FENCE.sub("", text)
     if not text.strip():
         raise InputError(f"{path} is empty")
     if ending in (".json", ".jsonl", ".ndjson") or _JSON_OBJECTS.match(text):
@@ -74,7 +84,7 @@ def _read_file(path: Path, known: Collection[str]) -> Table:
             raise InputError(f"{path}: its JSON is nested too deeply to be a table") from None
     records, separator = separated_records(path, text, known)
     table = _below_header(path, "line", records)
-    return table if separator == "," or known == LABEL_COLUMNS else with_decimal_points(table, separator, known)
+    return table if separator == "," else with_decimal_points(table, separator, known)
 
 
 def _from_frame(frame: pd.DataFrame, header_place: str, row_prefix: str) -> Table:
@@ -114,13 +124,13 @@ def _read_with_extra(path: Path, kind: str, package: str, read: Callable[..., An
 
 
 def _read_excel(path: Path, known: Collection[str]) -> Table:
-    """Read the first sheet. Others may hold notes, but not more of the same table."""
+    """Read the first sheet with a known column, if any has one. Others may hold notes, but no more of the table."""
     as_typed = {"header": None, "dtype": str, "na_filter": False}
     workbook = _read_with_extra(path, "Excel", "openpyxl", pd.read_excel, sheet_name=None, **as_typed)
     sheets = {name: records for name, sheet in workbook.items() if (records := _records_in(sheet, known))}
     if not sheets:
         raise InputError(f"{path} is empty")
-    first, *others = sheets
+    first, *others = sorted(sheets, key=lambda name: not count_known(sheets[name][0][1], known))
     table = _below_header(path, f"sheet {first!r}, row", sheets[first])
     for other in others:
         _, header = sheets[other][0]
@@ -129,13 +139,13 @@ def _read_excel(path: Path, known: Collection[str]) -> Table:
                 f"{path}: the sheets {first!r} and {other!r} both have the column {shortened(repr(shared[0]))}, "
                 "but only one can be read; save each as a file of its own"
             )
-    return table
+    return with_decimal_points(table, None, known)
 
 
 def _records_in(sheet: pd.DataFrame, known: Collection[str]) -> list[Record]:
     """Return the header and the rows below it that are not blank."""
     rows = sheet.fillna("#N/A").itertuples(name=None)  # pandas reads a formula's error as NaN
-    records = [(index + 1, [as_cell(unicodedata.normalize("NFC", cell)) for cell in cells]) for index, *cells in rows]
+    records = [(index + 1, [as_cell(cell) for cell in cells]) for index, *cells in rows]
     records = [(number, cells) for number, cells in records if any(cells)]
     return records[header_among([cells for _, cells in records[:MOST_TITLE_ROWS]], known) :]
 

@@ -149,7 +149,7 @@ class TestBlanks:
     @pytest.mark.parametrize("name", ["first", "closing"])
     def test_a_trajectory_is_held_out_whole(self, name):
         walks = Study(CASES / "blank-cells" / f"{name}-hold.toml").trajectories
-        assert [sum(walk.n_steps for walk in some) for some in (walks, walks.held_out)] == [163, 51]
+        assert [sum(len(walk.states) - 1 for walk in some) for some in (walks, walks.held_out)] == [163, 51]
         assert {walk.extra["phase"] for walk in walks.held_out} == {"test"}
 
     def test_na_as_a_closing_rows_subject(self):

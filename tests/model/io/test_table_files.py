@@ -165,6 +165,18 @@ class TestFormats:
         with pytest.raises(ValueError, match="row 5: length is"):
             table.numbers("length")
 
+    def test_a_sheet_of_notes_may_come_first(self, tmp_path):
+        with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
+            pd.DataFrame({"Read me": ["Run in May"]}).to_excel(writer, sheet_name="Notes")
+            STEPS.to_excel(writer, sheet_name="Steps", startrow=1)
+        assert bihrl.read_trajectories(tmp_path / "a.xlsx", ROOM) == WANTED
+
+    def test_numbers_as_they_are_typed(self, saved):
+        table = read_table(saved("a.csv", '```csv\na,b\n"1,250.5",1_2\n\u22123,"1,250"\n```\n'))
+        assert table.numbers("a").tolist() == [1250.5, -3]
+        with pytest.raises(ValueError, match="line 3: b is '1_2'"):
+            table.numbers("b")
+
     def test_a_second_sheet_is_not_passed_over(self, tmp_path):
         with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
             STEPS.to_excel(writer, sheet_name="Monday")

@@ -100,8 +100,8 @@ class TestAttributes:
             streets(**arguments)
 
     @pytest.mark.parametrize("feature", ["kind", "kind=main"])
-    def test_a_value_that_is_spelt_two_ways_is_pointed_out(self, load, feature):
-        with pytest.warns(UserWarning, match="'Main' and 'main' are read as two values"):
+    def test_a_value_that_is_spelt_two_ways_is_refused(self, load, feature):
+        with pytest.raises(ValueError, match="'Main' and 'main' would be read as two values"):
             load("a.csv", "from,to,kind\na,b,main\nb,a,Main\n", directed=True, features=[feature])
 
     def test_a_list_of_numbers_counts_as_its_mean(self):

@@ -175,8 +175,7 @@ class TestGraph:
         ("name", "text", "arguments", "message"),
         [
             ("e.csv", EDGES, {"directed": None}, "set `directed`"),
-            ("e.csv", "a,b\nb,c\n", {}, "line 1: the header must come first and have a column 'source'"),
-            ("e.csv", "Streets,,,\n" + EDGES, {}, "line 1: the header must come first"),
+            ("e.csv", "a,b\nb,c\n", {}, "line 1: the header must have a column 'source'"),
             ("e.csv", EDGES.replace(".", ","), {}, "line 2: there are 5 values"),
             ("e.csv", EDGES.replace("2,", ","), {}, "line 3: metres of .* is missing"),
             ("e.csv", EDGES + "NA,007,-1.5,0\n", {}, "line 5: this repeats the edge"),
@@ -246,9 +245,10 @@ class TestTable:
 
     def test_a_typed_table_with_notes_and_a_slip_of_the_hand(self, saved):
         text = "State,Action,Next State,Note,Wet\nhome,go,caf\u00e9,by bus,1\nHome,go,cafe\u0301,,0\n"
-        with pytest.warns(UserWarning, match="'home' and 'Home' are read as two states"):
-            mdp = MDP.from_table(saved("world.csv", text), discount=1, terminal=["café"])
-        assert (mdp.states, mdp.feature_names) == (("home", "Home", "café"), ("Wet",))
+        with pytest.raises(ValueError, match="'home' and 'Home' would be read as two states"):
+            MDP.from_table(saved("world.csv", text), discount=1, terminal=["café"])
+        mdp = MDP.from_table(saved("world.csv", text.replace("Home", "work")), discount=1, terminal=["café"])
+        assert (mdp.states, mdp.feature_names) == (("home", "work", "café"), ("Wet",))
 
     @pytest.mark.parametrize(
         ("text", "message"),

@@ -1,0 +1,98 @@
+"""Trips as lists of links, whose goal is their last link."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bihrl
+from bihrl import MDP
+from bihrl._study import Study
+
+CASE = Path(__file__).parents[2] / "cases" / "fmm-link-paths"
+LINKS = {1: "ab", 2: "bc", 3: "cb", 4: "ba", 5: "ac", 6: "ca", 7: "ab"}  # 7 runs beside 1
+LENGTHS = {1: 1.5, 2: 2.0, 3: 2.5, 4: 1.7, 5: 3.0, 6: 1.6, 7: 2.2}
+TABLE = pd.DataFrame([(link, *ends, LENGTHS[link]) for link, ends in LINKS.items()]).set_axis(
+    ["id", "source", "target", "length"], axis="columns"
+)
+TOWN = MDP.from_graph(TABLE, directed=True, features=["length"], reward=0, discount=1)
+TRIPS = [[1, 2, 3], [5, 3, 4, 7], [4, 5], [2, 6, 1], [1]]  # the first two pass their last node on the way
+
+
+def trips_of(paths, mdp=TOWN, **arguments):
+    return bihrl.read_trajectories(pd.DataFrame({"links": paths}), mdp, **arguments)
+
+
+def recursive_logit(path, back):
+    """The log probability of a path among all from its first node that end on first taking its last link."""
+
+    def weight(before, link):
+        if before and (before == path[-1] or LINKS[before][1] != LINKS[link][0]):
+            return 0
+        return np.exp(-LENGTHS[link] + back * bool(before and LINKS[before][0] == LINKS[link][1]))
+
+    turns = np.array([[weight(before, link) for link in LINKS] for before in LINKS])
+    onward = np.linalg.solve(np.eye(len(LINKS)) - turns, [float(link == path[-1]) for link in LINKS])
+    total = sum(weight(None, link) * onward[link - 1] for link in LINKS if LINKS[link][0] == LINKS[path[0]][0])
+    return np.log(np.prod(list(map(weight, [None, *path], path))) / total)
+
+
+def test_a_trip_as_fmm_saves_it():
+    town = MDP.from_graph(CASE / "links.csv", directed=True, discount=1)
+    columns = {"trajectory": "id", "links": "cpath"}
+    [trip] = bihrl.read_trajectories(CASE / "mr.txt", town, columns=columns, path_separator=",")
+    assert (trip.states, trip.goal) == (("2", "1", "2", "3"), "link 12 to 3")
+
+
+@pytest.mark.parametrize("back", [0, -1.3])
+def test_the_likelihood_is_that_of_a_model_whose_states_are_links(back):
+    town, theta = (TOWN.with_turns(["back"]), [-1, back]) if back else (TOWN, [-1])
+    trips = trips_of(TRIPS, town)
+    tasks = bihrl.goal_tasks(town, trips, reward=0)
+    found = bihrl.log_likelihood(tasks, (), trips, theta=theta, beta=1, backup="logsumexp")
+    assert np.asarray(found) == pytest.approx([recursive_logit(path, back) for path in TRIPS])
+
+
+def test_a_study_with_turns_and_a_filter(tmp_path):
+    TABLE.to_csv(tmp_path / "links.csv", index=False)
+    rows = [f"{mode};{','.join(map(str, path))}\n" for path in TRIPS for mode in ("car", "bike")]
+    (tmp_path / "trips.txt").write_text("".join(["mode;cpath\n", *rows]))
+    (tmp_path / "study.toml").write_text(
+        """\
+trajectories = { files = "trips.txt", columns = { links = "cpath" }, path_separator = ",", where = { mode = "car" } }
+priors = { theta = { dist = "Normal", mu = -1, sigma = 0.1 }, beta = 1 }
+planner = { backup = "logsumexp" }
+[world]
+graph = "links.csv"
+directed = true
+features = ["length"]
+reward = 0
+turns = ["back"]
+discount = 1
+goal_reward = 0
+"""
+    )
+    model = Study(tmp_path / "study.toml").model
+    found = model.compile_fn(model.observedlogp, inputs=model.value_vars, mode="FAST_COMPILE")(model.initial_point())
+    assert found == pytest.approx(sum(recursive_logit(path, -1) for path in TRIPS))
+
+
+def test_a_two_way_link_takes_its_direction_from_the_next():
+    line = MDP.from_graph(TABLE[:2], directed=False, discount=1)
+    assert [trip.states for trip in trips_of([[1, 2], [2, 1]], line)] == [tuple("abc"), tuple("cba")]
+    with pytest.raises(ValueError, match="link 1 goes both ways"):
+        trips_of([[1]], line)
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ([1, 3], "row 0: link 3 does not start where link 1 ends"),
+        ([1, 9], "unknown link 9"),
+        ([1, 4, 1], "goes on after reaching 'link 1 to b'"),
+    ],
+)
+def test_faults_are_named(path, message):
+    with pytest.raises(ValueError, match=message):
+        trips_of([path])
