@@ -10,8 +10,8 @@ def migrate(idata: xr.DataTree) -> None:
     """Bring a result up to date, in place. Several releases wrote each format, so this goes by what is missing."""
     for name, node in idata.children.items():
         if name == "segments" and "p_decision" not in node:
-            node["p_decision"] = xr.full_like(node["primitive"], np.nan)
+            node["p_decision"] = xr.full_like(node.dataset["primitive"], np.nan)
         if name == "comparison":
             node.attrs.setdefault("least_lead", 0)
         if name.startswith("world_") and "target" in node and "exit_from" not in node:
-            node["exit_from"] = xr.full_like(node["option"], ABSENT, int)
+            node["exit_from"] = xr.full_like(node.dataset["option"], ABSENT, int)
