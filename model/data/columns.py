@@ -68,8 +68,10 @@ def groups_by(trajectories: Sequence[Trajectory], column: str) -> tuple[Labels, 
                 )
         spelling = first_spellings(cells)
         cells = [spelling[cell] for cell in cells]
-        check_spellings(spelling.values(), "value")
-        refuse_equal_numbers(spelling.values(), "value")
+        # A held-out trajectory's other spelling would be scored as a new group.
+        everywhere = first_spellings(_cells([*trajectories, *getattr(trajectories, "held_out", ())], column)).values()
+        check_spellings(everywhere, "value")
+        refuse_equal_numbers(everywhere, "value")
     place = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}
     return tuple(place), np.array([place[cell] for cell in cells])
 

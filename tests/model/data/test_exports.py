@@ -109,6 +109,13 @@ class TestLevels:
         with pytest.raises(ValueError, match="{!r} and {!r}".format(*pair)):
             _ = study_of(with_column("block", [*pair, "x"]), self.PER).model
 
+    def test_so_is_one_across_the_split(self):
+        study = study_of(
+            with_column("block", ["Hard", "x", "hard"]), self.PER, 'hold_out = { path = "x1y0>x1y1>x2y1" }'
+        )
+        with pytest.raises(ValueError, match="'Hard' and 'hard'"):
+            _ = study.model
+
     def test_a_node_that_r_wrote_with_an_exponent(self):
         Path("links.csv").write_text("source,target\n1,1e+05\n100000,2\n")
         with pytest.raises(ValueError, match=r"'1e\+05' and '100000'"):
