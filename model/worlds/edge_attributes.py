@@ -121,7 +121,7 @@ class EdgeAttributes:
         data = self._data[holder]
         if respelt := name_among(self._known[holder] - {attribute}, attribute):
             n_respelt = sum(respelt in fields and attribute not in fields for fields in data)
-            if n_respelt and not isinstance(self._missing, Real | Mapping):
+            if n_respelt and self._stated_filling(attribute) is None:
                 raise InputError(
                     f"{attribute} is missing for {n_respelt:,} of {len(data):,} edges, which have {respelt!r} in its "
                     "place; spell them alike or, if they are two attributes, say what a gap counts as in `missing`"
@@ -133,7 +133,7 @@ class EdgeAttributes:
             return _has_value(cells, term.value)
         amounts = np.array([as_amount(cell) for cell in cells])
         gaps = np.flatnonzero(~np.isfinite(amounts))
-        if bad := [at for at in gaps if not is_missing(as_cell(cells[at]))]:
+        if bad := [at for at in gaps.tolist() if not is_missing(as_cell(cells[at]))]:
             raise InputError(
                 f"{self._named(name, term, bad[0])} is {shortened(repr(cells[bad[0]]))}, which is no finite "
                 f"number; for an indicator of one value, write '{name}=VALUE'"
@@ -142,13 +142,14 @@ class EdgeAttributes:
             amounts[gaps] = self._filling(name, term, cells, gaps)
         return amounts
 
+    def _stated_filling(self, attribute: str) -> float | None:
+        return self._missing.get(attribute) if isinstance(self._missing, Mapping) else self._missing
+
     def _filling(self, name: str, term: Term, cells: list[Any], gaps: Ints) -> float:
         """Return what a missing number counts as. Only a flag, which is true wherever it is given, says so itself."""
-        missing = self._missing
-        if (
-            stated := missing.get(name, missing.get(term.attribute)) if isinstance(missing, Mapping) else missing
-        ) is not None:
-            return stated
+        for attribute in (name, term.attribute):
+            if (stated := self._stated_filling(attribute)) is not None:
+                return stated
         if {str(cell).casefold() for cell in cells if not is_missing(cell)} == {"true"}:
             return 0
         raise InputError(

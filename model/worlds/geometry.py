@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 
 from bihrl.model.io.cells import as_cell, is_missing, shortened
-from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints, starts_of
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.network import Edge
 from bihrl.model.worlds.parts import Layout, Parts
@@ -110,8 +110,8 @@ def link_lines(parts: Parts) -> Lines:
 def end_segments(lines: Lines) -> tuple[Floats, Floats]:
     """Return the first and the last segment of each line that has a length, as [line, its start and end, x and y]."""
     points, line = shapely.get_coordinates(shapely.remove_repeated_points(lines), return_index=True)
-    start, stop = (np.searchsorted(line, np.arange(len(lines)), side) for side in ("left", "right"))
-    return points[start[:, None] + [0, 1]], points[stop[:, None] - [2, 1]]
+    bounds = starts_of(np.bincount(line, minlength=len(lines)))[:, None]
+    return points[bounds[:-1] + np.array([0, 1])], points[bounds[1:] - np.array([2, 1])]
 
 
 def retraces(lines: Lines, there: Ints, back: Ints) -> Bools:

@@ -83,7 +83,7 @@ def grid_parts(
 def has_bumps(parts: Parts, steps: Iterable[tuple[Hashable, Hashable, Hashable]]) -> bool:
     """Whether any step (state, action, next state) heads into a wall. One with no action does if it stays put."""
     cell = dict(zip(parts.states, np.asarray(parts.layout.position, int).tolist(), strict=True))
-    is_blocked = {
+    is_blocked: dict[tuple[Hashable, Hashable], bool] = {
         (state, action): cell_name(x + dx, y + dy) not in cell
         for state, (x, y) in cell.items()
         for action, (dx, dy) in HEADINGS.items()

@@ -40,6 +40,7 @@ class Layout(NamedTuple):
     coordinates: Floats | None = None  # [state, 2], the places as they were given
     geometry: NDArray[np.object_] | None = None  # [pair], a LineString from tail to head, or None; see `link_lines`
     geometry_fault: str = ""  # why the geometry that was given cannot be used, to be said where it is needed
+    places_fault: str = ""  # likewise, why there is no position although some nodes have a place
 
 
 class Parts(NamedTuple):

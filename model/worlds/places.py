@@ -32,13 +32,18 @@ def with_places_of_nodes(parts: Parts, network: Network, crs: str | None) -> Par
     crs = _stated(crs) or (None if network.crs is None else as_crs(network.crs))
     parts = parts._replace(layout=parts.layout._replace(crs=crs))
     x, y, implied = _axes_among(set[str]().union(*network.nodes.values()))
-    coordinates = np.full((len(parts.states), 2), np.nan)
-    for at, (node, data) in enumerate(network.nodes.items()):
-        point = _as_point((data[x], data[y]) if x in data and y in data else data.get("pos", node))
-        if point is None:
-            return parts
-        coordinates[at] = point
-    return parts._replace(layout=_located(parts, coordinates, crs or implied)) if network.nodes else parts
+    points = {
+        node: _as_point((data[x], data[y]) if x in data and y in data else data.get("pos", node))
+        for node, data in network.nodes.items()
+    }
+    unplaced = [node for node, point in points.items() if point is None]
+    if len(unplaced) == len(points):
+        return parts
+    if unplaced:
+        fault = f"node {unplaced[0]!r} has no place, though {len(points) - len(unplaced):,} others do"
+        return parts._replace(layout=parts.layout._replace(places_fault=fault))
+    coordinates = np.pad(np.array(list(points.values())), [(0, len(parts.ending_twin)), (0, 0)])
+    return parts._replace(layout=_located(parts, coordinates, crs or implied))
 
 
 def placed_layout(parts: Parts, places: Places, crs: str | None) -> Layout:
@@ -84,7 +89,7 @@ def _stated(crs: str | None) -> str | None:
 def _located(parts: Parts, coordinates: Floats, crs: str | None) -> Layout:
     """Return the layout with these coordinates [state, 2]. A twin lies where its state does."""
     coordinates[list(parts.ending_twin.values())] = coordinates[list(parts.ending_twin)]
-    layout = parts.layout._replace(position=coordinates, coordinates=coordinates, crs=crs)
+    layout = parts.layout._replace(position=coordinates, coordinates=coordinates, crs=crs, places_fault="")
     if is_in_degrees(layout):
         if len(bad := np.flatnonzero((abs(coordinates) > [360, 90]).any(axis=1))):
             raise InputError(

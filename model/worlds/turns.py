@@ -44,6 +44,8 @@ def with_turn_parts(
     parts: Parts, features: list[str] | None, source: FilePath | pd.DataFrame | None
 ) -> tuple[Parts, Turns]:
     """See `MDP.with_turns`. In the parts, which describe first steps, the new features are 0."""
+    if parts.layout.places_fault and (features is None or {"left", "right"} & {*features}):
+        raise InputError(f"{parts.layout.places_fault}; give it one, or ask only for the turn 'back'")
     turns = _every_turn(parts)
     triples, triple = _triples_of(turns, len(parts.states))
     has_places = parts.layout.position is not None
@@ -154,14 +156,14 @@ def _listed_features(table: Table, triples: Ints, triple: Ints, parts: Parts) ->
     zone_of = {twin: state for state, twin in parts.ending_twin.items() if not parts.terminal[twin]}
     known |= {(previous, state, zone_of[last]): at for (previous, state, last), at in known.items() if last in zone_of}
     listed = dict[int, int]()  # each turn's row
-    for row, cells in enumerate(zip(*map(table.labels, _ROLES), strict=True)):
+    for row, ends in enumerate(zip(*map(table.labels, _ROLES), strict=True)):
         try:
-            turn = known.get(tuple(number[vocabulary.find(cell)] for cell in cells))
+            turn = known.get(tuple(number[vocabulary.find(cell)] for cell in ends))
         except ValueError as error:
             raise InputError(f"{table.place(row)}: {error}") from None
         if turn is None or turn in listed:
             fault = "is not possible in this world" if turn is None else "is listed twice"
-            raise InputError(f"{table.place(row)}: the turn {', '.join(map(str, cells))} {fault}")
+            raise InputError(f"{table.place(row)}: the turn {', '.join(map(str, ends))} {fault}")
         listed[turn] = row
     entries = np.ones(len(listed)), (list(listed), list(listed.values()))
     by_turn = sparse.csr_array(entries, (len(triples), len(listed)))[triple]

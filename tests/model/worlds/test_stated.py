@@ -142,6 +142,13 @@ class TestHeadings:
         text = (CASES / "degrees-unscaled/new.graphml").read_text().replace("epsg:4326", crs)
         assert chance(graph(saved("a.graphml", text), reward=0).with_turns(), "123", {"left": -2}) == near(0.5)
 
+    def test_one_node_without_a_place_does_not_drop_left_and_right(self):
+        streets = town([("a", "b"), ("b", "a")], a=(0, 0), b=(0, 1))
+        streets.add_edge("b", "added")
+        with pytest.raises(ValueError, match="node 'added' has no place"):
+            graph(streets).with_turns()
+        assert graph(streets).with_turns(["back"]).feature_names == ("back",)
+
     def test_columns_of_longitude_and_latitude_say_so_themselves(self):
         nodes = pd.read_csv(CASES / "degrees-unscaled/nodes.csv").set_axis(["node_id", "Lon", "Lat"], axis=1)
         mdp = graph("degrees-unscaled/links.csv", directed=True, reward=0).with_places(nodes)
