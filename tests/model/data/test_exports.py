@@ -264,6 +264,16 @@ class TestTimes:
         assert_allclose(densities(read("path,RT\nx0y0>x1y0>x2y0,0.5>0.25\n")), wanted)
         assert_allclose(densities(read("path;rt\nx0y0>x1y0>x2y0;0,5>0,25\n")), wanted)
 
+    def test_a_running_clock_is_refused_until_it_is_declared(self):
+        study = Study(CASES / "psychopy-running-clock" / "study.toml")
+        with pytest.raises(ValueError, match=r"only rise.*cumulative"):
+            _ = study.model
+        clock, gaps = (
+            [Trajectory(walk.states, extra={"rt": walk.extra[column]}) for walk in study.trajectories]
+            for column in ("key_resp.rt", "gaps")
+        )
+        assert_allclose(densities(clock, cumulative=True), densities(gaps))
+
     @pytest.mark.parametrize(
         ("clocks", "durations"),
         [
