@@ -16,7 +16,6 @@ from scipy.optimize import linear_sum_assignment
 import bihrl
 from bihrl.analysis.checks.segmentation import segments_under
 from bihrl.model.agents.inputs import Inputs
-from bihrl.model.agents.settings import as_settings
 from bihrl.model.distributions.observations import only_planner
 from measures import print_row
 
@@ -123,7 +122,7 @@ def score_intentions(case: Case, found: bihrl.Discovery) -> dict[str, float]:
     with pm.Model() as model:
         bihrl.HierarchicalPlanner("walks", case.mdp, case.options, observed=case.trajectories, **case.truth)
     observation = only_planner(model, "this")
-    settings = as_settings(observation.problem, observation.design.planner.solver, case.truth)
+    settings = observation.design.agent.settings(case.truth)
     by_truth = segments_under(observation, [Inputs(settings)], [1.0])["probability"].idxmax("option").to_numpy()
     by_found = found.segments["probability"].idxmax("option").to_numpy() if len(found.skills) else ""
     segments = [segment for trajectory in case.trajectories for segment in trajectory.segments]

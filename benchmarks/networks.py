@@ -11,9 +11,9 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 import bihrl
+from bihrl.model.agents.compiled import as_solver
 from bihrl.model.agents.problem import Problem
-from bihrl.model.agents.settings import as_settings, as_solver
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, Planner
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE, FixedPointSolver
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 SCALES = 1 + np.arange(6) / 100  # of the true θ, one for each round
@@ -70,7 +70,7 @@ def buses() -> None:
     (mdp,) = problem.mdps
     n_states = len(mdp.states)
     first = np.zeros(1, np.int64)
-    planner = Planner(problem.tables, problem.mdps, solver, first, [np.arange(n_states)])
+    planner = FixedPointSolver(problem.tables, problem.mdps, solver, first, [np.arange(n_states)])
     transitions = mdp.discount * mdp.pairs.transitions.toarray().reshape(n_states, 2, n_states)
     features = mdp.pairs.features.toarray().reshape(n_states, 2, 2)
 
@@ -85,9 +85,8 @@ def buses() -> None:
             values = values + np.linalg.solve(np.eye(n_states) - tangent, backed_up - values)
 
     def by_bihrl(theta: np.ndarray) -> np.ndarray:
-        return planner.solve(planner.jobs(first, np.concatenate([theta, rest])[None])).values[0]
+        return planner.solve(planner.jobs(first, np.append(theta, 1.0)[None])).values[0]
 
-    rest = as_settings(problem, solver, {"beta": 1})[0, 2:]
     thetas = np.random.default_rng(0).uniform([2, 1], [12, 10], (200, 2))
     np.testing.assert_allclose(by_bihrl(thetas[0]), by_numpy(thetas[0]), atol=1e-3)
     ours, theirs = in_turn([by_bihrl, by_numpy], thetas)

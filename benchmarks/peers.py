@@ -12,9 +12,9 @@ from memo import memo
 from scipy import sparse
 
 import bihrl
+from bihrl.model.agents.compiled import as_solver
 from bihrl.model.agents.problem import Problem
-from bihrl.model.agents.settings import as_settings, as_solver
-from bihrl.model.solvers.planner import Planner
+from bihrl.model.solvers.fixed_point import FixedPointSolver
 from measures import duration, in_turn, keep_to_one_core, print_row, seconds_of
 
 DISCOUNT, RESIDUAL, ROUNDS, N_MOVES = 0.95, 1e-6, 6, 4
@@ -46,8 +46,8 @@ def with_bihrl(ahead: np.ndarray, rewards: np.ndarray) -> Callable[[int], np.nda
     prepared = []
     for reward in rewards:
         problem = Problem(bihrl.MDP.from_arrays(moves, reward, discount=DISCOUNT, terminal=ends), ())
-        planner = Planner(problem.tables, problem.mdps, solver, first, [np.arange(len(ahead))])
-        jobs = planner.jobs(first, as_settings(problem, solver, {"beta": 1}))
+        planner = FixedPointSolver(problem.tables, problem.mdps, solver, first, [np.arange(len(ahead))])
+        jobs = planner.jobs(first, np.ones((1, 1)))
         planner.solve(jobs)  # the first call finds the order of the states, which is part of the set-up
         prepared.append((planner, jobs))
 

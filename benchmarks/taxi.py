@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 
 import bihrl
-from bihrl.model.agents.settings import as_settings
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
@@ -67,7 +66,7 @@ def main() -> None:
     theirs = []
 
     def backups(thetas: np.ndarray) -> int:
-        settings = as_settings(design.problem, planner.solver, {"theta": thetas[0], "omega": SKILLS, "beta": BETA})
+        settings = design.agent.settings({"theta": thetas[0], "omega": SKILLS, "beta": BETA})
         jobs = design.jobs(np.zeros(1, np.int64), settings)
         n_times = BACKUPS_PER_THETA * len(thetas)
         return repeat_backup(

@@ -7,7 +7,7 @@ import pytest
 
 import bihrl
 from bihrl.model.solvers.batches import Batcher
-from bihrl.model.solvers.planner import Planner
+from bihrl.model.solvers.fixed_point import FixedPointSolver
 
 matplotlib.use("agg")
 gc.set_threshold(100_000)  # as the command line does
@@ -54,12 +54,12 @@ def back_end(request, monkeypatch):
 def outcomes(monkeypatch):
     """How the jobs of each call to the planner ended, and on which back end."""
     seen = []
-    solve = Planner.solve
+    solve = FixedPointSolver.solve
 
     def recording(planner, jobs):
         solution = solve(planner, jobs)
         seen.append(solution.outcome)
         return solution
 
-    monkeypatch.setattr(Planner, "solve", recording)
+    monkeypatch.setattr(FixedPointSolver, "solve", recording)
     return seen

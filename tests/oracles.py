@@ -205,3 +205,64 @@ def subset_prior(n, max_size, uniform_over):
     sizes = binary_vectors(n).sum(1)
     weights = (sizes <= max_size) / (np.bincount(sizes)[sizes] if uniform_over == "size" else 1)
     return weights / weights.sum()
+
+
+def look_ahead(world, skills, *, theta, omega, beta, leaves, depth, backup="boltzmann"):
+    """The logits [depth, state, choice] of looking 1, 2, … choices ahead, to values that are guessed as `leaves`."""
+    rewards, exits = choice_models(world, skills, theta)
+    weights = np.column_stack(
+        [world.available, *(starts(world, skill) * w for skill, w in zip(skills, omega, strict=True))]
+    )
+    weights = np.where(world.terminal[:, None], 1.0, weights)
+    log_weights = np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
+    values, found = leaves, []
+    for _ in range(depth):
+        q = rewards + exits @ (values * ~world.terminal)
+        found.append(beta * q + log_weights)
+        values = {
+            "max": np.where(weights > 0, q, -np.inf).max(1),
+            "boltzmann": (softmax(found[-1], 1) * q).sum(1),
+            "logsumexp": logsumexp(found[-1], 1) / (beta or 1),
+        }[backup]
+    return np.array(found)
+
+
+def cues_along(world, paths, *, theta, learning_rate=0, trace=0):
+    """For each (states, actions) of one memory, the cues [step, action] by name. Rates may be lists, by path."""
+    n_states = len(world.terminal)
+    reward = world.reward + world.features @ theta
+    learned, times, last = np.zeros(reward.shape), np.zeros(reward.shape), np.zeros(reward.shape)
+    found = []
+    for (states, actions), rate in zip(paths, np.broadcast_to(learning_rate, len(paths)), strict=True):
+        eligibility, steps = np.zeros(reward.shape), []
+        for t, (state, action) in enumerate(zip(states, actions, strict=False)):
+            steps.append(
+                {
+                    "stay": world.transitions[state, :, state],
+                    "revisit": world.transitions[state] @ np.isin(np.arange(n_states), states[: t + 1]),
+                    "familiar": np.log1p(times[state]),
+                    "last_choice": last[state].copy(),
+                    "learned": learned[state].copy(),
+                }
+            )
+            times[state, action] += 1
+            last[state] = np.arange(reward.shape[1]) == action
+            ahead = learned[states[t + 1], world.available[states[t + 1]]]
+            error = reward[state, action] + world.discount * (ahead.max() if len(ahead) else 0) - learned[state, action]
+            eligibility *= world.discount * trace
+            eligibility[state, action] = 1
+            learned += rate * error * eligibility
+        found.append(steps)
+    return found
+
+
+def cued_policies(world, skills, logits, states, bonuses, *, foresight=1, lapse=0):
+    """π [step, state, choice], from the logits of each depth and each step's bonus [action]."""
+    depths = np.arange(len(logits))
+    chances = np.where(depths < len(logits) - 1, 1 - foresight, 1) * foresight**depths
+    policies = np.zeros((len(bonuses), *logits.shape[1:]))
+    for t, (state, bonus) in enumerate(zip(states, bonuses, strict=False)):
+        of_choices = np.concatenate([bonus, [acts(world, skill, 0)[state] @ bonus for skill in skills]])
+        policies[t, state] = (1 - lapse) * chances @ softmax(logits[:, state] + of_choices, 1)
+        policies[t, state, : len(bonus)] += lapse * world.available[state] / world.available[state].sum()
+    return policies

@@ -1,14 +1,13 @@
 """Imports point one way, and the public functions keep up with the table of parameters."""
 
 import ast
-import inspect
 from graphlib import TopologicalSorter
 
 import pymc as pm
 import pytest
 
 import bihrl
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
+from bihrl.model.agents.agent import PARAMETERS
 
 MODEL_FOLDERS = [
     *("support", "runtime", "io", "kernels", "worlds", "data"),
@@ -82,13 +81,11 @@ def test_the_experiments_are_clients_that_no_other_analysis_knows_of(imports):
     assert [name for name in users if name.startswith("bihrl.analysis.") and ".experiments" not in name] == []
 
 
-@pytest.mark.parametrize("function", [bihrl.log_likelihood, bihrl.simulate, bihrl.HierarchicalPlanner])
-def test_each_parameter_is_a_documented_keyword(function):
-    assert PARAMETERS.keys() <= inspect.signature(function).parameters.keys()
-    assert [name for name in PARAMETERS if name not in function.__doc__] == []
+def test_each_parameter_is_documented():
+    assert [name for name in PARAMETERS if f"``{name}``" not in bihrl.Agent.__doc__ + bihrl.LookAhead.__doc__] == []
 
 
-@pytest.mark.parametrize("name", UNFORESEEN)
+@pytest.mark.parametrize("name", ["perseveration", "lapse", "backtracking"])
 def test_each_optional_parameter_is_passed_on(name):
     mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
     plain, changed = (bihrl.simulate(mdp, (), ["x0y0"] * 20, beta=1, **given, seed=0) for given in ({}, {name: 0.9}))

@@ -13,10 +13,8 @@ from bihrl.analysis.diagnostics.fits import warn_unless_converged
 from bihrl.inference.results.draws import settings_at
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
-from bihrl.model.agents.recall import IN_STATE
-from bihrl.model.agents.steps import Starts
 from bihrl.model.distributions.observations import Observation, only_planner
-from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.runtime.limits import as_count
 from bihrl.model.support.arrays import Floats, Ints
 
@@ -97,13 +95,13 @@ def _simulate_first_steps(observation: Observation, counted: Ints, drawn: Floats
     """Return [draw, trajectory, 2], filled in for the `counted` trajectories. Only their goals are planned for."""
     design = observation.design
     found = np.full((len(drawn), len(observation.trajectories), 2), ABSENT, np.int32)
-    if design.repeats == IN_STATE:  # a first step then depends on all that the subject did before
+    if design.agent.has_long_memory:  # a first step then depends on all that the subject did before
         counted = np.arange(len(observation.trajectories))
         horizons = observation.process.horizons
     else:
         starts = Starts._make(column[counted] for column in design.starts)
         group = design.group[design.stratum[counted]]
-        design = Design(design.problem, design.planner.solver, starts, group, design.repeats)
+        design = Design(design.agent, starts, group)
         horizons = np.ones(len(counted), np.int64)
     for number, settings in enumerate(drawn):
         found[number, counted] = _first_steps(draw_rows(design, horizons, settings, rng))

@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.diagnostics.fits import warn_unless_converged
 from bihrl.inference.objective.density import UNCOMPILED, shape_of
-from bihrl.inference.results.draws import SAMPLE_DIMS, group, settings_at
+from bihrl.inference.results.draws import SAMPLE_DIMS, group, scores_at
+from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.support.arrays import Floats
@@ -59,7 +60,7 @@ def held_out_scores(idata: xr.DataTree, model: pm.Model, rng: np.random.Generato
     total = np.full(n_trajectories, -np.inf)
     n_failed = 0
     for first in range(0, len(draws), batch):
-        scores = scorer.by_trajectory(settings_at(model, draws[first : first + batch]))
+        scores = scores_at(model, scorer, draws[first : first + batch])
         n_failed += int(np.isnan(scores).any(axis=1).sum())
         with np.errstate(invalid="ignore"):
             total = np.logaddexp(total, logsumexp(scores, axis=0))
@@ -113,7 +114,7 @@ def _aligned(drawn: xr.DataArray, rv: Any, model: pm.Model) -> Floats:
             continue
         fitted = list(map(str, drawn[dim].to_numpy()))
         wanted = list(map(str, model.coords[dim]))
-        is_planners = dim in ("feature", "option")
+        is_planners = dim in {parameter.axis for parameter in PARAMETERS.values()}
         if (is_planners and set(wanted) != set(fitted)) or (dim in joint and not set(wanted) <= set(fitted)):
             raise InputError(f"the result's {rv.name} has other labels on {dim!r} than the model's")
         drawn = drawn.assign_coords({dim: fitted}).reindex({dim: wanted})

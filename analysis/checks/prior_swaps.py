@@ -25,12 +25,12 @@ from bihrl.inference.mcmc.steps.set_walk import is_binary
 from bihrl.inference.objective.density import FAILURES, UNCOMPILED, as_plain, shape_of
 from bihrl.inference.objective.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, inputs_at, pooled
+from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS
 
 REWEIGHTED, REFITTED = "reweighted", "refitted"
 _LEAST_SHARE = 0.1  # of the draws, that the weights must be worth
@@ -181,11 +181,12 @@ def _same_likelihood(old: pm.Model, new: pm.Model) -> bool:
     def arrays_of(model: pm.Model) -> list[Any]:
         observation = only_planner(model, "swap_priors")
         design = observation.design
-        choices, *tables = design.planner.tables
+        choices, *tables, series = design.planner.tables
         trajectories = [*design.starts, design.group[design.stratum], observation.encoded.rows]
-        learned = design.problem.learned
-        conduct = [learned.discount, learned.fixed] if learned else [None, None]
-        return [*choices, *tables, *design.dynamics, *conduct, *trajectories, design.planner.solver, design.repeats]
+        learned, agent = design.problem.learned, design.agent
+        policies = [learned.discount, learned.fixed] if learned else [None, None]
+        mind = [*agent.cue_tables, agent.solver, agent.planner, list(agent.columns), design.chronology.memory]
+        return [*choices, *tables, *series, *design.dynamics, *policies, *trajectories, *mind]
 
     return all(map(np.array_equal, arrays_of(old), arrays_of(new)))
 

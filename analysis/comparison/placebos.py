@@ -9,7 +9,6 @@ import pymc as pm
 import xarray as xr
 
 from bihrl.inference.results.draws import pooled, settings_at
-from bihrl.model.agents.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import variant
 from bihrl.model.io.labels import Labels, unknown
@@ -73,9 +72,9 @@ def placebos(
 
 def likely_options(idata: xr.DataTree, model: pm.Model) -> dict[str, float]:
     """Return the heaviest options, each with its mean weight when on: as many as are expected, and at least one."""
-    problem = only_planner(model, "this").problem
+    agent = only_planner(model, "this").design.agent
     settings = np.concatenate(settings_at(model, pooled(idata, model, most=_ENOUGH_DRAWS)))
-    omega = pd.DataFrame(settings[:, columns_of(problem)["omega"]], columns=problem.option_names)
+    omega = pd.DataFrame(settings[:, agent.columns["omega"]], columns=agent.problem.option_names)
     heaviest = omega.mean().nlargest(max(round((omega > 0).sum(axis=1).mean()), 1)).index
     return omega[omega > 0].mean().fillna(1)[heaviest].to_dict()
 

@@ -11,14 +11,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agents.habits import can_repeat_at_once, unclear_step
+from bihrl.model.agents.cues import HABITS, can_repeat_at_once
+from bihrl.model.agents.design import unclear_step
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.variants import Extension, split_groups, variant
 from bihrl.model.io.labels import Labels, coordinate
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import UNFORESEEN
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
 
@@ -75,7 +75,7 @@ def build_field(model: pm.Model, *, full: bool) -> Field:
             built["subjects"] = _differing_subjects(observation, gaps)
         extras = {name: extension for name, extension in built.items() if extension}
     flat: dict[str, Any] = {"options": (), "omega": None}
-    no_habits = dict.fromkeys(UNFORESEEN)
+    no_habits = dict.fromkeys((*HABITS, "lapse"))
 
     def with_habits(side: str, changes: dict[str, Any], *names: str) -> dict[str, pm.Model]:
         extensions = [extras[name] for name in names]

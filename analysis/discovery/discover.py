@@ -24,15 +24,15 @@ from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.search import LEAST_TRAJECTORIES, Found, Ladder, Limits, find_skills
 from bihrl.inference.results.worlds import drawable_worlds, tasks_by_world
+from bihrl.model.agents.compiled import Backup, Repeats, as_solver
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.agents.problem import Options
-from bihrl.model.agents.settings import Backup, Repeats, as_settings, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.likelihood.likelihood import log_likelihood
 from bihrl.model.runtime.limits import as_count
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Worlds
@@ -124,7 +124,7 @@ def discover(
     found_in = sorted(set(map(fingerprint, trajectories)))
     agent = agent_of(evidence, best, frozenset(found_in))
     observation = _observation(mdp, agent.options, trajectories, backup, repeats, agent.parameters)
-    settings = as_settings(observation.problem, as_solver(backup, TOLERANCE, max_sweeps), agent.parameters)
+    settings = observation.design.agent.settings(agent.parameters)
     segments = segments_under(observation, [Inputs(settings)], [1.0])
     skills = pd.DataFrame(
         {"kind": [skill.kind for skill in agent.saved], "weight": best.omega}, list(agent.parameters["omega"])

@@ -12,7 +12,6 @@ from bihrl.analysis.report.sections import aligned
 from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.exact.enumeration import ExactPosterior
 from bihrl.inference.results.draws import settings_at
-from bihrl.model.agents.settings import columns_of
 from bihrl.model.distributions.observations import only_planner
 
 _TOP = 5
@@ -22,7 +21,7 @@ def as_data(found: ExactPosterior, model: pm.Model) -> dict[str, Any]:
     """Return what --json prints. A fixed θ or ω has its value as its mean."""
     first = [values.to_numpy()[0].round().astype(model[name].dtype) for name, values in found.points.items()]
     fixed = settings_at(model, [first])[0, 0]
-    columns = columns_of(only_planner(model, "exact").problem)
+    columns = only_planner(model, "exact").design.agent.columns
     data: dict[str, Any] = {
         f"{name}_mean": dict(zip(map(str, model.coords[axis] or ()), fixed[columns[name]].tolist(), strict=True))
         for name, axis in [("theta", "feature"), ("omega", "option")]

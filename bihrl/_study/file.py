@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
 
 from bihrl.inference.fitting.methods import Method
-from bihrl.model.agents.settings import Backup, Repeats
+from bihrl.model.agents.agent import MEMORY, PARAMETERS
+from bihrl.model.agents.compiled import Backup, Repeats
 from bihrl.model.data.files import AfterGoal
 from bihrl.model.io.labels import unknown
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS
 
 type Count = Annotated[int, Field(ge=1)]
 type Text = Annotated[str, Field(min_length=1)]
@@ -101,6 +101,7 @@ class OptionSection(_Section):
     name: Text | None = None
     tasks: list[str] | None = None
     go_to: Label | Labels | None = None
+    subgoals: Text | None = None
     sequence: Labels | None = None
     clusters: list[Labels] | Literal["communities"] | None = None
     discovered: Text | None = None
@@ -163,8 +164,13 @@ class TimesSection(_Section):
 
 
 class PlannerSection(_Section):
-    """The arguments of the same names in `plan`."""
+    """The agent's planner and cues, and the arguments of the same names in `log_likelihood`."""
 
+    name: Text | None = None
+    depth: Count | None = None
+    heuristic: list[Text] = []
+    cues: list[Text] = []
+    memory: list[Text] = list(MEMORY)
     backup: Backup = "boltzmann"
     repeats: Repeats = "previous"
     tolerance: Annotated[float, Field(gt=0)] = TOLERANCE

@@ -13,10 +13,9 @@ from bihrl._study.worlds import merged
 from bihrl.analysis.comparison.ranking import COUNTS
 from bihrl.analysis.comparison.rivals import FLAT, OPTIONS
 from bihrl.analysis.diagnostics.fits import have_same_data
-from bihrl.model.agents.problem import coords
+from bihrl.model.agents.agent import PARAMETERS, coords
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS
 
 OWN = "study"  # the name of the study's own model, among its rivals
 _TAKEN = re.compile(rf"|{OWN}|{COUNTS}|({FLAT}|{OPTIONS})( \+ .*)?|placebo \d+")
@@ -57,6 +56,7 @@ def _changed[Section: BaseModel](section: Section, **changes: Any) -> Section:
 def _restated_file(file: StudyFile, section: HypothesisSection) -> StudyFile:
     if strays := [task for task in section.tasks if task not in file.tasks]:
         raise InputError(unknown("task", strays[0], file.tasks))
+    file = _without_what_is_replaced(file, section)
     key_by_key = {
         name: _changed(getattr(file, name), **getattr(section, name).model_dump(exclude_unset=True))
         for name in ("priors", "slopes", "planner")
@@ -71,10 +71,20 @@ def _restated_file(file: StudyFile, section: HypothesisSection) -> StudyFile:
     )
 
 
+def _without_what_is_replaced(file: StudyFile, section: HypothesisSection) -> StudyFile:
+    """Drop the study's prior where the hypothesis states a value, and its planner's keys where it names another."""
+    is_other = section.planner.name is not None
+    replaced = {"discount": section.world.discount, "depth": section.planner.depth or is_other}
+    priors = _changed(file.priors, **{name: None for name, value in replaced.items() if value})
+    planner = _changed(file.planner, depth=None, heuristic=[]) if is_other else file.planner
+    return _changed(file, priors=priors, planner=planner)
+
+
 def _without_idle_priors(rival: Study, section: HypothesisSection) -> StudyFile:
-    """Drop what the study says of θ or ω, where the hypothesis leaves no feature or no option."""
-    labels = coords(*rival.worlds_for(rival.trajectories))
-    idle = [name for name, parameter in PARAMETERS.items() if parameter.axis and not labels[parameter.axis]]
+    """Drop what the study says of a parameter that the hypothesis lacks, or leaves no label."""
+    labels = coords(*rival.worlds_for(rival.trajectories), rival.agent)
+    own = rival.agent.parameters
+    idle = [name for name, (axis, *_) in PARAMETERS.items() if name not in own or (axis and not labels.get(axis))]
     priors = _changed(rival.file.priors, **{name: getattr(section.priors, name) for name in idle})
     slopes = _changed(rival.file.slopes, **{name: getattr(section.slopes, name) for name in idle})
     return _changed(rival.file, priors=priors, slopes=slopes)

@@ -7,8 +7,10 @@ from typing import Any
 
 from bihrl._study.file import OptionSection, blaming
 from bihrl.analysis.discovery.skill_file import discovered
+from bihrl.model.agents.keyed_tables import label_numbers
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.io.labels import Vocabulary
+from bihrl.model.io.table_files import read_table
 from bihrl.model.options import candidates
 from bihrl.model.options.models import option_model
 from bihrl.model.options.option import Option
@@ -20,6 +22,7 @@ type Data = Callable[[], Sequence[Trajectory]]  # read only if a candidate set a
 _GO_TO_KEYS = ("beta", "goal_reward", "cost", "ties", "initiation")
 _KEYS_BY_KIND = {
     "go_to": _GO_TO_KEYS,
+    "subgoals": _GO_TO_KEYS,
     "sequence": (),
     "discovered": (),
     "clusters": ("count", "cost", "ties"),
@@ -51,7 +54,8 @@ def build_options(
 
 def files_of_options(sections: Sequence[OptionSection], folder: Path) -> list[Path]:
     """Return the files that they read."""
-    return [folder / Path(section.discovered).expanduser() for section in sections if section.discovered]
+    names = [name for section in sections for name in (section.discovered, section.subgoals) if name]
+    return [folder / Path(name).expanduser() for name in names]
 
 
 def partition_of(section: OptionSection, mdp: MDP) -> list[list[Hashable]] | None:
@@ -62,9 +66,9 @@ def partition_of(section: OptionSection, mdp: MDP) -> list[list[Hashable]] | Non
 
 def _build(section: OptionSection, task: Hashable, mdp: MDP, data: Data, folder: Path) -> list[Option]:
     given = section.model_dump(exclude_unset=True)
-    kinds = [key for key in ("go_to", "sequence", "clusters", "discovered", "candidates") if key in given]
+    kinds = [key for key in ("go_to", "subgoals", "sequence", "clusters", "discovered", "candidates") if key in given]
     if len(kinds) != 1:
-        raise InputError("give exactly one of the keys go_to, sequence, clusters, discovered and candidates")
+        raise InputError("give exactly one of the keys go_to, subgoals, sequence, clusters, discovered and candidates")
     kind = section.candidates or kinds[0]
     if strays := [key for key in given if key not in (*kinds, *_KEYS_BY_KIND[kind], "name", "tasks")]:
         raise InputError(f"the key {strays[0]!r} does not apply to {kind}")
@@ -87,6 +91,8 @@ def _build(section: OptionSection, task: Hashable, mdp: MDP, data: Data, folder:
         return [Option.sequence(name, map(actions.find, section.sequence))]
     if section.clusters is not None:
         options = candidates.clusters(mdp, partition_of(section, mdp), **arguments)
+    elif section.subgoals is not None:
+        options = _subgoals(folder / Path(section.subgoals).expanduser(), mdp, arguments)
     elif section.discovered is not None:
         options = discovered(folder / Path(section.discovered).expanduser(), mdp)
     elif kind == "frequent_sequences":
@@ -100,6 +106,19 @@ def _build(section: OptionSection, task: Hashable, mdp: MDP, data: Data, folder:
     else:
         options = candidates.every_state(mdp, **arguments)
     return [replace(option, name=f"{section.name}_{option.name}") for option in options] if section.name else options
+
+
+def _subgoals(path: Path, mdp: MDP, arguments: dict[str, Any]) -> list[Option]:
+    """Read a table with a row for each goal, option and state of that option's target."""
+    table = read_table(path)
+    goals, states = (label_numbers(table, column, "state", mdp.states) for column in ("goal", "state"))
+    targets: dict[str, dict[Hashable, list[Hashable]]] = {}
+    for row, (name, goal, state) in enumerate(zip(table.labels("option"), goals, states, strict=True)):
+        target = targets.setdefault(str(name), {}).setdefault(mdp.states[goal], [])
+        if mdp.states[state] in target:
+            raise InputError(f"{table.place(row)}: this goal, option and state came before")
+        target.append(mdp.states[state])
+    return [Option.subgoal(name, by_goal, **arguments) for name, by_goal in targets.items()]
 
 
 def _as_place(given: Any, states: Vocabulary) -> list[Hashable]:

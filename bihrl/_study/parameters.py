@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from bihrl._study.file import TimesSection, blaming
 from bihrl._study.priors import Prior, build_prior
+from bihrl.model.agents.agent import PARAMETERS, Agent
 from bihrl.model.agents.inputs import STEP_LOGP
+from bihrl.model.agents.parameters import Parameter
 from bihrl.model.data.columns import by_step, by_trajectory, require_subjects, require_varying, step_times
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.tensors import is_symbolic
 from bihrl.model.distributions.times import lognormal_times
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 type Slopes = Mapping[str, Mapping[str, Any]]  # by parameter, and then by column
 
@@ -34,6 +37,7 @@ class _Slope(NamedTuple):
 
 
 def build_parameters(
+    agent: Agent,
     priors: Mapping[str, Any],
     section: str,
     slopes: Slopes,
@@ -44,10 +48,11 @@ def build_parameters(
 ) -> dict[str, Any]:
     """Add the priors to the current model, and return the planner's parameters, with `group` and `step_logp`."""
     bases = {}
-    for name, parameter in PARAMETERS.items():
-        if priors[name] is not None or name not in UNFORESEEN:
-            with blaming(f"{section}.{name}"):
-                bases[name] = build_prior(name, priors[name], parameter.axis, trajectories)
+    for name, parameter in stated_parameters(agent, priors, section).items():
+        with blaming(f"{section}.{name}"):
+            bases[name] = build_prior(name, priors[name], parameter.axis, trajectories)
+            if parameter.is_integer:
+                _require_within(bases[name].value, parameter)
     if strays := [name for name in slopes if slopes[name] and name not in bases]:
         raise InputError(f"slopes.{strays[0]}: give {strays[0]} a prior or a value under [{section}] too")
     by_parameter = {name: _build_slopes(name, slopes.get(name, {}), trajectories, is_fitted) for name in bases}
@@ -60,6 +65,23 @@ def build_parameters(
     _, firsts, group = np.unique(np.array(keys) if keys else [[0]], axis=1, return_index=True, return_inverse=True)
     parameters = {name: _sloped(name, base, by_parameter[name], firsts) for name, base in bases.items()}
     return parameters | {"group": group if keys else None, STEP_LOGP: step_logp}
+
+
+def stated_parameters(agent: Agent, stated: Mapping[str, Any], section: str) -> dict[str, Parameter]:
+    """Return the parameters that a section states, or must. Refuse one that the agent does not have."""
+    own = agent.parameters
+    if strays := [name for name in PARAMETERS if stated[name] is not None and name not in own]:
+        raise InputError(f"{section}.{strays[0]}: under [planner] there is no depth or cue that has this parameter")
+    return {name: each for name, each in own.items() if stated[name] is not None or each.is_always_stated}
+
+
+def _require_within(prior: Any, parameter: Parameter) -> None:
+    """Refuse a discrete prior that reaches past its parameter's ends, and so would be cut without a word."""
+    for outside in (parameter.lowest - 1, parameter.highest + 1) if is_symbolic(prior) else ():
+        if np.isfinite(pm.logp(prior, outside).eval(mode="FAST_COMPILE")).any():
+            raise InputError(
+                f"this prior allows {outside:g}, but it must be {parameter.requirement}; try DiscreteUniform"
+            )
 
 
 def _build_slopes(

@@ -8,13 +8,13 @@ import numpy as np
 import pymc as pm
 
 from bihrl._study.file import blaming
+from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.data.columns import groups_by
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.io.labels import coordinate, unknown
 from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS
 
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
@@ -47,7 +47,10 @@ def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
     """Make a dimension of a column's values, and return each trajectory's place on it."""
     if not isinstance(column, str):
         raise InputError(f"per: must be the name of a column, not {column!r}")
-    if column in (*PARAMETERS, "feature", "option", "chain", "draw") or "/" in column:
+    if (
+        column in (*PARAMETERS, *(parameter.axis for parameter in PARAMETERS.values()), "chain", "draw")
+        or "/" in column
+    ):
         raise InputError(f"per: a result cannot have an axis called {column!r}; rename the column")
     with blaming("per"):
         values, row = groups_by(trajectories, column)
@@ -67,7 +70,7 @@ def _as_parameter(name: str, given: Any, axis: str | None) -> Any:
 
 
 def _labels_on(axis: str | None) -> Sequence[Any]:
-    return (pm.modelcontext(None).coords[axis] or ()) if axis else ()
+    return (pm.modelcontext(None).coords.get(axis) or ()) if axis else ()
 
 
 def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from bihrl._study.file import blaming
+from bihrl._study.parameters import stated_parameters
 from bihrl._study.priors import as_fixed
 from bihrl._study.study import Study
-from bihrl.model.agents.problem import coords
+from bihrl.model.agents.agent import PARAMETERS, coords
 from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.io.labels import Vocabulary
 from bihrl.model.runtime.limits import MAX_ROWS, require_within
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -54,17 +54,17 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
             for number, (state, goal) in enumerate(_starts_and_goals(study, mdp, rng), start=1)
         ]
     mdp, options = study.worlds_for(starts)
-    labels = coords(mdp, options)
-    parameters = {}
-    for name, parameter in PARAMETERS.items():
-        axis = parameter.axis
+    labels = coords(mdp, options, study.agent)
+    stated, parameters = {}, {}
+    for name in PARAMETERS:
         with blaming(study.path, f"simulation.{name}"):
-            stated = _stated(study, name)
-            if stated is not None or name not in UNFORESEEN:
-                parameters[name] = as_fixed(stated, axis, labels[axis] if axis else ())
+            stated[name] = _stated(study, name)
+    with blaming(study.path):
+        for name, (axis, *_) in stated_parameters(study.agent, stated, "simulation").items():
+            with blaming(f"simulation.{name}"):
+                parameters[name] = as_fixed(stated[name], axis, labels.get(axis, ()) if axis else ())
     with blaming(study.path, "simulation"):
-        planner = study.file.planner.model_dump()
-        return simulate(mdp, options, starts, **parameters, **planner, horizon=section.horizon, seed=rng)
+        return simulate(mdp, options, starts, **parameters, **study.planning, horizon=section.horizon, seed=rng)
 
 
 def default_file(study: Study) -> Path:

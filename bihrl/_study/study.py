@@ -14,6 +14,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bihrl._study.agents import build_agent, files_of_agent
 from bihrl._study.file import StudyFile, blaming, parse_study
 from bihrl._study.inputs import InputHashes
 from bihrl._study.options import build_options, files_of_options
@@ -23,7 +24,8 @@ from bihrl.analysis.checks.choices import HELD_OUT_CHOICES, choices_of
 from bihrl.analysis.checks.held_out import HELD_OUT, held_out_scores
 from bihrl.analysis.experiments.taxi import world as taxi
 from bihrl.inference.fitting.sampling import fit
-from bihrl.model.agents.problem import Options, Problem, coords
+from bihrl.model.agents.agent import Agent, coords
+from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.data.files import TrajectoryList, read_trajectories
 from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.tables import files_of
@@ -31,6 +33,7 @@ from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.io.labels import unknown
 from bihrl.model.io.text_files import read_text, way_between
+from bihrl.model.options.discounting import NOMINAL_DISCOUNT
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Bools
 from bihrl.model.support.errors import InputError
@@ -59,7 +62,13 @@ class Study:
     @cached_property
     def _sections(self) -> dict[Any, Any]:
         tasks = {name: merged(self.file.world, section) for name, section in self.file.tasks.items()}
-        return tasks or {None: self.file.world}
+        sections: dict[Any, Any] = tasks or {None: self.file.world}
+        if self.file.priors.discount is None:
+            return sections
+        return {
+            name: each.model_copy(update={"discount": each.discount or NOMINAL_DISCOUNT})
+            for name, each in sections.items()
+        }
 
     @cached_property
     def by_task(self) -> dict[Hashable, MDP]:
@@ -105,6 +114,18 @@ class Study:
                 task: build_options(sections, task, mdp, lambda: self._candidates_data, self.path.parent)
                 for task, mdp in worlds.items()
             }
+
+    @cached_property
+    def agent(self) -> Agent:
+        """Its planner and its cues."""
+        with blaming(self.path, "planner"), self._inputs.reading(files_of_agent(self.file.planner, self.path.parent)):
+            return build_agent(self.file, self.path.parent)
+
+    @property
+    def planning(self) -> dict[str, Any]:
+        """What `[planner]` says, as arguments of `log_likelihood`, `simulate` and `HierarchicalPlanner`."""
+        keywords = self.file.planner.model_dump(include={"backup", "repeats", "tolerance", "max_sweeps"})
+        return keywords | {"agent": self.agent}
 
     def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
@@ -172,8 +193,12 @@ class Study:
         study = copy.copy(self)
         study.file = file
         study._may_be_fixed = True
-        stale = ["options", "_worlds", "model", "held_out_model", "alternatives"]
-        if (file.world, file.tasks) != (self.file.world, self.file.tasks):
+        stale = ["options", "agent", "_worlds", "model", "held_out_model", "alternatives"]
+        if (file.world, file.tasks, file.priors.discount) != (
+            self.file.world,
+            self.file.tasks,
+            self.file.priors.discount,
+        ):
             stale += ["_sections", "by_task", "trajectories", "_candidates_data"]
         for name in stale:
             vars(study).pop(name, None)
@@ -223,28 +248,30 @@ class Study:
             "trajectories": self.trajectories,
             "held_out": held_out,
             "beta": beta if isinstance(beta, int | float) else None,
-        } | self.file.planner.model_dump(exclude={"tolerance"})
+        } | self.file.planner.model_dump(include={"backup", "repeats", "max_sweeps"})
 
     def hashes(self, *, with_options: bool = True) -> dict[str, str]:
         """Return the SHA-256 of the study file, and then of each file that it names, as they were read."""
         folder = self.path.parent
         worlds = [path for section in self._sections.values() for path in files_of_world(section, folder)]
         options = files_of_options(self.file.options or (), folder) if with_options else []
-        _ = self.trajectories, with_options and self.options
-        return self._inputs.by_name([self.path, *worlds, *options, *self.data_files], folder)
+        _ = self.trajectories, self.agent, with_options and self.options
+        tables = files_of_agent(self.file.planner, folder)
+        return self._inputs.by_name([self.path, *worlds, *options, *tables, *self.data_files], folder)
 
     @cached_property
     def _worlds(self) -> tuple[Worlds, Options]:
-        return self.worlds_for(self.trajectories)
+        remembered = self.trajectories.held_out if self.agent.cues else []
+        return self.worlds_for([*self.trajectories, *remembered])
 
     def _model_with(self, priors: dict[str, Any], section: str, held_out: Sequence[Trajectory] = ()) -> pm.Model:
         observed = held_out or self.trajectories
         mdp, options = self.worlds_for([*self.trajectories, *held_out]) if held_out else self._worlds
-        planner = self.file.planner.model_dump()
-        with pm.Model(coords=coords(mdp, options)) as model, blaming(self.path):
+        planner = self.planning | {"history": self.trajectories if held_out else self.trajectories.held_out}
+        with pm.Model(coords=coords(mdp, options, self.agent)) as model, blaming(self.path):
             times = None if held_out else self.file.times  # held-out scores are of the choices alone
             parameters = build_parameters(
-                priors, section, dict(self.file.slopes), times, observed, is_fitted=not held_out
+                self.agent, priors, section, dict(self.file.slopes), times, observed, is_fitted=not held_out
             )
             with blaming(section):
                 HierarchicalPlanner(OBSERVED, mdp, options, observed=observed, **parameters, **planner)

@@ -10,7 +10,9 @@ from bihrl.model.io.labels import Labels
 from bihrl.model.options.named import Named
 from bihrl.model.solvers.learned import Coefficients, n_columns
 from bihrl.model.support.arrays import Floats, starts_of
-from bihrl.model.support.parameters import SCALARS
+
+SCALARS = ("beta", "perseveration", "lapse", "backtracking")
+BETA, LAPSE = SCALARS.index("beta"), SCALARS.index("lapse")
 
 _LONE_FEATURE = 5.0  # the prior's width, in logits, for a feature that has no family
 _LEAST_ROOT = 1e-6  # the engine gives a weight of exactly 0 no slope

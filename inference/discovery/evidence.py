@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bihrl.inference.discovery.estimate import Estimate, by_column, prior_widths
-from bihrl.model.agents.design import Design
-from bihrl.model.agents.habits import as_repeats, can_repeat_at_once, unclear_step
+from bihrl.inference.discovery.estimate import BETA, LAPSE, SCALARS, Estimate, by_column, prior_widths
+from bihrl.model.agents.compiled import CompiledAgent
+from bihrl.model.agents.cues import can_repeat_at_once
+from bihrl.model.agents.design import Design, unclear_step
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.data.trajectories import Encoded, Trajectory, encode
@@ -21,7 +22,6 @@ from bihrl.model.options.option import Option
 from bihrl.model.solvers.learned import Coefficients
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import BETA, COLUMN, SCALARS
 from bihrl.model.worlds.tasks import Worlds
 
 OWN_DISCOUNT = 0.9  # of a learned skill's planner
@@ -29,7 +29,6 @@ USUAL_TERMINATION = -2.0  # a logit: about eight steps
 
 _SCORERS_KEPT = 8
 _MOST_KEPT_CHOICES = 3_000_000  # options × pairs of a state and an action
-_LAPSE = COLUMN["lapse"]
 _WIDTH_OF_SCALARS = {"beta": 2.0, "perseveration": 2.0, "lapse": 0.3, "backtracking": 3.0}
 _WIDTH_OF_WEIGHTS = 2.0  # of their roots or logarithms, and of the logit of ending
 _SLOPES_TO_REWARD = 2.0  # a reward acts through all the steps to come, and a slope on one
@@ -57,7 +56,7 @@ class Evidence:
         self.trajectory_of_row = self.encoded.rows[:, TRAJECTORY]
 
         self.habits = _habits_to_fit(problem, self.encoded, repeats)
-        self._memory = as_repeats(repeats, dict.fromkeys(self.habits, 0), problem, self.encoded, trajectories)
+        self._given, self._repeats = self.habits, repeats
 
         choices = problem.tables.choices
         n_features = len(problem.feature_names)
@@ -117,13 +116,15 @@ class Evidence:
         omega = np.zeros(estimate.n_skills)
         omega[self.place(estimate)] = estimate.omega
         theta = estimate.reward / self.size / scalars[BETA]
-        return np.concatenate([theta, estimate.coefficients(self.size).ravel(), omega, scalars])[None]
+        parts = dict(zip(SCALARS, scalars[:, None], strict=True))
+        parts |= {"theta": theta, "coefficients": estimate.coefficients(self.size).ravel(), "omega": omega}
+        return np.concatenate([parts[name] for name in self.scorer(estimate).design.agent.columns])[None]
 
     def scores(self, estimate: Estimate, without: int | None = None) -> Floats:
         """Return each trajectory's log-likelihood, perhaps with one skill switched off; −inf where planning fails."""
         settings = self.settings(estimate)
         if without is not None:
-            settings[0, BETA - estimate.n_skills + self.place(estimate)[without]] = 0
+            settings[0, self.scorer(estimate).design.agent.columns["omega"]][self.place(estimate)[without]] = 0
         scores = self.scorer(estimate).by_trajectory(settings)
         return np.where(np.isnan(scores), -np.inf, scores)
 
@@ -141,14 +142,16 @@ class Evidence:
         settings = self.settings(estimate)
         total, slopes = self.scorer(estimate).total_and_gradient(Inputs(settings), weights)
         n_features = len(self.size)
-        by_theta, by_coefficients, by_omega, by_scalars = np.split(
-            slopes.settings[0], [n_features, BETA - estimate.n_skills, BETA]
+        columns = self.scorer(estimate).design.agent.columns
+        by_theta, by_coefficients, by_omega = (
+            slopes.settings[0, columns.get(name, slice(0))] for name in ("theta", "coefficients", "omega")
         )
+        by_scalars = np.array([slopes.settings[0, columns.get(name, slice(0))].sum() for name in SCALARS])
         by_own = by_coefficients.reshape(estimate.own.shape) / by_column(self.size, 1, self.size)
         by_named, by_learned = np.split(by_omega[self.place(estimate)], [len(estimate.named)])
-        beta, lapse = settings[0, [BETA, _LAPSE]]
+        beta, lapse = self._scalars(estimate)[[BETA, LAPSE]]
         by_scalars[BETA] = beta * by_scalars[BETA] - by_theta @ settings[0, :n_features]
-        by_scalars[_LAPSE] *= 2 * estimate.scalars[_LAPSE] * (1 - lapse) ** 2
+        by_scalars[LAPSE] *= 2 * estimate.scalars[LAPSE] * (1 - lapse) ** 2
         return total, estimate._replace(
             reward=by_theta / self.size / beta,
             scalars=by_scalars,
@@ -197,7 +200,7 @@ class Evidence:
     def _scalars(self, estimate: Estimate) -> Floats:
         scalars = estimate.scalars.copy()
         scalars[BETA] = self.usual_beta * np.exp(scalars[BETA])
-        scalars[_LAPSE] = scalars[_LAPSE] ** 2 / (1 + scalars[_LAPSE] ** 2)
+        scalars[LAPSE] = scalars[LAPSE] ** 2 / (1 + scalars[LAPSE] ** 2)
         return scalars
 
     def _compiled(self, named: tuple[Named, ...], n_learned: int) -> _Compiled:
@@ -216,7 +219,7 @@ class Evidence:
         problem = Problem(self.mdp, self.by_task(list(zip(named, fixed, strict=True)), learned))
         number = {name: number for number, name in enumerate(problem.option_names)}
         place = np.array([number[option.name] for option in fixed + learned], np.int64)
-        design = Design(problem, self.solver, self.encoded.starts, None, self._memory)
+        design = Design(CompiledAgent(problem, self.solver, None, self._given, self._repeats), self.encoded.starts)
         return _Compiled(Scorer(design, self.encoded.rows), place)
 
 

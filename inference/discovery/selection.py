@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.inference.discovery import named
-from bihrl.inference.discovery.estimate import Estimate
+from bihrl.inference.discovery.estimate import BETA, LAPSE, Estimate
 from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.optimisers import maximise, train
 from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Bools
 from bihrl.model.support.failures import ConvergenceError
-from bihrl.model.support.parameters import BETA, COLUMN
 
 CLEARLY = 2.0  # standard errors
 
@@ -48,7 +47,7 @@ def _indifferent(evidence: Evidence, estimate: Estimate) -> Estimate:
     """Take away an agent's rewards and habits. If it then has no values, give it ever higher costs until it has."""
     _, width = evidence.prior(estimate)
     scalars = np.zeros(len(estimate.scalars))
-    scalars[COLUMN["lapse"]] = _FIRST_ROOT_OF_LAPSE * ("lapse" in evidence.habits)
+    scalars[LAPSE] = _FIRST_ROOT_OF_LAPSE * ("lapse" in evidence.habits)
     for sharpness in range(_MOST_SHARPNESS):
         scalars[BETA] = sharpness * (width.scalars[BETA] > 0)
         for cost in (0, 2**sharpness):

@@ -5,17 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.recall import NO_HABITS
-from bihrl.model.agents.steps import Starts, read_steps
+from bihrl.model.agents.steps import read_steps
 from bihrl.model.data.trajectories import Trajectory, encode
-from bihrl.model.kernels.rows import ABSENT, STATE, TRAJECTORY, Rows
-from bihrl.model.kernels.tables import Jobs
+from bihrl.model.kernels.rows import ABSENT, STATE, TRAJECTORY, Rows, Starts
+from bihrl.model.kernels.tables import BETA, Jobs
 from bihrl.model.likelihood.forward_backward import FREE
 from bihrl.model.likelihood.goal_filter import advance
 from bihrl.model.likelihood.goal_plan import GoalPlan
 from bihrl.model.solvers.job_lanes.block import Reals
 from bihrl.model.support.arrays import Bools, Floats
-from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.tasks import Tasks
 
 
@@ -40,7 +38,7 @@ class GoalFilter:
         no_goal["goal"] = no_goal["dead_row"] = ABSENT
         self._tables = problem.tables._replace(tasks=no_goal)
         first = np.zeros(1, np.int64)
-        self._job = Jobs(first, first, plan._settings, np.zeros((1, 0)))
+        self._job = Jobs(first, first, plan._settings[:, :-1].copy(), np.zeros((1, 0)))
 
     def rows_of(self, trajectory: Trajectory) -> Rows:
         """Encode a trajectory, whatever its own goal."""
@@ -65,7 +63,7 @@ class GoalFilter:
         rows[:, TRAJECTORY] = 0
         first = self._job.task
         starts = Starts(first, rows[:1, STATE].astype(np.int64), first)
-        steps = read_steps(self._tables, self._dynamics, starts, first, NO_HABITS, rows)
+        steps = read_steps(self._tables, self._dynamics, starts, rows)
         in_blocks = advance(self._tables, self._dynamics, steps, self._job, self._solved, belief.ready)
         n_steps, n_blocks, width = in_blocks.shape
         scores = in_blocks.reshape(n_steps, n_blocks * width)[:, : len(self._goal)].astype(np.float64)

@@ -12,15 +12,15 @@ import pandas as pd
 from bihrl.inference.goals.mode import maximise
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
 from bihrl.inference.goals.target import LEAST_WEIGHT, Evaluation, Target
+from bihrl.model.agents.compiled import Backup, as_solver
 from bihrl.model.agents.problem import GoalFeatures, Options, Problem
-from bihrl.model.agents.settings import Backup, as_solver
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.io.labels import as_index
 from bihrl.model.kernels.tables import MAX
 from bihrl.model.likelihood.goal_plan import goal_problem, goals_of, require_base_world
 from bihrl.model.runtime.limits import as_count
 from bihrl.model.solvers.batches import LOOSE_TOLERANCE
-from bihrl.model.solvers.planner import MAX_SWEEPS
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import NO_VALUES, ConvergenceError, ConvergenceWarning

@@ -5,15 +5,14 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.problem import Problem
-from bihrl.model.agents.steps import Starts
-from bihrl.model.kernels.rows import Rows
+from bihrl.model.kernels.rows import Rows, Starts
 from bihrl.model.kernels.tables import Solver
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats, Ints, starts_of
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
-from bihrl.model.support.parameters import PARAMETERS, UNFORESEEN
 
 
 def batches_of(task: Ints, most: int | None = None) -> list[Ints]:
@@ -23,8 +22,8 @@ def batches_of(task: Ints, most: int | None = None) -> list[Ints]:
 
 
 def settings_at(at: Floats) -> Floats:
-    """Complete θ, ω and β as the settings [1, parameter] of an agent without habits."""
-    return np.array([[*at, *(PARAMETERS[name].default for name in UNFORESEEN)]])
+    """Complete θ, ω and β as the settings [1, parameter] of an agent who never lapses."""
+    return np.array([[*at, 0.0]])
 
 
 class GoalSlopes:
@@ -34,12 +33,12 @@ class GoalSlopes:
         group = np.zeros(len(starts.task), np.int64)
         for number, batch in enumerate(batches_of(starts.task, most)):
             group[batch] = number
-        self._scorer = Scorer(Design(problem, solver, starts, group), rows)
+        self._scorer = Scorer(Design(CompiledAgent(problem, solver), starts, group), rows)
 
     @property
     def is_quick(self) -> bool:
         """Whether the planner can take many goals at a time."""
-        return self._scorer.design.planner.has_bundles
+        return self._scorer.design.planner.has_batches
 
     def __call__(self, at: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return the log-likelihood [batch], and its gradient [batch, parameter]."""

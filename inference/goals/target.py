@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bihrl.inference.goals.slopes import GoalSlopes, batches_of, settings_at
+from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.problem import Problem
-from bihrl.model.agents.steps import Starts
 from bihrl.model.data.trajectories import Trajectory, encode
-from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.kernels.tables import Solver
 from bihrl.model.likelihood.goal_plan import encode_for_goals
 from bihrl.model.support.arrays import Bools, Floats, Ints
@@ -107,7 +107,7 @@ class Target:
         real = np.concatenate(batches)
         starts = Starts(self._starts.task[real], self._starts.state[real], np.arange(len(real)))
         horizons = np.full(len(real), self._n_steps.max())
-        design = Design(self.problem, self.solver, starts)
+        design = Design(CompiledAgent(self.problem, self.solver), starts)
         drawn = draw_rows(design, horizons, settings_at(at), self.rng, self.executor)
         simulated = GoalSlopes(self.problem, self.solver, starts, self._seen_like(drawn, real), _BATCH_SIZE)
         slopes = simulated(at, self.executor)[1]

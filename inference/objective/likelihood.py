@@ -7,10 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from bihrl.model.agents.inputs import Inputs
-from bihrl.model.agents.recall import NO_HABITS
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
-from bihrl.model.likelihood.scorer import Scorer, Solve
-from bihrl.model.solvers.memory import PlanMemory
+from bihrl.model.likelihood.scorer import Scorer
+from bihrl.model.solvers.values import Solve
 from bihrl.model.support.arrays import Bools, Floats, Ints, bytes_of_rows, starts_of
 from bihrl.model.support.failures import report_no_values
 
@@ -18,7 +17,6 @@ type Scores = tuple[float, Floats]  # a group's total, and the score of each of 
 
 MAX_REMEMBERED_BYTES = 50_000_000
 _BYTES_AN_ENTRY = 400  # beside its arrays
-_LEAST_PLANS_KEPT = 4  # for each job, or they would be forgotten before they are asked for again
 
 
 class Likelihood:
@@ -45,7 +43,7 @@ class Likelihood:
             place = self.scorer.design.locate_inputs(inputs)
             if place == INSIDE:
                 design = self.scorer.design
-                can_keep_plans = design.repeats != NO_HABITS or inputs.step_logp.size
+                can_keep_plans = design.agent.cues or inputs.step_logp.size
                 solve = self._solve_remembering if can_keep_plans else design.planner.solve
                 scores = self.scorer.of_strata(self._strata, inputs, solve)
                 found = float(scores.sum(where=self._member_is_included | ~np.isfinite(scores))), scores
@@ -122,11 +120,7 @@ class Likelihood:
 
     @cached_property
     def _solve_remembering(self) -> Solve:
-        planner = self.scorer.design.planner
-        solve = partial(planner.solve, apart=True) if self._has_small_groups else planner.solve
-        if PlanMemory.capacity(planner.n_values) < _LEAST_PLANS_KEPT * len(self._strata):
-            return solve
-        return PlanMemory(solve, planner.kinds() if self._has_small_groups else self._strata, planner.n_values).solve
+        return self.scorer.design.planner.remembering(apart=self._has_small_groups)
 
     @cached_property
     def _has_small_groups(self) -> bool:

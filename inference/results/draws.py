@@ -11,6 +11,7 @@ from bihrl.inference.objective.density import UNCOMPILED, shape_of
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import inputs_of
+from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 
@@ -43,6 +44,13 @@ def pooled(idata: xr.DataTree, model: pm.Model, stage: str = "posterior", most: 
 def settings_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Floats:
     """Return the planner's settings, [draw, group, parameter]."""
     return np.array([inputs.settings for inputs in inputs_at(model, draws)])
+
+
+def scores_at(model: pm.Model, scorer: Scorer, draws: Sequence[Sequence[Any]]) -> Floats:
+    """Return the log-likelihood [draw, trajectory] of the choices alone."""
+    if scorer.design.agent.has_cue_values:
+        return np.array([scorer.by_trajectory(*inputs.of_choices()) for inputs in inputs_at(model, draws)])
+    return scorer.by_trajectory(settings_at(model, draws))
 
 
 def inputs_at(model: pm.Model, draws: Sequence[Sequence[Any]]) -> Iterator[Inputs]:

@@ -19,6 +19,8 @@ def add_expected_traffic(idata: xr.DataTree, model: pm.Model, rng: np.random.Gen
     if not worlds or len(model.observed_RVs) > 1:
         return
     observation = observation_of(model, planners[0])
+    if observation.design.agent.has_cue_values:
+        return
     drawn = settings_at(model, pooled(idata, model, most=_DRAWS))
     simulations = [draw_rows(observation.design, observation.process.horizons, settings, rng) for settings in drawn]
     groups_of_tasks = list(tasks_by_world(observation).values())

@@ -1,143 +1,306 @@
-"""The probability of a decision: the planner's policy, changed by habits and then by lapses. And its adjoint.
+"""The probability of each choice at a decision, and its adjoint.
 
-intention(c) ∝ π(c|s) exp Σ_habit weight · cue(c)        an option has no cue
-P(decide on c) = (1 − ε) intention(c) + ε / actions      the second term for an available action alone
+    π_d(c) ∝ ω_c exp( β Q_d(s,c) + bonus(c) )        P(c) = (1 − ε) Σ_d P(d) π_d(c) + ε / actions
+
+Q_d comes from the planner's level d of values. An action's bonus is its cues times their weights, and an option's is
+the mean of those of its first action. The lapse's term is for available actions alone.
+
+A state's choices are its *items*, actions first. Arrays by item hold several states or decisions, end to end.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.recall import cue
-from bihrl.model.kernels.compilation import inner_loop
-from bihrl.model.kernels.simd.generic import log_add
-from bihrl.model.kernels.tables import Dynamics
-from bihrl.model.solvers.choices import Job, options_in, pairs_in
-from bihrl.model.solvers.policy import LogitCotangent, Policy
-from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import COLUMN, HABITS
+from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.semiring import (
+    LEAST_NORMALISER,
+    PROBABILITY,
+    from_log,
+    from_probability,
+    over,
+    plus,
+    ratio,
+    times,
+    to_probability,
+    zero,
+)
+from bihrl.model.kernels.tables import BETA, Cotangents, Dynamics, Index, OptionPolicies
+from bihrl.model.solvers.choices import (
+    Job,
+    choice_in,
+    log_weight_of,
+    n_choices_in,
+    omega_column,
+    option_of,
+    options_in,
+    pairs_in,
+    pull_back_q,
+    q_of,
+)
+from bihrl.model.support.arrays import Bools, Floats
 
-_LAPSE = COLUMN["lapse"]
-_HABITS = tuple(COLUMN[name] for name in HABITS)
-_MOST_LOG_RATIO = 700.0  # at ε = 0, the slope in ε of an all but impossible action would overflow
+LAPSE, FIRST_CUE = range(2)  # the columns of a setting that follow the planner's
 
 
-class Decision(NamedTuple):
-    """All that one decision depends on."""
+class Policy(NamedTuple):
+    """All that the decisions of one solved job depend on."""
 
     job: Job
-    policy: Policy  # which must know `state`
     dynamics: Dynamics
-    state: int
-    recalled: Ints  # as in `habits.py`; empty for an agent without habits
+    values: Floats  # [level × state]
+    n_states: int
+    mixture: Floats  # [level], P(d)
+    unforeseen: Floats  # the lapse, and then the cues' weights
+    reaches_options: Bools  # [cue]
 
 
-class HabitTerms(NamedTuple):
-    """What all the choices of one decision share."""
+class CueValues(NamedTuple):
+    """The cues of some decisions, with an entry for each action of each."""
 
-    log_normaliser: float  # of the intentions
-    log_heeding: float  # log(1 − ε)
-    log_lapse: float  # log(ε / actions)
+    table: Floats  # [entry, cue]
+    bonus: Floats  # [entry], a further one that is already weighted; or empty
+
+
+class Odds(NamedTuple):
+    """What the planner makes of some states' choices."""
+
+    is_open: Bools  # [item], whether it is available and has ω > 0
+    q: Floats  # [level, item]
+    relative: Floats  # [level, item], ω exp β Q over its largest in the state
+
+
+class Probabilities(NamedTuple):
+    """What some decisions come to."""
+
+    boost: Floats  # [item], exp(bonus) over its largest in the decision
+    of_choice: Floats  # [item], P(c)
+
+
+@subroutine
+def empty_odds(n_levels: int, n_items: int) -> Odds:
+    """Allocate odds."""
+    return Odds(np.empty(n_items, np.bool_), np.empty((n_levels, n_items)), np.empty((n_levels, n_items)))
 
 
 @inner_loop
-def _bonus(decision: Decision, choice: int) -> float:
-    bonus = 0.0
-    if len(decision.recalled) and choice < decision.job.pair_start[-1]:
-        for habit in _HABITS:
-            weight = decision.job.setting[habit]
-            if weight != 0:
-                bonus += weight * cue(habit, decision.dynamics, decision.recalled, choice)
+def fill_odds(policy: Policy, state: Index, semiring: Index, odds: Odds, first: Index) -> None:
+    """Write one state's odds, from the item `first` on."""
+    job = policy.job
+    n_items = n_choices_in(job, state)
+    for level in range(len(policy.mixture)):
+        if policy.mixture[level] == 0:
+            continue
+        values = policy.values[level * policy.n_states :]
+        top = -np.inf
+        for item in range(n_items):
+            at, choice = np.uint64(first + item), choice_in(job, state, item)
+            logit = log_weight_of(job, choice)
+            odds.is_open[at] = logit > -np.inf
+            if logit > -np.inf:
+                odds.q[level, at] = q_of(job, values, choice)
+                logit += job.beta * odds.q[level, at]
+                top = max(top, logit)
+            odds.relative[level, at] = logit
+        for at in range(np.uint64(first), np.uint64(first + n_items)):
+            odds.relative[level, at] = from_log(semiring, odds.relative[level, at] - top)
+
+
+@inner_loop
+def _shared_bonus(policy: Policy, cues: CueValues, entry: Index) -> float:
+    """Return the part of an action's bonus that passes on to the options that begin with it."""
+    bonus = cues.bonus[entry] if len(cues.bonus) else 0.0
+    for cue in range(len(policy.reaches_options)):
+        if policy.reaches_options[cue]:
+            bonus += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry, cue]
     return bonus
 
 
 @inner_loop
-def _n_actions(decision: Decision) -> int:
-    """Count the available actions."""
+def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, is_open: Bools, boost: Floats) -> float:
+    """Write each item's bonus, and return the largest."""
+    job, dynamics = policy.job, policy.dynamics
+    pairs, options = pairs_in(job, state), options_in(job, state)
+    for item in range(len(pairs), len(pairs) + len(options)):
+        boost[item] = 0.0
+    for action, pair in enumerate(pairs):
+        shared = own = _shared_bonus(policy, cues, entry + action)
+        for cue in range(len(policy.reaches_options)):
+            if not policy.reaches_options[cue]:
+                own += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
+        boost[action] = own
+        for at, choice in enumerate(options):
+            if shared != 0 and is_open[len(pairs) + at]:
+                share = dynamics.phase_policy[pair, dynamics.phase_start[option_of(job, choice)]]
+                if share > 0:
+                    boost[len(pairs) + at] += share * shared
+    top = -np.inf
+    for item in range(len(pairs) + len(options)):
+        if not is_open[item]:
+            boost[item] = -np.inf
+        top = max(top, boost[item])
+    return top
+
+
+@inner_loop
+def _normaliser(semiring: Index, relative: Floats, boost: Floats) -> float:
+    total = zero(semiring)
+    for item in range(len(boost)):
+        total = plus(semiring, total, times(semiring, relative[item], boost[item]))
+    return total
+
+
+@inner_loop
+def _n_open(is_open: Bools, n_actions: int) -> int:
     count = 0
-    for pair in pairs_in(decision.job, decision.state):
-        count += decision.policy.log_probability[pair] > -np.inf
+    for item in range(n_actions):
+        count += is_open[item]
     return count
 
 
 @inner_loop
-def habit_terms(decision: Decision) -> HabitTerms:
-    """Work out what the choices share."""
-    job, state = decision.job, decision.state
-    log_probability = decision.policy.log_probability
-    log_normaliser = 0.0
-    if len(decision.recalled):
-        # The policy's rest is summed, as 1 minus the favoured part would lose it to rounding.
-        favoured, rest = -np.inf, 0.0
-        for choices in (pairs_in(job, state), options_in(job, state)):
-            for choice in choices:
-                bonus = _bonus(decision, choice)
-                if bonus != 0:
-                    favoured = log_add(favoured, log_probability[choice] + bonus)
-                elif log_probability[choice] > -np.inf:
-                    rest += math.exp(log_probability[choice])
-        log_normaliser = log_add(favoured, math.log(rest))
-    lapse = job.setting[_LAPSE]
-    if lapse == 0:
-        return HabitTerms(log_normaliser, 0.0, -np.inf)
-    return HabitTerms(log_normaliser, math.log1p(-lapse), math.log(lapse / _n_actions(decision)))
+def decide(
+    policy: Policy,
+    state: Index,
+    semiring: Index,
+    odds: Odds,
+    first_odds: Index,
+    cues: CueValues,
+    entry: Index,
+    found: Probabilities,
+    first: Index,
+) -> bool:
+    """Write one decision's probabilities, from the item `first` on. Say whether the semiring could hold them."""
+    n_actions, n_items = len(pairs_in(policy.job, state)), n_choices_in(policy.job, state)
+    is_open = odds.is_open[first_odds:]
+    boost, probability = found.boost[first : first + n_items], found.of_choice[first : first + n_items]
+    has_cues = len(policy.reaches_options) > 0 or len(cues.bonus) > 0
+    top = _fill_boost(policy, state, cues, entry, is_open, boost) if has_cues else 0.0
+    for item in range(n_items):
+        boost[item] = from_log(semiring, boost[item] - top if has_cues else 0.0)
+        probability[item] = zero(semiring)
+
+    lapse = policy.unforeseen[LAPSE]
+    for level in range(len(policy.mixture)):
+        if policy.mixture[level] == 0:
+            continue
+        relative = odds.relative[level, first_odds:]
+        normaliser = _normaliser(semiring, relative, boost)
+        if semiring == PROBABILITY and not normaliser >= LEAST_NORMALISER:
+            return False
+        scale = over(semiring, from_probability(semiring, (1 - lapse) * policy.mixture[level]), normaliser)
+        for item in range(n_items):
+            heeded = times(semiring, times(semiring, relative[item], boost[item]), scale)
+            probability[item] = plus(semiring, probability[item], heeded)
+    if lapse > 0:
+        at_random = from_probability(semiring, lapse / _n_open(is_open, n_actions))
+        for item in range(n_actions):
+            if is_open[item]:
+                probability[item] = plus(semiring, probability[item], at_random)
+    return True
+
+
+class DecisionCotangents(NamedTuple):
+    """The gradient of a log-likelihood in what one job's decisions are made of."""
+
+    logit: Floats  # [level, item], by state
+    log_mixture: Floats  # [level]
+    unforeseen: Floats
+    bonus: Floats  # as in `CueValues`
+    policies: OptionPolicies
+    room: Floats  # [2, item], for one decision
 
 
 @inner_loop
-def _log_intention(decision: Decision, terms: HabitTerms, choice: int) -> float:
-    return decision.policy.log_probability[choice] + _bonus(decision, choice) - terms.log_normaliser
-
-
-@inner_loop
-def log_decision(decision: Decision, terms: HabitTerms, choice: int) -> float:
-    """Return log P(decide on this choice)."""
-    heeded = terms.log_heeding + _log_intention(decision, terms, choice)
-    can_lapse = choice < decision.job.pair_start[-1] and decision.policy.log_probability[choice] > -np.inf
-    return log_add(heeded, terms.log_lapse) if can_lapse else heeded
-
-
-@inner_loop
-def pull_back_choice(
-    decision: Decision, terms: HabitTerms, choice: int, weight: float, by_logit: LogitCotangent, by_setting: Floats
-) -> float:
-    """Add `weight` times the slopes of `log_decision`, with the normaliser held still.
-
-    Return the slope in the log of the intention. The sum of those over a decision goes to `pull_back_normaliser`.
-    """
-    job = decision.job
-    lapse = job.setting[_LAPSE]
-    if choice < job.pair_start[-1]:
-        log_probability = log_decision(decision, terms, choice)
-        intended = math.exp(min(_log_intention(decision, terms, choice) - log_probability, _MOST_LOG_RATIO))
-        at_random = math.exp(min(-log_probability, _MOST_LOG_RATIO)) / _n_actions(decision)
-        by_setting[_LAPSE] += weight * (at_random - intended)
-        weight *= (1 - lapse) * intended
-        _add_habit_slopes(decision, choice, weight, by_setting)
-    else:
-        by_setting[_LAPSE] -= weight / (1 - lapse)
-    by_logit.chosen[choice] += weight
-    return weight
-
-
-@inner_loop
-def pull_back_normaliser(
-    decision: Decision, terms: HabitTerms, weight: float, by_logit: LogitCotangent, by_setting: Floats
+def pull_back_decision(
+    policy: Policy,
+    state: Index,
+    semiring: Index,
+    odds: Odds,
+    first_odds: Index,
+    cues: CueValues,
+    entry: Index,
+    found: Probabilities,
+    first: Index,
+    counts: Floats,
+    by: DecisionCotangents,
 ) -> None:
-    """Take off `weight` times the slopes of the log normaliser, which are the intentions."""
-    if len(decision.recalled) == 0:  # then they are π, whichever step this is
-        by_logit.visits[decision.state] += weight
-        return
-    for choices in (pairs_in(decision.job, decision.state), options_in(decision.job, decision.state)):
-        for choice in choices:
-            slope = -weight * math.exp(_log_intention(decision, terms, choice))
-            by_logit.chosen[choice] += slope
-            if choice < decision.job.pair_start[-1]:
-                _add_habit_slopes(decision, choice, slope, by_setting)
+    """Add the gradient of Σ counts · log P(c), where `counts` is laid out as `found` is."""
+    n_actions, n_items = len(pairs_in(policy.job, state)), n_choices_in(policy.job, state)
+    boost, probability, count = found.boost[first : first + n_items], found.of_choice[first:], counts[first:]
+    lapse = policy.unforeseen[LAPSE]
+    at_random = from_probability(semiring, 1 / _n_open(odds.is_open[first_odds:], n_actions))
+    by_bonus, chosen = by.room[0], by.room[1]
+    for item in range(n_items):
+        by_bonus[item] = 0.0
+        if item < n_actions and count[item] != 0:
+            by.unforeseen[LAPSE] += count[item] * ratio(semiring, at_random, probability[item])
+
+    for level in range(len(policy.mixture)):
+        if policy.mixture[level] == 0:
+            continue
+        relative, by_logit = odds.relative[level, first_odds:], by.logit[level, first_odds:]
+        inverse = over(semiring, from_probability(semiring, 1.0), _normaliser(semiring, relative, boost))
+        scale = times(semiring, from_probability(semiring, policy.mixture[level]), inverse)
+        total = 0.0
+        for item in range(n_items):
+            chosen[item] = 0.0
+            if count[item] != 0:
+                intended = times(semiring, times(semiring, relative[item], boost[item]), scale)
+                chosen[item] = count[item] * ratio(semiring, intended, probability[item])
+                total += chosen[item]
+        by.unforeseen[LAPSE] -= total
+        by.log_mixture[level] += (1 - lapse) * total
+        for item in range(n_items):
+            share = to_probability(semiring, times(semiring, times(semiring, relative[item], boost[item]), inverse))
+            gradient = (1 - lapse) * (chosen[item] - total * share)
+            by_logit[item] += gradient
+            by_bonus[item] += gradient
+    if len(policy.reaches_options) or len(cues.bonus):
+        _pull_back_bonus(policy, state, cues, entry, by)
 
 
 @inner_loop
-def _add_habit_slopes(decision: Decision, pair: int, by_bonus: float, by_setting: Floats) -> None:
-    if len(decision.recalled):
-        for habit in _HABITS:
-            by_setting[habit] += by_bonus * cue(habit, decision.dynamics, decision.recalled, pair)
+def _pull_back_bonus(policy: Policy, state: Index, cues: CueValues, entry: Index, by: DecisionCotangents) -> None:
+    job, dynamics = policy.job, policy.dynamics
+    pairs = pairs_in(job, state)
+    for action, pair in enumerate(pairs):
+        by_own = by_shared = by.room[0, action]
+        for at, choice in enumerate(options_in(job, state)):
+            option = option_of(job, choice)
+            by_option = by.room[0, len(pairs) + at] * dynamics.phase_policy[pair, dynamics.phase_start[option]]
+            by_shared += by_option
+            for learned in range(len(by.policies.option)):
+                if by.policies.option[learned] == option and by_option != 0:
+                    by.policies.policy[pair, learned] += by_option * _shared_bonus(policy, cues, entry + action)
+        for cue in range(len(policy.reaches_options)):
+            by_cue = by_shared if policy.reaches_options[cue] else by_own
+            by.unforeseen[FIRST_CUE + cue] += by_cue * cues.table[entry + action, cue]
+        if len(by.bonus):
+            by.bonus[entry + action] += by_shared
+
+
+@inner_loop
+def pull_back_odds(
+    policy: Policy, state: Index, odds: Odds, first: Index, by_logit: Floats, cotangents: Cotangents, number: Index
+) -> None:
+    """Carry the gradient in one state's logits back to a job's setting and values. `by_logit` is 0 afterwards."""
+    job = policy.job
+    by_setting, by_arrival = cotangents.settings[number], cotangents.arrival[number]
+    for level in range(len(policy.mixture)):
+        values = policy.values[level * policy.n_states :]
+        by_values = cotangents.values[number, level * policy.n_states :]
+        reference = np.nan
+        for item in range(n_choices_in(job, state)):
+            gradient, by_logit[level, first + item] = by_logit[level, first + item], 0.0
+            if gradient == 0:
+                continue
+            # A state's gradients sum to 0, so taking off one of its Q changes nothing but the rounding.
+            q = odds.q[level, first + item]
+            reference = q if np.isnan(reference) else reference
+            by_setting[BETA] += gradient * (q - reference)
+            choice = choice_in(job, state, item)
+            pull_back_q(job, values, choice, job.beta * gradient, by_setting, by_arrival, by_values)
+            if choice >= job.pair_start[-1]:
+                option = option_of(job, choice)
+                by_setting[omega_column(job, option)] += gradient / job.omega[option]

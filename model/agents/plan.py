@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bihrl.model.agents.agent import Agent, as_agent
+from bihrl.model.agents.compiled import Backup, CompiledAgent, as_one_setting, as_solver
+from bihrl.model.agents.planners.planner import Strata
 from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.settings import Backup, as_one_setting, as_settings, as_solver, columns_of
 from bihrl.model.io.labels import as_index
 from bihrl.model.io.weights import Weights
+from bihrl.model.kernels.tables import BETA
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, solve_whole
+from bihrl.model.solvers.choices import all_q
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.values import require_solved
 from bihrl.model.support.arrays import Bools, Floats, Ints, softmax_within
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -31,7 +36,8 @@ class Plan:
         An option with ω = 0 has the value that it would have if it were taken once. A learned option's
         ``weight_slopes`` are included, as features(s) · c / β.
     policy : xarray.DataArray, dims (state, choice)
-        π(c|s) ∝ ω_c exp β Q(s,c). Terminal and dead states' rows are zero.
+        π(c|s) ∝ ω_c exp β Q(s,c). Terminal and dead states' rows are zero. For a planner that looks ahead, V and Q
+        are those at its greatest depth, and π is the mean over the depths. Cues and lapses are no part of a plan.
     residual : float
         max |B(V) − V| at the end.
     sweeps : int
@@ -42,23 +48,24 @@ class Plan:
     residual: float
     sweeps: int
     _problem: Problem
-    _setting: Floats
-    _q: Floats  # [choice]
+    _beta: float
+    _omega: Floats
+    _mixture: Floats  # [level]
+    _q: Floats  # [level, choice]
 
     @cached_property
     def q(self) -> xr.DataArray:
         """Q(s,c), with dims (state, choice)."""
-        return self._labelled("q", self._q[self._is_shown], np.nan)
+        return self._labelled("q", self._q[0, self._is_shown], np.nan)
 
     @cached_property
     def policy(self) -> xr.DataArray:
         """π(c|s), with dims (state, choice)."""
         state, column = self._places
-        omega = self._setting[columns_of(self._problem)["omega"]]
-        weight = np.concatenate([np.ones(len(self._problem.mdps[0].actions)), omega])[column]
+        weight = np.concatenate([np.ones(len(self._problem.mdps[0].actions)), self._omega])[column]
         with np.errstate(divide="ignore"):
-            logits = self._setting[BETA] * self._q[self._is_shown] + np.log(weight)
-        return self._labelled("policy", softmax_within(logits, state), 0.0)
+            by_level = [softmax_within(self._beta * q[self._is_shown] + np.log(weight), state) for q in self._q]
+        return self._labelled("policy", self._mixture @ by_level, 0.0)
 
     def __repr__(self) -> str:
         return f"<Plan: {len(self.values)} states, residual {self.residual:.1e} after {self.sweeps} sweeps>"
@@ -80,7 +87,7 @@ class Plan:
     @cached_property
     def _is_shown(self) -> Bools:
         (mdp,) = self._problem.unfolded
-        return (self._state < len(self.values)) & ~np.isnan(self._q) & ~mdp.dead[self._state]
+        return (self._state < len(self.values)) & ~np.isnan(self._q[0]) & ~mdp.dead[self._state]
 
     def _labelled(self, name: str, by_choice: Floats, elsewhere: float) -> xr.DataArray:
         (mdp,) = self._problem.mdps
@@ -101,9 +108,11 @@ def plan(
     beta: float,
     theta: Weights = None,
     omega: Weights = None,
+    agent: Agent | None = None,
     backup: Backup = "boltzmann",
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
+    **parameters: Any,
 ) -> Plan:
     """Solve the planner by soft value iteration.
 
@@ -119,6 +128,8 @@ def plan(
     omega : array, shape (option,), or a mapping by option, optional
         Indicators, or any weights of 0 or more. The default is ones; an option that a mapping leaves out is off.
         Either can also be a list of the names that are 1, or a labelled array, which is aligned by its labels.
+    agent : Agent, optional
+        Only its planner counts.
     backup : {"boltzmann", "max", "logsumexp"}
         V(s) is the policy's mean of Q, the largest Q, or (1/β) log Σ ω exp β Q.
     tolerance : float
@@ -126,6 +137,8 @@ def plan(
         (always 1/β under ``"logsumexp"``).
     max_sweeps : int
         The most sweeps that any stage of the solve may take.
+    **parameters
+        The others of the planner, as `Agent` and `LookAhead` list them.
 
     Returns
     -------
@@ -138,8 +151,21 @@ def plan(
     """
     if not isinstance(mdp, MDP):
         raise InputError("plan takes a single MDP; call it once for each task")
-    problem = Problem(mdp, options)
+    parameters = {name: value for name, value in parameters.items() if value is not None}
+    problem = Problem(mdp, options, free_discount="discount" in parameters)
     solver = as_solver(backup, tolerance, max_sweeps)
-    (setting,) = as_one_setting(as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta}), "plan")
-    solved = solve_whole(problem.tables, mdp.unfolded, solver, setting, problem.make_planner)
-    return Plan(solved.values[: len(mdp.states)], solved.residual, solved.sweeps, problem, setting, solved.q)
+    mind = CompiledAgent(problem, solver, Agent(as_agent(agent).planner), parameters)
+    if unforeseen := [name for name in parameters if mind.columns[name].start >= mind.n_planned]:
+        raise InputError(f"the planner does not foresee {unforeseen[0]}, so it is no part of a plan")
+    settings = as_one_setting(mind.settings(parameters | {"theta": theta, "omega": omega, "beta": beta}), "plan")
+    (mdp,), (unfolded,), first = problem.mdps, problem.unfolded, np.zeros(1, np.int64)
+    everywhere = [np.arange(len(unfolded.states))]
+    planner = mind.planner.solver_for(Strata(problem, solver, mind.columns, first, everywhere, first))
+    jobs = planner.jobs(first, settings[:, : mind.n_planned].copy())
+    solution = planner.solve(jobs)
+    require_solved(solution.outcome)
+    (mixture,), (outcome,) = planner.mixture(jobs), solution.outcome
+    q = [all_q(problem.tables, jobs, solution.values[0, level * planner.n_states :]) for level in range(len(mixture))]
+    values = np.select([mdp.terminal, mdp.dead], [0, -np.inf], planner.own_values(jobs, solution)[0, : len(mdp.states)])
+    weights = float(jobs.settings[0, BETA]), settings[0, mind.columns["omega"]], mixture
+    return Plan(values, float(outcome["residual"]), int(outcome["sweeps"]), problem, *weights, np.array(q))

@@ -1,7 +1,8 @@
 """An experiment's tasks and options, matched by name and compiled into the kernels' tables."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
@@ -9,16 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from bihrl.model.io.labels import Labels, coordinate, require_distinct, unknown
+from bihrl.model.io.labels import Labels, require_distinct, unknown
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import Dynamics, Tables
+from bihrl.model.options.discounting import discount_series, discounted
 from bihrl.model.options.learned import Learned, as_coefficients
 from bihrl.model.options.models import OptionModel, option_model, passages_through, require_few_passages
+from bihrl.model.options.navigation import Subgoals
 from bihrl.model.options.option import Option
 from bihrl.model.runtime.limits import MAX_OPTION_ENTRIES, MAX_OPTIONS, MAX_TABLE_ENTRIES, require_within
 from bihrl.model.solvers.layout import OptionTable, World, build_tables
-from bihrl.model.solvers.learned import LearnedOptions, LearnedPlanner, choice_rows, own_world
-from bihrl.model.solvers.planner import Planner
+from bihrl.model.solvers.learned import LearnedOptions, choice_rows, own_world
 from bihrl.model.support.arrays import Floats, Ints, compressed, starts_of
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
@@ -28,23 +30,6 @@ type Options = Iterable[Option] | Mapping[Any, Iterable[Option]]
 type GoalFeatures = Mapping[Hashable, ArrayLike] | None
 
 _last_built: WeakKeyDictionary[MDP, tuple[Any, dict[Any, Any]]] = WeakKeyDictionary()
-
-
-def coords(mdp: Worlds, options: Options = ()) -> dict[str, list[int] | list[str]]:
-    """Return the coordinates of θ and ω, for ``pm.Model(coords=...)``.
-
-    Parameters
-    ----------
-    mdp : MDP, or a mapping from task to MDP
-    options : sequence of Option, or a mapping from task to such a sequence
-
-    Returns
-    -------
-    dict
-        ``"feature"`` and ``"option"``, each in order of first appearance. Labels that are neither all integers nor all
-        text, such as tuples, become text, so that results can be saved.
-    """
-    return {axis: coordinate(labels) for axis, labels in Problem(mdp, options).labels.items()}
 
 
 class _Compiled(NamedTuple):
@@ -58,11 +43,15 @@ class _Compiled(NamedTuple):
 class Problem(Tasks):
     """Tasks with their options, which share one θ and one ω. The tables are built when first needed.
 
-    `goal_features` are arrays [goal, state] of the first task's world, as in `plan_goals`.
+    `goal_features` are arrays [goal, state] of the first task's world, as in `plan_goals`. With `free_discount`, each
+    job has a discount of its own.
     """
 
-    def __init__(self, mdp: Worlds, options: Options, goal_features: GoalFeatures = None) -> None:
-        super().__init__(mdp)
+    def __init__(
+        self, mdp: Worlds, options: Options, goal_features: GoalFeatures = None, *, free_discount: bool = False
+    ) -> None:
+        super().__init__(discounted(mdp) if free_discount else mdp)
+        self.has_free_discount = free_discount
         self.options = self._options_by_task(options)
         self.unfolded = tuple(mdp.unfolded for mdp in self.mdps)
         self.option_names = tuple(dict.fromkeys(option.name for option in self._all_options))
@@ -112,10 +101,15 @@ class Problem(Tasks):
         """How many columns of a setting, after θ, hold the learned options' coefficients."""
         return self.learned.n_free if self.learned else 0
 
-    @property
-    def make_planner(self) -> Callable[..., Planner]:
-        """The kind of planner that these options need."""
-        return partial(LearnedPlanner, self.learned) if self.learned else Planner
+    @cached_property
+    def state_labels(self) -> Labels:
+        """The states of all worlds, in the order of `Dynamics.state_key`."""
+        return tuple(dict.fromkeys(state for base in self.bases for state in base.states))
+
+    @cached_property
+    def action_labels(self) -> Labels:
+        """The actions of all worlds, in the order of `Dynamics.action_key`."""
+        return tuple(dict.fromkeys(action for base in self.bases for action in base.actions))
 
     @cached_property
     def _all_options(self) -> list[Option]:
@@ -131,7 +125,8 @@ class Problem(Tasks):
     def _once[Built](self, build: Callable[["Problem"], Built]) -> Built:
         """Share the tables of the last problem on this world, if it was the same, as in a loop of direct calls."""
         references = {options: tuple(map(ref, options)) for options in dict.fromkeys(self.options)}
-        signature = [(ref(mdp), references[options]) for mdp, options in zip(self.mdps, self.options, strict=True)]
+        tasks = [(ref(mdp), references[options]) for mdp, options in zip(self.mdps, self.options, strict=True)]
+        signature = self.has_free_discount, tasks
         last_signature, built = _last_built.get(self.bases[0], (None, {}))
         if signature != last_signature:
             built = {}
@@ -146,7 +141,8 @@ class Problem(Tasks):
         n_passages = 0
         learned = [self.option_names.index(name) for name in self.learned_kinds]
         width = max(len(base.unfolded.states) for base in self.bases)
-        for number, compiled in enumerate(self._compile()):
+        all_compiled = self._compile()
+        for number, compiled in enumerate(all_compiled):
             world_of_task[compiled.tasks] = number
             mdps = [self.mdps[task] for task in compiled.tasks]
             seen_goals = np.unique([mdp.goal_number for mdp in mdps if mdp.base and mdp.options_see_goal])
@@ -162,7 +158,11 @@ class Problem(Tasks):
                 options.append(OptionTable(option, model.nodes[model.start], model.rows.take(model.start), passages))
             worlds.append(World(compiled.base.unfolded, options))
         tasks = list(zip(world_of_task.tolist(), self.unfolded, strict=True))
-        return build_tables(worlds, tasks, self.feature_names, len(self.option_names))
+        tables = build_tables(worlds, tasks, self.feature_names, len(self.option_names))
+        if not self.has_free_discount:
+            return tables
+        models = [(compiled.base.unfolded, compiled.models) for compiled in all_compiled]
+        return tables._replace(series=discount_series(tables, models, self.feature_names, self.option_names))
 
     def _build_dynamics(self) -> Dynamics:
         worlds = self._compile()
@@ -179,15 +179,18 @@ class Problem(Tasks):
         by_place = np.lexsort(
             [successor_place, np.repeat(np.arange(len(successor_start) - 1), np.diff(successor_start))]
         )
-        state_keys, action_keys = dict[Hashable, int](), dict[Hashable, int]()
+        state_keys = [_numbered(world.base.states, self.state_labels)[world.base.unfolded.place] for world in worlds]
+        action_key = np.concatenate([_numbered(base.actions, self.action_labels)[base.pairs.action] for base in bases])
+        state_of_pair = np.concatenate([key[base.pairs.state] for key, base in zip(state_keys, bases, strict=True)])
         return Dynamics(
             successor_start,
             successor_state[by_place],
             successor_place[by_place],
             successor_probability[by_place],
             place,
-            np.concatenate([_numbered(base.states, state_keys) for base in bases]),
-            np.concatenate([_numbered(base.actions, action_keys)[base.pairs.action] for base in bases]),
+            np.concatenate(state_keys),
+            action_key,
+            np.unique(state_of_pair * len(self.action_labels) + action_key, return_inverse=True)[1],
             *self._phase_tables(worlds),
         )
 
@@ -211,19 +214,27 @@ class Problem(Tasks):
             sharing.setdefault((mdp.base or mdp, options), []).append(task)
         self._require_within_limits([base.unfolded for base, _ in sharing])
         worlds = []
-        for (base, _), tasks in sharing.items():
-            try:
-                worlds.append(_Compiled(base, self._models(tasks[0], ABSENT), tasks))
-            except ValueError:
+        for (base, options), tasks in sharing.items():
+            if not self._differ_by_goal(options, tasks):
                 # An option may make sense only because a goal stops it, like one that never ends at discount 1.
-                for task in tasks:
-                    stop_at = self.mdps[task].goal_number if self.mdps[task].options_see_goal else ABSENT
-                    worlds.append(_Compiled(base, self._models(task, stop_at), [task]))
-                    if task == tasks[0]:  # only now, so that a limit does not hide a fault of the option's
-                        self._require_within_limits([base.unfolded] * len(tasks))
+                with suppress(InputError):
+                    worlds.append(_Compiled(base, self._models(tasks[0], ABSENT), tasks))
+                    continue
+            for task in tasks:
+                stop_at = self.mdps[task].goal_number if self.mdps[task].options_see_goal else ABSENT
+                worlds.append(_Compiled(base, self._models(task, stop_at), [task]))
+                if task == tasks[0]:  # only now, so that a limit does not hide a fault of the option's
+                    self._require_within_limits([base.unfolded] * len(tasks))
         n_entries = sum(_n_entries(model) for world in worlds for model in world.models.values())
         _require_small_models(n_entries)
         return worlds
+
+    def _differ_by_goal(self, options: Sequence[Option], tasks: Sequence[int]) -> bool:
+        """Say whether these tasks of one world cannot share their options' models."""
+        if any(isinstance(option.kind, Subgoals) for option in options):
+            return True
+        stops_options = any(self.mdps[task].base and self.mdps[task].options_see_goal for task in tasks)
+        return bool(options) and stops_options and self.has_free_discount
 
     def _models(self, task: int, stop_at: int) -> dict[int, OptionModel]:
         mdp = self.mdps[task]
@@ -234,9 +245,10 @@ class Problem(Tasks):
             for option in self.options[task]:
                 if option.name in mdp.action_number:
                     raise InputError(f"option {option.name!r} has the name of an action; give it another")
-                models[number_of[option.name]] = model = option_model(option, mdp.base or mdp, stop_at)
+                acting = option.kind.by_goal.get(mdp.goal, option) if isinstance(option.kind, Subgoals) else option
+                models[number_of[option.name]] = model = option_model(acting, mdp.base or mdp, stop_at)
                 _require_small_models(n_entries := n_entries + _n_entries(model))
-        except ValueError as error:
+        except InputError as error:
             raise InputError(f"task {self.names[task]!r}: {error}" if self.named else str(error)) from None
         return models
 
@@ -301,5 +313,8 @@ def _require_small_models(n_entries: int) -> None:
     require_within(n_entries, 4 * MAX_OPTION_ENTRIES, "entries in the options' models", "use fewer options")
 
 
-def _numbered(labels: Sequence[Hashable], number: dict[Hashable, int]) -> Ints:
-    return np.array([number.setdefault(label, len(number)) for label in labels], np.int64)
+def _numbered(labels: Labels, among: Labels) -> Ints:
+    if labels == among:
+        return np.arange(len(labels))
+    number = {label: at for at, label in enumerate(among)}
+    return np.array([number[label] for label in labels], np.int64)

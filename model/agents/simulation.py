@@ -4,21 +4,21 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.agents.design import Design
+from bihrl.model.agents.agent import Agent
+from bihrl.model.agents.compiled import Backup, Repeats, as_group, as_one_setting
+from bihrl.model.agents.design import design_for
 from bihrl.model.agents.draws import draw_rows
-from bihrl.model.agents.habits import as_repeats
 from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.settings import Backup, Repeats, as_group, as_one_setting, as_settings, as_solver
-from bihrl.model.data.trajectories import Trajectory, decode, encode
+from bihrl.model.data.trajectories import Trajectory, decode
 from bihrl.model.io.weights import Weights
 from bihrl.model.kernels.rows import ABSENT, CUT, DECISION, OPTION, Rows
 from bihrl.model.runtime.limits import MAX_ROWS, as_count, require_within
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Worlds
@@ -56,6 +56,10 @@ class SimulatedTrajectory(Trajectory):
     segments: tuple[Segment, ...]
     cut: bool
 
+    def __init__(self, *steps: Any, segments: Iterable[Segment] = (), cut: bool = False, **names: Any) -> None:
+        super().__init__(*steps, **names)
+        vars(self).update(segments=tuple(segments), cut=cut)
+
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, cut at the horizon>" if self.cut else super().__repr__()
 
@@ -68,16 +72,16 @@ def simulate(
     beta: ArrayLike,
     theta: Weights = None,
     omega: Weights = None,
+    agent: Agent | None = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
-    perseveration: ArrayLike | None = None,
-    lapse: ArrayLike | None = None,
-    backtracking: ArrayLike | None = None,
     repeats: Repeats = "previous",
+    history: Iterable[Trajectory] = (),
     horizon: int | None = None,
     seed: int | np.random.Generator | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
+    **parameters: Any,
 ) -> list[SimulatedTrajectory]:
     """Draw one trajectory from each start.
 
@@ -87,8 +91,8 @@ def simulate(
         As in `log_likelihood`.
     starts : sequence of state labels or of Trajectory
         A trajectory lends its first state, id, subject, task, goal and extras; that is how a start names its world.
-    beta, theta, omega, group, backup, perseveration, lapse, backtracking, repeats, tolerance, max_sweeps
-        As in `log_likelihood`, with no batch axes.
+    beta, theta, omega, agent, group, backup, repeats, history, tolerance, max_sweeps, **parameters
+        As in `log_likelihood`, with no batch axes. An agent who remembers takes the starts in order.
     horizon : int, optional
         The most steps that a trajectory takes. Without it the limit is 1,000, and reaching that gives a warning.
     seed : int or numpy.random.Generator, optional
@@ -98,29 +102,18 @@ def simulate(
     list of SimulatedTrajectory
         In the order of `starts`.
     """
-    parameters = {
-        "theta": theta,
-        "omega": omega,
-        "beta": beta,
-        "perseveration": perseveration,
-        "lapse": lapse,
-        "backtracking": backtracking,
-    }
-    problem = Problem(mdp, options)
-    solver = as_solver(backup, tolerance, max_sweeps)
+    parameters |= {"theta": theta, "omega": omega, "beta": beta}
+    keywords = {"backup": backup, "repeats": repeats, "tolerance": tolerance, "max_sweeps": max_sweeps}
     if isinstance(starts, str) or not isinstance(starts, Iterable):
         raise InputError(f"starts must be a sequence, with a state for each trajectory; try [{starts!r}]")
     beginnings = [
         start.beginning() if isinstance(start, Trajectory) else Trajectory([start], id=number)
         for number, start in enumerate(starts)
     ]
-    encoded = encode(problem, beginnings)
-    groups = as_group(group, len(beginnings))
-    memory = as_repeats(repeats, parameters, problem, encoded, beginnings)
-    settings = as_one_setting(as_settings(problem, solver, parameters, groups), "simulate")
+    design, _ = design_for(mdp, options, beginnings, parameters, agent=agent, group=group, history=history, **keywords)
+    settings = as_one_setting(design.agent.settings(parameters, as_group(group, len(beginnings))), "simulate")
     horizons = same_horizon(DEFAULT_HORIZON if horizon is None else horizon, len(beginnings))
-    design = Design(problem, solver, encoded.starts, groups, memory)
-    drawn = as_simulated(problem, beginnings, draw_rows(design, horizons, settings, np.random.default_rng(seed)))
+    drawn = as_simulated(design.problem, beginnings, draw_rows(design, horizons, settings, np.random.default_rng(seed)))
     if horizon is None and (n_cut := sum(trajectory.cut for trajectory in drawn)):
         warnings.warn(
             f"{n_cut} of {len(drawn)} trajectories reached no terminal state, and were cut at the horizon of "
@@ -147,7 +140,6 @@ def as_simulated(problem: Problem, originals: Sequence[Trajectory], rows: Rows) 
             Segment(start, stop, None if options[start] == ABSENT else problem.option_names[options[start]])
             for start, stop in pairwise([*decisions, len(states) - 1])
         )
-        trajectory = SimulatedTrajectory(states, actions, **original.names())
-        vars(trajectory).update(segments=segments, cut=bool(table[-1, CUT] == 1))
-        drawn.append(trajectory)
+        cut = bool(table[-1, CUT] == 1)
+        drawn.append(SimulatedTrajectory(states, actions, segments=segments, cut=cut, **original.names()))
     return drawn

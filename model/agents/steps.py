@@ -4,26 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.recall import (
-    N_RECALLED,
-    NO_HABITS,
-    begin_trajectory,
-    empty_memory,
-    outcome_of,
-    remember_step,
-)
-from bihrl.model.kernels.compilation import kernel
-from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows
-from bihrl.model.kernels.tables import Dynamics, Tables
+from bihrl.model.kernels.compilation import inner_loop, kernel
+from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
+from bihrl.model.kernels.tables import Dynamics, Index, Tables
+from bihrl.model.solvers.choices import find
 from bihrl.model.support.arrays import Bools, Floats, Ints
-
-
-class Starts(NamedTuple):
-    """What is given of each trajectory, and not modelled."""
-
-    task: Ints  # [trajectory]
-    state: Ints  # [trajectory], its first
-    subject: Ints  # [trajectory]; one with no subject has a number to itself
 
 
 class Steps(NamedTuple):
@@ -40,17 +25,30 @@ class Steps(NamedTuple):
     fit_start: Ints  # [row + 1], of the actions that fit a step: the recorded one, or any that could have made it
     fit_pair: Ints
     fit_probability: Floats  # P(s'|s,a)
-    recalled: Ints  # [row, entry], as in `habits.py`; no entries for an agent without habits
+    n_rows: Ints  # [trajectory]
+
+
+@inner_loop
+def outcome_of(dynamics: Dynamics, pair: int, place: Index) -> int:
+    """Return the entry of P(s'|s,a) that leads to a place, or ABSENT."""
+    return find(dynamics.successor_place, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], place)
+
+
+@inner_loop
+def pair_taken(steps: Steps, row: Index) -> int:
+    """Return the action of a step, or ABSENT if there is no step or several actions fit it."""
+    return steps.fit_pair[steps.fit_start[row]] if steps.fit_start[row + 1] - steps.fit_start[row] == 1 else ABSENT
 
 
 @kernel
-def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: Ints, repeats: int, rows: Rows) -> Steps:
-    """Find each trajectory in `rows`, which may hold anything. `by_subject` orders them for the agent's memory."""
+def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, rows: Rows) -> Steps:
+    """Find each trajectory in `rows`, which may hold anything."""
     n_trajectories = len(starts.task)
     state = np.zeros(len(rows) + 1, np.int64)
     number = np.zeros(len(rows), np.int64)
     first = np.zeros(n_trajectories, np.int64)
     n_steps = np.zeros(n_trajectories, np.int64)
+    n_rows = np.zeros(n_trajectories, np.int64)
     is_possible = np.zeros(n_trajectories, np.bool_)
     fit_start = np.zeros(len(rows) + 1, np.int64)
     fit_pair = [np.int64(0) for _ in range(0)]
@@ -69,6 +67,7 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
         goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
         is_step = goes_on or rows[row, ACTION] != ABSENT
         n_steps[trajectory] = row - first[trajectory] + is_step
+        n_rows[trajectory] = row - first[trajectory] + 1
         n_before += is_step
         # Each state is found as the successor of the one before, so none is out of bounds here.
         if is_possible[trajectory] and is_step:
@@ -90,20 +89,5 @@ def read_steps(tables: Tables, dynamics: Dynamics, starts: Starts, by_subject: I
             is_dead = task["dead_row"] != ABSENT and tables.dead[task["dead_row"], tables.place[at]]
             is_over = is_dead or tables.place[at] == task["goal"]
             is_possible[trajectory] = fit_start[row + 1] > fit_start[row] and not is_over
-
-    recalled = np.zeros((len(rows), 0 if repeats == NO_HABITS else N_RECALLED), np.int64)
-    memory = empty_memory(dynamics, repeats)
-    for trajectory in by_subject:
-        if repeats == NO_HABITS or not is_possible[trajectory]:
-            continue
-        subject = starts.subject[trajectory]
-        offset = tables.tasks[starts.task[trajectory]]["state_start"]
-        begin_trajectory(memory, dynamics, subject, offset, starts.state[trajectory])
-        for row in range(first[trajectory], first[trajectory] + n_steps[trajectory]):
-            for entry in range(N_RECALLED):
-                recalled[row, entry] = memory.recalled[entry]
-            goes_on = row + 1 < len(rows) and rows[row + 1, TRAJECTORY] == trajectory
-            successor = state[row + 1] if goes_on else state[row]
-            remember_step(memory, dynamics, subject, offset, state[row], fit_pair[fit_start[row]], successor)
     pairs, probabilities = np.array(fit_pair), np.array(fit_probability)
-    return Steps(state, number, first, n_steps, is_possible, fit_start, pairs, probabilities, recalled)
+    return Steps(state, number, first, n_steps, is_possible, fit_start, pairs, probabilities, n_rows)

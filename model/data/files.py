@@ -25,7 +25,8 @@ class TrajectoryList(list[Trajectory]):
     Attributes
     ----------
     held_out : list of Trajectory
-        Those that `hold_out` set aside. They are not in the list itself.
+        Those that `hold_out` set aside. They are not in the list itself, which is their own `held_out`.
+        An agent who remembers recalls both sides.
     trajectories_held_out : int
     rows_filtered : int
         Rows that `where` removed.
@@ -149,12 +150,13 @@ def read_trajectories(
         run = runs[error.trajectory]
         raise InputError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None
     if hold_out:
-        trajectories.held_out = [
+        trajectories.held_out = other_side = TrajectoryList(
             trajectory for trajectory, run in zip(trajectories, runs, strict=True) if run.is_held_out
-        ]
+        )
         trajectories[:] = [
             trajectory for trajectory, run in zip(trajectories, runs, strict=True) if not run.is_held_out
         ]
+        other_side.held_out = list(trajectories)
         trajectories.trajectories_held_out = len(trajectories.held_out)
     return trajectories
 

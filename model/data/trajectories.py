@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.steps import Starts
 from bihrl.model.io.labels import Labels, coordinate, plain, unknown
-from bihrl.model.kernels.rows import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Rows
+from bihrl.model.kernels.rows import ABSENT, ACTION, FIELDS, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.runtime.limits import MAX_ROWS, require_within
 from bihrl.model.support.arrays import Bools, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.errors import InputError

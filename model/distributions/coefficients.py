@@ -9,18 +9,18 @@ import pytensor.tensor as pt
 
 from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
-from bihrl.model.io.labels import Labels, unknown
+from bihrl.model.io.labels import Labels
 from bihrl.model.options.learned import Learned, as_part
 from bihrl.model.options.option import Option
 from bihrl.model.solvers.learned import Coefficients, n_columns
 from bihrl.model.support.errors import InputError
 
 
-def split_coefficients(problem: Problem) -> tuple[Options, pt.TensorVariable] | None:
-    """Return the options without their coefficients, and those end to end; or None if all of them are constants."""
+def split_coefficients(problem: Problem) -> tuple[Options, pt.TensorVariable | None]:
+    """Return the options without their coefficients, and those end to end; or as they are, if all are constants."""
     kinds = problem.learned_kinds
     if not any(is_symbolic(kind.coefficients) for kind in kinds.values()):
-        return None
+        return _with_learned(problem, None), None
     names = problem.feature_names
     parts = [
         _as_vector(name, part, given, names)
@@ -58,23 +58,21 @@ def coefficients_in(options: Options) -> list[Any]:
     return [part for kind in kinds if isinstance(kind, Learned) for part in kind.coefficients or ()]
 
 
-def _with_learned(problem: Problem, kind_for: Callable[[Option], Learned]) -> Options:
+def _with_learned(problem: Problem, kind_for: Callable[[Option], Learned] | None) -> Options:
     @cache  # tasks that share an option go on sharing it, and so their tables
     def changed(option: Option) -> Option:
-        return replace(option, kind=kind_for(option)) if isinstance(option.kind, Learned) else option
+        return replace(option, kind=kind_for(option)) if kind_for and isinstance(option.kind, Learned) else option
 
-    by_task = dict(zip(problem.names, (tuple(map(changed, some)) for some in problem.options), strict=True))
-    return by_task if problem.named else by_task[None]
+    distinct = {some: tuple(map(changed, some)) for some in dict.fromkeys(problem.options)}
+    if len(distinct) == 1:
+        return distinct[problem.options[0]]
+    return {name: distinct[some] for name, some in zip(problem.names, problem.options, strict=True)}
 
 
 def _as_vector(name: str, part: str, given: Any, feature_names: Labels) -> pt.TensorVariable:
     if not is_symbolic(given):
         return pt.as_tensor_variable(as_part(name, part, given, feature_names))
     argument = f"option {name!r}: {part}"
-    if isinstance(given, Mapping):
-        if strays := [label for label in given if label not in feature_names]:
-            raise InputError(f"{argument}: {unknown('feature', strays[0], feature_names)}")
-        given = [given.get(label, 0.0) for label in feature_names]
     is_number = part == "termination"
     tensor = labelled_tensor(argument, given, None if is_number else "feature", feature_names)
     expected = () if is_number else (len(feature_names),)

@@ -1,7 +1,7 @@
 """Trajectories as the observed variable of a PyMC model."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,35 +9,27 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from pytensor.graph import Variable
+from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agents.design import Design
-from bihrl.model.agents.habits import as_repeats
-from bihrl.model.agents.inputs import STEP_LOGP, as_step_logp, require_steps
+from bihrl.model.agents.agent import Agent
+from bihrl.model.agents.compiled import Backup, CompiledAgent, Repeats, as_group, require_groups
+from bihrl.model.agents.design import design_for
+from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP, as_cue_values, as_step_logp, require_actions, require_steps
+from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.settings import (
-    Backup,
-    Repeats,
-    as_group,
-    as_parameter,
-    as_solver,
-    require_groups,
-)
 from bihrl.model.agents.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.files import TrajectoryList
-from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, fingerprint
+from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.coefficients import split_coefficients
 from bihrl.model.distributions.ops import PlannerRV
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
 from bihrl.model.io.weights import require_last_axis
 from bihrl.model.kernels.rows import FIELDS, STATE
-from bihrl.model.kernels.tables import Solver
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import COEFFICIENTS, PARAMETERS, UNFORESEEN
 from bihrl.model.worlds.tasks import Worlds
 
 _SAME_BY_CHANCE = 0.2  # the share of two data sets that may have both their names and their paths in common
@@ -52,21 +44,22 @@ def HierarchicalPlanner(
     observed: Iterable[Trajectory],
     theta: Any = None,
     omega: Any = None,
+    agent: Agent | None = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
-    perseveration: Any = None,
-    lapse: Any = None,
-    backtracking: Any = None,
     repeats: Repeats = "previous",
+    history: Iterable[Trajectory] | None = None,
     step_logp: Any = None,
+    cue_values: Any = None,
     horizon: int | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
+    **parameters: Any,
 ) -> pt.TensorVariable:
     """Add trajectories to the current PyMC model, as the behaviour of a planner with options.
 
     Its log-likelihood has one entry per trajectory, and an exact gradient in every real parameter, except that an
-    option whose weight is exactly 0 is off, and its slope is given as 0. Its predictive draws are tables, which
+    option whose weight is exactly 0 is off, and its gradient is given as 0. Its predictive draws are tables, which
     `predicted_trajectories` turns back into trajectories.
 
     Parameters
@@ -81,64 +74,55 @@ def HierarchicalPlanner(
         The defaults are those of `plan`. A negative ω or β has probability 0.
     group : array of int, shape (trajectory,), optional
         Each trajectory's row in those parameters that have a group axis.
-    perseveration, lapse, backtracking : constant or PyMC expression, shape () or (group,), optional
-    repeats : {"previous", "state"}
+    agent, repeats, history
         As in `log_likelihood`.
     step_logp : constant or PyMC expression, shape (2, step), optional
         As in `log_likelihood`; `lognormal_times` makes one. Predictive draws are of the choices alone.
+    cue_values : constant or PyMC expression, shape (step, action), optional
+        As in `log_likelihood`: the way in for your own model of learning. They belong to the observed steps, so there
+        are then no predictive draws.
     backup, tolerance, max_sweeps
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
         The most steps in a predictive draw, which starts where an observed trajectory did. By default, one that ended
         in a terminal state allows four times its own steps and at least 100, and any other exactly its own.
+    **parameters : constants or PyMC expressions, with or without a leading axis of groups
+        The others that `Agent` lists, such as ``lapse``, ``perseveration`` and ``backtracking``.
 
     Returns
     -------
     TensorVariable
     """
-    parameters = {
-        "theta": theta,
-        "omega": omega,
-        "beta": beta,
-        "perseveration": perseveration,
-        "lapse": lapse,
-        "backtracking": backtracking,
-    }
     model = pm.modelcontext(None)
-    problem = Problem(mdp, options)
-    solver = as_solver(backup, tolerance, max_sweeps)
+    parameters |= {"theta": theta, "omega": omega, "beta": beta.data if isinstance(beta, Constant) else beta}
+    history = tuple(getattr(observed, "held_out", ()) if history is None else history)
+    keywords = {"agent": agent, "history": history, "backup": backup, "repeats": repeats}
+    keywords |= {"tolerance": tolerance, "max_sweeps": max_sweeps}
     trajectories = as_trajectories(observed, "observed")
-    encoded = encode(problem, trajectories)
-    groups = as_group(group, len(trajectories))
-    memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
+    options, coefficients = split_coefficients(Problem(mdp, options))
+    given = parameters | {CUE_VALUES: cue_values}
+    design, encoded = design_for(mdp, options, trajectories, given, group=group, **keywords)
+    problem, groups = design.problem, as_group(group, len(trajectories))
     tensors = {
-        parameter: _as_tensor(parameter, given, problem, solver)
-        for parameter, given in parameters.items()
-        if given is not None or parameter not in UNFORESEEN
+        name: _as_tensor(name, parameters.get(name), design.agent)
+        for name, parameter in design.agent.parameters.items()
+        if name != COEFFICIENTS and (parameters.get(name) is not None or parameter.is_always_stated)
     }
-    shapes = _checked_shapes(tensors, problem, groups)
-    if split := split_coefficients(problem):
-        problem = Problem(mdp, split[0])
-        tensors[COEFFICIENTS] = split[1]
-        shapes[COEFFICIENTS] = (problem.n_coefficients,)
-    if step_logp is not None:
-        tensors[STEP_LOGP] = _as_densities(step_logp, len(encoded.decisions))
-        shapes[STEP_LOGP] = (2, len(encoded.decisions))
+    shapes = _checked_shapes(tensors, design.agent, groups)
+    design.note_what_varies(
+        name for name, shape in shapes.items() if len(shape) > bool(design.agent.parameters[name].axis)
+    )
+    others = {COEFFICIENTS: coefficients, **_by_step(step_logp, cue_values, len(encoded.decisions), problem)}
+    tensors |= {name: tensor for name, tensor in others.items() if tensor is not None}
+    shapes |= {name: shape_of(tensor) for name, tensor in tensors.items() if name not in shapes}
     _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
     _warn_of_unused_endings(problem, trajectories)
     _warn_of_data_used_twice(problem, trajectories)
     horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
 
-    process = Process(Design(problem, solver, encoded.starts, groups, memory), horizons, shapes, groups)
+    process = Process(design, horizons, shapes, groups)
     left_out = dict(vars(observed)) if isinstance(observed, TrajectoryList) else {}
-    choices = {
-        "backup": backup,
-        "repeats": repeats,
-        "horizon": horizon,
-        "tolerance": tolerance,
-        "max_sweeps": max_sweeps,
-    }
-    op = PlannerRV(process, Labelling(trajectories, encoded, left_out), choices)
+    op = PlannerRV(process, Labelling(trajectories, encoded, left_out), keywords | {"horizon": horizon})
     rv: Any = op(pt.random.shared_rng(seed=None), pytensor.shared(np.array([process.handle])), *tensors.values())
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
@@ -169,30 +153,39 @@ def predicted_trajectories(variable: pt.TensorVariable, draw: ArrayLike) -> list
     return as_simulated(op.process.design.problem, op.labelling.trajectories, rows)
 
 
-def _as_tensor(name: str, given: Any, problem: Problem, solver: Solver) -> pt.TensorVariable:
+def _as_tensor(name: str, given: Any, agent: CompiledAgent) -> pt.TensorVariable:
     """Check a constant parameter, or take a symbolic one as it is."""
-    if not is_symbolic(given) or isinstance(given, Mapping):
-        return pt.as_tensor_variable(as_parameter(name, given, problem, solver))
-    axis = PARAMETERS[name].axis
-    return labelled_tensor(name, given, axis, problem.labels[axis] if axis else ())
-
-
-def _as_densities(given: Any, n_steps: int) -> pt.TensorVariable:
-    tensor = pt.as_tensor_variable(given if is_symbolic(given) else as_step_logp(given, n_steps))
-    require_steps(shape_of(tensor), n_steps)
+    if not is_symbolic(given):
+        return pt.as_tensor_variable(agent.check(name, given))
+    parameter = agent.parameters[name]
+    tensor = labelled_tensor(name, given, parameter.axis, agent.labels[parameter.axis] if parameter.axis else ())
+    if parameter.is_integer and not isinstance(tensor, Constant) and not tensor.dtype.startswith(("int", "uint")):
+        raise InputError(f"{name} is a whole number, so it needs a discrete prior, and can have no slope")
     return tensor
 
 
+def _by_step(step_logp: Any, cue_values: Any, n_steps: int, problem: Problem) -> dict[str, pt.TensorVariable]:
+    tensors = {}
+    if step_logp is not None:
+        tensors[STEP_LOGP] = pt.as_tensor(step_logp if is_symbolic(step_logp) else as_step_logp(step_logp, n_steps))
+        require_steps(shape_of(tensors[STEP_LOGP]), n_steps)
+    if cue_values is not None:
+        shape = n_steps, len(problem.action_labels)
+        tensors[CUE_VALUES] = pt.as_tensor(cue_values if is_symbolic(cue_values) else as_cue_values(cue_values, *shape))
+        require_actions(shape_of(tensors[CUE_VALUES]), *shape)
+    return tensors
+
+
 def _checked_shapes(
-    tensors: dict[str, pt.TensorVariable], problem: Problem, group: Ints | None
+    tensors: dict[str, pt.TensorVariable], agent: CompiledAgent, group: Ints | None
 ) -> dict[str, tuple[int, ...]]:
     """Return each parameter's shape, which is its own axis if it has one, after at most one axis of groups."""
     shapes = {}
     n_groups = set()
     for name, tensor in tensors.items():
         leading = shapes[name] = shape = shape_of(tensor)
-        if axis := PARAMETERS[name].axis:
-            require_last_axis(shape, name, axis, len(problem.labels[axis]))
+        if axis := agent.parameters[name].axis:
+            require_last_axis(shape, name, axis, len(agent.labels[axis]))
             leading = shape[:-1]
         if len(leading) > (0 if group is None else 1):
             raise InputError(

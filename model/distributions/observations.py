@@ -7,7 +7,8 @@ import pymc as pm
 from pymc.pytensorf import extract_obs_data
 
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.inputs import STEP_LOGP
+from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP
+from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.problem import Problem
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, decode, encode, name_of
@@ -17,7 +18,6 @@ from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.kernels.rows import ABSENT, ACTION, Rows
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import COEFFICIENTS
 
 
 class Observation(NamedTuple):
@@ -71,9 +71,9 @@ def observation_of(model: pm.Model, rv: Any) -> Observation:
     rows = extract_obs_data(model.rvs_to_values[rv])
     if np.array_equal(rows, op.labelling.encoded.rows):
         return Observation(rv, op.process, *op.labelling)
-    if STEP_LOGP in op.process.shapes:
+    if by_step := {STEP_LOGP, CUE_VALUES} & op.process.shapes.keys():
         raise InputError(
-            f"the step_logp of {rv.name} is of other steps than it observes; build a new HierarchicalPlanner"
+            f"the {min(by_step)} of {rv.name} is of other steps than it observes; build a new HierarchicalPlanner"
         )
     try:
         return Observation(rv, op.process, *_relabelled(op.process.design, op.labelling, rows))

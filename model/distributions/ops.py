@@ -20,11 +20,10 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.link.numba.dispatch.compile_ops import numba_deepcopy
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from bihrl.model.agents.inputs import STEP_LOGP
+from bihrl.model.agents.inputs import CUE_VALUES, FIRST_CUE_VALUE, STEP_LOGP
 from bihrl.model.distributions.process import Labelling, Process, process_at
 from bihrl.model.kernels.rows import FIELDS, Rows
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import COEFFICIENTS, in_setting
 
 _FILE_HASH = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
@@ -89,22 +88,22 @@ class LogLikelihood(Op):
         output_storage[0][0] = self.process.log_likelihood(inputs[1], inputs[2:])
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        """Say that the handle and the rows have no slope."""
+        """Say that the handle and the rows have no gradient."""
         return [[False], [False], *([True] for _ in node.inputs[2:])]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        """Return the slopes in the `Inputs`."""
+        """Return the gradients in the `Inputs`."""
         handle, rows, *tables = inputs
         rest: Any = Gradient(self.process)(handle, cotangents[0], rows, *tables)
-        slopes = []
+        gradients = []
         for table in tables:
-            slopes.append(rest[: table.size].reshape(table.shape))
+            gradients.append(rest[: table.size].reshape(table.shape))
             rest = rest[table.size :]
-        return [disconnected_type(), disconnected_type(), *slopes]
+        return [disconnected_type(), disconnected_type(), *gradients]
 
 
 class Gradient(Op):
-    """From the handle, weights by trajectory, rows and `Inputs` to the slopes of the weighted scores in those."""
+    """From the handle, weights by trajectory, rows and `Inputs` to the gradients of the weighted scores in those."""
 
     __props__ = ("process",)
 
@@ -112,7 +111,7 @@ class Gradient(Op):
         self.process = process
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Return a vector, with the slopes end to end."""
+        """Return a vector, with the gradients end to end."""
         return Apply(self, inputs, [pt.dvector()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
@@ -143,14 +142,18 @@ def _as_inputs(process: Process, parameters: Sequence[Any]) -> list[pt.TensorVar
         for (name, shape), parameter in zip(process.shapes.items(), parameters, strict=True)
     }
     parts = []
-    for name, parameter in in_setting(COEFFICIENTS in given).items():
+    for name, parameter in process.design.agent.parameters.items():
         tensor = given[name] if name in given else pt.constant(parameter.default, dtype="float64")
         parts.append(pt.atleast_2d(tensor if parameter.axis else tensor[..., None]))
     n_groups = max(part.type.shape[0] for part in parts)
-    if STEP_LOGP in given and process.group is not None:  # so that a change in one group's densities scores no other
+    by_step = [given[STEP_LOGP]] if STEP_LOGP in given else []
+    if CUE_VALUES in given:
+        no_densities = pt.zeros((FIRST_CUE_VALUE, process.shapes[CUE_VALUES][0]))
+        by_step = [pt.concatenate([given.get(STEP_LOGP, no_densities), given[CUE_VALUES].T])]
+    if by_step and process.group is not None:  # so that a change in one group's steps scores no other
         n_groups = max(n_groups, int(process.group.max(initial=0)) + 1)
     settings = pt.concatenate([pt.broadcast_to(part, (n_groups, part.type.shape[1])) for part in parts], axis=1)
-    return [settings, given[STEP_LOGP]] if STEP_LOGP in given else [settings]
+    return [settings, *by_step]
 
 
 @_logprob.register(PlannerRV)
@@ -202,8 +205,8 @@ def _log_likelihood_in_numba(op: LogLikelihood, **_: Any) -> tuple[Callable[...,
 def _gradient_in_numba(op: Gradient, **_: Any) -> tuple[Callable[..., Any], str]:
     @numba_njit
     def log_likelihood_gradient(handle: Ints, weights: Floats, rows: Rows, *inputs: Floats) -> Floats:
-        with numba.objmode(slopes="float64[::1]"):
-            slopes = _gradient(handle, weights, rows, inputs)
-        return slopes  # noqa: RET504
+        with numba.objmode(gradients="float64[::1]"):
+            gradients = _gradient(handle, weights, rows, inputs)
+        return gradients  # noqa: RET504
 
     return log_likelihood_gradient, _cache_key(op)

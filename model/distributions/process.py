@@ -11,7 +11,6 @@ import numpy as np
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.inputs import Inputs
-from bihrl.model.agents.settings import as_settings
 from bihrl.model.data.trajectories import Encoded, Trajectory
 from bihrl.model.kernels.rows import ABSENT, Rows
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
@@ -79,7 +78,7 @@ class Process:
         return scores
 
     def gradient(self, weights: Floats, rows: Rows, arrays: Sequence[Floats]) -> Floats:
-        """Return the slopes of Σ weights · log-likelihood in the inputs, end to end. Outside the support they are 0."""
+        """Return the gradient of Σ weights · log-likelihood in the inputs, end to end; 0 outside the support."""
         inputs = _as_inputs(arrays)
         if self.design.locate_inputs(inputs) != INSIDE:
             return np.zeros(sum(array.size for array in arrays))
@@ -89,8 +88,8 @@ class Process:
         """Draw all trajectories end to end, and then unused rows up to a fixed size."""
         given = dict(zip(self.shapes, parameters, strict=True))
         try:
-            settings = as_settings(self.design.problem, self.design.planner.solver, given, self.group)
-        except ValueError as error:
+            settings = self.design.agent.settings(given, self.group)
+        except InputError as error:
             raise InputError(f"cannot simulate: {error}; give it a prior that keeps to that") from None
         rows = draw_rows(self.design, self.horizons, settings, rng)
         n_unused = int(self.horizons.sum()) + len(self.horizons) - len(rows)

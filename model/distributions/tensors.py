@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.xtensor.type import XTensorVariable
 
-from bihrl.model.io.labels import Labels, coordinate
+from bihrl.model.io.labels import Labels, coordinate, unknown
 from bihrl.model.support.errors import InputError
 
 
@@ -31,7 +31,15 @@ def shape_of(tensor: pt.TensorVariable) -> tuple[int, ...]:
 
 
 def labelled_tensor(name: str, given: Any, axis: str | None, labels: Labels) -> pt.TensorVariable:
-    """Take an expression of the current model. If there is an `axis`, its last must have these labels in order."""
+    """Take an expression of the current model. If there is an `axis`, its last must have these labels in order.
+
+    It may also be a mapping by label, in which those that are left out have 0.
+    """
+    if axis and isinstance(given, Mapping):
+        if strays := [label for label in given if label not in labels]:
+            raise InputError(f"{name}: {unknown(axis, strays[0], labels)}")
+        entries = [pt.as_tensor(given.get(label, 0.0)).astype("float64") for label in labels]
+        return pt.stack(pt.broadcast_arrays(*entries), axis=-1)
     model = pm.modelcontext(None)
     dims = model.named_vars_to_dims.get(given.name) if isinstance(given, Variable) else None
     if isinstance(given, XTensorVariable):

@@ -11,8 +11,8 @@ from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agents.inputs import STEP_LOGP
-from bihrl.model.agents.problem import coords
+from bihrl.model.agents.agent import as_agent, coords
+from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP
 from bihrl.model.distributions.coefficients import coefficients_in
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
@@ -20,7 +20,6 @@ from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.tensors import variables_in
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import PARAMETERS
 
 type Extension = Callable[[dict[str, Any]], None]
 
@@ -32,16 +31,18 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
     """
     observation = only_planner(model, "changing a model")
     arguments = observation.arguments() | dict(changes)
-    priors = {name: arguments.pop(name) for name in PARAMETERS if _is_distribution(changes.get(name))}
-    given = [arguments.get(name) for name in (*PARAMETERS, STEP_LOGP)]
+    parameters = as_agent(arguments["agent"]).parameters
+    priors = {name: arguments.pop(name) for name in parameters if _is_distribution(changes.get(name))}
+    given = [arguments.get(name) for name in (*parameters, STEP_LOGP, CUE_VALUES)]
     needed = set(ancestors(variables_in([given, coefficients_in(arguments["options"])])))
-    labels = dict(model.coords) | (coords(arguments["mdp"], arguments["options"]) if "options" in changes else {})
+    own_labels = coords(arguments["mdp"], arguments["options"], arguments["agent"])
+    labels = dict(model.coords) | (own_labels if changes.keys() & {"options", "agent"} else {})
     with pm.Model(coords={dim: values for dim, values in labels.items() if values is not None}, model=None) as rebuilt:
         for dim in labels.keys() - rebuilt.coords.keys():
             rebuilt.add_coord(dim, length=int(model.dim_lengths[dim].eval()))
         _carry_over(model, rebuilt, needed)
         for name, distribution in priors.items():
-            arguments[name] = _add_prior(name, distribution, model, observation)
+            arguments[name] = _add_prior(name, distribution, parameters[name].axis, own_labels, observation, model)
         for extend in extensions:
             extend(arguments)
         HierarchicalPlanner(observation.rv.name, **arguments)
@@ -58,7 +59,7 @@ def split_groups(arguments: dict[str, Any], kind: Ints) -> Ints:
     """Divide a planner's groups, in place, so that each has trajectories of one `kind`. Return each group's kind."""
     before = np.zeros(len(kind), int) if arguments["group"] is None else arguments["group"]
     (kind_of_group, old_group), arguments["group"] = np.unique([kind, before], axis=1, return_inverse=True)
-    for name, parameter in PARAMETERS.items():
+    for name, parameter in as_agent(arguments["agent"]).parameters.items():
         if arguments.get(name) is not None and (tensor := pt.as_tensor(arguments[name])).ndim > bool(parameter.axis):
             arguments[name] = tensor[old_group % tensor.shape[0]]
     return kind_of_group
@@ -81,16 +82,18 @@ def _carry_over(model: pm.Model, rebuilt: pm.Model, needed: set[Variable]) -> No
             rebuilt.add_named_variable(variable, model.named_vars_to_dims.get(variable.name))
 
 
-def _add_prior(name: str, distribution: Any, old: pm.Model, observation: Observation) -> Variable:
+def _add_prior(
+    name: str, distribution: Any, axis: str | None, labels: Mapping[str, Any], observation: Observation, old: pm.Model
+) -> Variable:
     """Give a distribution the name, the dims and the shape of the variable that it replaces."""
     before = parameters_of(observation.rv).get(name)
+    own_shape = [len(labels[axis])] if axis else []
     if before is not None and before.name in old.named_vars:
-        shape = list(observation.process.shapes[name])
+        shape = [*observation.process.shapes[name][: -1 if axis else None], *own_shape]
         name = str(before.name)
         dims = old.named_vars_to_dims.get(name)
     else:
-        axis = PARAMETERS[name].axis
-        shape = [len(observation.problem.labels[axis])] if axis else []
-        dims = (axis,) if axis in old.coords else None
+        shape = own_shape
+        dims = (axis,) if axis in pm.modelcontext(None).coords else None
     sized: Any = change_dist_size(distribution, tuple(shape[: len(shape) - distribution.owner.op.ndim_supp]))
     return pm.modelcontext(None).register_rv(sized, name, dims=dims)

@@ -33,12 +33,17 @@ def shared_loop[Function: Callable[..., Any]](function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, _nrt=False)
 
 
+def calling_python[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a subroutine that has a block in object mode, for which it takes the GIL."""
+    return _compile(function, nogil=False)
+
+
 def _compile(function: Any, **options: Any) -> Any:
     # Numba's disk cache watches only the function's own file, and would keep running an old callee from another.
     # It names its files after the qualified name.
     function.__qualname__ += f"_{_source_hash(Path(function.__code__.co_filename))}"
     # Fused multiply-add is the only licence given: the kernels rely on infinities and NaN.
-    options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+    options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True} | options
     return numba.njit(error_model="numpy", fastmath={"contract"}, **options)(function)
 
 

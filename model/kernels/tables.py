@@ -26,6 +26,9 @@ type Records = NDArray[Any]
 BACKUPS = ("boltzmann", "max", "logsumexp")
 BOLTZMANN, MAX, LOGSUMEXP = range(len(BACKUPS))
 
+# A job's *setting* is a row of numbers. It begins with θ, and ends with the discount if that is free, ω and β.
+BETA = -1
+
 TASK = np.dtype(
     [
         ("state_start", np.int64),  # its world's part of an array by [world's state]
@@ -82,6 +85,15 @@ class Choices(NamedTuple):
     exit_weight: Floats
 
 
+class Series(NamedTuple):
+    """The numbers of `Choices` as power series in a free discount: the base rewards, the features, and the exits."""
+
+    start: Ints  # [number + 1], or empty if the discount is fixed
+    power: Ints
+    coefficient: Floats
+    n_powers: int
+
+
 class Tables(NamedTuple):
     """All that planning reads, whatever the parameters."""
 
@@ -96,6 +108,7 @@ class Tables(NamedTuple):
     passages: Records  # of PASSAGE, by task and then by choice
     n_features: int
     n_options: int
+    series: Series
 
 
 class Dynamics(NamedTuple):
@@ -108,6 +121,7 @@ class Dynamics(NamedTuple):
     place: Ints  # [world's state]
     state_key: Ints  # [world's state], the same for places of different worlds that have one label
     action_key: Ints  # [pair], likewise
+    pair_key: Ints  # [pair], the same where both those keys are
     phase_start: Ints  # [option + 1]; an option begins in its first phase
     next_phase: Ints  # [phase]
     phase_policy: Floats  # [pair, phase], π_o(a|s)
@@ -131,8 +145,8 @@ class Jobs(NamedTuple):
     arrival: Floats  # [job, state], what goal features add to an action that enters it; no columns without them
 
 
-class Conduct(NamedTuple):
-    """What the learned options do. Its cotangent holds the slopes in log π_o, logit α_o and the log weight."""
+class OptionPolicies(NamedTuple):
+    """What the learned options do. Its cotangent holds the gradients in log π_o, logit α_o and the log weight."""
 
     option: Ints  # [learned], its number among all options
     policy: Floats  # [pair, learned], π_o(a|s)
@@ -143,14 +157,17 @@ class Conduct(NamedTuple):
 class Solution(NamedTuple):
     """What the planner gives for each job. It holds for the states that the job's trajectories can reach."""
 
-    values: Floats  # [job, state], V, with `goal_value` at the goal; then any learned options' Q (`intra_option.py`)
-    log_partition: Floats  # [job, state], log Σ_c ω_c exp β Q(s,c)
+    # V, with `goal_value` at the goal. A row goes on with the further levels of a look-ahead, or learned options' Q.
+    values: Floats  # [job, state]
+    log_partition: Floats  # [job, state], log Σ_c ω_c exp β Q(s,c), of a fixed point alone
     outcome: Records  # [job], of OUTCOME
 
 
 class Cotangents(NamedTuple):
-    """The slopes of a log-likelihood in each job's inputs, and in its values."""
+    """The gradient of a log-likelihood in each job's inputs, and in all that its planner gives."""
 
     settings: Floats  # [job, parameter]
     arrival: Floats  # as in `Jobs`
-    values: Floats  # [job, state]
+    values: Floats  # as in `Solution`
+    log_mixture: Floats  # [job, level]
+    policies: OptionPolicies

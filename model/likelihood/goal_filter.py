@@ -1,6 +1,6 @@
 """The likelihood of every prefix of a trajectory under every goal: the forward pass, with a goal in each lane.
 
-The options overlook the goal, and the agent has no habits, so goals differ only in V, log Z and `arrival`.
+The options overlook the goal, and the agent has no cues, so goals differ only in V, log Z and `arrival`.
 """
 
 from typing import NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 from bihrl.model.agents.steps import Steps
 from bihrl.model.kernels.compilation import inner_loop, kernel
 from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.semiring import LOG
 from bihrl.model.kernels.simd.aligned import aligned_zeros
 from bihrl.model.kernels.simd.elementary import exp, log
 from bihrl.model.kernels.simd.generic import fetch, log_add, put
 from bihrl.model.kernels.simd.lanes import Lanes, filled, larger
 from bihrl.model.kernels.tables import Dynamics, Index, Jobs, Tables
-from bihrl.model.likelihood.forward_backward import FREE, Lattice, Terms, empty_terms, forward_pass
+from bihrl.model.likelihood.forward_backward import FREE, Terms, empty_terms, forward_pass
 from bihrl.model.likelihood.terms import columns_of, fill_option_terms
 from bihrl.model.solvers.choices import Job, exits_of, job_at, option_of, options_in, plain_reward
 from bihrl.model.solvers.job_lanes.block import Reals
@@ -48,7 +49,7 @@ def advance(
     choice_at.fill(ABSENT)
     reward_at = np.zeros((n_steps, n_columns))
     for t in range(n_steps):
-        fill_option_terms(dynamics, columns, steps, job.state_offset, t, np.bool_(False), shared, t)
+        fill_option_terms(job, dynamics, columns, steps, t, LOG, shared, t)
         for choice in options_in(job, steps.state[t]):
             k = columns.first[option_of(job, choice)]
             if k != ABSENT:
@@ -58,10 +59,7 @@ def advance(
     like = ready[0, 0]
     decide = aligned_zeros(n_steps * n_columns * width, like).reshape(n_steps, n_columns, width)
     terms = Terms(decide, shared.act, shared.end, shared.carry_on)
-    lattice = Lattice(
-        aligned_zeros((n_steps + 1) * n_columns * width, like).reshape(n_steps + 1, n_columns, width),
-        aligned_zeros(n_steps * n_columns * width, like).reshape(n_steps, n_columns, width),
-    )
+    made = aligned_zeros((n_steps + 1) * n_columns * width, like).reshape(n_steps + 1, n_columns, width)
     scores = np.zeros((n_steps, n_blocks, width), ready.dtype)
     for block in range(n_blocks):
         for t in range(n_steps):
@@ -74,12 +72,12 @@ def advance(
                     q = reward_at[t, k] + _value_ahead(job, solved.values, block, choice_at[t, k])
                     put(decide, t, k, job.beta * q + job.log_omega[columns.option[k]] - log_partition)
         for k in range(n_columns):
-            put(lattice.ready, 0, k, fetch(ready, block, k))
-        forward_pass(terms, columns.following, n_steps, np.bool_(False), lattice)
+            put(made, 0, k, fetch(ready, block, k))
+        forward_pass(terms, columns.preceding, np.int64(0), n_steps, LOG, made)
         for k in range(n_columns):
-            put(ready, block, k, fetch(lattice.ready, n_steps, k))
+            put(ready, block, k, fetch(made, n_steps, k))
         for t in range(n_steps):
-            put(scores, t, block, _log_sum(lattice.ready, t + 1))
+            put(scores, t, block, _log_sum(made, t + 1))
     return scores
 
 

@@ -6,15 +6,15 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bihrl.model.agents.compiled import Backup, CompiledAgent, as_solver
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.planners.planner import Strata
 from bihrl.model.agents.problem import GoalFeatures, Options, Problem
-from bihrl.model.agents.settings import Backup, as_settings, as_solver
 from bihrl.model.agents.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, name_of
 from bihrl.model.io.labels import Labels, as_index, plain, require_distinct, unknown
@@ -28,8 +28,8 @@ from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.solvers.batches import precisions_for
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE, FixedPointSolver
 from bihrl.model.solvers.job_lanes.block import Reals
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, Planner
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
@@ -115,14 +115,17 @@ class GoalPlan:
     def _design(self, encoded: Encoded) -> Design:
         # As groups, the goals' numbers keep a seed's draws from depending on the order of `goals`.
         goal = self._problem.tables.tasks["goal"][encoded.task]
-        return Design(self._problem, self._solver, encoded.starts, goal, make_planner=partial(_Recall, self._solved))
+        return Design(
+            CompiledAgent(self._problem, self._solver), encoded.starts, goal, solver_for=partial(_Recall, self._solved)
+        )
 
 
-class _Recall(Planner):
+class _Recall(FixedPointSolver):
     """A planner that looks its answers up."""
 
-    def __init__(self, solved: SolvedGoals, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+    def __init__(self, solved: SolvedGoals, strata: Strata) -> None:
+        problem = strata.problem
+        super().__init__(problem.tables, problem.mdps, strata.solver, strata.task, strata.starts, problem.goal_features)
         self._solved = solved
 
     def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
@@ -130,7 +133,7 @@ class _Recall(Planner):
         outcome["converged"] = True
         values = _from_blocks(self._solved.values, jobs.task).astype(np.float64)
         values[values <= _FATAL / 2] = 0
-        return Solution(values, _from_blocks(self._solved.log_partition, jobs.task).astype(np.float64), outcome)
+        return Solution(values, np.empty((len(values), 0)), outcome)
 
 
 def plan_goals(
@@ -194,13 +197,16 @@ def plan_goals(
     require_within(entries, MAX_TABLE_ENTRIES, f"table entries for {len(labels):,} goals", "plan fewer at a time")
     problem = goal_problem(mdp, options, labels, goal_reward, goal_features)
     solver = as_solver(backup, tolerance, max_sweeps)
-    settings = as_settings(problem, solver, {"theta": theta, "omega": omega, "beta": beta})
+    agent = CompiledAgent(problem, solver)
+    settings = agent.settings({"theta": theta, "omega": omega, "beta": beta})
     if settings.ndim > 2:
         raise InputError("plan_goals takes one setting of theta, omega and beta, not a batch")
 
     tasks = np.arange(len(labels))
     everywhere = [np.arange(len(mdp.states))] * len(labels)
-    planner = Planner(problem.tables, problem.mdps, solver, tasks, everywhere, problem.goal_features, each_alone=True)
+    planner = FixedPointSolver(
+        problem.tables, problem.mdps, solver, tasks, everywhere, problem.goal_features, each_alone=True
+    )
     like = precisions_for(solver)[0]
     width = BYTES // like.itemsize
     n_pieces = len(planner.pieces(len(tasks)))
@@ -209,7 +215,12 @@ def plan_goals(
     pieces = np.split(tasks, range(size, len(tasks), size))
     label = "Planning" if progressbar else None
     found = run_pieces(
-        _plan_piece, (problem, planner, settings), pieces, executor=executor, progress=label, resident=problem
+        _plan_piece,
+        (problem, planner, settings[:, : agent.n_planned]),
+        pieces,
+        executor=executor,
+        progress=label,
+        resident=problem,
     )
     sweeps, *tables = zip(*found, strict=True)
     solved = SolvedGoals(*(_joined(parts, like) for parts in tables))
@@ -263,7 +274,7 @@ def _require_states(goals: Iterable[Hashable], mdp: MDP) -> None:
         raise InputError(f"goals: {unknown('state', strays[0], mdp.states)}")
 
 
-def _plan_piece(shared: tuple[Problem, Planner, Floats], tasks: Ints) -> tuple[Ints, Reals, Reals, Reals]:
+def _plan_piece(shared: tuple[Problem, FixedPointSolver, Floats], tasks: Ints) -> tuple[Ints, Reals, Reals, Reals]:
     """Return the sweeps [goal], and the values, the log partitions and the arrivals [block, state, lane]."""
     problem, planner, settings = shared
     jobs = planner.jobs(tasks, settings.repeat(len(tasks), axis=0))

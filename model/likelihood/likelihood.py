@@ -1,19 +1,20 @@
 """The probability of trajectories, summed over every way of splitting them into options."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.agents.design import Design
-from bihrl.model.agents.habits import as_repeats
-from bihrl.model.agents.inputs import as_step_logp
-from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.settings import Backup, Repeats, as_group, as_settings, as_solver
-from bihrl.model.data.trajectories import Trajectory, as_trajectories, encode
+from bihrl.model.agents.agent import Agent
+from bihrl.model.agents.compiled import Backup, Repeats, as_group
+from bihrl.model.agents.design import design_for
+from bihrl.model.agents.inputs import CUE_VALUES, FIRST_CUE_VALUE, Inputs, as_cue_values, as_step_logp
+from bihrl.model.agents.problem import Options
+from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.io.weights import Weights
 from bihrl.model.likelihood.scorer import Scorer
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 from bihrl.model.worlds.tasks import Worlds
@@ -27,15 +28,16 @@ def log_likelihood(
     beta: ArrayLike,
     theta: Weights = None,
     omega: Weights = None,
+    agent: Agent | None = None,
     group: ArrayLike | None = None,
     backup: Backup = "boltzmann",
-    perseveration: ArrayLike | None = None,
-    lapse: ArrayLike | None = None,
-    backtracking: ArrayLike | None = None,
     repeats: Repeats = "previous",
+    history: Iterable[Trajectory] | None = None,
     step_logp: ArrayLike | None = None,
+    cue_values: ArrayLike | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
+    **parameters: Any,
 ) -> Floats:
     """Return each trajectory's log probability, given its first state.
 
@@ -49,24 +51,26 @@ def log_likelihood(
     beta : array, shape (...)
     theta : array, shape (..., feature), or a mapping by feature, optional
     omega : array, shape (..., option), or a mapping by option, optional
-        As in `plan`. The leading axes of the three broadcast.
+        As in `plan`. The leading axes of all parameters broadcast.
+    agent : Agent, optional
+        Its planner, cues and memory. By default it plans to the end, and has no cues.
     group : array of int, shape (trajectory,), optional
         With it, the last leading axis of each parameter runs over groups, and each trajectory is scored under its own
         group alone.
-    perseveration : array, shape (...), optional
-        κ, added to the logit of the action that repeats an earlier one. The planner does not foresee it.
-    lapse : array, shape (...), optional
-        ε, the probability that a decision is an action drawn evenly from those available.
-    backtracking : array, shape (...), optional
-        ρ, added to each action's logit in proportion to its probability of returning to the state just left. It is
-        negative for an agent who seldom turns back. The planner does not foresee it.
     repeats : {"previous", "state"}
-        Which action κ favours: the one just taken, or the subject's last in this state, in the order of `trajectories`.
+        Which action perseveration favours: the one just taken, or the subject's last in this state.
+    history : sequence of Trajectory, optional
+        Others that enter the agent's memory, but are not scored. A subject's trajectories are remembered in the order
+        of the list or, with these, of their `number`. The default is those on the other side of a ``hold_out``.
     step_logp : array, shape (2, step), optional
         The log density of something else that was observed of each step, such as its time: first if the step was a
         decision, and then if it was inside an option. The steps of all trajectories lie end to end.
+    cue_values : array, shape (step, action), optional
+        A cue of your own whose weight is 1, with the actions in the order of ``mdp.actions``.
     backup, tolerance, max_sweeps
         As in `plan`.
+    **parameters : arrays, shape (...) or (..., label)
+        The others that `Agent` lists, such as ``lapse``, ``perseveration`` and ``backtracking``.
 
     Returns
     -------
@@ -77,26 +81,23 @@ def log_likelihood(
     ConvergenceError
         If planning did not converge for some setting, or its rewards have no values.
     """
-    parameters = {
-        "theta": theta,
-        "omega": omega,
-        "beta": beta,
-        "perseveration": perseveration,
-        "lapse": lapse,
-        "backtracking": backtracking,
-    }
-    problem = Problem(mdp, options)
-    solver = as_solver(backup, tolerance, max_sweeps)
+    parameters |= {"theta": theta, "omega": omega, "beta": beta, CUE_VALUES: cue_values}
+    keywords = {"backup": backup, "repeats": repeats, "tolerance": tolerance, "max_sweeps": max_sweeps}
+    history = getattr(trajectories, "held_out", ()) if history is None else history
     trajectories = as_trajectories(trajectories, "trajectories")
-    encoded = encode(problem, trajectories)
-    groups = as_group(group, len(trajectories))
-    memory = as_repeats(repeats, parameters, problem, encoded, trajectories)
-    settings = as_settings(problem, solver, parameters, groups)
-    scorer = Scorer(Design(problem, solver, encoded.starts, groups, memory), encoded.rows)
-    densities = as_step_logp(step_logp, len(encoded.decisions))
-    result = scorer.by_trajectory(settings, densities)
+    design, encoded = design_for(
+        mdp, options, trajectories, parameters, agent=agent, group=group, history=history, **keywords
+    )
+    settings = design.agent.settings(parameters, as_group(group, len(trajectories)))
+    n_steps = len(encoded.decisions)
+    by_step = as_step_logp(step_logp, n_steps)
+    if cue_values is not None:
+        values = as_cue_values(cue_values, n_steps, len(design.problem.action_labels))
+        by_step = np.vstack([by_step if by_step.size else np.zeros((FIRST_CUE_VALUE, n_steps)), values.T.copy()])
+    scorer = Scorer(design, encoded.rows)
+    result = scorer.by_trajectory(settings, by_step)
     # A density of 0 can rule a trajectory out, and is no fault of the planner's.
-    planned = result if np.isfinite(densities).all() else scorer.by_trajectory(settings)
+    planned = result if np.isfinite(by_step).all() else scorer.by_trajectory(*Inputs(settings, by_step).of_choices())
     if len(failed := np.argwhere(~np.isfinite(planned))):
         index = tuple(failed[0, :-1].tolist())
         cause = cause_of_failure(np.isneginf(planned[index]).any())

@@ -5,6 +5,7 @@ With k the number of steps that it runs,
     R_o(s) = E[ Σ_{i<k} γ^i r_i ]        M_o(s,s') = E[ γ^k · 1{it ends in s'} ]
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -26,6 +27,7 @@ from bihrl.model.worlds.mdp import MDP
 
 _NEGLIGIBLE = 1e-15  # a passage of less weight is rounding, or changes no value by more
 _ENTRIES_AT_A_TIME = 4_000_000  # of nodes × goals
+_MOST_STEPS = 5000  # of an option whose discount is free
 _MOST_KEPT = 32  # sets of goals whose passages an option remembers
 
 
@@ -133,6 +135,34 @@ def _goes_on(behaviour: Behaviour, mdp: MDP) -> sparse.csr_array:
     return goes_on
 
 
+def _one_step(behaviour: Behaviour, mdp: MDP, discount: float) -> sparse.csr_array:
+    """Return what each node's next step earns, and where it ends, as [node, base reward | feature | state]."""
+    pairs = mdp.pairs
+    blocks = []
+    for policy, termination in zip(behaviour.policy, behaviour.termination, strict=True):
+        acts = mdp.mix_pairs(policy)
+        exits = acts @ pairs.transitions @ sparse.diags_array(discount * termination)
+        blocks.append(sparse.hstack([(acts @ pairs.base_reward)[:, None], acts @ pairs.features, exits]))
+    return sparse.vstack(blocks, "csr")
+
+
+def undiscounted_steps(model: OptionModel, mdp: MDP) -> Iterator[sparse.csr_array]:
+    """Give the expectation of its first step, its second and so on, as [start, base reward | feature | state]."""
+    goes_on, step = _goes_on(model.behaviour, mdp), _one_step(model.behaviour, mdp, 1.0)
+    running = sparse.eye_array(step.shape[0], format="csr")[model.nodes[model.start]]
+    n_entries = 0
+    for _ in range(_MOST_STEPS):
+        term = running @ step
+        require_within(
+            n_entries := n_entries + term.nnz, MAX_OPTION_ENTRIES, "entries in its model", "fix the discount"
+        )
+        yield term
+        running = running @ goes_on
+        if running.sum(axis=1).max(initial=0) < _NEGLIGIBLE:
+            return
+    raise InputError(f"it may run for over {_MOST_STEPS:,} steps, so the discount cannot be a parameter")
+
+
 def _blank_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
     """Stand in for a learned option's model, which is never formed."""
     nodes = np.flatnonzero(behaviour.initiation)
@@ -142,18 +172,12 @@ def _blank_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
 
 def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
     """Solve X = step + γ · goes_on · X, where a row of X holds the base reward, the features and the exits."""
-    pairs = mdp.pairs
     n_states = len(mdp.states)
     behaviour, is_faulty = _normalised(behaviour, mdp)
-    step_blocks, can_end = [], []
-    for policy, termination in zip(behaviour.policy, behaviour.termination, strict=True):
-        acts = mdp.mix_pairs(policy)
-        moves = acts @ pairs.transitions
-        exits = moves @ sparse.diags_array(mdp.discount * termination)
-        step_blocks.append(sparse.hstack([(acts @ pairs.base_reward)[:, None], acts @ pairs.features, exits]))
-        can_end.append(moves @ termination > 0)
     goes_on = _goes_on(behaviour, mdp)
-    step = sparse.vstack(step_blocks, "csr")
+    step = _one_step(behaviour, mdp, mdp.discount)
+    first_exit = 1 + len(mdp.feature_names)
+    can_end = step[:, first_exit:].sum(axis=1) > 0
 
     starts = np.pad(behaviour.initiation, (0, step.shape[0] - n_states))
     acting = reachable_from(goes_on, starts)
@@ -162,14 +186,13 @@ def _solve_model(behaviour: Behaviour, mdp: MDP) -> OptionModel:
             f"it can act in state {mdp.states[bad[0] % n_states]!r}, but its policy there is not a set of "
             "probabilities that sum to 1 over the available actions"
         )
-    if mdp.discount == 1 and len(bad := np.flatnonzero(acting & ~reachable_from(goes_on.T, np.concatenate(can_end)))):
+    if mdp.discount == 1 and len(bad := np.flatnonzero(acting & ~reachable_from(goes_on.T, can_end))):
         raise InputError(
             f"from state {mdp.states[bad[0] % n_states]!r} it runs for ever, so it has no value at discount 1"
         )
 
     nodes = np.flatnonzero(acting)
     total = sum_of_powers(mdp.discount * goes_on[nodes][:, nodes], step[nodes])
-    first_exit = 1 + len(mdp.feature_names)
     rows = ChoiceRows(total[:, :1].toarray()[:, 0], total[:, 1:first_exit], total[:, first_exit:])
     return OptionModel(behaviour, nodes, rows, np.flatnonzero(starts[nodes]), {})
 

@@ -1,7 +1,7 @@
 """The policy of an option that heads for a target."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,11 @@ from scipy import sparse
 from bihrl.model.io.labels import Labels, unknown
 from bihrl.model.kernels.tables import BOLTZMANN, MAX, Solver
 from bihrl.model.options.behaviour import Behaviour
+from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE, whole_q
 from bihrl.model.solvers.layout import World, build_tables
-from bihrl.model.solvers.planner import MAX_SWEEPS, TOLERANCE, solve_whole
 from bihrl.model.support.arrays import Bools, Floats, softmax_within
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.graphs import hops_from
-from bihrl.model.support.parameters import BETA, SCALARS
 from bihrl.model.worlds.edits import with_endings
 from bihrl.model.worlds.mdp import MDP
 
@@ -75,9 +74,21 @@ class GoTo:
             if self.beta is None
             else Solver(BOLTZMANN, TOLERANCE, MAX_SWEEPS)
         )
-        setting = np.zeros(len(SCALARS))
-        setting[BETA] = self.beta or 0
-        return solve_whole(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, setting).q
+        return whole_q(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, self.beta or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Subgoals:
+    """The argument of `Option.subgoal`: a go-to option for each goal."""
+
+    by_goal: Mapping[Hashable, Any]
+
+    def behaviour_in(self, mdp: MDP) -> Behaviour:
+        """Start nowhere, as there is no goal."""
+        if strays := [goal for goal in self.by_goal if goal not in mdp.state_number]:
+            raise InputError(f"its goals: {unknown('state', strays[0], mdp.states)}")
+        nowhere = np.zeros(len(mdp.states), bool)
+        return Behaviour(nowhere, np.zeros((1, len(mdp.pairs.state))), 1.0 - nowhere[None], np.zeros(1, np.int64))
 
 
 def step_rewards(cost: str, acting: Bools, mdp: MDP) -> Floats:

@@ -1,6 +1,6 @@
 """Options: the skills that an agent may plan with."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, Self
@@ -12,7 +12,7 @@ from bihrl.model.io.labels import plain, unknown
 from bihrl.model.options.behaviour import ActionSequence, FixedPolicy
 from bihrl.model.options.exits import Exit
 from bihrl.model.options.learned import Learned
-from bihrl.model.options.navigation import GoTo
+from bihrl.model.options.navigation import GoTo, Subgoals
 from bihrl.model.solvers.learned import Coefficients
 from bihrl.model.support.arrays import as_floats, as_mask
 from bihrl.model.support.errors import InputError
@@ -22,7 +22,8 @@ from bihrl.model.support.errors import InputError
 class Option:
     """A skill: a way of acting that, once chosen, runs until it terminates or the episode ends.
 
-    Build one with `go_to`, `sequence`, `from_policy` or `learned`. It is checked against a world when first used.
+    Build one with `go_to`, `subgoal`, `sequence`, `from_policy` or `learned`. It is checked against a world when first
+    used.
 
     Attributes
     ----------
@@ -31,7 +32,7 @@ class Option:
     """
 
     name: str
-    kind: GoTo | FixedPolicy | ActionSequence | Exit | Learned
+    kind: GoTo | FixedPolicy | ActionSequence | Exit | Learned | Subgoals
     _found_in: frozenset[str] = frozenset()  # the fingerprints of the trajectories in which it was discovered
 
     @classmethod
@@ -81,6 +82,28 @@ class Option:
             raise InputError(f"option {name!r}: goal_reward applies only with beta, and ties only without")
         ties = None if ties is None else tuple(ties)
         return cls(name, GoTo(_as_place(target), _as_place(initiation), beta, goal_reward, cost, ties))
+
+    @classmethod
+    def subgoal(cls, name: str, targets: Mapping[Hashable, Any], **settings: Any) -> Self:
+        """Build an option whose target depends on the goal, as that of "put the lowest ball in place" does.
+
+        It has one name and one ω under all goals, and is unavailable under a goal that gives it no target.
+
+        Parameters
+        ----------
+        name : str
+        targets : mapping from a goal to a state, a cell, or a list of these
+        **settings
+            As in `go_to`.
+
+        Returns
+        -------
+        Option
+        """
+        if not isinstance(targets, Mapping) or not targets:
+            raise InputError(f"option {name!r}: targets must be a mapping from each goal to its target")
+        by_goal = {plain(goal): cls.go_to(name, target, **settings) for goal, target in targets.items()}
+        return cls(name, Subgoals(by_goal))
 
     @classmethod
     def from_policy(

@@ -8,6 +8,7 @@ from bihrl.model.support.errors import InputError
 from bihrl.model.support.wording import size
 
 MAX_STATES = 2_000_000  # in one world
+MAX_DEPTH = 1000  # of a look-ahead
 MAX_OPTIONS = 10_000
 MAX_OPTION_ENTRIES = 50_000_000  # in one option's model, and in all of them together at four times this
 MAX_TABLE_ENTRIES = 250_000_000  # in any dense table, at 8 bytes each

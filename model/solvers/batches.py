@@ -7,21 +7,20 @@ import numpy as np
 
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.codegen import BYTES
-from bihrl.model.kernels.tables import Jobs, Solver, Tables
+from bihrl.model.kernels.tables import BETA, Jobs, Solver, Tables
 from bihrl.model.solvers.job_lanes.block import Reals
 from bihrl.model.support.arrays import Bools, Ints
 from bihrl.model.support.graphs import reachable_from
-from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.mdp import MDP
 
 LOOSE_TOLERANCE = 1e-3  # from here on, single precision is enough
-LEAST_BUNDLE = 4  # fewer jobs leave too many lanes idle, in any world
+LEAST_BATCH = 4  # fewer jobs leave too many lanes idle, in any world
 
 # What a state, a link and an offer cost a job in job lanes, in double precision. A choice in state lanes costs 1.
 _STATE_COST, _LINK_COST, _OFFER_COST = 0.6, 0.15, 0.45
 
 
-class Bundle(NamedTuple):
+class Batch(NamedTuple):
     """Jobs of one world that reach the same states."""
 
     chosen: Ints  # their numbers
@@ -35,7 +34,7 @@ def precisions_for(solver: Solver) -> list[Reals]:
 
 
 class Batcher:
-    """Sorts the jobs of some strata into bundles."""
+    """Sorts the jobs of some strata into batches."""
 
     def __init__(self, tables: Tables, mdps: Sequence[MDP], task: Ints, starts: Sequence[Ints]) -> None:
         self._n_options = tables.n_options
@@ -68,23 +67,23 @@ class Batcher:
                     self._regions.append((np.flatnonzero(is_reached), int(is_reached[mdp.pairs.state].sum())))
             self.region_number[stratum] = by_blocks[key]
 
-    def bundles(self, jobs: Jobs, among: Bools) -> Iterator[Bundle]:
-        """Give every bundle of the marked jobs."""
+    def batches(self, jobs: Jobs, among: Bools) -> Iterator[Batch]:
+        """Give every batch of the marked jobs."""
         number = np.where(among, self.region_number[jobs.stratum], ABSENT)
         for region in np.unique(number[number != ABSENT]).tolist():
             states, n_links = self._regions[region]
             if n_links:
-                yield Bundle(np.flatnonzero(number == region), states)
+                yield Batch(np.flatnonzero(number == region), states)
 
-    def pays(self, jobs: Jobs, bundle: Bundle, like: Reals) -> bool:
+    def pays(self, jobs: Jobs, batch: Batch, like: Reals) -> bool:
         """Guess whether job lanes are the quicker. Every lane pays for any option that some job has."""
-        n_states = len(bundle.region)
-        n_links = self._regions[self.region_number[jobs.stratum[bundle.chosen[0]]]][1]
-        is_on = jobs.settings[bundle.chosen, BETA - self._n_options : BETA] > 0
+        n_states = len(batch.region)
+        n_links = self._regions[self.region_number[jobs.stratum[batch.chosen[0]]]][1]
+        is_on = jobs.settings[batch.chosen, BETA - self._n_options : BETA] > 0
         in_lanes = _STATE_COST * n_states + _LINK_COST * n_links + _OFFER_COST * n_states * is_on.any(axis=0).sum()
         width = BYTES // like.itemsize
-        n_lanes = max(len(bundle.chosen), width) + width / 2  # the last jobs leave some idle
-        return bool(n_lanes * in_lanes * like.itemsize / 8 < len(bundle.chosen) * n_links + n_states * is_on.sum())
+        n_lanes = max(len(batch.chosen), width) + width / 2  # the last jobs leave some idle
+        return bool(n_lanes * in_lanes * like.itemsize / 8 < len(batch.chosen) * n_links + n_states * is_on.sum())
 
 
 def _unfit_goals(tables: Tables, world: int, base: MDP) -> Bools | None:

@@ -5,7 +5,8 @@ which pays the step that enters it. And an option that sees the goal stops there
 
     R_c(s) ← R_c(s) + H (V(g) − R_rest)        M_c(s,·) ← M_c(s,·) − H M_rest(·)
 
-for each of its passages, where "rest" is what it would have earned and reached from g on.
+for each of its passages, where "rest" is what it would have earned and reached from g on. Where the discount is
+a parameter there are no passages, and each job works out its own R and M from the tables' power series.
 """
 
 import math
@@ -15,9 +16,8 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.rows import ABSENT
-from bihrl.model.kernels.tables import Choices, Index, Jobs, Records, Tables
+from bihrl.model.kernels.tables import BETA, Choices, Index, Jobs, Records, Tables
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 # Numba tests each signed index for wrap-around, which would take much of these loops' time.
 _ONE = np.uint64(1)
@@ -44,6 +44,7 @@ class Job(NamedTuple):
     beta: float
     omega: Floats  # [option]
     log_omega: Floats  # [option]
+    by_discount: Floats  # the derivative of each number of the `Series`; empty if the discount is fixed
 
 
 @subroutine
@@ -56,17 +57,21 @@ def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
     log_omega = np.empty(len(omega))
     for option, weight in enumerate(omega):
         log_omega[option] = math.log(weight) if weight > 0 else -np.inf
+    choices, discount, by_discount = tables.choices, task["discount"], log_omega[:0]
+    if len(tables.series.start):
+        discount = setting[BETA - tables.n_options - 1]
+        choices, by_discount = _discounted(tables, start, stop, discount)
     return Job(
-        tables.choices,
+        choices,
         tables.pair_start[start : stop + 1],
         tables.option_start[start : stop + 1],
         tables.block[start:stop],
         tables.place[start:stop],
         tables.dead[0, :0] if task["dead_row"] == ABSENT else tables.dead[task["dead_row"]],
         start,
-        task["discount"],
+        discount,
         task["goal"],
-        task["goal_value"],
+        task["goal_value"] * (task["discount"] / discount),
         task["overlooks_goal"],
         tables.passages[task["passage_start"] : task["passage_stop"]],
         jobs.arrival[number],
@@ -74,7 +79,36 @@ def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
         setting[BETA],
         omega,
         log_omega,
+        by_discount,
     )
+
+
+@subroutine
+def _discounted(tables: Tables, start: int, stop: int, discount: float) -> tuple[Choices, Floats]:
+    """Sum the series, and their derivatives, for the choices of one world."""
+    fixed, series = tables.choices, tables.series
+    powers = np.ones(series.n_powers)
+    for power in range(1, len(powers)):
+        powers[power] = powers[power - 1] * discount
+    numbers, derivatives = np.empty(len(series.start) - 1), np.empty(len(series.start) - 1)
+    features_at = len(fixed.base_reward)
+    exits_at = features_at + len(fixed.feature_value)
+    for row_start in (tables.pair_start, tables.option_start):
+        first, last = row_start[start], row_start[stop]
+        for span in (
+            range(first, last),
+            range(features_at + fixed.feature_start[first], features_at + fixed.feature_start[last]),
+            range(exits_at + fixed.exit_start[first], exits_at + fixed.exit_start[last]),
+        ):
+            for at in span:
+                numbers[at] = derivatives[at] = 0.0
+                for term in range(series.start[at], series.start[at + 1]):
+                    power = series.power[term]
+                    numbers[at] += series.coefficient[term] * powers[power]
+                    derivatives[at] += series.coefficient[term] * power * powers[power - 1]
+    features = fixed.feature_start, fixed.feature_index, numbers[features_at:exits_at]
+    exits = fixed.exit_start, fixed.exit_state, numbers[exits_at:]
+    return Choices(fixed.label, numbers[:features_at], *features, *exits), derivatives
 
 
 @inner_loop
@@ -87,6 +121,19 @@ def pairs_in(job: Job, state: Index) -> range:
 def options_in(job: Job, state: Index) -> range:
     """Return the options that can start in a state, as choices, whatever their weights."""
     return range(job.option_start[state], job.option_start[state + 1])
+
+
+@inner_loop
+def n_choices_in(job: Job, state: Index) -> int:
+    """Count a state's actions and options."""
+    return len(pairs_in(job, state)) + len(options_in(job, state))
+
+
+@inner_loop
+def choice_in(job: Job, state: Index, item: Index) -> int:
+    """Return one of a state's choices by its place among them. The actions come first."""
+    beyond = job.pair_start[state] + item - job.pair_start[state + 1]
+    return job.pair_start[state] + item if beyond < 0 else job.option_start[state] + beyond
 
 
 @inner_loop
@@ -216,27 +263,65 @@ def q_of(job: Job, values: Floats, choice: Index) -> float:
 
 
 @inner_loop
-def _add_feature_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
+def _add_feature_gradient(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
     for entry in features_of(job, choice):
         by_setting[np.uint64(job.choices.feature_index[entry])] += by_reward * job.choices.feature_value[entry]
 
 
 @inner_loop
-def add_passage_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
-    """Take off the slopes in θ of what the choice does not earn, because it stops at the goal."""
+def add_passage_gradient(job: Job, choice: Index, by_reward: float, by_setting: Floats) -> None:
+    """Take off the gradients in θ of what the choice does not earn, because it stops at the goal."""
     for at in passages_of(job, choice):
         passage = job.passages[at]
-        _add_feature_slopes(job, np.int64(passage["rest"]), -by_reward * passage["weight"], by_setting)
+        _add_feature_gradient(job, np.int64(passage["rest"]), -by_reward * passage["weight"], by_setting)
 
 
 @inner_loop
-def add_reward_slopes(job: Job, choice: Index, by_reward: float, by_setting: Floats, by_arrival: Floats) -> None:
+def add_reward_gradient(job: Job, choice: Index, by_reward: float, by_setting: Floats, by_arrival: Floats) -> None:
     """Add `by_reward` · ∂R_c/∂(θ, arrival): the adjoint of `reward_of`."""
-    _add_feature_slopes(job, choice, by_reward, by_setting)
-    add_passage_slopes(job, choice, by_reward, by_setting)
+    _add_feature_gradient(job, choice, by_reward, by_setting)
+    add_passage_gradient(job, choice, by_reward, by_setting)
     if _has_arrival(job, choice):
         for entry in exits_of(job, choice):
             by_arrival[job.choices.exit_state[entry]] += by_reward * job.choices.exit_weight[entry] / job.discount
+
+
+@inner_loop
+def add_discount_gradient(job: Job, values: Floats, choice: Index, by_q: float, by_setting: Floats) -> None:
+    """Add `by_q` · ∂Q(s,c)/∂γ, if γ is free. V is held still, but for the goal's, which is its reward / γ."""
+    if len(job.by_discount) == 0:
+        return
+    choices = job.choices
+    by_features = job.by_discount[len(choices.base_reward) :]
+    by_exits = by_features[len(choices.feature_value) :]
+    derivative = job.by_discount[choice]
+    for entry in features_of(job, choice):
+        derivative += by_features[entry] * job.setting[choices.feature_index[entry]]
+    for entry in exits_of(job, choice):
+        state = choices.exit_state[entry]
+        if is_goal(job, state):
+            derivative += (by_exits[entry] - choices.exit_weight[entry] / job.discount) * job.goal_value
+        else:
+            derivative += by_exits[entry] * values[state]
+    by_setting[omega_column(job, np.int64(0)) - 1] += by_q * derivative
+
+
+@inner_loop
+def pull_back_q(
+    job: Job, values: Floats, choice: Index, by_q: float, by_setting: Floats, by_arrival: Floats, by_values: Floats
+) -> None:
+    """Add `by_q` times the gradient of `q_of`."""
+    add_reward_gradient(job, choice, by_q, by_setting, by_arrival)
+    add_discount_gradient(job, values, choice, by_q, by_setting)
+    for entry in exits_of(job, choice):
+        by_values[np.uint64(job.choices.exit_state[entry])] += by_q * exit_weight_of(job, choice, entry)
+
+
+@inner_loop
+def log_weight_of(job: Job, choice: Index) -> float:
+    """Return log ω_c, which is 0 for an action; −inf if the choice is unavailable."""
+    log_weight = 0.0 if np.int64(choice) < job.pair_start[-1] else job.log_omega[np.uint64(option_of(job, choice))]
+    return log_weight if log_weight == -np.inf or is_available(job, choice) else -np.inf
 
 
 @inner_loop

@@ -14,7 +14,7 @@ from bihrl.model.support.arrays import Floats
 # over. The last is the definition, and runs unguarded.
 STEPS = (0.7, 0.25, 0.05)
 ROUNDING = 2.0**-46  # relative to max |V|: no residual can be trusted below this
-TIE = 1e-9  # relative to the value: choices this close to the best share the slope of "max"
+TIE = 1e-9  # relative to the value: choices this close to the best share the gradient of "max"
 
 _SWELLING = 1.2
 _FADING = 0.3  # how fast the drift's envelope may fall, per unit of η: a spiral's dips are no sign of settling

@@ -17,10 +17,21 @@ import numpy as np
 
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.packing import Packed
-from bihrl.model.kernels.tables import INTRA_OPTION, MAX, Conduct, Cotangents, Index, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.tables import (
+    BETA,
+    INTRA_OPTION,
+    MAX,
+    Cotangents,
+    Index,
+    Jobs,
+    OptionPolicies,
+    Solution,
+    Solver,
+    Tables,
+)
 from bihrl.model.solvers.choices import (
     Job,
-    add_reward_slopes,
+    add_reward_gradient,
     exit_weight_of,
     exits_of,
     is_available,
@@ -34,7 +45,6 @@ from bihrl.model.solvers.choices import (
 )
 from bihrl.model.solvers.damping import ROUNDING, TIE
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 
 class _Sweep(NamedTuple):
@@ -50,8 +60,8 @@ class _Sweep(NamedTuple):
 
 
 @subroutine
-def _sweep_of(job: Job, conduct: Conduct, region: Ints, values: Floats) -> _Sweep:
-    n_learned = conduct.policy.shape[1]
+def _sweep_of(job: Job, policies: OptionPolicies, region: Ints, values: Floats) -> _Sweep:
+    n_learned = policies.policy.shape[1]
     width = len(values) // (1 + n_learned)
     n_choices = len(job.choices.label)
     inside = values[width:].reshape(width, n_learned)
@@ -68,20 +78,20 @@ def _sweep_of(job: Job, conduct: Conduct, region: Ints, values: Floats) -> _Swee
                     exit_weight[entry] = exit_weight_of(job, choice, entry)
                     if job.choices.exit_state[entry] >= width:
                         learned = (job.choices.exit_state[entry] - width) % n_learned
-                        log_weight += conduct.log_weight[job.state_offset + state, learned]
+                        log_weight += policies.log_weight[job.state_offset + state, learned]
                 sweep.log_weight[choice] = log_weight if is_available(job, choice) else -np.inf
     return sweep
 
 
 @inner_loop
-def _back_up_options(job: Job, conduct: Conduct, sweep: _Sweep, state: int) -> float:
+def _back_up_options(job: Job, policies: OptionPolicies, sweep: _Sweep, state: int) -> float:
     """Update Q(s,·), and return the largest change."""
     change = 0.0
     at = np.uint64(state)
-    for learned in range(np.uint64(conduct.policy.shape[1])):
+    for learned in range(np.uint64(policies.policy.shape[1])):
         q = 0.0
         for pair in pairs_in(job, state):
-            q += conduct.policy[np.uint64(pair), learned] * _after_step(job, sweep, pair, learned)
+            q += policies.policy[np.uint64(pair), learned] * _after_step(job, sweep, pair, learned)
         change = max(change, abs(q - sweep.inside[at, learned]))
         sweep.inside[at, learned] = q
     return change
@@ -132,27 +142,27 @@ def _logit(job: Job, sweep: _Sweep, choice: int) -> float:
 
 
 @inner_loop
-def _mix_onward(job: Job, conduct: Conduct, sweep: _Sweep, state: int) -> None:
+def _mix_onward(job: Job, policies: OptionPolicies, sweep: _Sweep, state: int) -> None:
     at, in_world = np.uint64(state), np.uint64(job.state_offset + state)
-    for learned in range(np.uint64(conduct.policy.shape[1])):
+    for learned in range(np.uint64(policies.policy.shape[1])):
         q = sweep.inside[at, learned]
-        sweep.onward[at, learned] = q + conduct.termination[in_world, learned] * (sweep.values[at] - q)
+        sweep.onward[at, learned] = q + policies.termination[in_world, learned] * (sweep.values[at] - q)
 
 
 @inner_loop
-def _shift_by_weights(job: Job, conduct: Conduct, sweep: _Sweep, region: Ints, sign: float) -> None:
+def _shift_by_weights(job: Job, policies: OptionPolicies, sweep: _Sweep, region: Ints, sign: float) -> None:
     for state in region:
-        for learned in range(conduct.policy.shape[1]):
-            sweep.inside[state, learned] += sign * conduct.log_weight[job.state_offset + state, learned] / job.beta
+        for learned in range(policies.policy.shape[1]):
+            sweep.inside[state, learned] += sign * policies.log_weight[job.state_offset + state, learned] / job.beta
 
 
 @kernel
 def solve_intra_option(
-    tables: Packed[Tables], jobs: Jobs, conduct: Conduct, region: Ints, solver: Solver, solution: Solution
+    tables: Packed[Tables], jobs: Jobs, policies: OptionPolicies, region: Ints, solver: Solver, solution: Solution
 ) -> None:
     """Solve the only job by Gauss–Seidel sweeps over `region`. Its values must be 0 at first."""
     job = job_at(tables.content, jobs, np.int64(0))
-    sweep = _sweep_of(job, conduct, region, solution.values[0])
+    sweep = _sweep_of(job, policies, region, solution.values[0])
     for state in range(len(job.place)):
         if is_goal(job, state):  # every option ends there, whatever its α
             sweep.values[state] = job.goal_value
@@ -165,7 +175,7 @@ def solve_intra_option(
     while not outcome["converged"] and outcome["sweeps"] < solver.max_sweeps:
         residual = size = 0.0
         for state in region:
-            residual = max(residual, _back_up_options(job, conduct, sweep, state))
+            residual = max(residual, _back_up_options(job, policies, sweep, state))
             value = _best_choice(job, sweep, state)
             if solver.backup != MAX:
                 value = _log_partition(job, sweep, state) / job.beta
@@ -175,7 +185,7 @@ def solve_intra_option(
             residual = max(residual, abs(value - sweep.values[state]))
             size = max(size, abs(value))
             sweep.values[state] = value
-            _mix_onward(job, conduct, sweep, state)
+            _mix_onward(job, policies, sweep, state)
         outcome["sweeps"] += 1
         outcome["residual"] = residual
         outcome["converged"] = residual <= max(solver.tolerance * unit, ROUNDING * size)
@@ -183,55 +193,55 @@ def solve_intra_option(
     for state in region:
         _best_choice(job, sweep, state)
         solution.log_partition[0, state] = _log_partition(job, sweep, state)
-    _shift_by_weights(job, conduct, sweep, region, 1.0)
+    _shift_by_weights(job, policies, sweep, region, 1.0)
 
 
 @kernel
 def adjoint_intra_option(
     tables: Packed[Tables],
     jobs: Jobs,
-    conduct: Conduct,
+    policies: OptionPolicies,
     region: Ints,
     solver: Solver,
     solution: Solution,
     cotangents: Cotangents,
-    by_conduct: Conduct,
+    by_policies: OptionPolicies,
 ) -> bool:
-    """Carry the only job's `cotangents.values` on to its other cotangents and `by_conduct`; say if that converged.
+    """Carry the only job's `cotangents.values` on to its other cotangents and `by_policies`; say if that converged.
 
     The adjoint λ solves λ = b + Jᵀ λ over V and Q together, as in `state_lanes/adjoint.py`.
     """
     job = job_at(tables.content, jobs, np.int64(0))
-    sweep = _sweep_of(job, conduct, region, solution.values[0].copy())
-    _shift_by_weights(job, conduct, sweep, region, -1.0)
+    sweep = _sweep_of(job, policies, region, solution.values[0].copy())
+    _shift_by_weights(job, policies, sweep, region, -1.0)
     by_setting = cotangents.settings[0]
     width, n_learned = sweep.inside.shape
     share = np.zeros(len(sweep.q))  # ∂V(s)/∂Q(s,c)
     for state in region:
-        _mix_onward(job, conduct, sweep, state)
+        _mix_onward(job, policies, sweep, state)
         _write_shares(job, sweep, state, solver.backup, share)
         for learned in range(n_learned):
             by_shift = cotangents.values[0, width + state * n_learned + learned] / job.beta
-            by_conduct.log_weight[job.state_offset + state, learned] += by_shift
-            by_setting[BETA] -= by_shift * conduct.log_weight[job.state_offset + state, learned] / job.beta
+            by_policies.log_weight[job.state_offset + state, learned] += by_shift
+            by_setting[BETA] -= by_shift * policies.log_weight[job.state_offset + state, learned] / job.beta
 
     adjoint = np.zeros(len(sweep.values))
     by_onward = np.zeros((width, n_learned))
-    if not _solve_adjoint(job, conduct, sweep, region, share, solver, cotangents.values[0].copy(), adjoint, by_onward):
+    if not _solve_adjoint(job, policies, sweep, region, share, solver, cotangents.values[0].copy(), adjoint, by_onward):
         return False
     for state in region:
-        _add_choice_slopes(job, sweep, state, share, adjoint[state], solver.backup, cotangents, by_conduct)
+        _add_choice_gradient(job, sweep, state, share, adjoint[state], solver.backup, cotangents, by_policies)
         for learned in range(n_learned):
-            ends = conduct.termination[job.state_offset + state, learned]
+            ends = policies.termination[job.state_offset + state, learned]
             by_ending = by_onward[state, learned] * (sweep.values[state] - sweep.inside[state, learned])
-            by_conduct.termination[job.state_offset + state, learned] += by_ending * ends * (1 - ends)
+            by_policies.termination[job.state_offset + state, learned] += by_ending * ends * (1 - ends)
         for pair in pairs_in(job, state):
             by_reward = 0.0
             for learned in range(n_learned):
-                by_step = adjoint[width + state * n_learned + learned] * conduct.policy[pair, learned]
-                by_conduct.policy[pair, learned] += by_step * _after_step(job, sweep, pair, learned)
+                by_step = adjoint[width + state * n_learned + learned] * policies.policy[pair, learned]
+                by_policies.policy[pair, learned] += by_step * _after_step(job, sweep, pair, learned)
                 by_reward += by_step
-            add_reward_slopes(job, pair, by_reward, by_setting, cotangents.arrival[0])
+            add_reward_gradient(job, pair, by_reward, by_setting, cotangents.arrival[0])
     return True
 
 
@@ -254,7 +264,7 @@ def _write_shares(job: Job, sweep: _Sweep, state: int, backup: int, share: Float
 @inner_loop
 def _solve_adjoint(
     job: Job,
-    conduct: Conduct,
+    policies: OptionPolicies,
     sweep: _Sweep,
     region: Ints,
     share: Floats,
@@ -285,8 +295,8 @@ def _solve_adjoint(
                 for pair in pairs_in(job, region[at]):
                     for entry in exits_of(job, pair):
                         successor = np.uint64(job.choices.exit_state[entry])
-                        passed = moved * conduct.policy[np.uint64(pair), learned] * sweep.exit_weight[entry]
-                        ended = passed * conduct.termination[np.uint64(job.state_offset) + successor, learned]
+                        passed = moved * policies.policy[np.uint64(pair), learned] * sweep.exit_weight[entry]
+                        ended = passed * policies.termination[np.uint64(job.state_offset) + successor, learned]
                         by_onward[successor, learned] += passed
                         residual[successor] += ended
                         residual[width + successor * n_learned + learned] += passed - ended
@@ -304,7 +314,7 @@ def _move(residual: Floats, adjoint: Floats, at: Index) -> float:
 
 
 @subroutine
-def _add_choice_slopes(
+def _add_choice_gradient(
     job: Job,
     sweep: _Sweep,
     state: int,
@@ -312,14 +322,14 @@ def _add_choice_slopes(
     by_value: float,
     backup: int,
     cotangents: Cotangents,
-    by_conduct: Conduct,
+    by_policies: OptionPolicies,
 ) -> None:
-    """Add λ(s) times the slopes of V(s) in the rewards, the weights and β."""
+    """Add λ(s) times the gradients of V(s) in the rewards, the weights and β."""
     by_setting = cotangents.settings[0]
     width, n_learned = sweep.inside.shape
     for choices in (pairs_in(job, state), options_in(job, state)):
         for choice in choices:
-            add_reward_slopes(job, choice, by_value * share[choice], by_setting, cotangents.arrival[0])
+            add_reward_gradient(job, choice, by_value * share[choice], by_setting, cotangents.arrival[0])
             if backup == MAX or share[choice] == 0:
                 continue
             by_log_weight = by_value * share[choice] / job.beta
@@ -330,4 +340,4 @@ def _add_choice_slopes(
             for entry in exits_of(job, choice):
                 if job.choices.exit_state[entry] >= width:
                     learned = (job.choices.exit_state[entry] - width) % n_learned
-                    by_conduct.log_weight[job.state_offset + state, learned] += by_log_weight
+                    by_policies.log_weight[job.state_offset + state, learned] += by_log_weight

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bihrl.model.io.labels import Labels
 from bihrl.model.kernels.rows import ABSENT
-from bihrl.model.kernels.tables import PASSAGE, TASK, Choices, Records, Tables
+from bihrl.model.kernels.tables import PASSAGE, TASK, Choices, Records, Series, Tables
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.arrays import Bools, Floats, Ints, compressed, starts_of
 from bihrl.model.worlds.mdp import MDP
@@ -31,7 +31,7 @@ class Passages(NamedTuple):
 
     goal: Ints  # [rest], a place
     rest: ChoiceRows  # [rest]
-    weight: sparse.csr_array  # [start, rest], H of `kernels/choices.py`
+    weight: sparse.csr_array  # [start, rest], H of `choices.py`
 
 
 class OptionTable(NamedTuple):
@@ -99,6 +99,7 @@ def build_tables(
         passages=passages,
         n_features=len(feature_names),
         n_options=n_options,
+        series=Series(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), 0),
     )
 
 

@@ -1,4 +1,4 @@
-"""Learned options in a problem's worlds: from their coefficients to their conduct, and the planner that uses it."""
+"""Learned options in a problem's worlds: from their coefficients to their policies, and the planner that uses it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,23 +10,23 @@ from scipy.special import expit
 from bihrl.model.io.labels import Labels
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import (
+    BETA,
     BOLTZMANN,
     LOGSUMEXP,
     OUTCOME,
-    Conduct,
     Cotangents,
     Dynamics,
     Jobs,
+    OptionPolicies,
     Solution,
     Solver,
     Tables,
 )
+from bihrl.model.solvers.fixed_point import FixedPointSolver
 from bihrl.model.solvers.intra_option import adjoint_intra_option, solve_intra_option
 from bihrl.model.solvers.layout import ChoiceRows, World, build_tables, feature_columns, moved
-from bihrl.model.solvers.planner import Planner
 from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.parameters import BETA, SCALARS
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -90,14 +90,14 @@ def state_features(mdp: MDP) -> sparse.csr_array:
     return (sparse.diags_array(1 / np.where(total > 0, total, 1)) @ entering.T @ mdp.pairs.features).tocsr()
 
 
-class _OwnPlanner:
+class _OwnSolver:
     """The policies of the learned options that share a discount, in one world. Each option is a job."""
 
     def __init__(self, world: MDP, discount: float, feature_names: Labels, solver: Solver) -> None:
         mdp = own_world(world, discount)
         tables = build_tables([World(mdp, [])], [(0, mdp)], feature_names, 0)
         solver = solver._replace(backup=LOGSUMEXP)
-        self._planner = Planner(tables, [mdp], solver, np.zeros(1, np.int64), [np.arange(len(mdp.states))])
+        self._planner = FixedPointSolver(tables, [mdp], solver, np.zeros(1, np.int64), [np.arange(len(mdp.states))])
         self._features = _in_columns(mdp.pairs.features, mdp, feature_names)
         self._exits = discount * mdp.pairs.transitions
         self._state = mdp.pairs.state
@@ -106,8 +106,7 @@ class _OwnPlanner:
 
     def solve(self, reward: Floats) -> tuple[Jobs, Solution, Floats]:
         """Plan under ψ [learned, feature]; the last result is π [pair, learned], which is NaN on failure."""
-        settings = np.pad(reward, [(0, 0), (0, len(SCALARS))])
-        settings[:, BETA] = 1
+        settings = np.column_stack([reward, np.ones(len(reward))])  # β = 1
         jobs = self._planner.jobs(np.zeros(len(reward), np.int64), np.ascontiguousarray(settings))
         solution = self._planner.solve(jobs)
         logits = self._features @ reward.T + self._exits @ solution.values.T - solution.log_partition.T[self._state]
@@ -116,21 +115,21 @@ class _OwnPlanner:
         return jobs, solution, np.where(solution.outcome["converged"], policy, np.nan)
 
     def pull_back(self, jobs: Jobs, solution: Solution, policy: Floats, by_log_policy: Floats) -> Floats:
-        """Return the slopes in ψ."""
+        """Return the gradients in ψ."""
         by_q = by_log_policy - policy * (self._by_state @ by_log_policy)[self._state]
-        by_values = np.ascontiguousarray((self._exits.T @ by_q).T)
-        cotangents = Cotangents(np.zeros(jobs.settings.shape), np.zeros(jobs.arrival.shape), by_values)
+        cotangents = self._planner.zero_cotangents(jobs, solution)
+        cotangents.values[:] = (self._exits.T @ by_q).T
         return (self._features.T @ by_q).T + self._planner.pull_back(jobs, solution, cotangents)[:, :BETA]
 
 
 class _Known(NamedTuple):
     key: bytes
-    conduct: Conduct
+    policies: OptionPolicies
     plans: list[tuple[Jobs, Solution, Floats]]  # by own planner
 
 
-class LearnedPlanner(Planner):
-    """A planner with learned options, which takes one job at a time. See `kernels/intra_option.py`."""
+class LearnedSolver(FixedPointSolver):
+    """A planner with learned options, which takes one job at a time. See `intra_option.py`."""
 
     def __init__(
         self, learned: LearnedOptions, tables: Tables, mdps: Sequence[MDP], solver: Solver, *more: Any, **named: Any
@@ -146,7 +145,7 @@ class LearnedPlanner(Planner):
         pair_start = starts_of([len(world.pairs.state) for world in learned.worlds])
         self._own = [
             (
-                _OwnPlanner(world, discount, names, solver),
+                _OwnSolver(world, discount, names, solver),
                 slice(*pair_start[number : number + 2]),
                 np.flatnonzero(learned.discount == discount),
             )
@@ -159,51 +158,52 @@ class LearnedPlanner(Planner):
         """Fill in the learned options' policies and terminations, which these jobs must share."""
         if not len(jobs.stratum):
             return dynamics
-        conduct = self._known(jobs).conduct
-        phases = dynamics.phase_start[conduct.option]
+        policies = self._known(jobs).policies
+        phases = dynamics.phase_start[policies.option]
         filled = dynamics._replace(
             phase_policy=dynamics.phase_policy.copy(), phase_termination=dynamics.phase_termination.copy()
         )
-        filled.phase_policy[:, phases] = conduct.policy
-        filled.phase_termination[:, phases] = conduct.termination
+        filled.phase_policy[:, phases] = policies.policy
+        filled.phase_termination[:, phases] = policies.termination
         return filled
 
-    def zero_conduct(self) -> Conduct:
-        """Return a conduct of zeros."""
+    def zero_policies(self) -> OptionPolicies:
+        """Return room for the policies, or for their gradient."""
         number = self.learned.number
         by_state = np.zeros((self._state_features.shape[0], len(number)))
-        return Conduct(number, np.zeros((self.tables.pair_start[-1], len(number))), by_state, by_state.copy())
+        return OptionPolicies(number, np.zeros((self.tables.pair_start[-1], len(number))), by_state, by_state.copy())
 
     def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
         """Find the only job's fixed point."""
         n_jobs = len(jobs.stratum)
         values = np.zeros((n_jobs, self.n_values))
         solution = Solution(values, values.copy(), np.zeros(n_jobs, OUTCOME))
-        if n_jobs and not np.isnan((conduct := self._known(jobs).conduct).policy).any():
-            solve_intra_option(self._packed, jobs, conduct, self._region(jobs), self.solver, solution)
+        if n_jobs and not np.isnan((policies := self._known(jobs).policies).policy).any():
+            solve_intra_option(self.packed, jobs, policies, self._region(jobs), self.solver, solution)
         return solution
 
-    def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents, by_conduct: Any = None) -> Floats:
-        """As in any planner. `by_conduct` holds the likelihood's own slopes in the options' conduct."""
-        _, conduct, plans = self._known(jobs)
-        arguments = conduct, self._region(jobs), self.solver, solution, cotangents, by_conduct
-        if not adjoint_intra_option(self._packed, jobs, *arguments):
+    def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
+        """Carry `cotangents` through the fixed point, and then through the options' own planners."""
+        by_policies = cotangents.policies
+        _, policies, plans = self._known(jobs)
+        arguments = policies, self._region(jobs), self.solver, solution, cotangents, by_policies
+        if not adjoint_intra_option(self.packed, jobs, *arguments):
             return np.full(jobs.settings.shape, np.nan)
         if self.learned.fixed is None:
-            slopes = self._coefficients_in(cotangents.settings[0])
+            gradients = self._coefficients_in(cotangents.settings[0])
             for (planner, pairs, chosen), plan in zip(self._own, plans, strict=True):
-                slopes.reward[chosen] += planner.pull_back(*plan, by_conduct.policy[pairs, chosen])
-            slopes.termination[:] = by_conduct.termination.sum(axis=0)
-            slopes.termination_slopes[:] = (self._state_features.T @ by_conduct.termination).T
-            slopes.weight_slopes[:] = (self._state_features.T @ by_conduct.log_weight).T
+                gradients.reward[chosen] += planner.pull_back(*plan, by_policies.policy[pairs, chosen])
+            gradients.termination[:] = by_policies.termination.sum(axis=0)
+            gradients.termination_slopes[:] = (self._state_features.T @ by_policies.termination).T
+            gradients.weight_slopes[:] = (self._state_features.T @ by_policies.log_weight).T
         return cotangents.settings
 
-    def pieces(self, n_jobs: int) -> list[slice]:
+    def piece_size(self, n_jobs: int) -> int:
         """Give each job a piece, as the options may differ from one to the next."""
-        return [slice(first, first + 1) for first in range(max(n_jobs, 1))]
+        return 1
 
     @property
-    def has_bundles(self) -> bool:
+    def has_batches(self) -> bool:
         """Say that jobs are never solved together."""
         return False
 
@@ -218,19 +218,19 @@ class LearnedPlanner(Planner):
         return Coefficients.unpacked(free if learned.fixed is None else learned.fixed, n_features)
 
     def _known(self, jobs: Jobs) -> _Known:
-        """Work the conduct out once for all the jobs that share it, and for their gradients."""
+        """Work the policies out once for all the jobs that share them, and for their gradients."""
         key = jobs.settings[0, self.tables.n_features :][: self.learned.n_free].tobytes()
         known = self._last
         if known is None or known.key != key:
             given = self._coefficients_in(jobs.settings[0])
-            conduct = self.zero_conduct()
+            policies = self.zero_policies()
             plans = []
             for planner, pairs, chosen in self._own:
                 plans.append(planner.solve(given.reward[chosen]))
-                conduct.policy[pairs, chosen] = plans[-1][-1]
-            conduct.termination[:] = expit(given.termination + self._state_features @ given.termination_slopes.T)
-            conduct.log_weight[:] = self._state_features @ given.weight_slopes.T
-            known = self._last = _Known(key, conduct, plans)
+                policies.policy[pairs, chosen] = plans[-1][-1]
+            policies.termination[:] = expit(given.termination + self._state_features @ given.termination_slopes.T)
+            policies.log_weight[:] = self._state_features @ given.weight_slopes.T
+            known = self._last = _Known(key, policies, plans)
         return known
 
 

@@ -1,4 +1,4 @@
-"""Plans that have been made before. Habits and step times leave them as they are, and subjects can share them."""
+"""Plans that have been made before. Cues and step times leave them as they are, and subjects can share them."""
 
 import threading
 from collections.abc import Callable
@@ -10,7 +10,6 @@ import numpy as np
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import OUTCOME, Jobs, Solution
 from bihrl.model.support.arrays import Ints, bytes_of_rows
-from bihrl.model.support.parameters import BETA
 
 _MOST_BYTES = 50_000_000
 _BYTES_A_KEY = 300
@@ -43,7 +42,7 @@ class PlanMemory:
 
     def solve(self, jobs: Jobs) -> Solution:
         """Find the fixed points of at most `capacity` jobs."""
-        keys = bytes_of_rows(np.column_stack([self._kind[jobs.stratum], jobs.settings[:, : BETA + 1]]))
+        keys = bytes_of_rows(np.column_stack([self._kind[jobs.stratum], jobs.settings]))
         with self._lock:
             slots = np.fromiter(map(self._slots.get, keys, repeat(ABSENT)), np.int64, len(keys))
             solution = Solution(*[table.take(slots, axis=0) for table in self._plans])

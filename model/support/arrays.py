@@ -84,3 +84,8 @@ def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     table = np.ascontiguousarray(table)
     _, first, place = np.unique(table.view(f"V{table.shape[1] * table.itemsize}")[:, 0], True, True)
     return first, place
+
+
+def ranges(first: Ints, counts: Ints) -> Ints:
+    """Return `counts` consecutive numbers from each of `first`, end to end."""
+    return np.arange(counts.sum()) + np.repeat(first - starts_of(counts)[:-1], counts)

@@ -11,7 +11,7 @@ from scipy import stats
 import bihrl
 from bihrl.inference.mcmc.steps.moves import NO_ITEM
 from bihrl.inference.mcmc.steps.set_walk import SetWalk
-from bihrl.model.solvers.planner import Planner
+from bihrl.model.solvers.fixed_point import FixedPointSolver
 from oracles import binary_vectors, subset_prior
 from worlds import small_problem
 
@@ -248,9 +248,9 @@ def test_policy_walk_refuses_a_variable_that_is_not_binary():
 
 
 def test_a_proposal_for_one_subject_plans_for_that_subject_alone(monkeypatch):
-    planned, solve = [], Planner.solve
+    planned, solve = [], FixedPointSolver.solve
     monkeypatch.setattr(
-        Planner, "solve", lambda *given, **how: planned.extend(given[1].stratum) or solve(*given, **how)
+        FixedPointSolver, "solve", lambda *given, **how: planned.extend(given[1].stratum) or solve(*given, **how)
     )
     mdp, options, data = small_problem(n_trajectories=12)
     with pm.Model():

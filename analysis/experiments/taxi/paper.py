@@ -17,7 +17,7 @@ from bihrl.analysis.experiments.taxi.maps import plot_over_candidates
 from bihrl.inference.exact.enumeration import MAX_POINTS, score_prior
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.objective.density import Likelihood, likelihoods_of
-from bihrl.model.agents.problem import coords
+from bihrl.model.agents.agent import coords
 from bihrl.model.agents.simulation import simulate
 from bihrl.model.data.files import read_trajectories
 from bihrl.model.data.trajectories import Trajectory

@@ -24,8 +24,8 @@ from bihrl.analysis.experiments.wikispeedia.scoring import (
     top_options,
 )
 from bihrl.inference.goals.fit import GoalFit, fit_goals
+from bihrl.model.agents.compiled import Backup
 from bihrl.model.agents.problem import GoalFeatures
-from bihrl.model.agents.settings import Backup
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.likelihood.goal_plan import GoalPlan
 from bihrl.model.options.option import Option

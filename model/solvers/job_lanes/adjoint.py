@@ -12,8 +12,8 @@ from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.simd.aligned import aligned_table
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import Lanes, add_to_row, filled, if_below, lane, load, magnitude, row, set_row
-from bihrl.model.kernels.tables import BOLTZMANN, Cotangents, Index, Jobs, Solution, Solver, Tables
-from bihrl.model.solvers.choices import Job, add_passage_slopes, features_of, job_at, omega_column
+from bihrl.model.kernels.tables import BETA, BOLTZMANN, Cotangents, Index, Jobs, Solution, Solver, Tables
+from bihrl.model.solvers.choices import Job, add_passage_gradient, features_of, job_at, omega_column
 from bihrl.model.solvers.job_lanes.backup import LINK_SWEEPS, Sweep, beta_in_bits, empty_sweep, look_ahead, weigh_offer
 from bihrl.model.solvers.job_lanes.block import (
     Block,
@@ -28,7 +28,6 @@ from bihrl.model.solvers.job_lanes.block import (
 from bihrl.model.solvers.job_lanes.graph import Graph, build_graph, is_terminal, links_in, offers_in
 from bihrl.model.solvers.job_lanes.solve import MOST_SWEEPS, rounding_of, tightened
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 _NEGLIGIBLE = 1e-12  # passing on less would reach the slow subnormals of single precision
 _MOST_UNEVEN_SWEEPS = 30
@@ -46,7 +45,7 @@ class _Adjoint(NamedTuple):
     by_destination: Reals  # [destination]
 
 
-class _Slopes(NamedTuple):
+class _Gradients(NamedTuple):
     """λᵀ ∂B/∂x. Each array's last axis is the lane."""
 
     theta: Reals  # [feature], as if no option stopped at the goal
@@ -76,7 +75,7 @@ def adjoint_in_job_lanes(
     step = np.zeros(width, like.dtype)
     is_done = np.zeros(len(chosen), np.bool_)
     for first in range(0, len(chosen), width):
-        space, slopes = _empty_space(graph, block, tables.n_features)
+        space, gradients = _empty_space(graph, block, tables.n_features)
         for k in range(width):
             number = chosen[min(first + k, len(chosen) - 1)]
             enter_job(job_at(tables, jobs, number), graph, block, k, solution.values[number], first + k == 0)
@@ -87,18 +86,18 @@ def adjoint_in_job_lanes(
         for position in range(len(graph.state)):
             set_row(space.scale, position, unless_goal(block, position, exp(shift - row(space.scale, position)), 0))
         unsettled = _solve_adjoint(graph, block, sweep, solver, load(step, 0), space)
-        _find_slopes(any_job, graph, block, sweep, solver.backup, space, slopes)
+        _find_gradients(any_job, graph, block, sweep, solver.backup, space, gradients)
         for k in range(min(width, len(chosen) - first)):
             number = chosen[first + k]
             is_done[first + k] = lane(unsettled, k) == 0
             if is_done[first + k]:
                 job = job_at(tables, jobs, number)
-                _add_lane(job, graph, slopes, k, cotangents.settings[number], cotangents.arrival[number])
+                _add_lane(job, graph, gradients, k, cotangents.settings[number], cotangents.arrival[number])
     return is_done
 
 
 @subroutine
-def _empty_space(graph: Graph, block: Block, n_features: int) -> tuple[_Adjoint, _Slopes]:
+def _empty_space(graph: Graph, block: Block, n_features: int) -> tuple[_Adjoint, _Gradients]:
     n_positions, width = block.values.shape
     like = block.beta
     space = _Adjoint(
@@ -110,14 +109,14 @@ def _empty_space(graph: Graph, block: Block, n_features: int) -> tuple[_Adjoint,
         by_head=aligned_table(2 * n_positions, width, like),
         by_destination=aligned_table(len(graph.end), width, like),
     )
-    slopes = _Slopes(
+    gradients = _Gradients(
         theta=aligned_table(n_features, width, like),
         offer_reward=aligned_table(len(graph.destination) * (block.offer_reward.shape[1] > 1), width, like),
         log_weight=aligned_table(len(graph.end), width, like),
         beta=aligned_table(np.int64(1), width, like),
         arrival=aligned_table(n_positions, width, like),
     )
-    return space, slopes
+    return space, gradients
 
 
 @inner_loop
@@ -162,7 +161,7 @@ def _take(graph: Graph, block: Block, step: Lanes, space: _Adjoint) -> Lanes:
 
 
 @inner_loop
-def _slope_line(block: Block, backup: int, space: _Adjoint, position: int, amount: Lanes) -> tuple[Lanes, Lanes]:
+def _gradient_line(block: Block, backup: int, space: _Adjoint, position: int, amount: Lanes) -> tuple[Lanes, Lanes]:
     """Return (a, b) such that `amount` ∂B/∂Q is a choice's shifted odds times a + b Q."""
     share = amount * row(space.scale, position)
     if backup == BOLTZMANN:
@@ -177,7 +176,7 @@ def _pass_along_links(graph: Graph, block: Block, sweep: Sweep, backup: int, spa
     for position in range(len(graph.state)):
         if is_terminal(graph, position):
             continue
-        a, b = _slope_line(block, backup, space, position, row(space.moved, position))
+        a, b = _gradient_line(block, backup, space, position, row(space.moved, position))
         add_to_row(space.for_offers, position, row(space.moved, position))
         for link in links_in(graph, position):
             at = 2 * np.int64(graph.head[link])
@@ -199,7 +198,7 @@ def _pass_along_offers(graph: Graph, block: Block, sweep: Sweep, backup: int, sp
     for position in range(len(graph.state)):
         if is_terminal(graph, position):
             continue
-        a, b = _slope_line(block, backup, space, position, row(space.for_offers, position))
+        a, b = _gradient_line(block, backup, space, position, row(space.for_offers, position))
         set_row(space.for_offers, position, 0)
         for offer in offers_in(graph, position):
             q, odds = weigh_offer(graph, block, sweep, beta_bits, offer, shares_offers(block))
@@ -211,15 +210,15 @@ def _pass_along_offers(graph: Graph, block: Block, sweep: Sweep, backup: int, sp
 
 
 @inner_loop
-def _find_slopes(
-    any_job: Job, graph: Graph, block: Block, sweep: Sweep, backup: int, space: _Adjoint, slopes: _Slopes
+def _find_gradients(
+    any_job: Job, graph: Graph, block: Block, sweep: Sweep, backup: int, space: _Adjoint, gradients: _Gradients
 ) -> None:
     beta = load(block.beta, 0)
     beta_bits = beta_in_bits(block)
     for position in range(len(graph.state)):
         if is_terminal(graph, position):
             continue
-        a, b = _slope_line(block, backup, space, position, row(space.adjoint, position))
+        a, b = _gradient_line(block, backup, space, position, row(space.adjoint, position))
         value = row(block.values, position)
         # λ ∂B/∂log ω is the odds times level + tilt (Q − V), and ∂B/∂β = Σ_c (Q − V) ∂B/∂log ω_c.
         share = row(space.adjoint, position) * row(space.scale, position)
@@ -232,21 +231,21 @@ def _find_slopes(
             q = shared_row(block.link_reward, link) + row(sweep.ahead, head)
             odds = shared_row(block.link_odds, link) * row(sweep.odds, 2 * head)
             by_beta += odds * (level + tilt * (q - value)) * (q - value)
-            add_to_row(slopes.arrival, head, odds * (a + b * q))
-            _add_feature_slopes(any_job, graph.link_choice[link], odds * (a + b * q), slopes.theta)
+            add_to_row(gradients.arrival, head, odds * (a + b * q))
+            _add_feature_gradient(any_job, graph.link_choice[link], odds * (a + b * q), gradients.theta)
         for offer in offers_in(graph, position):
             q, odds = weigh_offer(graph, block, sweep, beta_bits, offer, shares_offers(block))
             by_log_weight = odds * (level + tilt * (q - value))
             by_beta += by_log_weight * (q - value)
-            add_to_row(slopes.log_weight, graph.destination[offer], by_log_weight)
-            _add_feature_slopes(any_job, graph.offer_choice[offer], odds * (a + b * q), slopes.theta)
-            if len(slopes.offer_reward):
-                set_row(slopes.offer_reward, offer, odds * (a + b * q))
-        add_to_row(slopes.beta, 0, by_beta)
+            add_to_row(gradients.log_weight, graph.destination[offer], by_log_weight)
+            _add_feature_gradient(any_job, graph.offer_choice[offer], odds * (a + b * q), gradients.theta)
+            if len(gradients.offer_reward):
+                set_row(gradients.offer_reward, offer, odds * (a + b * q))
+        add_to_row(gradients.beta, 0, by_beta)
 
 
 @inner_loop
-def _add_feature_slopes(any_job: Job, choice: Index, by_q: Lanes, by_theta: Reals) -> None:
+def _add_feature_gradient(any_job: Job, choice: Index, by_q: Lanes, by_theta: Reals) -> None:
     by_q = if_below(magnitude(by_q), _NEGLIGIBLE**2, 0, by_q)
     choices = any_job.choices
     first = choices.feature_start[np.uint64(choice)]
@@ -258,16 +257,16 @@ def _add_feature_slopes(any_job: Job, choice: Index, by_q: Lanes, by_theta: Real
 
 
 @inner_loop
-def _add_lane(job: Job, graph: Graph, slopes: _Slopes, k: int, by_setting: Floats, by_arrival: Floats) -> None:
-    for feature in range(len(slopes.theta)):
-        by_setting[feature] += slopes.theta[feature, k]
+def _add_lane(job: Job, graph: Graph, gradients: _Gradients, k: int, by_setting: Floats, by_arrival: Floats) -> None:
+    for feature in range(len(gradients.theta)):
+        by_setting[feature] += gradients.theta[feature, k]
     if len(job.passages):
         for offer, choice in enumerate(graph.offer_choice):
-            add_passage_slopes(job, choice, np.float64(slopes.offer_reward[offer, k]), by_setting)
+            add_passage_gradient(job, choice, np.float64(gradients.offer_reward[offer, k]), by_setting)
     for destination, option in enumerate(graph.option):
         if job.omega[option] > 0:
-            by_setting[omega_column(job, option)] += slopes.log_weight[destination, k] / job.omega[option]
-    by_setting[BETA] += slopes.beta[0, k]
+            by_setting[omega_column(job, option)] += gradients.log_weight[destination, k] / job.omega[option]
+    by_setting[BETA] += gradients.beta[0, k]
     if len(by_arrival):
         for position, state in enumerate(graph.state):
-            by_arrival[state] += slopes.arrival[position, k]
+            by_arrival[state] += gradients.arrival[position, k]

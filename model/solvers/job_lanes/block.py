@@ -15,11 +15,10 @@ from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.aligned import aligned_table, aligned_zeros
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.simd.lanes import Lanes, filled, if_below, load, magnitude, row
-from bihrl.model.kernels.tables import Flag, Index, Jobs, Tables
+from bihrl.model.kernels.tables import BETA, Flag, Index, Jobs, Tables
 from bihrl.model.solvers.choices import Job, exit_weight_of, plain_reward, reward_of
 from bihrl.model.solvers.job_lanes.graph import Graph, open_exit_of
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 type Reals = NDArray[Any]  # all in single precision, or all in double
 

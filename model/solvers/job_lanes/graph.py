@@ -1,4 +1,4 @@
-"""The structure that a bundle of jobs share: one world, one region of it, and the options that any of them has.
+"""The structure that a batch of jobs share: one world, one region of it, and the options that any of them has.
 
 Actions are deterministic, and each choice of an option ends in at most one state that is not terminal.
 """
@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine
 from bihrl.model.kernels.rows import ABSENT
-from bihrl.model.kernels.tables import Index, Jobs
+from bihrl.model.kernels.tables import BETA, Index, Jobs
 from bihrl.model.solvers.choices import Job, exits_of, is_available, option_of, options_in, pairs_in
 from bihrl.model.support.arrays import Ints
-from bihrl.model.support.parameters import BETA
 
 
 class Graph(NamedTuple):

@@ -1,4 +1,4 @@
-"""The plans of a bundle of jobs: V* for each block of them, and then the damped iteration of `damping.py`.
+"""The plans of a batch of jobs: V* for each block of them, and then the damped iteration of `damping.py`.
 
 No lane's result depends on another's. A job that is not settled here is left for another back end.
 """

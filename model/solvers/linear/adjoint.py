@@ -12,12 +12,11 @@ from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.aligned import aligned_table
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, add_to_row, filled, if_below, row, set_row
-from bihrl.model.kernels.tables import Cotangents, Jobs, Solution, Tables
+from bihrl.model.kernels.tables import BETA, Cotangents, Jobs, Solution, Tables
 from bihrl.model.solvers.choices import Job, features_of, job_at, omega_column, option_of, plain_reward
 from bihrl.model.solvers.linear.solve import Goals, System, goals_of, pin, solve_pinned
 from bihrl.model.solvers.lu import transposed_factors
 from bihrl.model.support.arrays import Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 
 @kernel
@@ -34,7 +33,7 @@ def adjoint_linear(
     scaled = aligned_table(n, width, like)  # b, then b / z, then μ
     space = aligned_table(n, width, like)
     is_planned = aligned_table(n, width, like)
-    slopes = aligned_table(len(like), width, like)
+    gradients = aligned_table(len(like), width, like)
     for first in range(0, len(chosen), WIDTH):
         numbers = chosen[first : first + WIDTH]
         goals = goals_of(tables.content, jobs, numbers, system, is_planned)
@@ -43,11 +42,11 @@ def adjoint_linear(
         _scale(any_job.beta, is_planned, values, z, scaled)
         pin(system, goals, is_planned, z)
         solve_pinned(factors, Goals(goals.rows, aligned_table(np.int64(1), width, like)), np.bool_(True), scaled, space)
-        slopes.fill(0)
-        _add_flows(any_job, system, is_planned, values, z, scaled, slopes)
+        gradients.fill(0)
+        _add_flows(any_job, system, is_planned, values, z, scaled, gradients)
         for k, number in enumerate(numbers):
             for column in range(len(like)):
-                cotangents.settings[number, column] += slopes[column, k]
+                cotangents.settings[number, column] += gradients[column, k]
 
 
 @inner_loop
@@ -67,7 +66,7 @@ def _scale(beta: float, is_planned: Floats, values: Floats, z: Floats, scaled: F
 
 @inner_loop
 def _add_flows(
-    job: Job, system: System, is_planned: Floats, values: Floats, z: Floats, mu: Floats, slopes: Floats
+    job: Job, system: System, is_planned: Floats, values: Floats, z: Floats, mu: Floats, gradients: Floats
 ) -> None:
     """Add Σ_c flow · ∂/∂x of (R_c + log ω_c / β), and for β, Σ_c flow · (Q − V) / β."""
     weights = system.weights
@@ -79,8 +78,8 @@ def _add_flows(
             flow = source * (weights.value[entry] * row(z, head))
             by_beta += flow * (plain_reward(job, choice) + row(values, head) - row(values, at))
             for feature in features_of(job, choice):
-                add_to_row(slopes, job.choices.feature_index[feature], job.choices.feature_value[feature] * flow)
+                add_to_row(gradients, job.choices.feature_index[feature], job.choices.feature_value[feature] * flow)
             if choice >= job.pair_start[-1]:
                 option = option_of(job, choice)
-                add_to_row(slopes, omega_column(job, option), flow * (1 / (job.beta * job.omega[option])))
-    add_to_row(slopes, len(job.setting) + BETA, by_beta * (1 / job.beta))
+                add_to_row(gradients, omega_column(job, option), flow * (1 / (job.beta * job.omega[option])))
+    add_to_row(gradients, len(job.setting) + BETA, by_beta * (1 / job.beta))

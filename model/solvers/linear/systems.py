@@ -13,7 +13,6 @@ from bihrl.model.solvers.lu import COMPLETE, SMALL_PIVOT
 from bihrl.model.solvers.regions import Regions
 from bihrl.model.support.arrays import Bools, Ints, distinct_rows
 from bihrl.model.support.graphs import reachable_from
-from bihrl.model.support.parameters import BETA
 from bihrl.model.worlds.mdp import MDP
 
 _WORK_PER_CHOICE = 2000  # products in a factorisation, for each task that shares it; beyond that, sweeps are quicker
@@ -30,8 +29,8 @@ def linear_tasks(tables: Tables) -> Bools:
     return has_single_exits & (tasks["discount"] == 1) & (tasks["passage_start"] == tasks["passage_stop"])
 
 
-class LinearPlanner:
-    """Solves jobs of `linear_tasks` under "logsumexp". Its arguments are those of `Planner`."""
+class LinearSolver:
+    """Solves jobs of `linear_tasks` under "logsumexp". Its arguments are those of `FixedPointSolver`."""
 
     def __init__(
         self,
@@ -73,9 +72,7 @@ class LinearPlanner:
 
     def _systems(self, jobs: Jobs, among: Ints, has_no_values: Bools) -> Iterator[tuple[Ints, Packed[System], int]]:
         """Give jobs with the system that serves them, and how its factorisation ended."""
-        keys = np.column_stack(
-            [self._world[jobs.stratum[among]], jobs.settings[among, : jobs.settings.shape[1] + BETA + 1]]
-        )
+        keys = np.column_stack([self._world[jobs.stratum[among]], jobs.settings[among]])
         firsts, kind = distinct_rows(keys)
         for number, first in enumerate(firsts):
             chosen = among[kind == number]

@@ -1,6 +1,6 @@
 """The planner's adjoint, by implicit differentiation of V = B(V, x) at the fixed point.
 
-Given the cotangent b of V, the adjoint λ solves λ = b + Jᵀ λ, where J = ∂B/∂V. The slope in any parameter x is then
+Given the cotangent b of V, the adjoint λ solves λ = b + Jᵀ λ, where J = ∂B/∂V. The gradient in any parameter x is then
 λᵀ ∂B/∂x, so one solve serves them all.
 """
 
@@ -9,14 +9,13 @@ import numpy as np
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.simd.lanes import WIDTH
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jobs, Solution, Solver, Tables
-from bihrl.model.solvers.choices import Job, add_reward_slopes, job_at, omega_column, option_of
+from bihrl.model.kernels.tables import BETA, BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jobs, Solution, Solver, Tables
+from bihrl.model.solvers.choices import Job, add_discount_gradient, add_reward_gradient, job_at, omega_column, option_of
 from bihrl.model.solvers.damping import STEPS, TIE
 from bihrl.model.solvers.state_lanes.backup import Sweep, back_up, empty_sweep, linearise
 from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
 from bihrl.model.solvers.state_lanes.newton import rows_of, solve_adjoint_directly
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.parameters import BETA
 
 _PATIENCE = 100  # sweeps in which an iteration must make progress
 
@@ -50,17 +49,17 @@ def adjoint_in_state_lanes(
         linearise(table, job.beta, solver.backup, TIE, sweep)
         adjoint = np.zeros(len(direct))
         if len(order):
-            is_done[at] = solve_adjoint_directly(table, sweep.slope, direct, rows_of(job, table, order), adjoint)
+            is_done[at] = solve_adjoint_directly(table, sweep.gradient, direct, rows_of(job, table, order), adjoint)
         else:
-            is_done[at] = _solve_adjoint(table, sweep.slope, direct, solver, adjoint)
+            is_done[at] = _solve_adjoint(table, sweep.gradient, direct, solver, adjoint)
         if is_done[at]:
             by_setting, by_arrival = cotangents.settings[number], cotangents.arrival[number]
-            _add_slopes(job, table, sweep, solver.backup, adjoint, by_setting, by_arrival)
+            _add_gradients(job, table, sweep, solver.backup, solution.values[number], adjoint, by_setting, by_arrival)
     return is_done
 
 
 @subroutine
-def _solve_adjoint(table: ChoiceTable, slope: Floats, direct: Floats, solver: Solver, adjoint: Floats) -> bool:
+def _solve_adjoint(table: ChoiceTable, gradient: Floats, direct: Floats, solver: Solver, adjoint: Floats) -> bool:
     """Write λ, by moving the residual b + Jᵀ λ − λ into it. The system is linear, so any way that converges is right.
 
     Gauss–Seidel sweeps from the starts towards the end are quickest. Where they fail, damped simultaneous updates
@@ -87,7 +86,7 @@ def _solve_adjoint(table: ChoiceTable, slope: Floats, direct: Floats, solver: So
                     left += abs(moved) / step
                     adjoint[position] += moved
                     residual[position] -= moved
-                    _pass_on(table, slope, position, moved, residual)
+                    _pass_on(table, gradient, position, moved, residual)
             if left <= max(solver.tolerance, 1e-14) * size:
                 return True
             if sweep % _PATIENCE == _PATIENCE - 1 and step > STEPS[-1] and solver.backup == BOLTZMANN:
@@ -98,19 +97,26 @@ def _solve_adjoint(table: ChoiceTable, slope: Floats, direct: Floats, solver: So
 
 
 @inner_loop
-def _pass_on(table: ChoiceTable, slope: Floats, position: int, amount: float, residual: Floats) -> None:
+def _pass_on(table: ChoiceTable, gradient: Floats, position: int, amount: float, residual: Floats) -> None:
     """Add `amount` times one row of J, Σ_c ∂B/∂Q(s,c) M_c(s,·), to `residual`."""
     entry = np.uint64(first_entry(table, position))
     for _ in range(table.n_choices[position]):
-        residual[table.exit_position[entry]] += amount * slope[entry] * table.exit_weight[entry]
+        residual[table.exit_position[entry]] += amount * gradient[entry] * table.exit_weight[entry]
         entry += np.uint64(WIDTH)
     for k in range(table.extra_start[position], table.extra_start[position + 1]):
-        residual[table.extra_position[k]] += amount * slope[table.extra_entry[k]] * table.extra_weight[k]
+        residual[table.extra_position[k]] += amount * gradient[table.extra_entry[k]] * table.extra_weight[k]
 
 
 @inner_loop
-def _add_slopes(
-    job: Job, table: ChoiceTable, sweep: Sweep, backup: int, adjoint: Floats, by_setting: Floats, by_arrival: Floats
+def _add_gradients(
+    job: Job,
+    table: ChoiceTable,
+    sweep: Sweep,
+    backup: int,
+    values: Floats,
+    adjoint: Floats,
+    by_setting: Floats,
+    by_arrival: Floats,
 ) -> None:
     """Add λᵀ ∂B/∂x.
 
@@ -121,7 +127,9 @@ def _add_slopes(
         entry = first_entry(table, position)
         for slot in range(table.n_choices[position]):
             choice = table.choice[entry]
-            add_reward_slopes(job, choice, adjoint[position] * sweep.slope[entry], by_setting, by_arrival)
+            by_q = adjoint[position] * sweep.gradient[entry]
+            add_reward_gradient(job, choice, by_q, by_setting, by_arrival)
+            add_discount_gradient(job, values, choice, by_q, by_setting)
             if backup != MAX:
                 advantage = sweep.q[entry] - sweep.backed_up[position]
                 policy = sweep.odds[entry] / sweep.partition[position]

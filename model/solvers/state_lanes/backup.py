@@ -26,7 +26,7 @@ class Sweep(NamedTuple):
     values: Floats  # [position], V
     q: Floats  # [entry]
     odds: Floats  # [entry], exp(β Q + log ω − top)
-    slope: Floats  # [entry], ∂B(s)/∂Q(s,c), once linearised
+    gradient: Floats  # [entry], ∂B(s)/∂Q(s,c), once linearised
     top: Floats  # [position], max_c (β Q + log ω)
     partition: Floats  # [position], the sum of the odds
     backed_up: Floats  # [position], B(V)
@@ -44,7 +44,7 @@ def empty_sweep(table: ChoiceTable) -> Sweep:
         values=by_position[0],
         q=by_entry[0],
         odds=by_entry[1],
-        slope=by_entry[2],
+        gradient=by_entry[2],
         top=by_position[1],
         partition=by_position[2],
         backed_up=by_position[3],
@@ -108,7 +108,7 @@ def weigh(table: ChoiceTable, beta: float, backup: int, sweep: Sweep) -> None:
 
 @inner_loop
 def linearise(table: ChoiceTable, beta: float, backup: int, tie: float, sweep: Sweep) -> None:
-    """Fill `slope` from the last backup.
+    """Fill `gradient` from the last backup.
 
     ∂B/∂Q is π (1 + β (Q − B)) under "boltzmann" and π under "logsumexp". Under "max" the best choices share 1:
     those within `tie` of the value, as a share of it.
@@ -121,16 +121,16 @@ def linearise(table: ChoiceTable, beta: float, backup: int, tie: float, sweep: S
             n_best = filled(value, 0)
             for entry in entries:
                 is_best = if_below(load(sweep.q, entry), value - tie * magnitude(value), 0, 1)
-                store(sweep.slope, entry, if_below(-np.inf, load(table.log_weight, entry), is_best, 0))
-                n_best += load(sweep.slope, entry)
+                store(sweep.gradient, entry, if_below(-np.inf, load(table.log_weight, entry), is_best, 0))
+                n_best += load(sweep.gradient, entry)
             for entry in entries:
-                store(sweep.slope, entry, load(sweep.slope, entry) / n_best)
+                store(sweep.gradient, entry, load(sweep.gradient, entry) / n_best)
         else:
             scale = 1 / load(sweep.partition, at)
             tilt = beta if backup == BOLTZMANN else 0.0
             for entry in entries:
                 policy = scale * load(sweep.odds, entry)
-                store(sweep.slope, entry, policy * (1 + tilt * (load(sweep.q, entry) - value)))
+                store(sweep.gradient, entry, policy * (1 + tilt * (load(sweep.q, entry) - value)))
 
 
 @inner_loop
@@ -140,10 +140,12 @@ def extrapolate(table: ChoiceTable, step: float, sweep: Sweep) -> None:
         change = filled(sweep.q, 0)
         for entry in _entries_of(table, number):
             ahead = gather(sweep.drift, table.exit_position, entry)
-            change += load(sweep.slope, entry) * load(table.exit_weight, entry) * ahead
+            change += load(sweep.gradient, entry) * load(table.exit_weight, entry) * ahead
         store(sweep.backed_up, number * WIDTH, load(sweep.backed_up, number * WIDTH) + step * change)
     for position in range(len(table.state) if len(table.extra_entry) else 0):
         further = 0.0
         for k in range(np.uint64(table.extra_start[position]), np.uint64(table.extra_start[position + 1])):
-            further += sweep.slope[table.extra_entry[k]] * table.extra_weight[k] * sweep.drift[table.extra_position[k]]
+            further += (
+                sweep.gradient[table.extra_entry[k]] * table.extra_weight[k] * sweep.drift[table.extra_position[k]]
+            )
         sweep.backed_up[position] += step * further

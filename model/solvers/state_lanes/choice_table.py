@@ -73,10 +73,10 @@ def empty_workspace(tables: Packed[Tables], jobs: Jobs) -> Workspace:
 def choice_table_of(job: Job, stratum: int, padded_region: Ints, workspace: Workspace) -> ChoiceTable:
     """Gather the choices of a region: its states in the order that values spread, and then any number of ABSENT.
 
-    The last table's layout is used again if it is of the same stratum and options.
+    The last table's layout is used again if it is of the same stratum, options and discount.
     """
     last_stratum, table = workspace.content
-    is_same = stratum == last_stratum
+    is_same = stratum == last_stratum and len(job.by_discount) == 0
     for option, weight in enumerate(job.omega):
         is_same &= table.is_on[option] == (weight > 0)
     if not is_same:

@@ -57,24 +57,26 @@ def rows_of(job: Job, table: ChoiceTable, order: Ints) -> Ints:
 
 
 @subroutine
-def _factorise_tangent(table: ChoiceTable, slope: Floats, row_of: Ints, length: float, least_pivot: float) -> Factors:
+def _factorise_tangent(
+    table: ChoiceTable, gradient: Floats, row_of: Ints, length: float, least_pivot: float
+) -> Factors:
     """Factorise I/h + I − J."""
     positions = np.empty(len(table.order), np.int64)
     for position in table.order:
         positions[row_of[position]] = position
-    tangent = empty_matrix(len(positions), len(slope) + len(table.extra_entry))
+    tangent = empty_matrix(len(positions), len(gradient) + len(table.extra_entry))
     count = 0
     for number, position in enumerate(positions):
         first = first_entry(table, int(position))
         for entry in range(first, first + WIDTH * table.n_choices[position], WIDTH):
             if table.exit_position[entry] > 0:
                 tangent.column[count] = row_of[table.exit_position[entry]]
-                tangent.value[count] = slope[entry] * table.exit_weight[entry]
+                tangent.value[count] = gradient[entry] * table.exit_weight[entry]
                 count += 1
         for k in range(table.extra_start[position], table.extra_start[position + 1]):
             if table.extra_position[k] > 0:
                 tangent.column[count] = row_of[table.extra_position[k]]
-                tangent.value[count] = slope[table.extra_entry[k]] * table.extra_weight[k]
+                tangent.value[count] = gradient[table.extra_entry[k]] * table.extra_weight[k]
                 count += 1
         tangent.start[number + 1] = count
     return factorise(tangent, 1 + 1 / length, least_pivot, _WORK_PER_ENTRY * len(tangent.value))
@@ -110,7 +112,7 @@ def newton(job: Job, table: ChoiceTable, backup: int, tolerance: float, row_of: 
         if residual <= max(tolerance, ROUNDING * size):
             return Convergence(True, residual, count, False)
         linearise(table, job.beta, backup, 0.0, sweep)
-        factors = _factorise_tangent(table, sweep.slope, row_of, length, least_pivot)
+        factors = _factorise_tangent(table, sweep.gradient, row_of, length, least_pivot)
         if factors.ending == TOO_DENSE:
             break
         gain = _solve(table, factors, row_of, sweep.drift, factors.ending == COMPLETE, move)
@@ -162,9 +164,9 @@ def _misfit(drift: Floats, move: Floats, length: float) -> float:
 
 
 @subroutine
-def solve_adjoint_directly(table: ChoiceTable, slope: Floats, direct: Floats, row_of: Ints, adjoint: Floats) -> bool:
+def solve_adjoint_directly(table: ChoiceTable, gradient: Floats, direct: Floats, row_of: Ints, adjoint: Floats) -> bool:
     """Write λ = (I − Jᵀ)⁻¹ b, and say whether the factors allowed it."""
-    factors = _factorise_tangent(table, slope, row_of, np.inf, -np.inf)
+    factors = _factorise_tangent(table, gradient, row_of, np.inf, -np.inf)
     if factors.ending == COMPLETE:
         _solve(table, transposed_factors(factors), row_of, direct, np.bool_(True), adjoint)
     return factors.ending == COMPLETE

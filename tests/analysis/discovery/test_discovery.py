@@ -14,7 +14,7 @@ import bihrl
 from bihrl._cli import app
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.evidence import Evidence
-from bihrl.model.agents.settings import as_solver
+from bihrl.model.agents.compiled import as_solver
 from bihrl.model.options.named import Named
 
 YARD = "......\n.#.#..\n......\n.mm#..\n.....G\n"

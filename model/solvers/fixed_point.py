@@ -7,19 +7,18 @@ Each takes what those before it have left:
 3. sweeps with a state in each lane, which take any job;
 4. Newton's method, where the agent is so patient that those sweeps are slow.
 
-Learned options need a planner of their own, in `learned.py`.
+Learned options need a solver of their own, in `learned.py`.
 """
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bihrl.model.kernels.packing import pack
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.tables import (
@@ -29,26 +28,24 @@ from bihrl.model.kernels.tables import (
     MAX,
     NEWTON,
     OUTCOME,
-    Conduct,
     Cotangents,
-    Dynamics,
     Jobs,
-    Records,
     Solution,
     Solver,
     Tables,
 )
-from bihrl.model.solvers.batches import LEAST_BUNDLE, Batcher, precisions_for
+from bihrl.model.solvers.batches import LEAST_BATCH, Batcher, precisions_for
 from bihrl.model.solvers.choices import all_q
 from bihrl.model.solvers.job_lanes.adjoint import adjoint_in_job_lanes
 from bihrl.model.solvers.job_lanes.solve import solve_in_job_lanes
-from bihrl.model.solvers.linear.systems import LinearPlanner, linear_tasks
+from bihrl.model.solvers.linear.systems import LinearSolver, linear_tasks
+from bihrl.model.solvers.memory import PlanMemory
 from bihrl.model.solvers.regions import Regions, elimination_order
 from bihrl.model.solvers.state_lanes.adjoint import adjoint_in_state_lanes
 from bihrl.model.solvers.state_lanes.choice_table import Workspace, empty_workspace
 from bihrl.model.solvers.state_lanes.solve import solve_in_state_lanes
+from bihrl.model.solvers.values import Solve, ValueSolver, require_solved
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError, cause_of_failure
 from bihrl.model.worlds.mdp import MDP
 
 TOLERANCE = 1e-8
@@ -57,13 +54,11 @@ MAX_SWEEPS = 100_000
 _PATIENT = 0.995  # the discount beyond which sweeps may be too slow
 _SWEEPS_BEFORE_NEWTON = 500  # and one for each state, as factorising gets dearer with size
 _NO_ORDER = np.zeros(0, np.int64)
-_NO_CONDUCT = Conduct(_NO_ORDER, np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)))
 
-# A kernel cannot be interrupted, so work goes in pieces. These bound their memory and their time.
-_MOST_JOBS = 256
+_MOST_JOBS = 256  # in a piece
 _VALUES_PER_PIECE = 1_000_000
-_CHOICES_PER_PIECE = 1_000_000
-_FEW_VALUES = 1000  # jobs × states, for which sorting into bundles costs as much as it saves
+_FEW_VALUES = 1000  # jobs × states, for which sorting into batches costs as much as it saves
+_LEAST_PLANS_KEPT = 4  # for each job, or they would be forgotten before they are asked for again
 _LEAST_PIECES = 4  # of work that is worth sharing among processors
 
 
@@ -74,8 +69,8 @@ class _ByThread(threading.local):
         return _ByThread, ()
 
 
-class Planner:
-    """Plans for *strata*, each a task with the states that its trajectories start in.
+class FixedPointSolver(ValueSolver):
+    """The full planner's values, V = B(V), in the states that each stratum's trajectories can reach.
 
     Parameters
     ----------
@@ -106,13 +101,8 @@ class Planner:
         group: Ints | None = None,
         each_alone: bool = False,
     ) -> None:
-        self.tables = tables
-        self._packed = pack(tables)
-        self.solver = solver
-        self.n_states = int((tables.tasks["state_stop"] - tables.tasks["state_start"]).max())
-        self.n_values = self.n_states  # the width of a solution
+        super().__init__(tables, solver, task)
         self._mdps = mdps
-        self._task = task
         self._starts = starts
         self._goal_features = goal_features
         self._each_alone = each_alone
@@ -121,18 +111,22 @@ class Planner:
         self._orders: dict[int, Ints] = {}
 
         self._hurried = solver._replace(max_sweeps=min(solver.max_sweeps, _SWEEPS_BEFORE_NEWTON + self.n_states))
-        self._has_newton = bool(self._hurried != solver and tables.tasks["discount"].max() > _PATIENT)
-        self._linear: LinearPlanner | None = None
+        self._has_free_discount = len(tables.series.start) > 0
+        is_patient = self._has_free_discount or tables.tasks["discount"].max() > _PATIENT
+        self._has_newton = bool(self._hurried != solver and is_patient)
+        self._linear: LinearSolver | None = None
         if solver.backup == LOGSUMEXP and not goal_features and tables.tasks["discount"].max() == 1:
             self._is_linear = linear_tasks(tables)
             if self._is_linear.any():
                 group = np.arange(len(task)) if group is None else group
-                self._linear = LinearPlanner(self._packed, mdps, task, starts, group, self._regions, self._order_of)
+                self._linear = LinearSolver(self.packed, mdps, task, starts, group, self._regions, self._order_of)
 
     def jobs(self, stratum: Ints, settings: Floats) -> Jobs:
-        """Pair each of these strata with a row of `settings`, which must lie in the support."""
-        task = self._task[stratum]
-        arrival = np.zeros((len(stratum), self.n_states if self._goal_features else 0))
+        """Give the jobs what their goal features add, too."""
+        if not self._goal_features:
+            return super().jobs(stratum, settings)
+        task = self.task[stratum]
+        arrival = np.zeros((len(stratum), self.n_states))
         for column, feature in enumerate(self._goal_features, start=self.tables.n_features):
             arrival += settings[:, [column]] * feature[self.tables.tasks["goal"][task]]
         return Jobs(stratum, task, settings, arrival)
@@ -147,7 +141,7 @@ class Planner:
         if self._linear:
             self._linear.solve(jobs, left[self._is_linear[jobs.task]], self.solver.tolerance, solution)
             left = left[_is_unsettled(solution)]
-        if self._each_alone or (len(left) >= LEAST_BUNDLE and not apart):
+        if self._each_alone or (len(left) >= LEAST_BATCH and not apart and not self._has_free_discount):
             self._solve_in_job_lanes(jobs, solution)
             left = np.flatnonzero(_is_unsettled(solution))
             solution.values[left] = 0
@@ -161,33 +155,34 @@ class Planner:
         self._solve_in_state_lanes(jobs, left, _NO_ORDER, self.solver, solution)
         return solution
 
-    def dynamics_under(self, jobs: Jobs, dynamics: Dynamics) -> Dynamics:
-        """Return `dynamics` with what the jobs' learned options do. Here there are none."""
-        return dynamics
+    def remembering(self, *, apart: bool) -> Solve:
+        """Return a `solve` that keeps its plans, if there is room for enough of them."""
+        solve = super().remembering(apart=apart)
+        if PlanMemory.capacity(self.n_values) < _LEAST_PLANS_KEPT * len(self.task):
+            return solve
+        return PlanMemory(solve, self._regions.kinds() if apart else np.arange(len(self.task)), self.n_values).solve
 
-    def zero_conduct(self) -> Conduct:
-        """Return room for the likelihood's slopes in the learned options' conduct, which `pull_back` takes."""
-        return _NO_CONDUCT
+    def own_values(self, jobs: Jobs, solution: Solution) -> Floats:
+        """Return V, which one more backup would leave as it is."""
+        return solution.values[:, : self.n_states]
 
-    def pull_back(
-        self, jobs: Jobs, solution: Solution, cotangents: Cotangents, by_conduct: Conduct = _NO_CONDUCT
-    ) -> Floats:
-        """Carry `cotangents` through the fixed points, and return the whole slopes [job, parameter]; NaN on failure."""
+    def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
+        """Carry `cotangents` through the fixed points, and return the gradient [job, parameter]; NaN on failure."""
         back_end = solution.outcome["back_end"]
         is_left = back_end != LINEAR
         if self._linear and not is_left.all():
             self._linear.pull_back(jobs, np.flatnonzero(~is_left), solution, cotangents)
         if self.solver.backup != MAX and JOB_LANES in back_end:
             for like in precisions_for(self.solver):
-                for bundle in self._batcher.bundles(jobs, solution.outcome["lane_bytes"] == like.itemsize):
-                    is_done = adjoint_in_job_lanes(self.tables, jobs, *bundle, self.solver, like, solution, cotangents)
-                    is_left[bundle.chosen] = ~is_done
+                for batch in self._batcher.batches(jobs, solution.outcome["lane_bytes"] == like.itemsize):
+                    is_done = adjoint_in_job_lanes(self.tables, jobs, *batch, self.solver, like, solution, cotangents)
+                    is_left[batch.chosen] = ~is_done
 
         def in_state_lanes(chosen: Ints, order: Ints, solver: Solver) -> None:
             if len(chosen):
                 regions = self._regions.of(jobs.stratum[chosen])
                 arguments = regions, order, self._workspace(jobs), solver, solution, cotangents
-                is_left[chosen] = ~adjoint_in_state_lanes(self._packed, jobs, chosen, *arguments)
+                is_left[chosen] = ~adjoint_in_state_lanes(self.packed, jobs, chosen, *arguments)
 
         if self._has_newton:
             in_state_lanes(np.flatnonzero(is_left & (back_end != NEWTON)), _NO_ORDER, self._hurried)
@@ -200,43 +195,31 @@ class Planner:
             cotangents.settings[:, column] += (cotangents.arrival * by_goal).sum(axis=1)
         return cotangents.settings
 
-    def pieces(self, n_jobs: int) -> list[slice]:
-        """Cut this many jobs into pieces, in a way that does not depend on who will work on them."""
-        if n_jobs <= 1:
-            return [slice(0, n_jobs)]
-        size = max(_CHOICES_PER_PIECE // max(self._most_choices, 1), 1)
-        if size < n_jobs and self.has_bundles:
+    def piece_size(self, n_jobs: int) -> int:
+        """Fill whole blocks of lanes, where jobs can be solved together."""
+        size = super().piece_size(n_jobs)
+        if size < n_jobs and self.has_batches:
             width = BYTES // precisions_for(self.solver)[0].itemsize
             n_blocks = math.ceil(min(_VALUES_PER_PIECE / self.n_states, n_jobs / _LEAST_PIECES) / width)
             size = max(size, width * n_blocks)
-        size = min(size, _MOST_JOBS)
-        return [slice(first, first + size) for first in range(0, n_jobs, size)]
+        return min(size, _MOST_JOBS)
 
     def can_be_apart(self, n_jobs: int) -> bool:
         """Say whether this many jobs would gain little from being solved together."""
-        return self._linear is None and (n_jobs < LEAST_BUNDLE or n_jobs * self.n_states <= _FEW_VALUES)
-
-    def kinds(self) -> Ints:
-        """Give each stratum the number of the first that has the same plan under any setting."""
-        return self._regions.kinds()
+        return self._linear is None and (n_jobs < LEAST_BATCH or n_jobs * self.n_states <= _FEW_VALUES)
 
     @property
-    def has_bundles(self) -> bool:
+    def has_batches(self) -> bool:
         """Whether any jobs can be solved together, which is what makes thousands of them practical."""
         return self._linear is not None or bool((self._batcher.region_number != ABSENT).any())
 
     @cached_property
     def _batcher(self) -> Batcher:
-        return Batcher(self.tables, self._mdps, self._task, self._starts)
-
-    @cached_property
-    def _most_choices(self) -> int:
-        before = self.tables.pair_start + self.tables.option_start
-        return int((before[self.tables.tasks["state_stop"]] - before[self.tables.tasks["state_start"]]).max())
+        return Batcher(self.tables, self._mdps, self.task, self._starts)
 
     def _workspace(self, jobs: Jobs) -> Workspace:
         if not hasattr(self._by_thread, "workspace"):
-            self._by_thread.workspace = empty_workspace(self._packed, jobs)
+            self._by_thread.workspace = empty_workspace(self.packed, jobs)
         return self._by_thread.workspace
 
     @cached_property
@@ -247,14 +230,14 @@ class Planner:
     def _solve_in_job_lanes(self, jobs: Jobs, solution: Solution) -> None:
         is_suited = ~self._is_endless[jobs.task] if self._has_newton else True
         for like in precisions_for(self.solver):
-            for bundle in self._batcher.bundles(jobs, _is_unsettled(solution) & is_suited):
-                if self._each_alone or self._batcher.pays(jobs, bundle, like):
-                    solve_in_job_lanes(self.tables, jobs, *bundle, self.solver, like, solution)
+            for batch in self._batcher.batches(jobs, _is_unsettled(solution) & is_suited):
+                if self._each_alone or self._batcher.pays(jobs, batch, like):
+                    solve_in_job_lanes(self.tables, jobs, *batch, self.solver, like, solution)
 
     def _solve_in_state_lanes(self, jobs: Jobs, chosen: Ints, order: Ints, solver: Solver, solution: Solution) -> None:
         if len(chosen):
             regions = self._regions.of(jobs.stratum[chosen])
-            solve_in_state_lanes(self._packed, jobs, chosen, regions, order, self._workspace(jobs), solver, solution)
+            solve_in_state_lanes(self.packed, jobs, chosen, regions, order, self._workspace(jobs), solver, solution)
 
     def _by_world(self, jobs: Jobs, chosen: Ints) -> list[tuple[Ints, Ints]]:
         """Sort some jobs by their worlds, and give each world's order of elimination."""
@@ -273,37 +256,11 @@ def _is_unsettled(solution: Solution) -> Bools:
     return ~(solution.outcome["converged"] | solution.outcome["has_no_values"])
 
 
-def require_solved(outcome: Records) -> None:
-    """Raise `ConvergenceError` unless all these jobs converged."""
-    if not outcome["converged"].all():
-        raise ConvergenceError(cause_of_failure(outcome["has_no_values"].any()))
-
-
-class WholePlan(NamedTuple):
-    """One job, solved for every state."""
-
-    values: Floats  # [state], which is 0 at the goal and −inf in dead states
-    q: Floats  # [choice], NaN where it is unavailable
-    residual: float
-    sweeps: int
-
-
-def solve_whole(
-    tables: Tables, mdp: MDP, solver: Solver, setting: Floats, make_planner: Callable[..., Planner] = Planner
-) -> WholePlan:
-    """Plan the only task of `tables`, or raise `ConvergenceError`."""
+def whole_q(tables: Tables, mdp: MDP, solver: Solver, beta: float) -> Floats:
+    """Return Q [pair] in a world with no features or options, or raise `ConvergenceError`."""
     first = np.zeros(1, np.int64)
-    planner = make_planner(tables, [mdp], solver, first, [np.arange(len(mdp.states))])
-    jobs = planner.jobs(first, setting[None].copy())
-    (values,), _, (outcome,) = planner.solve(jobs)
-    if outcome["has_no_values"]:
-        raise ConvergenceError(cause_of_failure(True))
-    if not outcome["converged"]:
-        raise ConvergenceError(f"{NOT_CONVERGED} (residual {outcome['residual']:.3g} after {outcome['sweeps']} sweeps)")
-    q = all_q(tables, jobs, values)
-    return WholePlan(
-        np.select([mdp.terminal, mdp.dead], [0, -np.inf], values[: len(mdp.states)]),
-        q,
-        float(outcome["residual"]),
-        int(outcome["sweeps"]),
-    )
+    planner = FixedPointSolver(tables, [mdp], solver, first, [np.arange(len(mdp.states))])
+    jobs = planner.jobs(first, np.full((1, 1), float(beta)))
+    solution = planner.solve(jobs)
+    require_solved(solution.outcome)
+    return all_q(tables, jobs, solution.values[0])

@@ -1,0 +1,102 @@
+"""The order in which trajectories were made, and whose memory each belongs to."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from bihrl.model.agents.compiled import CompiledAgent
+from bihrl.model.agents.history import Chronology
+from bihrl.model.data.columns import groups_by, require_subjects
+from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.kernels.rows import Starts
+from bihrl.model.support.arrays import Ints
+from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.tasks import Tasks, Worlds
+
+_NAMES = ("subject", "task", "goal")  # a trajectory may well have none of these
+
+
+def remembered_among(
+    history: Sequence[Trajectory], trajectories: Sequence[Trajectory], agent: CompiledAgent
+) -> list[Trajectory]:
+    """Return those of `history` that come before a modelled trajectory that can recall them."""
+    if not history or not agent.has_long_memory:
+        return []
+    everything = [*trajectories, *history]
+    memory = _memories(everything, agent)
+    later: set[int] = set()
+    later_subjects: set[Hashable] = set()
+    kept = []
+    for at in _in_order(everything, len(trajectories))[::-1]:
+        subject = everything[at].subject
+        if at < len(trajectories):
+            later.add(memory[at])
+            later_subjects |= {subject} if agent.repeats == "state" and subject is not None else set()
+        elif memory[at] in later or subject in later_subjects:
+            kept.append(at)
+    return [everything[at] for at in sorted(kept)]
+
+
+def with_goals_of(history: Sequence[Trajectory], mdp: Worlds) -> Worlds:
+    """Add a task for each goal that only `history` has, like the other goals in its world."""
+    tasks = Tasks(mdp)
+    worlds = dict(zip(tasks.names, tasks.mdps, strict=True))
+    for task, goal in dict.fromkeys((each.task, each.goal) for each in history if each.goal is not None):
+        alike = {
+            name: world
+            for name, world in worlds.items()
+            if world.base and name in ((task, world.goal), (None, world.goal))
+        }
+        if not alike or any(world.goal == goal for world in alike.values()):
+            continue
+        if len({world.goal_reward for world in alike.values()}) > 1:
+            raise InputError(f"history: no world has its goal {goal!r}; give goal_tasks those trajectories too")
+        (owner, _), like = next(iter(alike.items()))  # type: ignore[misc]
+        assert like.base is not None
+        worlds[owner, goal] = like.base.with_goal(goal, reward=like.goal_reward, options_see_goal=like.options_see_goal)
+    return worlds if len(worlds) > len(tasks.names) else mdp
+
+
+def chronology_of(agent: CompiledAgent, starts: Starts, group: Ints, trajectories: Sequence[Trajectory]) -> Chronology:
+    """Put trajectories in order. Those that have no `group` come last, and are only remembered."""
+    n_modelled, n_all = len(group), len(starts.task)
+    memory = np.zeros(n_all, np.int64)
+    order = np.argsort(starts.subject, stable=True)
+    if agent.has_long_memory:
+        require_subjects(trajectories, "each subject has a memory of their own")
+    if any(cue.has_memory for cue in agent.cues.values()):
+        memory = _memories(trajectories, agent)
+        order = order if "subject" in agent.description.memory else np.arange(n_all)
+    group = np.pad(group, (0, n_all - n_modelled))
+    if n_all > n_modelled:
+        order = _in_order(trajectories, n_modelled)
+        next_group: dict[int, int] = {}
+        for at in order[::-1]:
+            if at < n_modelled:
+                next_group[memory[at]] = group[at]
+            group[at] = next_group.get(memory[at], 0)
+    return Chronology(starts, memory, group, order, n_modelled)
+
+
+def _memories(trajectories: Sequence[Trajectory], agent: CompiledAgent) -> Ints:
+    if not any(cue.has_memory for cue in agent.cues.values()):
+        return np.arange(len(trajectories))
+    try:
+        columns = [
+            [getattr(each, name) for each in trajectories] if name in _NAMES else groups_by(trajectories, name)[1]
+            for name in agent.description.memory
+        ]
+    except InputError as error:
+        raise InputError(f"memory: {error}") from None
+    number: dict[Hashable, int] = {}
+    keys = zip([None] * len(trajectories), *columns, strict=True)
+    return np.array([number.setdefault(key, len(number)) for key in keys], np.int64)
+
+
+def _in_order(trajectories: Sequence[Trajectory], n_modelled: int) -> Ints:
+    """Go by each subject's numbers. Where those are unknown, what is only remembered came first."""
+    rank: dict[Hashable, int] = {}
+    subject = [rank.setdefault(each.subject, len(rank)) for each in trajectories]
+    numbers = [each.number for each in trajectories]
+    is_modelled = np.arange(len(trajectories)) < n_modelled
+    return np.lexsort([is_modelled, subject] if None in numbers else [is_modelled, numbers, subject])
