@@ -156,6 +156,7 @@ class TimesSection(_Section):
     """The column of step times, and priors or values for the arguments of the same names in `lognormal_times`."""
 
     column: Text
+    cumulative: bool | None = None
     mu: Any = None
     first: Any = None
     delta: Any = None

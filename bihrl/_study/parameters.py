@@ -127,7 +127,7 @@ def _sloped(name: str, base: Prior, slopes: Sequence[_Slope], firsts: Ints) -> A
 
 def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tuple[Any, list[Prior]]:
     with blaming("times"):
-        observed = step_times(trajectories, times.column)
+        observed = step_times(trajectories, times.column, times.cumulative)
         if np.isnan(observed).all():
             raise InputError(f"the column {times.column!r} holds no time")
         if times.mu is None:
@@ -149,7 +149,9 @@ def _build_times(times: TimesSection, trajectories: Sequence[Trajectory]) -> tup
     values = {key: prior.for_each(each) for key, prior in priors.items()}
     on_columns = {column: prior.for_each(each) for column, prior in slopes.items()}
     with blaming("times"):
-        step_logp = lognormal_times(trajectories, times.column, **values, slopes=on_columns)
+        step_logp = lognormal_times(
+            trajectories, times.column, **values, slopes=on_columns, cumulative=times.cumulative
+        )
     return step_logp, [*priors.values(), *slopes.values()]
 
 

@@ -1,6 +1,7 @@
 """Data as experiment software, R and pandas save them, read through the public interface and study files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -263,6 +264,12 @@ class TestTimes:
         assert_allclose(densities(bihrl.read_trajectories(CASES / "numpy2-lists" / "p01.csv", ROOM)), wanted)
         assert_allclose(densities(read("path,RT\nx0y0>x1y0>x2y0,0.5>0.25\n")), wanted)
         assert_allclose(densities(read("path;rt\nx0y0>x1y0>x2y0;0,5>0,25\n")), wanted)
+
+    def test_a_study_declares_a_running_clock(self):
+        shutil.copytree(CASES / "psychopy-running-clock", "case")
+        path = Path("case/study.toml")
+        path.write_text(path.read_text().replace("[times]", "[times]\ncumulative = true"))
+        assert log_likelihood(Study(path)) == pytest.approx(log_likelihood(Study(Path("case/control.toml"))))
 
     def test_a_running_clock_is_refused_until_it_is_declared(self):
         study = Study(CASES / "psychopy-running-clock" / "study.toml")
