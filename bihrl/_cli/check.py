@@ -42,6 +42,8 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     yield _line("Options", _listed(observation.problem.option_names))
     yield _line("Files", _listed(path.name for path in study.data_files))
     yield _line("Data", describe_data(groups))
+    if advice := study.advice:
+        yield _line("Advice", advice)
     for field in ("subject", "goal"):
         if values := _distinct(study, field):
             yield _line(f"{field.title()}s", _listed(values))

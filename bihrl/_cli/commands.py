@@ -122,6 +122,8 @@ def fit(
 
         folder = out or results_of(study)
         _ = loaded.model, loaded.held_out_model  # bad input leaves no folder behind
+        if advice := loaded.advice:
+            note(f"Advice: {advice}.")
         with locked(folder):
             idata = fit_into(folder, loaded, seed, executor, overwrite=overwrite)
         print_json(summary_data(idata)) if json else typer.echo(summarise(idata))

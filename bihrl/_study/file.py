@@ -72,9 +72,12 @@ class WorldSection(_Section):
     turns: bool | list[str] = False
     turn_table: Text | None = None
     places: Text | dict[str, list[float]] | None = None
+    crs: Text | None = None
+    crossing: bool | list[Labels] | Literal["communities"] | None = None
 
     step_reward: float | None = None
     slip: Annotated[float, Field(ge=0, le=1)] | None = None
+    bumping: bool | None = None
     wall_symbols: str | None = None
     floor_symbols: str | None = None
     goal_symbols: str | None = None
@@ -85,6 +88,8 @@ class WorldSection(_Section):
     directed: bool | None = None
     columns: dict[str, str] | None = None
     node_name: Text | None = None
+    link_id: Text | None = None
+    missing: float | dict[str, float] | None = None
     settings: dict[str, Any] | None = None
 
     @field_validator("state_features", mode="before")

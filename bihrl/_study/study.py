@@ -15,11 +15,12 @@ import pymc as pm
 import xarray as xr
 
 from bihrl._study.agents import build_agent, files_of_agent
-from bihrl._study.file import StudyFile, blaming, parse_study
+from bihrl._study.crossings import clusters_in, weighs_crossing, with_crossings
+from bihrl._study.file import OptionSection, StudyFile, blaming, parse_study
 from bihrl._study.inputs import InputHashes
 from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
-from bihrl._study.worlds import build_world, files_of_world, merged, reward_for
+from bihrl._study.worlds import advice_on_bumping, build_world, files_of_world, merged, reward_for_goals
 from bihrl.analysis.checks.choices import HELD_OUT_CHOICES, choices_of
 from bihrl.analysis.checks.held_out import HELD_OUT, held_out_scores
 from bihrl.analysis.experiments.taxi import world as taxi
@@ -58,6 +59,7 @@ class Study:
         self.text = text
         self.file = parse_study(self.text, path)
         self._may_be_fixed = False  # a rival may have nothing to infer
+        self._original: Study | None = None  # which this one restates
 
     @cached_property
     def _sections(self) -> dict[Any, Any]:
@@ -99,7 +101,9 @@ class Study:
     @cached_property
     def options(self) -> dict[Hashable, list[Option]]:
         """The candidates, by task."""
-        worlds = self.by_task
+        return self._options_in(self.by_task)
+
+    def _options_in(self, worlds: dict[Hashable, MDP]) -> dict[Hashable, list[Option]]:
         sections = self.file.options
         if sections is None:
             return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
@@ -129,30 +133,53 @@ class Study:
 
     def worlds_for(self, trajectories: Sequence[Trajectory]) -> tuple[Worlds, Options]:
         """Return `mdp` and `options` for these trajectories, with a task for each of their goals."""
-        options = self.options
+        bases = self._bases_for(trajectories)
+        options = self.options if bases == self.by_task else self._options_in(bases)
         worlds = self._with_goals(trajectories)
         return worlds, options[None] if isinstance(worlds, MDP) else options
 
+    def _bases_for(self, trajectories: Sequence[Trajectory]) -> dict[Hashable, MDP]:
+        """Return `by_task`, without a grid's drawn goals where every trajectory has its own."""
+        if not trajectories or any(trajectory.goal is None for trajectory in trajectories):
+            return self.by_task
+        return {task: mdp.goals_as_floor or mdp for task, mdp in self.by_task.items()}
+
     def _with_goals(self, trajectories: Sequence[Trajectory]) -> Worlds:
-        by_task = self.by_task
-        if all(trajectory.goal is None for trajectory in trajectories):
+        has_goals = any(trajectory.goal is not None for trajectory in trajectories)
+        if not has_goals:
             self._refuse_idle_goal_reward()
-            return by_task if self.file.tasks else by_task[None]
+        clusters, by_default = self._crossing
         worlds: dict[Hashable, MDP] = {}
-        for task, section in self._sections.items():
+        for task, base in self._bases_for(trajectories).items():
+            section = self._sections[task]
             in_task = [trajectory for trajectory in trajectories if task is None or trajectory.task == task]
-            mdp = by_task[task]
             with blaming(self.path, "world" if task is None else f"tasks.{task}"):
-                by_reward: dict[float, list[Trajectory]] = {}
-                for trajectory in in_task:
-                    reward = 0 if trajectory.goal is None else reward_for(trajectory.goal, section, mdp)
-                    by_reward.setdefault(reward, []).append(trajectory)
-                for reward, some in by_reward.items():
-                    made = goal_tasks(mdp, some, reward=reward, options_see_goal=section.options_see_goal)
+                mdp = with_crossings(base, task, section, clusters, by_default=by_default)
+                if any(trajectory.goal is not None for trajectory in in_task):
+                    reward = reward_for_goals(section)
+                    made = goal_tasks(mdp, in_task, reward=reward, options_see_goal=section.options_see_goal)
                     worlds |= {(task, goal): world for (_, goal), world in made.items()}
-            if not in_task:
-                worlds[task, None] = mdp
-        return worlds
+                else:
+                    worlds[(task, None) if has_goals else task] = mdp
+        return worlds if has_goals or self.file.tasks else worlds[None]
+
+    @cached_property
+    def _crossing(self) -> tuple[list[OptionSection], bool]:
+        """The clusters, and whether crossing them is a feature by default. A rival keeps what it does not restate."""
+        clusters = clusters_in(self.file)
+        theta = self.file.priors.theta
+        if self._original is not None:
+            inherited, by_default = self._original._crossing
+            clusters = clusters or inherited
+            if by_default or theta == self._original.file.priors.theta:
+                return clusters, by_default
+        return clusters, bool(clusters) and weighs_crossing(theta, self.by_task)
+
+    @property
+    def advice(self) -> str | None:
+        """What the data suggest changing about the world, if anything."""
+        trajectories = [*self.trajectories, *self.trajectories.held_out]
+        return advice_on_bumping(self._sections, self.by_task, trajectories)
 
     @cached_property
     def model(self) -> pm.Model:
@@ -193,7 +220,8 @@ class Study:
         study = copy.copy(self)
         study.file = file
         study._may_be_fixed = True
-        stale = ["options", "agent", "_worlds", "model", "held_out_model", "alternatives"]
+        study._original = self
+        stale = ["options", "agent", "_crossing", "_worlds", "model", "held_out_model", "alternatives"]
         if (file.world, file.tasks, file.priors.discount) != (
             self.file.world,
             self.file.tasks,

@@ -1,7 +1,8 @@
 """A study file's worlds."""
 
 import zipfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,49 @@ import numpy as np
 
 from bihrl._study.file import WorldSection, blaming
 from bihrl.analysis.experiments.taxi import world as taxi
+from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.io.labels import Vocabulary, unknown
 from bihrl.model.io.text_files import read_text
 from bihrl.model.runtime.limits import require_within
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.grid import has_bumps
 from bihrl.model.worlds.mdp import MDP
 
 # For each way of giving a world, the keys that are passed on to its constructor.
 _KEYS_BY_KIND = {
     "builtin": (),
-    "grid": ("step_reward", "goal_reward", "slip", "features", "wall_symbols", "floor_symbols", "goal_symbols"),
-    "graph": ("reward", "features", "action", "terminal", "directed", "columns", "node_name"),
+    "grid": (
+        "step_reward",
+        "goal_reward",
+        "slip",
+        "bumping",
+        "features",
+        "wall_symbols",
+        "floor_symbols",
+        "goal_symbols",
+    ),
+    "graph": (
+        "reward",
+        "features",
+        "action",
+        "terminal",
+        "directed",
+        "columns",
+        "node_name",
+        "link_id",
+        "missing",
+        "crs",
+    ),
     "table": ("features", "terminal"),
     "arrays": (),
     "gymnasium": ("settings",),
 }
 _COMMON_KEYS = (
     *("discount", "state_features", "goal", "goal_reward", "options_see_goal"),
-    *("turns", "turn_table", "places"),
+    *("turns", "turn_table", "places", "crs", "crossing"),
 )
 _MOST_STATE_FEATURES = 5000
+_STEPS_TO_DOUBT_BUMPING = 100
 _ARRAYS = ("transitions", "reward", "features", "terminal", "states", "actions", "feature_names")
 
 
@@ -41,11 +65,35 @@ def merged(shared: WorldSection, task: WorldSection) -> WorldSection:
     return WorldSection(**inherited | given)
 
 
-def reward_for(goal: Hashable, section: WorldSection, mdp: MDP) -> float:
-    """Return what to add for a goal. A grid's own goals already pay `goal_reward`, and must not pay it twice."""
+def reward_for_goals(section: WorldSection) -> float:
+    """Return what reaching a goal earns, which has no default."""
     if section.goal_reward is None:
         raise InputError("there is a goal, so state what reaching it earns as 'goal_reward'")
     return section.goal_reward
+
+
+def advice_on_bumping(
+    sections: Mapping[Hashable, WorldSection], worlds: Mapping[Hashable, MDP], trajectories: Sequence[Trajectory]
+) -> str | None:
+    """Point to the key, where grids leave it unsaid and the data suggest that nobody could walk into a wall."""
+    n_steps = 0
+    for task, section in sections.items():
+        if section.grid is not None and section.bumping is None:
+            steps = [step for some in trajectories if task in (None, some.task) for step in _steps_of(some)]
+            if has_bumps(worlds[task].parts, steps):
+                return None
+            n_steps += len(steps)
+    if n_steps < _STEPS_TO_DOUBT_BUMPING:
+        return None
+    return (
+        f"none of {n_steps:,} steps walks into a wall, yet the model gives such moves a share. If they could not be "
+        "made, or were not recorded, set bumping = false under [world]; bumping = true says that they could"
+    )
+
+
+def _steps_of(trajectory: Trajectory) -> Iterator[tuple[Hashable, Hashable, Hashable]]:
+    """Give each step's state, action and next state, with None for what is not recorded."""
+    return islice(zip_longest(trajectory.states, trajectory.actions or (), trajectory.states[1:]), trajectory.n_steps)
 
 
 def _file_of(section: WorldSection) -> str | None:
@@ -91,8 +139,10 @@ def _with_additions(mdp: MDP, section: WorldSection, folder: Path) -> MDP:
     states = Vocabulary("state", mdp.states)
     if section.places is not None:
         with blaming("places"):
-            places = section.places
-            mdp = mdp.with_places(folder / Path(places).expanduser() if isinstance(places, str) else places)
+            places = folder / Path(section.places).expanduser() if isinstance(section.places, str) else section.places
+            mdp = mdp.with_places(places, crs=section.crs)
+    elif section.crs is not None and section.graph is None:
+        raise InputError("the key 'crs' applies only to a graph, or beside 'places'")
     if section.state_features == "each":
         with blaming("state_features"):
             require_within(len(mdp.states), _MOST_STATE_FEATURES, "states with a feature each", "list kinds of state")
@@ -111,7 +161,7 @@ def _with_additions(mdp: MDP, section: WorldSection, folder: Path) -> MDP:
         return mdp
     with blaming("goal"):
         goal = states.find(section.goal)
-    return mdp.with_goal(goal, reward=reward_for(goal, section, mdp), options_see_goal=section.options_see_goal)
+    return mdp.with_goal(goal, reward=reward_for_goals(section), options_see_goal=section.options_see_goal)
 
 
 def _from_npz(path: Path, discount: float) -> MDP:

@@ -119,6 +119,8 @@ def read_trajectories(
             run = run._replace(states=trip.states, actions=(*trip.actions, None))
             if goal is None and "goal" not in (columns or {}):
                 goal, arrival = trip.goal, trip.arrival
+        if goal is not None and tasks.mdps[tasks.number_of(task)].goals_as_floor:
+            ending = set()
         visited = _visited(run, states)
         ends_with_action = not has_closing_rows and _is_given(run.actions[-1], actions)
         n_steps = len(run.states) if ends_with_action else len(visited) - 1
@@ -145,7 +147,7 @@ def read_trajectories(
         trajectories.append(Trajectory(visited[: end + 1], taken, **names, extra=run.extra, number=number))
         vars(trajectories[-1]).update(steps_cut=n_steps - end, _file=run.file)
     try:
-        encode(tasks, trajectories, with_goals=False)
+        encode(tasks.for_goals, trajectories, with_goals=False)
     except StepError as error:
         run = runs[error.trajectory]
         raise InputError(f"{run.place(error.row)} (trajectory {run.id!r}): {error.cause}") from None

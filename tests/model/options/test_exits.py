@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import bihrl
 from bihrl import MDP, Option, candidates
 from bihrl._study import Study
+from bihrl._study.hypotheses import hypotheses_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.options.models import behaviour_of
 
@@ -103,3 +104,46 @@ def test_a_study_lists_clusters_or_finds_them(keys, tmp_path):
     world = 'trajectories = "walks.csv"\n[world]\ngraph = "links.csv"\ndirected = false\ndiscount = 0.9\n'
     study = Study(Path(tmp_path / "study.toml"), f"{world}[[options]]\n{keys}")
     assert [option.name for option in study.options[None]] == ["2_to_3", "3_to_2"]
+
+
+def test_crossing_is_the_chance_of_changing_cluster():
+    room = MDP.from_grid("...\n..G", discount=1e-9, step_reward=0, slip=0.2)
+    mdp = candidates.with_crossing(room, [["x0y0", "x1y0"], ["x2y0"]])
+    for world in (mdp, mdp.with_goal("x0y1", reward=0)):
+        q = bihrl.plan(world, beta=1, theta={"crossing": 1}).q
+        assert_allclose(q.sel(state="x1y0"), [0.1, 0.9, 0.9, 0.1], atol=1e-6)  # north, east, south, west
+        assert_allclose(q.sel(state="x1y1"), [0.8, 0.1, 0, 0.1], atol=1e-6)  # the unlisted states are one outside
+
+
+def crossings_in(study):
+    """The steps of a line of states that count as crossings, by their lower end; None if there is no such feature."""
+    [mdp] = only_planner(study.model, "").problem.bases
+    if "crossing" not in mdp.feature_names:
+        return None
+    q = bihrl.plan(mdp.with_discount(1e-9), beta=1, theta={"crossing": 2}).q.to_series()
+    return {min(step) for step in q[q > 0].index}
+
+
+@pytest.mark.parametrize(
+    ("keys", "theta", "has_it"),
+    [
+        ("", '{ dist = "Normal", mu = 0, sigma = 1 }', True),
+        ("state_features.wet = [0]", '{ dist = "Normal", mu = 0, sigma = 1 }', False),
+        ("state_features.wet = [0]", "{ crossing = -1 }", True),
+        ("state_features.wet = [0]\ncrossing = true", '{ dist = "Normal", mu = 0, sigma = 1 }', True),
+    ],
+)
+def test_a_studys_rivals_restate_or_keep_its_boundaries(keys, theta, has_it, tmp_path):
+    nx.to_pandas_edgelist(nx.path_graph(4)).to_csv(tmp_path / "links.csv", index=False)
+    (tmp_path / "walks.csv").write_text('path\n"[0, 1, 2]"\n')
+    text = f"""trajectories = "walks.csv"
+        options = [{{ clusters = [[0, 1], [2, 3]] }}]
+        priors = {{ theta = {theta}, omega = 1, beta = {{ dist = "LogNormal", mu = 0, sigma = 1 }} }}
+        [hypotheses]
+        moved.options = [{{ clusters = [[0], [1, 2, 3]] }}]
+        cost_alone.options = []
+        other_cost = {{ options = [], world.crossing = [[3]] }}
+        [world]\ngraph = "links.csv"\ndirected = false\ndiscount = 0.9\n{keys}"""
+    study = Study(tmp_path / "study.toml", text)
+    found = [crossings_in(some) for some in (study, *hypotheses_of(study).values())]
+    assert found == ([{"1"}, {"0"}, {"1"}, {"2"}] if has_it else [None, None, None, {"2"}])

@@ -11,9 +11,11 @@ import pytest
 import shapely
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from typer.testing import CliRunner
 
 import bihrl
 from bihrl import MDP, Trajectory
+from bihrl._cli.commands import app
 from bihrl._study import Study
 
 CASES = Path(__file__).parents[2] / "cases"
@@ -60,6 +62,18 @@ class TestDrawnGoals:
         (folder / "marked.txt").write_text((folder / "marked.txt").read_text().replace("G", "."))
         assert drawn == pytest.approx(Study(folder / "marked.toml").model.compile_logp()(point))
 
+    def test_only_a_trip_with_a_goal_of_its_own_passes_a_drawn_one(self):
+        def world(text):
+            mdp = MDP.from_grid(text, discount=0.5, goal_reward=3).with_state_features({"wet": ["x1y0"]})
+            return mdp.with_turns(["back"]).with_discount(1)
+
+        rows = pd.DataFrame({"path": ["x0y0 x1y0 x2y0", "x0y0 x1y0"], "goal": ["x2y0", None]})
+        through, ending = bihrl.read_trajectories(rows, world(".G."), path_separator=" ")
+        assert chance(world(".G."), through.states, [-2, -2]) == near(chance(world("..."), through.states, [-2, -2]))
+        assert ending.goal is None
+        with pytest.raises(ValueError, match="goes on after"):
+            bihrl.read_trajectories(rows[["path"]], world(".G."), path_separator=" ")
+
     def test_a_trips_own_reward_replaces_the_drawn_one(self):
         mdp = MDP.from_grid(".G", discount=0.9, goal_reward=10).with_goal("x1y0", reward=3)
         assert bihrl.plan(mdp, beta=1, backup="max").values[0] == near(2)
@@ -76,6 +90,26 @@ class TestBumping:
         assert_allclose(np.exp(bihrl.log_likelihood(mdp, (), steps, beta=0)), [0.8 / 2, 0.1 / 2, 0.8 / 3])
         with pytest.raises(ValueError, match="'N' is not available"):
             bihrl.log_likelihood(mdp, (), [Trajectory(["x0y0", "x0y0"], "N")], beta=0)
+
+    @pytest.mark.parametrize(
+        ("command", "key", "last_path", "is_pointed_to"),
+        [
+            ("check", "", "x1y1 x2y1", True),
+            ("fit", "", "x1y1 x2y1", True),
+            ("check", "", "x1y1 x1y1 x2y1", False),
+            ("check", "bumping = false", "x1y1 x2y1", False),
+        ],
+    )
+    def test_commands_point_to_the_key(self, saved, command, key, last_path, is_pointed_to):
+        saved("room.txt", "...\n..G\n")
+        saved("walks.csv", "path\n" + "x0y0 x1y0 x0y0 x0y1 x1y1 x2y1\n" * 40 + last_path)
+        study = f"""trajectories = {{ files = "walks.csv", path_separator = " " }}
+            priors.beta = {{ dist = "LogNormal", mu = 0, sigma = 1 }}
+            sampler = {{ draws = 100, tune = 100, chains = 2, cores = 1, seed = 0 }}
+            [world]\ngrid = "room.txt"\ndiscount = 0.9\n{key}"""
+        result = CliRunner().invoke(app, [command, str(saved("study.toml", study))])
+        assert result.exit_code == 0, result.output
+        assert ("bumping = false" in result.output) == is_pointed_to
 
 
 def town(links, **places):
@@ -148,6 +182,19 @@ class TestHeadings:
         with pytest.raises(ValueError, match="node 'added' has no place"):
             graph(streets).with_turns()
         assert graph(streets).with_turns(["back"]).feature_names == ("back",)
+
+    def test_places_that_may_be_degrees_need_their_units(self):
+        def study(key):
+            text = f"""trajectories = "a.csv"\n[world]\ngraph = "links.csv"\nplaces = "nodes.csv"\ndirected = true
+                reward = 0\ndiscount = 1\nturns = true\n{key}"""
+            return Study(CASES / "degrees-unscaled/study.toml", text).by_task[None]
+
+        with pytest.raises(ValueError, match='set crs = "EPSG:4326"'):
+            study("")
+        assert chance(study('crs = "EPSG:4326"'), "123", {"left": -2}) == near(0.5)
+        assert chance(study('crs = "plane"'), "123", {"left": -2}) == near(expit(-2))
+        with pytest.raises(ValueError, match="'degree' is no coordinate system"):
+            study('crs = "degree"')
 
     def test_columns_of_longitude_and_latitude_say_so_themselves(self):
         nodes = pd.read_csv(CASES / "degrees-unscaled/nodes.csv").set_axis(["node_id", "Lon", "Lat"], axis=1)
@@ -262,6 +309,13 @@ class TestRepeatedRoads:
 
 
 class TestMissingNumbers:
+    def test_a_study_says_what_they_count_as(self):
+        path = CASES / "untagged-maxspeed/study.toml"
+        with pytest.raises(ValueError, match=r"2 of 3 edges.* missing = \{ maxspeed"):
+            _ = Study(path).by_task
+        mdp = Study(path, path.read_text().replace("[world]", "[world]\nmissing = { maxspeed = 30 }")).by_task[None]
+        assert chance(mdp, "13", [-0.02]) == near(expit(0.02 * 50 + 1))
+
     @pytest.mark.parametrize(("usual", "added"), [({"km": 1}, {"Km": 2}), ({"kind": "main"}, {"Kind": "main"})])
     def test_a_respelt_attribute_is_named(self, usual, added):
         with pytest.raises(ValueError, match=f"1 of 2 edges, which have '{next(iter(added))}'"):
