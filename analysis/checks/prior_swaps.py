@@ -21,7 +21,7 @@ from bihrl.inference.fitting.sampling import as_seed, draw_prior, fit, lengths_o
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import DIVERGING
 from bihrl.inference.mcmc.steps.mode_jump import ASCENTS
-from bihrl.inference.mcmc.steps.set_walk import is_binary
+from bihrl.inference.mcmc.variables import is_binary
 from bihrl.inference.objective.density import FAILURES, UNCOMPILED, as_plain, shape_of
 from bihrl.inference.objective.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, inputs_at, pooled

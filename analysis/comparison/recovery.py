@@ -16,7 +16,7 @@ from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.fitting.sampling import as_seed, labelled, require_draws
-from bihrl.inference.mcmc.steps.set_walk import is_binary
+from bihrl.inference.mcmc.variables import is_binary
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.io.labels import unknown
 from bihrl.model.runtime.limits import MAX_PIECES, as_count

@@ -8,7 +8,7 @@ import pymc as pm
 from scipy.special import logsumexp, softmax
 
 from bihrl.inference.exact.supports import Support, combinations_of, each_of, support_of
-from bihrl.inference.mcmc.populations import Population, populations_of
+from bihrl.inference.mcmc.populations import Population, populations_of, probes_from
 from bihrl.inference.objective.density import CompiledModel, Density, likelihoods_of
 from bihrl.inference.objective.likelihood import Likelihood
 from bihrl.model.distributions.observations import only_planner
@@ -38,8 +38,7 @@ def sum_by_member(
         return None
     graph = CompiledModel(model)
     lowest = graph.own_copy({name: np.full(each.shape, each.levels[0]) for name, each in supports.items()})
-    all_on = lowest | {name: lowest[name] + 1 for name, each in supports.items() if tuple(each.levels) == (0, 1)}
-    populations = populations_of(model, supports, graph, [lowest, all_on])
+    populations = populations_of(model, graph, probes_from(model, lowest))
     if not populations:
         return None
     population = max(populations, key=lambda each: each.size)
@@ -87,7 +86,7 @@ def _score_members(shared: tuple[CompiledModel, Scorer, Population], points: Tab
     graph, scorer, population = shared
     log_priors = [np.append(*population.log_priors(point)) for point in each_of(points, graph)]
     density = Density(graph, [Likelihood(scorer)])
-    return np.array([log_priors, [population.log_likelihoods(point, density) for point in each_of(points, graph)]])
+    return np.array([log_priors, [population.log_likelihoods(density, point) for point in each_of(points, graph)]])
 
 
 def _adds_up(log_joint: Floats, alike: Table, population: Population, density: Density) -> bool:

@@ -6,10 +6,9 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 
-from bihrl.inference.mcmc.steps.set_walk import is_binary, max_size_of
-from bihrl.inference.objective.density import UNCOMPILED, CompiledModel, Point, shape_of
+from bihrl.inference.mcmc.variables import levels_of, max_size_of
+from bihrl.inference.objective.density import CompiledModel, Point, shape_of
 from bihrl.model.support.errors import InputError
 
 
@@ -42,17 +41,8 @@ class Support(NamedTuple):
 
 def support_of(rv: Any) -> Support:
     """Describe a free variable's values, or raise ``ValueError`` if they cannot be listed."""
-    shape = shape_of(rv)
-    op = rv.owner.op
-    if is_binary(rv):
-        return Support(shape, max_size_of(rv), (0, 1))
-    if isinstance(op, pm.Categorical):
-        return Support(shape, None, range(op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)))
-    if isinstance(op, pm.DiscreteUniform | pm.Binomial):
-        bounds = op.dist_params(rv.owner)[: 1 if isinstance(op, pm.Binomial) else 2]
-        if not pm.pytensorf.rvs_in_graph(bounds):
-            *lowest, highest = (bound.eval(**UNCOMPILED) for bound in bounds)
-            return Support(shape, None, range(int(np.min(lowest or 0)), int(np.max(highest)) + 1))
+    if levels := levels_of(rv):
+        return Support(shape_of(rv), max_size_of(rv), levels)
     raise InputError(
         f"{rv.name} has no finite list of values to enumerate; fix it, make it Categorical on a grid, or sample"
     )

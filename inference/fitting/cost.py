@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from itertools import count
 
 import numpy as np
 import pymc as pm
@@ -10,6 +11,8 @@ import pymc as pm
 from bihrl.inference.fitting.methods import NUTS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import GradientSampler
+from bihrl.inference.mcmc.steps.assignment import local_steps
+from bihrl.inference.mcmc.steps.step import Tuning, sweep
 from bihrl.inference.objective.density import Density, Likelihood, Point, likelihoods_of
 from bihrl.inference.objective.gradient import ModelObjective
 from bihrl.model.runtime.parallel import n_cores
@@ -63,11 +66,13 @@ def _metropolis_pace(
     sampler: Sampler, likelihoods: Sequence[Likelihood], point: Point, tune: int, rng: np.random.Generator
 ) -> float:
     """Return the seconds for a draw. If one draw is too long to wait for, the part that was made stands for it."""
-    steps = sampler.local_steps(point, tune)  # the search for modes happens once, and would distort the pace
+    steps = local_steps(sampler.structure)  # the search for modes happens once, and would distort the pace
+    proposals = [step.init(point) for step in steps]
+    numbers = count()
 
     def draw(density: Density) -> None:
-        for step in steps:
-            step.move(point, density, rng, tune=True)
+        nonlocal point, proposals
+        point, proposals, _ = sweep(steps, rng, density, point, proposals, Tuning(next(numbers), tune))
 
     density = _CountingDensity(sampler.graph, likelihoods)
     density.deadline = time.perf_counter() + _MOST_SECONDS_A_DRAW
@@ -75,7 +80,6 @@ def _metropolis_pace(
         draw(density)
     except TimeoutError:
         prior = _CountingDensity(sampler.graph, [])
-        point = next(sampler.starts(prior, rng))  # the other was left in the middle of a move
         draw(prior)
         return _MOST_SECONDS_A_DRAW * prior.n_calls / max(density.n_calls, 1)
     density.deadline = math.inf

@@ -14,7 +14,6 @@ from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Likelihood, Point, shape_of
 from bihrl.inference.objective.optimiser import Mode
-from bihrl.inference.objective.uncompiled import BY_NUMPY
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.io.labels import unknown
 from bihrl.model.io.weights import as_weights
@@ -62,7 +61,7 @@ class Fitter:
         self.footprint = Footprint.of(model)
         stated = as_point(model, start or {})
         if self.method == METROPOLIS:
-            self.sampler = Sampler(model, stated, None if model.free_RVs else BY_NUMPY)
+            self.sampler = Sampler(model, stated, uses_metropolis=bool(model.free_RVs))
         else:
             self.sampler = GradientSampler(model, stated)
 

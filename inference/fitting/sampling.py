@@ -28,7 +28,7 @@ from bihrl.inference.fitting.methods import (
 )
 from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.chains import Sampler
-from bihrl.inference.mcmc.steps.set_walk import is_binary
+from bihrl.inference.mcmc.variables import is_binary
 from bihrl.inference.objective.density import UNCOMPILED, Density, likelihoods_of
 from bihrl.inference.results.labelling import labelled
 from bihrl.inference.results.records import label_observations, provenance

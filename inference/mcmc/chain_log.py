@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.inference.objective.density import Density, Point
-from bihrl.model.runtime.archive import Archive
-from bihrl.model.runtime.store import current_store
+from bihrl.model.runtime.store import Store
 from bihrl.model.support.arrays import Floats
 
-_STEPS = "bihrl.inference.mcmc.steps"  # whatever attributes the classes here have are saved
 _LEAST_SECONDS = 1.0  # between saves
 _SHARE_AT_RISK = 0.02  # of a long chain's time so far
 
@@ -41,22 +39,15 @@ class ChainState(NamedTuple):
 
     n_made: int  # tuning draws too
     point: Point
-    steps: list[Any]
+    proposals: list[Any]  # of each step
     rng: np.random.Generator
 
 
 class ChainLog:
-    """The draws of a chain that starts in `state`, with fresh steps. `fixed` is what else steps may come to refer to.
+    """The draws of a chain that starts in `state`, or goes on from the last state that `store` holds."""
 
-    Only a chain whose steps all come from ``inference/mcmc/steps/`` is saved before its end.
-    """
-
-    def __init__(self, state: ChainState, density: Density, fixed: Sequence[Any]) -> None:
-        fixed = [density, density.graph, *density.likelihoods, *fixed]
-        fixed += filter(_is_machinery, Archive(_STEPS, fixed).foreign_parts(state.steps))
-        self._archive = Archive(_STEPS, fixed)
-        can_save = all(self._archive.takes_apart(type(step)) for step in state.steps)
-        self._store = current_store() if can_save else None
+    def __init__(self, state: ChainState, density: Density, store: Store | None) -> None:
+        self._store = store
         self._density = density
         self._blocks: list[Chain] = []
         self._draws: list[Chain] = []
@@ -65,7 +56,7 @@ class ChainLog:
         self.state = state
         while self._store:
             try:
-                blocks, self.state, self._earlier_failures = self._store.get(self._next_name(), self._archive)
+                blocks, self.state, self._earlier_failures = self._store.get(self._next_name())
             except KeyError:
                 break
             self._blocks += blocks
@@ -78,14 +69,14 @@ class ChainLog:
         """Take one draw."""
         self._draws.append(draw)
 
-    def save_if_due(self, n_made: int) -> None:
-        """Save the latest draws and the state, whose parts the chain changes in place."""
+    def save_if_due(self, state: ChainState) -> None:
+        """Save the latest draws, and the state that they led to."""
         now = time.monotonic()
         if not self._store or now - self._saved_at < max(_LEAST_SECONDS, _SHARE_AT_RISK * (now - self._began)):
             return
         name = self._next_name()
-        self.state = self.state._replace(n_made=n_made)
-        self._store.keep(name, (self._close_block(), self.state, self.failures()), self._archive)
+        self.state = state
+        self._store.keep(name, (self._close_block(), self.state, self.failures()))
         self._saved_at = time.monotonic()
 
     def whole(self) -> Chain:
@@ -107,11 +98,6 @@ class ChainLog:
 def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
     """Join dictionaries with the same keys along a new first axis."""
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
-
-
-def _is_machinery(part: Any) -> bool:
-    """Say whether a step's part can be taken from a fresh step. Any other, such as a deque, fails to save, loudly."""
-    return callable(part) or type(part).__module__.startswith("bihrl.")
 
 
 def _end_to_end(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """A model compiled once, for any number of chains and data sets."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -12,15 +13,18 @@ from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pymc.util import get_default_varnames
 
 from bihrl.inference.mcmc.chain_log import Chain, ChainLog, ChainState
-from bihrl.inference.mcmc.populations import populations_of
+from bihrl.inference.mcmc.coordinates import REAL
+from bihrl.inference.mcmc.populations import DependentMembersError
 from bihrl.inference.mcmc.steps import random_walk, set_walk
-from bihrl.inference.mcmc.steps.coordinates import ORDERED, REAL
+from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.mode_jump import ModeJump
-from bihrl.inference.mcmc.steps.population_walk import PopulationWalk
-from bihrl.inference.mcmc.steps.random_walk import IntegerWalk, RandomWalk
-from bihrl.inference.mcmc.steps.set_walk import SetWalk, is_binary, max_size_of
+from bihrl.inference.mcmc.steps.step import Step, Tuning, sweep
+from bihrl.inference.mcmc.structure import Structure
+from bihrl.inference.mcmc.variables import is_binary
 from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Likelihood, Point
+from bihrl.inference.objective.uncompiled import BY_NUMPY
 from bihrl.model.runtime.parallel import checkpoint
+from bihrl.model.runtime.store import Store, current_store
 from bihrl.model.support.errors import InputError
 
 _MAX_START_TRIES = 100
@@ -31,23 +35,20 @@ _PROBES = 100  # draws in which a transform must show that it is a constraint
 class Sampler:
     """What chains need of a model. Threads may share it, and it can be sent to other machines.
 
-    Every chain starts with the values of `start`, if it names any.
+    Every chain starts with the values of `start`, if it names any. Unless it `uses_metropolis`, its graph is seldom
+    evaluated, and so is not compiled.
     """
 
-    def __init__(
-        self, model: pm.Model, start: Point | None = None, compile_kwargs: dict[str, Any] | None = None
-    ) -> None:
+    is_resumable = True  # whether its steps' proposals are plain data
+
+    def __init__(self, model: pm.Model, start: Point | None = None, *, uses_metropolis: bool = True) -> None:
         self.start = start or {}
-        self.graph = CompiledModel(model, compile_kwargs)
+        self.graph = CompiledModel(model, None if uses_metropolis else BY_NUMPY)
         self._value_names = [var.name for var in model.value_vars]
-        named = {rv: str(model.rvs_to_values[rv].name) for rv in model.free_RVs}
-        self.sets = {name: max_size_of(rv) for rv, name in named.items() if is_binary(rv)}
-        self.reals = [name for rv, name in named.items() if rv.dtype.startswith("float")]
-        self.integers = {name: _n_categories(rv) for rv, name in named.items() if name not in {*self.sets, *self.reals}}
-        self.has_variables = bool(named)
+        self.has_variables = bool(model.free_RVs)
         self._has_potentials = bool(model.potentials)
         self._has_transforms = any(model.rvs_to_transforms[rv] is not None for rv in model.free_RVs)
-        self.default_tune = random_walk.TUNING_DRAWS if self.reals or self.integers else set_walk.TUNING_DRAWS
+        self.default_tune = set_walk.TUNING_DRAWS if all(map(is_binary, model.free_RVs)) else random_walk.TUNING_DRAWS
 
         drawn = make_initial_point_expression(
             free_rvs=model.free_RVs,
@@ -61,18 +62,9 @@ class Sampler:
         shown = get_default_varnames(model.unobserved_value_vars, include_transformed=False)
         self.names = [str(var.name) for var in shown]
         self._show = pm.compile(model.value_vars, shown, on_unused_input="ignore", **UNCOMPILED)
-        self.populations = populations_of(model, self._walked(), self.graph, self._probes())
-
-    def _probes(self) -> Iterator[Point]:
-        """Give points at which to see what each variable bears on. An indicator that is off may hide another."""
-        rng = np.random.default_rng(0)
-        yield self.draw_prior(rng)
-        point = self.draw_prior(rng)
-        yield point | {name: np.ones_like(point[name]) for name in self.sets}
-
-    def _walked(self) -> list[str]:
-        """Name the sets and the real variables that Metropolis moves."""
-        return [*self.sets, *self.reals]
+        point = self.draw_prior(np.random.default_rng(0))
+        self.structure = Structure(model, self.graph, point, has_members=uses_metropolis)
+        self.reals = [name for name, levels in self.structure.levels.items() if levels == REAL]
 
     def draw_prior(self, rng: np.random.Generator) -> Point:
         """Draw each variable from its own distribution. That is the prior only if it `has_plain_prior`."""
@@ -111,12 +103,13 @@ class Sampler:
         """Sample any prior by Metropolis, and give every `thin`-th point after tuning."""
         density = Density(self.graph, [])
         point = next(self.starts(density, rng))
-        steps = self.local_steps(point, self.default_tune)
-        for number in count(-self.default_tune):
-            for step in steps:
-                step.move(point, density, rng, tune=number < 0)
-            if number >= 0 and number % thin == 0:
-                yield self.graph.own_copy(point)
+        steps = local_steps(self.structure)
+        proposals = [step.init(point) for step in steps]
+        for number in count():
+            tuning = Tuning.at(number, self.default_tune)
+            point, proposals, _ = sweep(steps, rng, density, point, proposals, tuning)
+            if not tuning and number % thin == 0:
+                yield point
 
     def prior_points(self, density: Density, rng: np.random.Generator) -> Iterator[Point]:
         """Draw from the prior. As in a chain, a point whose `density` is not finite is passed over."""
@@ -124,24 +117,9 @@ class Sampler:
             return self.starts(density, rng)
         return _finite(self.walk_prior(rng, _PRIOR_THINNING), density)
 
-    def steps(self, point: Point, tune: int) -> list[Any]:
-        """Return fresh steps for a chain: the local ones, and then the jumps between modes."""
-        levels = dict.fromkeys(self.sets, 2) | dict.fromkeys(self.reals, REAL)
-        levels |= {name: n_categories or ORDERED for name, n_categories in self.integers.items()}
-        return [*self.local_steps(point, tune), ModeJump(levels, tune, self.draw_prior)]
-
-    def local_steps(self, point: Point, tune: int) -> list[Any]:
-        """Return a fresh step for each kind of variable that the model has."""
-        own = {name for population in self.populations for name in population.names}
-        sets = {name: max_size for name, max_size in self.sets.items() if name not in own}
-        reals = [name for name in self.reals if name not in own]
-        by_member = [name for name in self.reals if name in own]
-        return [
-            *[PopulationWalk(population, self.sets, point, tune) for population in self.populations],
-            *([SetWalk(sets, point)] if sets else []),
-            *([RandomWalk(reals, by_member, point, self.graph, tune)] if reals else []),
-            *([IntegerWalk(self.integers, point)] if self.integers else []),
-        ]
+    def steps(self, structure: Structure) -> list[Step[Any]]:
+        """Return the steps of a draw: the local ones, and then the jumps between modes."""
+        return [*local_steps(structure), ModeJump(structure, structure.levels, self.draw_prior)]
 
     def chain(
         self,
@@ -155,21 +133,36 @@ class Sampler:
 
         It goes on from what the current store holds of it.
         """
-        density = Density(self.graph, likelihoods)
         tune = self.default_tune if tune is None else tune
+        store = current_store() if self.is_resumable else None
+        unused_rng = deepcopy(rng)
+        try:
+            return self._run(self.steps(self.structure), likelihoods, draws, tune, rng, share, store)
+        except DependentMembersError:  # so those draws are void, and the members must move one at a time
+            steps = self.steps(self.structure.without_populations())
+            return self._run(steps, likelihoods, draws, tune, unused_rng, share, store and store.within("in-turn"))
+
+    def _run(
+        self,
+        steps: list[Step[Any]],
+        likelihoods: Sequence[Likelihood],
+        draws: int,
+        tune: int,
+        rng: np.random.Generator,
+        share: float,
+        store: Store | None,
+    ) -> Chain:
+        density = Density(self.graph, likelihoods)
         point = self.first_point(density, rng)
-        scorers = [likelihood.scorer for likelihood in likelihoods]
-        log = ChainLog(ChainState(0, point, self.steps(point, tune), rng), density, [self, *scorers])
-        n_made, point, steps, rng = log.state
+        log = ChainLog(ChainState(0, point, [step.init(point) for step in steps], rng), density, store)
+        n_made, point, proposals, rng = log.state
         checkpoint(share * n_made / (tune + draws))
         for number in range(n_made, tune + draws):
-            step_stats: dict[str, Any] = {}
-            for step in steps:
-                step_stats |= step.move(point, density, rng, tune=number < tune)
+            point, proposals, stats = sweep(steps, rng, density, point, proposals, Tuning.at(number, tune))
             if number >= tune:
                 scores = list(map(Likelihood.by_trajectory, likelihoods, self.graph(point)[1:]))
-                log.add(Chain(self.values_at(point), scores, step_stats | log.failures()))
-            log.save_if_due(number + 1)
+                log.add(Chain(self.values_at(point), scores, stats | log.failures()))
+            log.save_if_due(ChainState(number + 1, point, proposals, rng))
             checkpoint(share / (tune + draws))
         return log.whole()
 
@@ -189,8 +182,3 @@ def _finite(points: Iterator[Point], density: Density) -> Iterator[Point]:
                 "or the rewards had no values, or soft value iteration did not converge. Narrow the prior, or give a "
                 "start"
             )
-
-
-def _n_categories(rv: Any) -> int | None:
-    is_categorical = isinstance(rv.owner.op, pm.Categorical)
-    return int(rv.owner.op.dist_params(rv.owner)[0].shape[-1].eval(**UNCOMPILED)) if is_categorical else None

@@ -1,6 +1,7 @@
 """PyMC's No-U-Turn sampler, as one of a chain's steps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,11 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 from pytensor.graph import Apply, Op
 
 from bihrl.inference.mcmc.chains import Sampler
-from bihrl.inference.mcmc.steps.random_walk import RandomWalk
+from bihrl.inference.mcmc.steps.assignment import local_steps
+from bihrl.inference.mcmc.steps.mode_jump import ModeJump
+from bihrl.inference.mcmc.steps.step import Info, Step, Tuning
+from bihrl.inference.mcmc.structure import Structure
+from bihrl.inference.mcmc.variables import is_real
 from bihrl.inference.objective.density import GRAPH_LOCK, Density, Point
 from bihrl.inference.objective.gradient import CompiledPullback, ModelObjective
 from bihrl.inference.objective.optimiser import best_on_line, find_mode
@@ -29,9 +34,10 @@ _TRUST = 30  # how many draws the first scales count for
 class GradientSampler(Sampler):
     """A sampler whose chains start where the gradient can lead on, and give their real variables to NUTS."""
 
+    is_resumable = False
+
     def __init__(self, model: pm.Model, start: Point) -> None:
-        has_metropolis_steps = any(not rv.dtype.startswith("float") for rv in model.free_RVs)
-        super().__init__(model, start, None if has_metropolis_steps else BY_NUMPY)
+        super().__init__(model, start, uses_metropolis=not all(map(is_real, model.free_RVs)))
         self.pullback = CompiledPullback(model, self.reals)
         self.centre = self.graph.own_copy(model.initial_point(0) | start)
 
@@ -46,14 +52,11 @@ class GradientSampler(Sampler):
                 return objective.moved_to(position)
         return super().first_point(density, rng)
 
-    def _walked(self) -> list[str]:
-        return list(self.sets)
-
-    def steps(self, point: Point, tune: int) -> list[Any]:
-        """Return fresh steps. With real variables alone, each chain's ascent to a mode is all its search."""
-        if not self.sets and not self.integers:
-            return [Nuts(self.pullback)]
-        return [Nuts(self.pullback) if isinstance(step, RandomWalk) else step for step in super().steps(point, tune)]
+    def steps(self, structure: Structure) -> list[Step[Any]]:
+        """Return the steps of a draw. With real variables alone, each chain's ascent to a mode is all its search."""
+        if discrete := local_steps(structure, moves_reals=False):
+            return [*discrete, Nuts(self.pullback), ModeJump(structure, structure.levels, self.draw_prior)]
+        return [Nuts(self.pullback)]
 
 
 class _Scaled(Op):
@@ -77,8 +80,16 @@ class _Scaled(Op):
         return [cotangents[0] * outputs[1]]
 
 
+@dataclass
+class _Kernel:
+    """One chain's PyMC step, which is made at the first draw. It tunes itself in place, so it cannot be saved."""
+
+    scaled: _Scaled | None = None
+    nuts: Any = None
+
+
 class Nuts:
-    """One chain's moves on all real variables at once.
+    """Moves on all real variables at once.
 
     The chain first ascends to a mode, and then works in coordinates in which the curvature there is the identity.
     Tuning need only correct those. Where it finds no mode, as in a funnel, it starts where it was, with unit scales.
@@ -86,36 +97,49 @@ class Nuts:
 
     def __init__(self, pullback: CompiledPullback) -> None:
         self._pullback = pullback
-        self._scaled: _Scaled | None = None
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, Any]:
-        """Move `point` in place, and return the statistics that ArviZ reads."""
-        scaled = self._scaled or self._begin(point, density, rng)
-        if self._step.tune and not tune:
-            self._step.stop_tuning()
+    def init(self, point: Point) -> _Kernel:
+        """Leave all to the first draw."""
+        return _Kernel()
+
+    def step(self, rng: np.random.Generator, density: Density, point: Point, kernel: _Kernel) -> tuple[Point, Info]:
+        """Follow one path, and give the statistics that ArviZ reads."""
+        if kernel.scaled is None:
+            point, kernel.scaled, kernel.nuts = self._begin(point, density, rng)
+        scaled = kernel.scaled
+        scaled.objective.point = point
         before = points_without_values()
         x = np.linalg.solve(scaled.scale, scaled.objective.position - scaled.origin)  # another step may have moved it
-        moved, (stats,) = self._step.step({"x": x})
-        point.update(scaled.objective.moved_to(scaled.origin + scaled.scale @ moved["x"]))
+        moved, (stats,) = kernel.nuts.step({"x": x})
+        point = scaled.objective.moved_to(scaled.origin + scaled.scale @ moved["x"])
         # A path that runs into rewards with no values ends there, as it should.
         has_diverged = stats[DIVERGING] and points_without_values() == before
         stats["tree_depth"] = stats["depth"]
-        return {name: stats[_PYMC_NAMES.get(name, name)] for name in _STATISTICS} | {DIVERGING: has_diverged}
+        recorded = {name: stats[_PYMC_NAMES.get(name, name)] for name in _STATISTICS}
+        return point, Info(recorded | {DIVERGING: has_diverged})
 
-    def _begin(self, point: Point, density: Density, rng: np.random.Generator) -> _Scaled:
+    def adapt(
+        self, rng: np.random.Generator, density: Density, point: Point, kernel: _Kernel, info: Info, tuning: Tuning
+    ) -> tuple[Point, _Kernel]:
+        """Let the next draw tune, unless this was the last that may."""
+        kernel.nuts.tune = tuning.draw + 1 < tuning.length
+        return point, kernel
+
+    def _begin(self, point: Point, density: Density, rng: np.random.Generator) -> tuple[Point, _Scaled, pm.NUTS]:
         objective = ModelObjective(density, self._pullback, point)
         mode = find_mode(objective, objective.position)
         size = len(mode.position)
         if mode.converged:
-            self._scaled = _Scaled(objective, mode.position, mode.scale)
+            scaled = _Scaled(objective, mode.position, mode.scale)
             nearby = mode.position + mode.scale @ rng.normal(size=size)
-            point.update(objective.moved_to(nearby if objective.log_density(nearby) > -np.inf else mode.position))
+            point = objective.moved_to(nearby if objective.log_density(nearby) > -np.inf else mode.position)
         else:
-            self._scaled = _Scaled(objective, objective.position, np.eye(size))
+            scaled = _Scaled(objective, objective.position, np.eye(size))
         with GRAPH_LOCK, pm.Model(model=None):
             x = pm.Flat("x", shape=size)
-            pm.Potential("logp", self._scaled.make_node(x).outputs[0])
+            pm.Potential("logp", scaled.make_node(x).outputs[0])
             step_rng, mass_rng = rng.spawn(2)
             mass = QuadPotentialDiagAdapt(size, np.zeros(size), np.ones(size), _TRUST, rng=mass_rng)
-            self._step = pm.NUTS(potential=mass, rng=step_rng, compile_kwargs=BY_NUMPY)
-        return self._scaled
+            nuts = pm.NUTS(potential=mass, rng=step_rng, compile_kwargs=BY_NUMPY)
+        nuts.stop_tuning()
+        return point, scaled, nuts

@@ -14,12 +14,13 @@ import numpy as np
 import pymc as pm
 from pytensor.xtensor.type import XTensorVariable
 
-from bihrl.inference.objective.likelihood import MAX_REMEMBERED_BYTES, Likelihood
+from bihrl.inference.objective.likelihood import Likelihood
+from bihrl.inference.objective.memory import Memory
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import observation_of, planners_of
 from bihrl.model.distributions.ops import inputs_of
 from bihrl.model.kernels.support import INSIDE
-from bihrl.model.support.arrays import Floats
+from bihrl.model.support.arrays import Bools, Floats
 from bihrl.model.support.failures import failures_so_far, points_without_values, report_failure, report_no_values
 
 type Point = dict[str, np.ndarray]
@@ -63,7 +64,7 @@ class CompiledModel:
         self._spans = list(starmap(slice, pairwise(accumulate(map(len, by_planner), initial=1))))
         self._function = model.compile_fn([rest, *chain(*by_planner)], inputs=model.value_vars, **settings)
         self._function.trust_input = True
-        self.group_of_step = [observation_of(model, rv).scorer().group_of_step for rv in planners_of(model)]
+        self._group_of_step = [observation_of(model, rv).scorer().group_of_step for rv in planners_of(model)]
 
     def own_copy(self, point: Point) -> Point:
         """Copy `point` into the order and the types that the compiled function takes on trust."""
@@ -74,6 +75,13 @@ class CompiledModel:
         with GRAPH_LOCK:
             outputs = self._function(*point.values())
         return [outputs[0], *[Inputs(*outputs[span]) for span in self._spans]]
+
+    def changed_groups(self, point: Point, other: Point) -> Bools:
+        """Mark the groups whose inputs differ at two points. A planner with a single row of settings has none."""
+        before = [inputs.copied() for inputs in self(point)[1:]]
+        tables = zip(before, self(other)[1:], self._group_of_step, strict=True)
+        changed = [old.groups_unlike(new, steps) for old, new, steps in tables if len(old.settings) > 1]
+        return np.concatenate([np.zeros(0, bool), *changed])
 
 
 def likelihoods_of(model: pm.Model) -> list[Likelihood]:
@@ -90,7 +98,7 @@ class Density:
     def __init__(self, graph: CompiledModel, likelihoods: Sequence[Likelihood]) -> None:
         self.graph = graph
         self.likelihoods = likelihoods
-        self._remembered: dict[bytes, float] = {}
+        self._remembered = Memory[bytes, float]()
         self._last: dict[Likelihood, tuple[Inputs, Floats]] = {}  # the inputs, and each group's total
         self._failures_before = failures_so_far()
         self._without_values_before = points_without_values()
@@ -106,13 +114,11 @@ class Density:
         """Return the logp of a point from `CompiledModel.own_copy`. A NaN is reported, and becomes −inf."""
         key = b"".join([value.tobytes() for value in point.values()])
         if (logp := self._remembered.get(key)) is None:
-            if len(self._remembered) * (len(key) + 100) > MAX_REMEMBERED_BYTES:
-                self._remembered.clear()
             logp = self.unreported(point)
             if math.isnan(logp):
                 report_failure()
                 logp = -math.inf
-            self._remembered[key] = logp
+            self._remembered.keep({key: logp}, len(key))
         return logp
 
     def unreported(self, point: Point) -> float:
@@ -124,12 +130,16 @@ class Density:
                 if len(inputs.settings) == 1:
                     logp += likelihood.of_all(inputs)[0]
                 else:
-                    logp += float(self.by_group(likelihood, inputs).sum())
+                    logp += float(self._by_group(likelihood, inputs).sum())
                 if logp == -math.inf and likelihood.scorer.design.locate_inputs(inputs.copied()) == INSIDE:
                     report_no_values()
         return logp
 
-    def by_group(self, likelihood: Likelihood, inputs: Inputs) -> Floats:
+    def by_group(self, point: Point) -> Floats:
+        """Return the log-likelihood of each of the only planner's several groups."""
+        return self._by_group(self.likelihoods[0], self.graph(point)[1])
+
+    def _by_group(self, likelihood: Likelihood, inputs: Inputs) -> Floats:
         """Return the total of each of several groups. Only those that have changed are looked up."""
         if likelihood in self._last:
             before, totals = self._last[likelihood]

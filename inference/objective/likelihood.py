@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bihrl.inference.objective.memory import Memory
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
 from bihrl.model.likelihood.scorer import Scorer
@@ -15,8 +16,6 @@ from bihrl.model.support.failures import report_no_values
 
 type Scores = tuple[float, Floats]  # a group's total, and the score of each of its members
 
-MAX_REMEMBERED_BYTES = 50_000_000
-_BYTES_AN_ENTRY = 400  # beside its arrays
 
 
 class Likelihood:
@@ -32,8 +31,7 @@ class Likelihood:
         self._member_is_included = self._included[design.trajectory]
         self._group_of_member = design.group[design.stratum[design.trajectory]]
         self._strata = np.arange(len(design.group))
-        self._remembered: dict[tuple[int, bytes], Scores] = {}
-        self._n_bytes = 0
+        self._remembered = Memory[tuple[int, bytes], Scores]()
 
     def of_all(self, inputs: Inputs) -> Scores:
         """Score all trajectories under settings that have one row."""
@@ -49,8 +47,7 @@ class Likelihood:
                 found = float(scores.sum(where=self._member_is_included | ~np.isfinite(scores))), scores
             else:
                 found = _without_score(place), np.full(len(self._included), _without_score(place))
-            self._make_room(len(key[1]) + found[1].nbytes + _BYTES_AN_ENTRY)
-            self._remembered[key] = found
+            self._remembered.keep({key: found}, len(key[1]) + found[1].nbytes)
         return found
 
     def of_groups(self, inputs: Inputs, groups: Ints) -> list[Scores]:
@@ -63,22 +60,21 @@ class Likelihood:
         known = list(map(self._remembered.get, keys))
         if missing := [key for key, found in zip(keys, known, strict=True) if found is None]:
             new = self._score_groups(inputs, np.array([group for group, _ in missing]))
-            self._make_room(len(missing) * (len(contents[0]) + new[0][1].nbytes + _BYTES_AN_ENTRY))
-            self._remembered.update(zip(missing, new, strict=True))
+            self._remembered.keep(dict(zip(missing, new, strict=True)), len(contents[0]) + new[0][1].nbytes)
             in_turn = iter(new)
             return [found or next(in_turn) for found in known]
         return [found for found in known if found]
 
     def with_gradient(self, inputs: Inputs) -> tuple[float, Inputs]:
-        """Return the total, and its slopes."""
+        """Return the total, and its gradient."""
         inputs = inputs.copied()
         place = self.scorer.design.locate_inputs(inputs)
         if place != INSIDE:
             return _without_score(place), Inputs(*map(np.zeros_like, inputs))
-        total, slopes = self.scorer.total_and_gradient(inputs, self._included)
+        total, gradient = self.scorer.total_and_gradient(inputs, self._included)
         if total == -math.inf:
             report_no_values()
-        return total, slopes
+        return total, gradient
 
     def by_trajectory(self, inputs: Inputs) -> Floats:
         """Return the score of every trajectory, included or not."""
@@ -133,12 +129,6 @@ class Likelihood:
         group = self.scorer.group_of_step
         steps = np.split(np.argsort(group, stable=True), np.bincount(group).cumsum()[:-1])
         return defaultdict(partial(np.zeros, 0, np.int64), enumerate(steps))
-
-    def _make_room(self, n_bytes: int) -> None:
-        self._n_bytes += n_bytes
-        if self._n_bytes > MAX_REMEMBERED_BYTES:
-            self._remembered.clear()
-            self._n_bytes = n_bytes
 
 
 def _without_score(place: int) -> float:

@@ -1,7 +1,7 @@
 """Values as bytes, in a form that is safe to read from a stranger: JSON beside NumPy arrays, and no pickle.
 
 Reading imports nothing and calls no constructor. It fills in the fields of bihrl's own records (named tuples and data
-classes), and those of the classes in one package that the reader names.
+classes).
 """
 
 import dataclasses
@@ -9,7 +9,6 @@ import io
 import json
 import sys
 import zipfile
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,57 +24,34 @@ class UnreadableError(Exception):
     """These bytes are damaged, or ask for something that an archive does not hold."""
 
 
-class Archive:
-    """A way to write and read values.
+def to_bytes(value: Any) -> bytes:
+    """Return the bytes of a value. What is referred to twice is so again when it is read."""
+    writer = _Writer()
+    tree = json.dumps(writer.node(value)).encode()
+    buffer = io.BytesIO()
+    np.savez(buffer, *writer.arrays, **{_TREE: np.frombuffer(tree, np.uint8)})  # type: ignore[arg-type]
+    return buffer.getvalue()
 
-    Objects of the classes in `package` are taken apart into their attributes. Anything else that is not data must be
-    among `known`, and is written as its place there. What is referred to twice is so again when it is read.
-    """
 
-    def __init__(self, package: str | None = None, known: Sequence[Any] = ()) -> None:
-        self.package = package
-        self.known = known
+def from_bytes(content: bytes) -> Any:
+    """Return the value of some bytes."""
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
+            return _Reader(arrays).value(json.loads(arrays[_TREE].tobytes()))
+    except (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise UnreadableError(str(error)) from error
 
-    def takes_apart(self, kind: type) -> bool:
-        """Say whether the objects of a class are written field by field."""
-        if self.package is not None and kind.__module__.startswith(f"{self.package}."):
-            return True
-        is_record = dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-        return is_record and kind.__module__.startswith("bihrl.")
 
-    def foreign_parts(self, value: Any) -> list[Any]:
-        """List what would have to be `known` to write this value."""
-        writer = _Writer(self)
-        writer.node(value)
-        return writer.foreign
-
-    def write(self, value: Any) -> bytes:
-        """Return the bytes of a value."""
-        writer = _Writer(self)
-        tree = json.dumps(writer.node(value)).encode()
-        if writer.foreign:
-            raise TypeError(f"a {type(writer.foreign[0]).__qualname__} cannot be archived")
-        buffer = io.BytesIO()
-        np.savez(buffer, *writer.arrays, **{_TREE: np.frombuffer(tree, np.uint8)})  # type: ignore[arg-type]
-        return buffer.getvalue()
-
-    def read(self, content: bytes) -> Any:
-        """Return the value of some bytes."""
-        try:
-            with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
-                return _Reader(self, arrays).value(json.loads(arrays[_TREE].tobytes()))
-        except (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise UnreadableError(str(error)) from error
+def _is_record(kind: type) -> bool:
+    is_record = dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return is_record and kind.__module__.startswith("bihrl.")
 
 
 class _Writer:
     """Makes each value a plain one or a node [kind, number, *fields]. A node that was seen before is [number]."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self.foreign: list[Any] = []
-        self._archive = archive
-        self._known = {id(part): place for place, part in enumerate(archive.known)}
         self._seen: dict[int, tuple[int, Any]] = {}  # each is held, so that its id is not used again
 
     def node(self, value: Any) -> Any:
@@ -90,8 +66,6 @@ class _Writer:
 
     def _taken_apart(self, value: Any) -> list[Any]:
         kind = type(value)
-        if id(value) in self._known:
-            return ["known", self._known[id(value)]]
         if kind is np.ndarray and value.dtype == object:
             return ["objects", value.shape, *value.flat]
         if kind is np.ndarray or isinstance(value, np.generic):
@@ -113,16 +87,14 @@ class _Writer:
             return ["series", value.to_numpy(), value.index, value.name]
         if kind is pd.DataFrame:
             return ["frame", value.index, {name: column.to_numpy() for name, column in value.items()}]
-        if self._archive.takes_apart(kind):
+        if _is_record(kind):
             fields = list(value) if isinstance(value, tuple) else vars(value)
             return ["object", kind.__module__, kind.__qualname__, fields]
-        self.foreign.append(value)
-        return ["foreign"]
+        raise TypeError(f"a {kind.__qualname__} cannot be archived")
 
 
 class _Reader:
-    def __init__(self, archive: Archive, arrays: Any) -> None:
-        self._archive = archive
+    def __init__(self, arrays: Any) -> None:
         self._arrays = arrays
         self._seen: dict[int, Any] = {}
 
@@ -137,8 +109,6 @@ class _Reader:
 
     def _put_together(self, kind: str, fields: list[Any]) -> Any:
         match kind, *fields:
-            case "known", place:
-                return self._archive.known[place]
             case "objects", shape, *items:
                 return np.fromiter(items, object).reshape(shape)
             case "array", place:
@@ -166,13 +136,10 @@ class _Reader:
         return _SPANS[kind](*fields) if kind in _SPANS else _COLLECTIONS[kind](fields)
 
     def _object(self, kind: Any, content: Any) -> Any:
-        if not isinstance(kind, type) or not self._archive.takes_apart(kind):
+        if not isinstance(kind, type) or not _is_record(kind):
             raise TypeError(f"an archive holds no {kind!r}")
         if issubclass(kind, tuple):
             return tuple.__new__(kind, content)
         made: Any = object.__new__(kind)
         vars(made).update(content)
         return made
-
-
-DATA = Archive()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
-from bihrl.model.runtime.archive import DATA, Archive, UnreadableError
+from bihrl.model.runtime.archive import UnreadableError, from_bytes, to_bytes
 from bihrl.model.runtime.whole_files import write_bytes
 from bihrl.model.support.errors import InputError
 
@@ -74,18 +74,18 @@ class Store:
         self.folder = folder
         self._n_stages = Counter[str]()
 
-    def get(self, name: str, archive: Archive = DATA) -> Any:
+    def get(self, name: str) -> Any:
         """Return a kept value. Raise ``KeyError`` if there is none, or if it is damaged and so must be made again."""
         if (content := self.shelf.read(f"{self.folder}{name}{_ENDING}")) is None:
             raise KeyError(name)
         try:
-            return archive.read(content)
+            return from_bytes(content)
         except UnreadableError:
             raise KeyError(name) from None
 
-    def keep(self, name: str, value: Any, archive: Archive = DATA) -> None:
+    def keep(self, name: str, value: Any) -> None:
         """Save a value, in place of all that the stage of this name kept on its way to it."""
-        self.shelf.write(f"{self.folder}{name}{_ENDING}", archive.write(value))
+        self.shelf.write(f"{self.folder}{name}{_ENDING}", to_bytes(value))
         self.shelf.clear(self.within(name).folder)
 
     def within(self, name: str) -> "Store":
@@ -118,7 +118,7 @@ def keeping(store: Store | None) -> Iterator[None]:
 
 
 def stage[Value](name: str, work: Callable[[], Value]) -> Value:
-    """Return what `work` gives, or what it gave in an earlier run. `Archive` says which values can be kept."""
+    """Return what `work` gives, or what it gave in an earlier run. `archive.py` says which values can be kept."""
     if (store := current_store()) is None:
         return work()
     name = store.next_stage(name)

@@ -19,7 +19,7 @@ import xarray as xr
 
 import bihrl
 from bihrl.model.io.text_files import way_between
-from bihrl.model.runtime.archive import DATA
+from bihrl.model.runtime.archive import from_bytes
 from processes import Command, kill_all, run, saved
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="signals and limits are sent as on Linux")
@@ -128,7 +128,7 @@ class TestStopping:
         assert command.stderr.startswith("Interrupted. The work so far is kept in study-results/unfinished-fit")
         assert not list(OUT.rglob(".draft*"))
         (seed,) = OUT.glob("*/seed-1.npz")
-        drawn = DATA.read(seed.read_bytes())
+        drawn = from_bytes(seed.read_bytes())
         run("fit study.toml")
         run(f"fit study.toml --out again --seed {drawn}")
         assert_same_draws(Path("again"))

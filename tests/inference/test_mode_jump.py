@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import softmax
 
-from bihrl.inference.mcmc.steps.coordinates import ORDERED, REAL, Coordinates
-from bihrl.inference.mcmc.steps.landscape import Landscape
+from bihrl.inference.mcmc.conditional import ConditionalDensity
+from bihrl.inference.mcmc.coordinates import ORDERED, REAL, Coordinates
+from bihrl.inference.mcmc.mode_search import Mode, ModeSearch
 from bihrl.inference.mcmc.steps.mode_jump import Jumps
-from bihrl.inference.mcmc.steps.mode_search import Mode, ModeSearch
 
 LEVEL = 0.001
 
@@ -22,15 +22,15 @@ def test_jumps_between_arbitrary_modes_balance_an_enumerated_distribution():
     point = {"set": np.zeros(2, int), "category": np.zeros((), int), "count": np.zeros((), int)}
     coordinates = Coordinates.of_variables({"set": 2, "category": 3, "count": ORDERED}, point)
     modes = [Mode(1.0 * states[at], rng.normal(), rng.uniform(1, 3, 4), np.eye(0)) for at in (0, 16, 23, 35)]
-    jumps = Jumps(coordinates, modes)
+    jumps = Jumps.between(coordinates, modes)
 
     def index_of(point):
         return np.ravel_multi_index(coordinates.read(point).astype(int), table.shape)
 
     flow = np.zeros((len(states), len(states)))
     for start in rng.choice(len(states), 30_000, p=table.ravel()):
-        jumps.move(coordinates.write(states[start], point), lambda at: np.log(table.flat[index_of(at)]), rng)
-        flow[start, index_of(point)] += 1
+        point = coordinates.write(states[start], point)
+        flow[start, index_of(jumps.jump(rng, lambda at: np.log(table.flat[index_of(at)]), point) or point)] += 1
     there, back = np.triu(flow, 1), np.triu(flow.T, 1)
     is_used = there + back > 0
     assert there.sum() > 2000
@@ -59,14 +59,16 @@ class Mixture:
 def test_jumps_with_wrong_centres_and_shapes_leave_a_mixture_as_it_is():
     rng, mixture = np.random.default_rng(0), Mixture()
     modes = [
-        Mode(np.array([0, 0.3, 0]), 0, np.ones(1), np.array([[1.2, -0.5], [0, 1]])),
-        Mode(np.array([1, 9, -4.2]), 1, np.ones(1), np.array([[4, 1], [0, 2]])),
+        Mode(np.array([0, 0.3, 0]), 0, np.ones(1), np.linalg.inv([[1.2, -0.5], [0, 1]])),
+        Mode(np.array([1, 9, -4.2]), 1, np.ones(1), np.linalg.inv([[4, 1], [0, 2]])),
     ]
-    jumps = Jumps(mixture.coordinates, modes)
+    jumps = Jumps.between(mixture.coordinates, modes)
     ends, taken = [], 0
     for on in rng.choice(2, 4000, p=mixture.weights):
         point = {"on": np.array(on), "x": mixture.parts[on].rvs(random_state=rng)}
-        taken += sum(jumps.move(point, mixture, rng) for _ in range(4))
+        for _ in range(4):
+            if moved := jumps.jump(rng, mixture, point):
+                point, taken = moved, taken + 1
         ends.append(mixture.coordinates.read(point))
     ends = np.array(ends)
     assert taken > 2000
@@ -78,18 +80,18 @@ def test_jumps_with_wrong_centres_and_shapes_leave_a_mixture_as_it_is():
 
 def test_the_search_finds_each_part_of_a_mixture_with_its_covariance():
     mixture, origin = Mixture(), np.array([0, 1.0, 0.5])
-    search = ModeSearch(Landscape(mixture.coordinates, np.ones(3), mixture.point, mixture), np.ones(3, bool), origin)
+    search = ModeSearch(ConditionalDensity(mixture, mixture.point, mixture.coordinates, np.ones(3)), origin)
     search.run(lambda: origin, max_ascents=5, budget=1000)
     modes = sorted(search.modes(), key=lambda mode: mode.position[0])
     for mode, part in zip(modes, mixture.parts, strict=True):
         assert_allclose(mode.position[1:], part.mean, atol=0.15)
-        assert_allclose(np.linalg.inv(mode.whitening.T @ mode.whitening), part.cov, rtol=1e-6)
+        assert_allclose(mode.scale @ mode.scale.T, part.cov, rtol=1e-6)
 
 
 def test_the_search_passes_over_points_that_have_no_likelihood():
     mixture, origin = Mixture(), np.array([0, -1.0, -1.0])
     mixture.unreported = lambda point: np.nan if point["on"] or point["x"][0] > 0.2 else mixture(point)
-    search = ModeSearch(Landscape(mixture.coordinates, np.ones(3), mixture.point, mixture), np.ones(3, bool), origin)
+    search = ModeSearch(ConditionalDensity(mixture, mixture.point, mixture.coordinates, np.ones(3)), origin)
     search.run(lambda: np.array([0, 5.0, 5.0]), max_ascents=10, budget=10_000)
     assert search.modes() == []
     assert search.best_position()[1] <= 0.2

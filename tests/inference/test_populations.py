@@ -54,7 +54,7 @@ def test_pooled_sets_and_own_betas_follow_quadrature():
     beta_given_set = np.einsum("sbn,b->sn", softmax(scores, axis=1), betas)
 
     model = model_of(parameters)
-    assert [population.names for population in Sampler(model).populations] == [["omega", "beta_log__"]]
+    assert [population.names for population in Sampler(model).structure.populations] == [["omega", "beta_log__"]]
     mean = bihrl.sample(model=model, **LENGTHS)["posterior"].to_dataset().mean(("chain", "draw"))
     assert_allclose(mean["omega"], np.tensordot(weights, SETS[choice], 1), atol=0.035)
     assert_allclose(mean["rate"], weights @ (1 + n_on) / (2 + SUBJECTS), atol=0.02)
@@ -94,7 +94,7 @@ def entangled():
 @pytest.mark.slow
 def test_subjects_who_turn_out_to_depend_on_each_other_are_moved_in_turn():
     model = model_of(entangled)
-    assert Sampler(model).populations
+    assert Sampler(model).structure.populations
     drawn = bihrl.sample(model=model, **LENGTHS)["posterior"]["omega"]
     assert_allclose(drawn.mean(("chain", "draw")), bihrl.exact(model).mean["omega"], atol=0.035)
 
@@ -111,7 +111,7 @@ def test_subjects_who_turn_out_to_depend_on_each_other_are_moved_in_turn():
     ],
 )
 def test_rows_that_are_tied_together_make_no_population(beta):
-    assert not Sampler(model_of(lambda: {"beta": beta()})).populations
+    assert not Sampler(model_of(lambda: {"beta": beta()})).structure.populations
 
 
 def test_summing_out_subjects_equals_the_whole_enumeration():

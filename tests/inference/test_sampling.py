@@ -212,14 +212,14 @@ def test_failures_of_a_real_variable_are_counted_in_each_chain():
 
 @pytest.mark.parametrize("after", [3, 30, 70], ids=["while tuning", "in the first chain", "in the last chain"])
 def test_an_interrupted_fit_raises(after, monkeypatch):
-    move, calls = SetWalk.move, iter(range(1000))
+    move, calls = SetWalk.step, iter(range(1000))
 
     def interrupted(*arguments, **settings):
         if next(calls) == after:
             raise KeyboardInterrupt
         return move(*arguments, **settings)
 
-    monkeypatch.setattr(SetWalk, "move", interrupted)
+    monkeypatch.setattr(SetWalk, "step", interrupted)
     with pm.Model():
         bihrl.Subset("omega", max_size=3, shape=40)
         with pytest.raises(KeyboardInterrupt):

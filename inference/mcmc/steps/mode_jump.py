@@ -1,17 +1,20 @@
 """Metropolis–Hastings jumps between modes, which a search finds while the chain is tuning."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_softmax
 
-from bihrl.inference.mcmc.steps.coordinates import Coordinates, blocks_of
-from bihrl.inference.mcmc.steps.landscape import Landscape
-from bihrl.inference.mcmc.steps.mode_search import Mode, ModeSearch
+from bihrl.inference.mcmc.conditional import ConditionalDensity
+from bihrl.inference.mcmc.coordinates import REAL, Coordinates
+from bihrl.inference.mcmc.mode_search import Mode, ModeSearch
+from bihrl.inference.mcmc.populations import Population
+from bihrl.inference.mcmc.steps.step import Info, Tuning
+from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Point
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.arrays import Floats
 
 ASCENTS = "mode_search_ascents"
 LOG_POSTERIOR = "log_posterior"
@@ -21,140 +24,172 @@ _DRAWS_PER_ASCENT = 4
 _EVALUATIONS_PER_DRAW = 1 / 6  # that the search may spend on each discrete coordinate, for each tuning draw
 _REAL_COST = 2  # a real coordinate's allowance, against a discrete one's
 _REFITTED_REAL_COST = 4  # the same, where every forced change has it refitted
-_GROUP_EFFORT = 0.5  # one group has few data, and so shallower modes
+_MEMBER_EFFORT = 0.5  # one member has few data, and so shallower modes
+_MOST_SEARCHED_MEMBERS = 16  # the members of a larger population borrow each other's rows
 _RESTART_SIZE = 3  # indicators that are on at a fresh start, on average
 
 
-class Jumps:
-    """Moves between some modes, each of which has the region where its model of the density is the highest.
+class Jumps(NamedTuple):
+    """Some modes, each of which has the region where its model of the density is the highest.
 
-    A jump keeps the point's offset from its mode, and the jump back undoes it. So the acceptance ratio holds only the
-    two modes' proposal weights and the Jacobian. A poor list of modes costs speed, and never exactness.
+    A jump keeps the point's offset from its mode, and the jump back undoes it (Pompe, Holmes & Łatuszyński 2020). So
+    the acceptance ratio holds only the two modes' proposal weights and the Jacobian. A poor list of modes costs speed,
+    and never exactness.
     """
 
-    def __init__(self, coordinates: Coordinates, modes: list[Mode]) -> None:
-        self._coordinates = coordinates
-        self._reals = np.flatnonzero(coordinates.is_real)
-        self._discrete = np.flatnonzero(~coordinates.is_real)
-        positions, self._logps, self._penalties, self._whitenings = map(np.array, zip(*modes, strict=True))
-        self._centres = positions[:, self._reals]
-        self._values = positions[:, self._discrete]
-        self._colourings = np.linalg.inv(self._whitenings)
-        self._log_volumes = np.linalg.slogdet(self._colourings).logabsdet
-        # Halved, as the masses are rough, and a mode that is proposed too seldom is also left too seldom.
-        self._log_weights = log_softmax((self._logps + self._log_volumes) / 2)
-        self._thresholds = np.exp(self._log_weights).cumsum()[:-1]
+    coordinates: Coordinates
+    positions: Floats  # [mode, coordinate]; these four are as in `Mode`
+    logps: Floats
+    penalties: Floats
+    scales: Floats
+    whitenings: Floats  # the scales' inverses
+    log_volumes: Floats
+    log_weights: Floats  # with which each is proposed
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator) -> bool:
-        """Try one jump of `point`, in place, and say whether it was taken."""
-        position = self._coordinates.read(point)
+    @classmethod
+    def between(cls, coordinates: Coordinates, modes: list[Mode]) -> Self:
+        """Weigh the modes."""
+        positions, logps, penalties, scales = map(np.array, zip(*modes, strict=True))
+        log_volumes = np.linalg.slogdet(scales).logabsdet
+        # Halved, as the masses are rough, and a mode that is proposed too seldom is also left too seldom.
+        log_weights = log_softmax((logps + log_volumes) / 2)
+        return cls(coordinates, positions, logps, penalties, scales, np.linalg.inv(scales), log_volumes, log_weights)
+
+    def jump(self, rng: np.random.Generator, density: Callable[[Point], float], point: Point) -> Point | None:
+        """Try one jump, and return where it led if it was accepted."""
+        position = self.coordinates.read(point)
         source = self._region_of(position)
-        target = int(self._thresholds.searchsorted(rng.random()))
+        target = int(np.exp(self.log_weights[:-1]).cumsum().searchsorted(rng.random()))
         if target == source:
-            return False
-        proposal = self._carried(position, source, target)
-        if self._region_of(proposal) != target:  # no jump would lead back
-            return False
-        log_hastings = self._log_weights[source] - self._log_weights[target]
-        log_jacobian = self._log_volumes[target] - self._log_volumes[source]
-        logp = density(point)
-        proposed = density(self._coordinates.write(proposal, point))
-        if proposed + log_hastings + log_jacobian + rng.standard_exponential() > logp:
-            return True
-        self._coordinates.write(position, point)
-        return False
+            return None
+        carried = self._carried(position, source, target)
+        if self._region_of(carried) != target:  # no jump would lead back
+            return None
+        log_hastings = self.log_weights[source] - self.log_weights[target]
+        log_jacobian = self.log_volumes[target] - self.log_volumes[source]
+        logp, moved = density(point), self.coordinates.write(carried, point)
+        return moved if density(moved) + log_hastings + log_jacobian + rng.standard_exponential() > logp else None
 
     def _region_of(self, position: Floats) -> int:
-        logps = self._logps - np.vecdot(self._penalties, position[self._discrete] != self._values)
-        if len(self._reals):
-            offsets = np.einsum("mij,mj->mi", self._whitenings, position[self._reals] - self._centres)
-            logps -= np.vecdot(offsets, offsets) / 2
-        return int(logps.argmax())
+        is_real = self.coordinates.is_real
+        differences = position - self.positions
+        offsets = np.matvec(self.whitenings, differences[:, is_real])
+        losses = np.vecdot(self.penalties, differences[:, ~is_real] != 0) + np.vecdot(offsets, offsets) / 2
+        return int((self.logps - losses).argmax())
 
     def _carried(self, position: Floats, source: int, target: int) -> Floats:
         """Exchange the two modes' discrete values, and map one's normal distribution onto the other's."""
-        carried = np.empty(len(position))
-        values = position[self._discrete]
-        old, new = self._values[source], self._values[target]
-        carried[self._discrete] = np.where(values == old, new, np.where(values == new, old, values))
-        if len(self._reals):
-            offset = self._whitenings[source] @ (position[self._reals] - self._centres[source])
-            carried[self._reals] = self._centres[target] + self._colourings[target] @ offset
+        is_real = self.coordinates.is_real
+        old, new = self.positions[source], self.positions[target]
+        carried = np.where(position == old, new, np.where(position == new, old, position))
+        carried[is_real] = new[is_real] + self.scales[target] @ self.whitenings[source] @ (position - old)[is_real]
         return carried
 
 
+class JumpProposal(NamedTuple):
+    """What the search found."""
+
+    jumps: list[Jumps]
+    n_ascents: int
+    earlier: Point  # halfway to the search, which shows the members that have been moving least
+
+
 class _Scope(NamedTuple):
-    """Coordinates that are searched together, and that jump together."""
+    """Coordinates that are searched together, and that jump together. The first three are `ConditionalDensity`'s."""
 
     coordinates: Coordinates
-    leading: Bools  # the others only adapt to these
     costs: Floats
+    populations: list[Population]
     effort: float  # scales the search's budget
 
 
 class ModeJump:
-    """One chain's search for modes, a quarter of the way through its `tune` draws, and its jumps from then on.
+    """A search for modes, a quarter of the way through tuning, and jumps from then on.
 
-    `levels` names the variables, as for `Coordinates`. Without `draw_prior`, fresh starts differ in indicators alone.
+    They move the variables of `levels`. Without `draw_prior`, fresh starts differ in indicators alone.
     """
 
     def __init__(
-        self, levels: Mapping[str, int], tune: int, draw_prior: Callable[[np.random.Generator], Point] | None = None
+        self,
+        structure: Structure,
+        levels: dict[str, int],
+        draw_prior: Callable[[np.random.Generator], Point] | None = None,
     ) -> None:
+        self._structure = structure
         self._levels = levels
-        self._tune = tune
         self._draw_prior = draw_prior
-        self._n_tuned = 0
-        self._n_ascents = 0
-        self._jumps: list[Jumps] = []
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
-        """Move `point` in place, and return the statistics of `STAT_TYPES`."""
-        if tune and self._tune >= LEAST_TUNE and self._n_tuned == self._tune // 4:
-            for scope in self._scopes(point, density):
-                self._search(scope, point, density, rng)
-        self._n_tuned += tune
-        taken = [jumps.move(point, density, rng) for jumps in self._jumps]
-        return {"jumped": any(taken), ASCENTS: self._n_ascents, LOG_POSTERIOR: density(point)}
+    def init(self, point: Point) -> JumpProposal:
+        """Know of no mode."""
+        return JumpProposal([], 0, point)
 
-    def _scopes(self, point: Point, density: Density) -> Iterator[_Scope]:
-        """Give what the groups share, and then each group's own coordinates, which plan for that group alone."""
-        coordinates = Coordinates.of_variables(self._levels, point)
-        moved = coordinates.groups_moved(point, density.graph)
-        n_moved = moved.sum(axis=1)
-        is_private = n_moved == 1
-        if (n_moved > 1).any() or not is_private.any():
-            # A shared reward's rival may be an option in every subject. Hyperparameters have to move along with those.
-            is_kept = ~(is_private & coordinates.is_real)
-            costs = np.where(is_private, 1 / max(moved.shape[1], 1), 1)
-            yield _Scope(coordinates.subset(is_kept), ~is_private[is_kept], costs[is_kept], effort=1)
-        for block in blocks_of(moved):
-            if is_private[block[0]] and len(block) > 1:
-                is_kept = np.isin(np.arange(len(coordinates)), block)
-                yield _Scope(coordinates.subset(is_kept), np.ones(len(block), bool), np.ones(len(block)), _GROUP_EFFORT)
+    def step(
+        self, rng: np.random.Generator, density: Density, point: Point, proposal: JumpProposal
+    ) -> tuple[Point, Info]:
+        """Try a jump for each search that found several modes, and give the statistics of `STAT_TYPES`."""
+        start = point
+        for jumps in proposal.jumps:
+            point = jumps.jump(rng, density, point) or point
+        return point, Info({"jumped": point is not start, ASCENTS: proposal.n_ascents, LOG_POSTERIOR: density(point)})
 
-    def _search(self, scope: _Scope, point: Point, density: Density, rng: np.random.Generator) -> None:
-        coordinates = scope.coordinates
-        landscape = Landscape(coordinates, scope.costs, point, density)
-        origin = coordinates.read(point)
-        if landscape.logp(origin) == -np.inf:
-            return
-        real_cost = _REFITTED_REAL_COST if len(landscape.discrete) else _REAL_COST
-        allowance = scope.effort * float(scope.costs @ np.where(coordinates.is_real, real_cost, 1))
-        search = ModeSearch(landscape, scope.leading, origin)
-        draw_start = partial(self._draw_start, scope, point, rng)
-        search.run(draw_start, self._tune // _DRAWS_PER_ASCENT, self._tune * _EVALUATIONS_PER_DRAW * allowance)
-        coordinates.write(search.best_position(), point)
-        self._n_ascents += search.n_ascents
-        if modes := search.modes():
-            self._jumps.append(Jumps(coordinates, modes))
+    def adapt(
+        self,
+        rng: np.random.Generator,
+        density: Density,
+        point: Point,
+        proposal: JumpProposal,
+        info: Info,
+        tuning: Tuning,
+    ) -> tuple[Point, JumpProposal]:
+        """Search when the time has come, and go on from the heaviest mode."""
+        if tuning.draw == tuning.length // 8:
+            return point, proposal._replace(earlier=point)
+        if tuning.draw != tuning.length // 4 or tuning.length < LEAST_TUNE:
+            return point, proposal
+        found, n_ascents = [], 0
+        for coordinates, costs, populations, effort in self._scopes(point, proposal.earlier):
+            conditional = ConditionalDensity(density, point, coordinates, costs, populations)
+            if conditional.logp(origin := coordinates.read(point)) == -np.inf:
+                continue
+            real_cost = _REAL_COST if coordinates.is_real.all() else _REFITTED_REAL_COST
+            allowance = effort * float(costs @ np.where(coordinates.is_real, real_cost, 1))
+            budget = tuning.length * _EVALUATIONS_PER_DRAW * allowance
+            search = ModeSearch(conditional, origin)
+            search.run(partial(self._draw_start, rng, conditional, point), tuning.length // _DRAWS_PER_ASCENT, budget)
+            point = coordinates.write(search.best_position(), point)
+            n_ascents += search.n_ascents
+            if modes := search.modes():
+                found.append(Jumps.between(coordinates, modes))
+        return point, JumpProposal(found, n_ascents, {})
 
-    def _draw_start(self, scope: _Scope, point: Point, rng: np.random.Generator) -> Floats:
+    def _scopes(self, point: Point, earlier: Point) -> Iterator[_Scope]:
+        """Give what is shared, and then some members' own coordinates, which plan for that member alone."""
+        structure = self._structure
+        populations = structure.populations
+        shared = {name: levels for name, levels in self._levels.items() if name in structure.shared}
+        moved = structure.groups_moved(structure.coordinates_of(shared))
+        if len(moved) and (moved.any() or not populations):
+            # A shared reward's rival may be an option in every subject, so their discrete variables follow it.
+            following = {name: levels for name, levels in self._levels.items() if levels != REAL}
+            coordinates = structure.coordinates_of(shared | following)
+            costs = np.full(len(coordinates), 1 / max(moved.shape[1], 1))
+            costs[: len(moved)] *= np.maximum(moved.sum(axis=1), 1)
+            yield _Scope(coordinates, costs, populations, effort=1)
+        for population in populations:
+            own = structure.coordinates_of({name: structure.levels[name] for name in population.names})
+            columns = population.index[:, population.columns_of(list(self._levels))]
+            n_changes = (population.read(point) != population.read(earlier)).sum(axis=1)
+            for row in columns[np.argsort(n_changes, stable=True)[:_MOST_SEARCHED_MEMBERS]]:
+                if len(row) > 1:
+                    yield _Scope(own.subset(np.isin(np.arange(len(own)), row)), np.ones(len(row)), [], _MEMBER_EFFORT)
+
+    def _draw_start(self, rng: np.random.Generator, conditional: ConditionalDensity, point: Point) -> Floats:
         """Draw from the prior, but with few indicators on: large sets plan slowly, and are far from any mode."""
-        is_indicator = scope.coordinates.levels == 2
+        coordinates, is_leading = conditional.coordinates, ~conditional.is_following
+        is_indicator = coordinates.belong_to(self._structure.max_sizes)
         drawn = point if self._draw_prior is None or is_indicator.all() else self._draw_prior(rng)
-        start = scope.coordinates.read(drawn)
-        share = min(_RESTART_SIZE / max((is_indicator & scope.leading).sum(), 1), 0.5)
-        start[is_indicator] = scope.leading[is_indicator] & (rng.random(is_indicator.sum()) < share)
+        start = coordinates.read(drawn)
+        share = min(_RESTART_SIZE / max((is_indicator & is_leading).sum(), 1), 0.5)
+        start[is_indicator] = is_leading[is_indicator] & (rng.random(is_indicator.sum()) < share)
         # A transform such as `ordered` is undefined for most draws.
-        return np.where(np.isfinite(start), start, scope.coordinates.read(point))
+        return np.where(np.isfinite(start), start, coordinates.read(point))

@@ -12,26 +12,26 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pymc.vartypes import discrete_types
 from pytensor.graph.traversal import ancestors
 
-from bihrl.inference.mcmc.steps.coordinates import REAL
 from bihrl.inference.mcmc.steps.mode_jump import STAT_TYPES, ModeJump
-from bihrl.inference.mcmc.steps.set_walk import TUNING_DRAWS, SetWalk, is_binary, max_size_of
+from bihrl.inference.mcmc.steps.set_walk import TUNING_DRAWS, SetWalk
+from bihrl.inference.mcmc.steps.step import Step, Tuning, sweep
+from bihrl.inference.mcmc.structure import Structure
+from bihrl.inference.mcmc.variables import is_binary, max_size_of
 from bihrl.inference.objective.density import FAILURES, WITHOUT_VALUES, CompiledModel, Density, Point, likelihoods_of
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.runtime.limits import as_count
-from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 
 
 @dataclass_state
 class _State(StepMethodState):
     tune: bool
-    times_included: list[Floats]
-    n_tuned: int
-    mode_jump: ModeJump
+    progress: Tuning
+    tuned: list[Any]  # each step's proposal
 
 
-class PolicyWalk(SetWalk, BlockedStep):
+class PolicyWalk(BlockedStep):
     """Metropolis–Hastings on binary vectors, by adding, dropping or swapping one member.
 
     This is the paper's Policy-Walk, with the Hastings ratio that its moves need. Swaps let a chain cross between two
@@ -78,19 +78,23 @@ class PolicyWalk(SetWalk, BlockedStep):
         for name, var in zip(self.var_names, self.vars, strict=True):
             if var.dtype not in discrete_types or not np.isin(point[name], (0, 1)).all():
                 raise InputError(f"PolicyWalk samples variables that are 0 or 1, and {name} is not one")
-        self.proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
+        proposals = None if proposals is None else as_count(proposals, "proposals", least=1)
         self.rng = get_random_generator(rng)
         self.stats_dtypes_shapes: dict[str, Any] = {f"{name}_accepted": (np.float64, []) for name in self.var_names}
         self.stats_dtypes_shapes |= {stat: (dtype, []) for stat, dtype in STAT_TYPES.items()}
         self.stats_dtypes_shapes |= dict.fromkeys([FAILURES, WITHOUT_VALUES], (np.int64, []))
         self.stats_dtypes = [{stat: dtype for stat, (dtype, _) in self.stats_dtypes_shapes.items()}]
 
-        self._max_sizes = {str(var.name): max_size_of(model.values_to_rvs[var]) for var in self.vars}
-        self._levels = _jumping_variables(model) | dict.fromkeys(self.var_names, 2)
         self._graph = CompiledModel(model, compile_kwargs)
         self._likelihoods = likelihoods_of(model)
-        self._point = point
-        self._graph(self._graph.own_copy(point))  # compiles it here, once, and not in every worker
+        self._point = self._graph.own_copy(point)
+        self._graph(self._point)  # compiles it here, once, and not in every worker
+        structure = Structure(model, self._graph, self._point)
+        levels = {name: structure.levels[name] for name in _jumping_variables(model)} | dict.fromkeys(self.var_names, 2)
+        self._steps: list[Step[Any]] = [
+            *(SetWalk(str(var.name), max_size_of(model.values_to_rvs[var]), proposals) for var in self.vars),
+            ModeJump(structure, levels),
+        ]
         self._start_afresh(TUNING_DRAWS)
 
     @staticmethod
@@ -110,25 +114,23 @@ class PolicyWalk(SetWalk, BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw from `point`."""
+        tuning = self.progress if self.tune else None
         point = self._graph.own_copy(point)
-        stats = self.move(point, self._density, self.rng, tune=self.tune)
-        stats |= self.mode_jump.move(point, self._density, self.rng, tune=self.tune)
+        point, self.tuned, stats = sweep(self._steps, self.rng, self._density, point, self.tuned, tuning)
+        self.progress = self.progress._replace(draw=self.progress.draw + 1)
         return point, [stats | self._density.failures()]
 
     def _start_afresh(self, tune: int) -> None:
-        SetWalk.__init__(self, self._max_sizes, self._point, self.proposals)
-        self.mode_jump = ModeJump(self._levels, tune)
+        self.progress = Tuning(0, tune)
+        self.tuned = [step.init(self._point) for step in self._steps]
         self.tune = True
         self._density = Density(self._graph, self._likelihoods)
 
 
-def _jumping_variables(model: pm.Model) -> dict[str, int]:
-    """Return the levels of the variables that are safe to move. Other kinds' steps may hold state of their own."""
-    return {
-        str(model.rvs_to_values[rv].name): 2 if is_binary(rv) else REAL
-        for rv in model.free_RVs
-        if is_binary(rv) or isinstance(rv.owner.op, pm.Continuous)
-    }
+def _jumping_variables(model: pm.Model) -> list[str]:
+    """Name the variables that are safe to move. The steps of others may hold state of their own."""
+    safe = [rv for rv in model.free_RVs if is_binary(rv) or isinstance(rv.owner.op, pm.Continuous)]
+    return [str(model.rvs_to_values[rv].name) for rv in safe]
 
 
 STEP_METHODS.insert(0, PolicyWalk)  # the first of those that claim a variable equally gets it

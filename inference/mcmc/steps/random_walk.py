@@ -1,107 +1,152 @@
-"""The Metropolis steps for everything that is not a set."""
+"""Random-walk Metropolis on real variables, for one agent or for all the members of a population at once."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from bihrl.inference.mcmc.steps.coordinates import REAL, Coordinates, blocks_of
-from bihrl.inference.mcmc.steps.directions import Directions
-from bihrl.inference.objective.density import CompiledModel, Density, Point
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.inference.mcmc.coordinates import Coordinates
+from bihrl.inference.mcmc.populations import Population
+from bihrl.inference.mcmc.steps.step import Info, Tuning
+from bihrl.inference.objective.density import Density, Point
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
-SWEEPS_PER_DRAW = 2
 TUNING_DRAWS = 300
+_BEST_ACCEPTANCE, _BEST_SCALE = 0.3, 2.3  # for these steps on one standard normal variable
+_HUMP = 0.95  # where the two humps of a step's density lie, in its standard deviations
+_SHRINKAGE = 5  # draws' worth of belief that the variables are uncorrelated
+_WINDOWS, _LEAST_WINDOW = 3, 20
 
 
-class _Block(NamedTuple):
-    """Coordinates that are stepped together. Those that have the same `lever` always move by the same amount."""
+class Block(NamedTuple):
+    """Real coordinates that are updated together, as a table [member, axis]. What is shared is a single member.
 
-    axes: Ints
-    lever: Ints  # [axis]
-    directions: Directions
-
-    @classmethod
-    def of(cls, by_lever: Sequence[Ints], tune: int) -> "_Block":
-        lever = np.repeat(np.arange(len(by_lever)), list(map(len, by_lever)))
-        return cls(np.concatenate(by_lever), lever, Directions(1, len(by_lever), tune))
-
-    def means(self, position: Floats) -> Floats:
-        return np.bincount(self.lever, position[self.axes]) / np.bincount(self.lever)
-
-
-class RandomWalk:
-    """One chain's moves on real variables. A step stays within one subject's variables, and so plans for no other.
-
-    The variables `by_member` have steps of their own. Here all their rows are only shifted alike, along with what the
-    groups share, since 100 subjects' β hold a shared habit in place far more firmly than the data do.
+    Several coordinates may have one place in the table. They then move by the same amount.
     """
 
-    def __init__(
-        self, names: Sequence[str], by_member: Sequence[str], point: Point, graph: CompiledModel, tune: int
-    ) -> None:
-        moved = Coordinates.of_variables(dict.fromkeys(names, REAL), point).groups_moved(point, graph)
-        self._coordinates = Coordinates.of_variables(dict.fromkeys([*names, *by_member], REAL), point)
-        columns: list[Ints] = []
-        for name in by_member:
-            first = len(moved) + sum(map(len, columns))
-            columns += list(np.arange(first, first + point[name].size).reshape(len(point[name]), -1).T)
-        # The shifts come first, so that the later directions leave them alone, and may need no new plans.
-        self._blocks = [
-            _Block.of([*(columns if moved[block[0]].all() else []), *block[:, None]], tune)
-            for block in blocks_of(moved)
-        ]
+    coordinates: Coordinates
+    place: Ints  # [coordinate], flat
+    shape: tuple[int, int]
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
-        """Move `point` in place, and return the share of moves that were taken."""
-        position = self._coordinates.read(point)
-        logp = density(point)
-        outcomes = []
-        for block in SWEEPS_PER_DRAW * self._blocks:
-            for direction in range(block.lever[-1] + 1):
-                proposal = position.copy()
-                proposal[block.axes] += block.directions.step(direction, rng)[0, block.lever]
-                proposed = density(self._coordinates.write(proposal, point))
-                outcomes.append(proposed + rng.standard_exponential() > logp)
-                if outcomes[-1]:
-                    position, logp = proposal, proposed
-                if tune:
-                    block.directions.rescale(direction, outcomes[-1])
-        if tune:
-            for block in self._blocks:
-                block.directions.learn_from(block.means(position)[None])
-        self._coordinates.write(position, point)
-        return {"accepted": sum(outcomes) / max(len(outcomes), 1)}
+    @classmethod
+    def of_shared(cls, coordinates: Coordinates, axis: Ints) -> Self:
+        """Take the coordinates that have an `axis` of 0 or more, and number their axes in that order."""
+        axes, place = np.unique(axis[axis >= 0], return_inverse=True)
+        return cls(coordinates.subset(axis >= 0), place, (1, len(axes)))
+
+    @classmethod
+    def of_members(cls, population: Population, is_kept: Bools) -> Self:
+        """Take some columns of a population."""
+        index = population.index[:, is_kept]
+        coordinates = population.coordinates.subset(np.isin(np.arange(population.index.size), index))
+        return cls(coordinates, np.argsort(index, axis=None), (population.size, index.shape[1]))
+
+    def read(self, point: Point) -> Floats:
+        """Return the mean in each place."""
+        return (np.bincount(self.place, self.coordinates.read(point)) / np.bincount(self.place)).reshape(self.shape)
+
+    def shifted(self, point: Point, offset: Floats) -> Point:
+        """Return `point` moved by an `offset` [member, axis]."""
+        return self.coordinates.write(self.coordinates.read(point) + offset.take(self.place), point)
 
 
-class IntegerWalk:
-    """One chain's moves on other whole numbers. `n_categories` is None for those that are ordered."""
+class Directions(NamedTuple):
+    """A random walk's proposal: steps along each column of a Cholesky factor of the posterior's covariance.
 
-    def __init__(self, n_categories: Mapping[str, int | None], point: Point) -> None:
-        self._n_categories = n_categories
-        self._n_tuned = 0
-        self._log_steps = {name: np.zeros(point[name].size) for name in n_categories}
+    The factor is lower triangular, so a step along a later axis leaves the earlier ones alone.
+    """
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
-        """Move `point` in place, by symmetric jumps that are never 0."""
-        logp = density(point)
-        stats = {}
-        for name, count in self._n_categories.items():
-            values = point[name].reshape(-1)
-            log_step = self._log_steps[name]
-            outcomes = []
-            for at in [*range(len(values))] * SWEEPS_PER_DRAW * (5 if count else 2):
-                old = values[at]
-                jump = rng.normal(0, np.exp(log_step[at]))
-                values[at] = rng.integers(count) if count else old + np.sign(jump) * np.ceil(abs(jump))
-                proposed = density(point)
-                outcomes.append(proposed + rng.standard_exponential() > logp)
-                if outcomes[-1]:
-                    logp = proposed
-                else:
-                    values[at] = old
-                if tune and not count:
-                    log_step[at] = max(log_step[at] + (outcomes[-1] - 0.35) / np.sqrt(1 + self._n_tuned), 0)
-            stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
-        self._n_tuned += tune
-        return stats
+    factor: Floats  # [member, axis, direction]
+    log_scales: Floats  # [member, direction]
+    window: Floats  # [draw, member, axis], the tuning draws since the factor was last estimated
+
+    @classmethod
+    def untuned(cls, block: Block) -> Self:
+        """Take unit steps along the axes."""
+        n_members, n_axes = block.shape
+        return cls(np.tile(np.eye(n_axes), (n_members, 1, 1)), np.zeros(block.shape), np.zeros((0, *block.shape)))
+
+    def adapted(self, position: Floats, is_accepted: Bools, tuning: Tuning) -> "Directions":
+        """Scale the steps by Robbins–Monro, and estimate the covariance at the end of each window."""
+        log_scales = self.log_scales + (is_accepted - _BEST_ACCEPTANCE).sum(axis=0) / np.sqrt(1 + len(self.window))
+        window = np.concatenate([self.window, position[None]])
+        length = max(tuning.length // (_WINDOWS + 1), _LEAST_WINDOW)
+        if len(window) < length or tuning.draw >= _WINDOWS * length:
+            return Directions(self.factor, log_scales, window)
+        recent = window[len(window) // 3 :]  # the chain may still have been arriving
+        has_varied = np.ptp(recent, axis=0).all(axis=1)
+        offsets = (recent - recent.mean(axis=0))[:, has_varied].transpose(1, 0, 2)
+        covariance = offsets.mT @ offsets / (len(recent) - 1)
+        n_axes = position.shape[1]
+        trust = len(recent) / (len(recent) + _SHRINKAGE + n_axes)
+        factor = self.factor.copy()
+        factor[has_varied] = np.linalg.cholesky(covariance * np.where(np.eye(n_axes), 1, trust))
+        log_scales[has_varied] = np.log(_BEST_SCALE)
+        return Directions(factor, log_scales, window[:0])
+
+
+def walk(
+    rng: np.random.Generator,
+    log_density: Callable[[Point], Floats | float],
+    point: Point,
+    block: Block,
+    directions: Directions,
+    n_sweeps: int,
+) -> tuple[Point, Floats, Bools]:
+    """Step along each direction in turn. Each member accepts by itself, under its own entry of `log_density`.
+
+    A step is seldom short, which mixes half as fast again as a normal one (Yang & Rodríguez 2013, "Bactrian"). Return
+    the point, its log density, and which steps were accepted, [sweep, member, direction].
+    """
+    shape = n_sweeps, *block.shape
+    sign, spread = rng.standard_normal((2, *shape))
+    lengths = (np.copysign(_HUMP, sign) + (1 - _HUMP**2) ** 0.5 * spread) * np.exp(directions.log_scales)
+    slacks = rng.standard_exponential(shape)
+    is_accepted = np.zeros(shape, bool)
+    logp = np.atleast_1d(log_density(point))
+    for sweep, direction in np.ndindex(n_sweeps, block.shape[1]):
+        offset = lengths[sweep, :, direction, None] * directions.factor[:, :, direction]
+        moved = block.shifted(point, offset)
+        proposed = log_density(moved)
+        is_accepted[sweep, :, direction] = accepts = proposed + slacks[sweep, :, direction] > logp
+        if n_accepted := np.count_nonzero(accepts):
+            point = moved if n_accepted == len(accepts) else block.shifted(point, offset * accepts[:, None])
+            logp = np.where(accepts, proposed, logp)
+    return point, logp, is_accepted
+
+
+@dataclass(frozen=True)
+class RandomWalk:
+    """Moves on one block: of shared variables, or of the members of a `population`."""
+
+    block: Block
+    population: Population | None = None
+    n_sweeps: int = 2
+
+    def init(self, point: Point) -> Directions:
+        """Take unit steps along the axes."""
+        return Directions.untuned(self.block)
+
+    def step(
+        self, rng: np.random.Generator, density: Density, point: Point, directions: Directions
+    ) -> tuple[Point, Info]:
+        """Sweep over the directions."""
+        log_density = partial(self.population.log_densities, density) if self.population else density
+        point, logp, is_accepted = walk(rng, log_density, point, self.block, directions, self.n_sweeps)
+        if self.population:
+            self.population.require_independence(density, point, logp)
+        return point, Info({"accepted": is_accepted.mean()}, is_accepted)
+
+    def adapt(
+        self,
+        rng: np.random.Generator,
+        density: Density,
+        point: Point,
+        directions: Directions,
+        info: Info,
+        tuning: Tuning,
+    ) -> tuple[Point, Directions]:
+        """Fit the directions to the draws."""
+        return point, directions.adapted(self.block.read(point), info.outcomes, tuning)

@@ -1,49 +1,51 @@
-"""Metropolis–Hastings on binary vectors."""
+"""Metropolis–Hastings on binary vectors, by adding, dropping or swapping an item."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pymc as pm
 
 from bihrl.inference.mcmc.steps.moves import NO_ITEM, propose, weights_for
+from bihrl.inference.mcmc.steps.step import Info, Tuning
 from bihrl.inference.objective.density import Density, Point
-from bihrl.model.distributions.subset import log_size_probabilities
 from bihrl.model.support.arrays import Floats, Ints
 
 TUNING_DRAWS = 200
 _LEAST_PROPOSALS = 14
 
 
+@dataclass(frozen=True)
 class SetWalk:
-    """One chain's moves on the variables of `max_sizes`, along the last axis of each."""
+    """Moves along the last axis of one variable. Tuning estimates how often each item is in each set, [set, item]."""
 
-    def __init__(self, max_sizes: Mapping[str, int | None], point: Point, proposals: int | None = None) -> None:
-        self._max_sizes = max_sizes
-        self._proposals = proposals
-        self.n_tuned = 0
-        self.times_included = [np.zeros(as_sets(point[name]).shape) for name in max_sizes]
+    name: str
+    max_size: int | None
+    n_proposals: int | None = None
 
-    def move(self, point: Point, density: Density, rng: np.random.Generator, *, tune: bool) -> dict[str, float]:
-        """Move `point` in place, and return the share of each variable's evaluated moves that were taken."""
-        stats = {}
-        for (name, max_size), times_included in zip(self._max_sizes.items(), self.times_included, strict=True):
-            outcomes = []
-            for members, counts in zip(as_sets(point[name]), times_included, strict=True):
-                most = len(members) if max_size is None else max_size
-                inclusion = (counts + 0.5) / (self.n_tuned + 1)
-                outcomes += self._walk(point, members, most, inclusion, density, rng)
-                counts += tune * members
-            stats[f"{name}_accepted"] = sum(outcomes) / max(len(outcomes), 1)
-        self.n_tuned += tune
-        return stats
+    def init(self, point: Point) -> Floats:
+        """Favour no item."""
+        return np.full(_as_sets(point[self.name]).shape, 0.5)
+
+    def step(self, rng: np.random.Generator, density: Density, point: Point, inclusion: Floats) -> tuple[Point, Info]:
+        """Move each set, and record the share of evaluated moves that were accepted."""
+        point = point | {self.name: point[self.name].copy()}
+        outcomes = []
+        for members, estimate in zip(_as_sets(point[self.name]), inclusion, strict=True):
+            outcomes += self._walk(rng, density, point, members, estimate)
+        return point, Info({f"{self.name}_accepted": sum(outcomes) / max(len(outcomes), 1)})
+
+    def adapt(
+        self, rng: np.random.Generator, density: Density, point: Point, inclusion: Floats, info: Info, tuning: Tuning
+    ) -> tuple[Point, Floats]:
+        """Add the draw to the running mean."""
+        return point, inclusion + (_as_sets(point[self.name]) - inclusion) / (tuning.draw + 2)
 
     def _walk(
-        self, point: Point, members: Ints, max_size: int, inclusion: Floats, density: Density, rng: np.random.Generator
+        self, rng: np.random.Generator, density: Density, point: Point, members: Ints, inclusion: Floats
     ) -> list[bool]:
-        """Move `members`, one set of `point`; return whether each evaluated move was accepted."""
-        count = self._proposals or default_proposals(len(members))
+        """Move `members`, a view of one set of `point`; return whether each evaluated move was accepted."""
+        count = self.n_proposals or default_proposals(len(members))
+        max_size = len(members) if self.max_size is None else self.max_size
         add, drop = weights_for(inclusion)
         logp = density(point)
         outcomes = []
@@ -60,23 +62,12 @@ class SetWalk:
         return outcomes
 
 
-def is_binary(rv: Any) -> bool:
-    """Say whether a free variable is a set of indicators."""
-    return log_size_probabilities(rv) is not None or isinstance(rv.owner.op, pm.Bernoulli)
-
-
-def max_size_of(rv: Any) -> int | None:
-    """Return the most members that a `Subset` allows, or None for any other variable."""
-    prior = log_size_probabilities(rv)
-    return None if prior is None else int(np.flatnonzero(prior > -np.inf)[-1])
-
-
 def default_proposals(n_items: int) -> int:
     """Return how many moves a draw tries on one set."""
     return max(n_items // 2, _LEAST_PROPOSALS)
 
 
-def as_sets(value: np.ndarray) -> np.ndarray:
+def _as_sets(value: np.ndarray) -> np.ndarray:
     """Return a view [set, item]."""
     value = np.atleast_1d(value)
     return value.reshape(math.prod(value.shape[:-1]), value.shape[-1])

@@ -1,0 +1,89 @@
+"""Which steps move which variables."""
+
+from typing import Any
+
+import numpy as np
+
+from bihrl.inference.mcmc.coordinates import REAL, Coordinates, blocks_of
+from bihrl.inference.mcmc.populations import Population
+from bihrl.inference.mcmc.steps.integer_walk import IntegerWalk
+from bihrl.inference.mcmc.steps.member_flips import MemberFlips, MemberSwaps
+from bihrl.inference.mcmc.steps.member_rows import MemberRows
+from bihrl.inference.mcmc.steps.random_walk import Block, RandomWalk
+from bihrl.inference.mcmc.steps.set_walk import SetWalk
+from bihrl.inference.mcmc.steps.step import Step
+from bihrl.inference.mcmc.structure import Structure
+from bihrl.model.support.arrays import Bools
+
+_FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
+
+
+def local_steps(structure: Structure, *, moves_reals: bool = True) -> list[Step[Any]]:
+    """Return the steps of a sweep: each population's, and then those of what is shared."""
+    shared = structure.shared
+    reals = {name: REAL for name, levels in shared.items() if levels == REAL and moves_reals}
+    hyperparameters = structure.coordinates_of({name: REAL for name in structure.hyperparameters if name in reals})
+    steps: list[Step[Any]] = []
+    is_real_parent = np.zeros(len(hyperparameters), bool)
+    for population in structure.populations:
+        is_parent = population.parents_by_column(hyperparameters, structure.probes)
+        steps += _member_steps(structure, population, hyperparameters, is_parent, moves_reals)
+        is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
+    steps += [SetWalk(name, max_size) for name, max_size in structure.max_sizes.items() if name in shared]
+    if moves_reals:
+        steps += map(RandomWalk, _shared_blocks(structure, hyperparameters, is_real_parent))
+    others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
+    return [*steps, *(IntegerWalk(name, levels) for name, levels in others.items())]
+
+
+def _member_steps(
+    structure: Structure, population: Population, hyperparameters: Coordinates, is_parent: Bools, moves_reals: bool
+) -> list[Step[Any]]:
+    def block_of(is_kept: Bools) -> Block:
+        return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1))
+
+    steps: list[Step[Any]] = []
+    for name in population.names:
+        if structure.levels[name] != REAL:
+            columns = np.flatnonzero(population.columns_of([name]))
+            steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns]))))
+    if len(indicators := np.flatnonzero(population.columns_of(list(structure.max_sizes)))) > 1:
+        steps.append(MemberSwaps(population, indicators))
+    discrete = np.flatnonzero(population.n_levels != REAL)
+    is_real = (population.n_levels == REAL) & moves_reals
+    if is_real.any() or len(discrete) > 1:
+        steps.append(MemberRows(population, discrete, np.flatnonzero(is_real), block_of(is_parent.any(axis=0))))
+    if is_real.any():
+        steps.append(RandomWalk(Block.of_members(population, is_real), population, 1 + (is_real.sum() > _FEW_REALS)))
+    return steps
+
+
+def _shared_blocks(structure: Structure, hyperparameters: Coordinates, is_real_parent: Bools) -> list[Block]:
+    """Put together the real coordinates that move the same groups, so that a step plans for no others.
+
+    The block that moves all groups also shifts each real column of a population, for all its members alike, and moves
+    that column's parents. For 100 subjects' β hold a shared habit, and their own mean, in place far more firmly than
+    the data do.
+    """
+    shared = structure.shared
+    own = {name: REAL for name, levels in structure.levels.items() if levels == REAL and name not in shared}
+    reals = structure.coordinates_of({name: REAL for name, levels in shared.items() if levels == REAL})
+    moved = structure.groups_moved(reals)
+    is_parent = np.zeros(len(reals), bool)
+    is_parent[reals.belong_to(hyperparameters.parts)] = is_real_parent
+    moved[is_parent] = True
+
+    shifts: list[int] = []  # the axis of each of the members' coordinates
+    for rows in (structure.probes[0][name] for name in own):
+        first = max(shifts, default=-1) + 1
+        shifts += list(range(first, first + rows[0].size)) * len(rows)
+    coordinates = structure.coordinates_of(dict.fromkeys(reals.parts, REAL) | own)
+    blocks = []
+    for block in blocks_of(moved):
+        # The shifts come first and the parents last, so that the later directions need no new plans.
+        axis = np.full(len(coordinates), -1)
+        axis[block] = len(shifts) + block + len(reals) * is_parent[block]
+        if moved[block[0]].all():
+            axis[len(reals) :] = shifts
+        blocks.append(Block.of_shared(coordinates, axis))
+    return blocks
