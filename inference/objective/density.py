@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise, starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -20,7 +20,8 @@ from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import observation_of, planners_of
 from bihrl.model.distributions.ops import inputs_of
 from bihrl.model.kernels.support import INSIDE
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.likelihood.scorer import Scorer
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.failures import failures_so_far, points_without_values, report_failure, report_no_values
 
 type Point = dict[str, np.ndarray]
@@ -54,6 +55,21 @@ def parts_of(model: pm.Model) -> list[Any]:
     return [logp_without(model, planners), *(model.replace_rvs_by_values(inputs_of(planner)) for planner in planners)]
 
 
+class _Grouping(NamedTuple):
+    """Which inputs a group's scores depend on."""
+
+    group_of_step: Ints
+    is_independent: bool  # or else a learner's memory runs across groups
+
+    @classmethod
+    def of(cls, scorer: Scorer) -> "_Grouping":
+        return cls(scorer.group_of_step, scorer.groups_are_independent)
+
+    def changed(self, old: Inputs, new: Inputs) -> Bools:
+        is_changed = old.groups_unlike(new, self.group_of_step)
+        return is_changed if self.is_independent else np.full(len(is_changed), is_changed.any())
+
+
 class CompiledModel:
     """The compiled rest of a model: its logp without the planners, and each planner's `Inputs`."""
 
@@ -64,7 +80,7 @@ class CompiledModel:
         self._spans = list(starmap(slice, pairwise(accumulate(map(len, by_planner), initial=1))))
         self._function = model.compile_fn([rest, *chain(*by_planner)], inputs=model.value_vars, **settings)
         self._function.trust_input = True
-        self._group_of_step = [observation_of(model, rv).scorer().group_of_step for rv in planners_of(model)]
+        self._groupings = [_Grouping.of(observation_of(model, rv).scorer()) for rv in planners_of(model)]
 
     def own_copy(self, point: Point) -> Point:
         """Copy `point` into the order and the types that the compiled function takes on trust."""
@@ -79,8 +95,8 @@ class CompiledModel:
     def changed_groups(self, point: Point, other: Point) -> Bools:
         """Mark the groups whose inputs differ at two points. A planner with a single row of settings has none."""
         before = [inputs.copied() for inputs in self(point)[1:]]
-        tables = zip(before, self(other)[1:], self._group_of_step, strict=True)
-        changed = [old.groups_unlike(new, steps) for old, new, steps in tables if len(old.settings) > 1]
+        tables = zip(before, self(other)[1:], self._groupings, strict=True)
+        changed = [grouping.changed(old, new) for old, new, grouping in tables if len(old.settings) > 1]
         return np.concatenate([np.zeros(0, bool), *changed])
 
 
@@ -143,7 +159,7 @@ class Density:
         """Return the total of each of several groups. Only those that have changed are looked up."""
         if likelihood in self._last:
             before, totals = self._last[likelihood]
-            changed = np.flatnonzero(inputs.groups_unlike(before, likelihood.scorer.group_of_step))
+            changed = np.flatnonzero(_Grouping.of(likelihood.scorer).changed(before, inputs))
         else:
             totals = np.zeros(len(inputs.settings))
             changed = np.arange(len(totals))

@@ -1,5 +1,6 @@
 """One planner's scores, with a memory of them. What is remembered saves time, and never changes a number."""
 
+import hashlib
 import math
 from collections import defaultdict
 from functools import cached_property, partial
@@ -15,7 +16,6 @@ from bihrl.model.support.arrays import Bools, Floats, Ints, bytes_of_rows, start
 from bihrl.model.support.failures import report_no_values
 
 type Scores = tuple[float, Floats]  # a group's total, and the score of each of its members
-
 
 
 class Likelihood:
@@ -56,6 +56,9 @@ class Likelihood:
         if inputs.step_logp.size:
             densities = (inputs.step_logp.take(self._steps_by_group[group], axis=1) for group in groups.tolist())
             contents = [setting + table.tobytes() for setting, table in zip(contents, densities, strict=True)]
+        if not self.scorer.groups_are_independent:
+            whole = hashlib.blake2b(inputs.settings).digest()
+            contents = [own + whole for own in contents]
         keys = list(zip(groups.tolist(), contents, strict=True))
         known = list(map(self._remembered.get, keys))
         if missing := [key for key, found in zip(keys, known, strict=True) if found is None]:

@@ -15,7 +15,7 @@ import bihrl
 from bihrl._cli import app
 from bihrl._study import Study
 
-STUDY = Path(__file__).parent.parent / "cases" / "two-modes" / "study.toml"
+STUDY = Path(__file__).parents[2] / "cases" / "two-modes" / "study.toml"
 QUIET = {"cores": 1, "compute_convergence_checks": False, "quiet": True}
 WORLD = room(5, ["x2y2"], ["x2y2"])
 
