@@ -23,16 +23,16 @@ def remembered_among(
     if not history or not agent.has_long_memory:
         return []
     everything = [*trajectories, *history]
-    memory = _memories(everything, agent)
+    memories = _memories(everything, agent)
     later: set[int] = set()
     later_subjects: set[Hashable] = set()
     kept = []
     for at in _in_order(everything, len(trajectories))[::-1]:
         subject = everything[at].subject
         if at < len(trajectories):
-            later.add(memory[at])
+            later.update(memories[:, at])
             later_subjects |= {subject} if agent.repeats == "state" and subject is not None else set()
-        elif memory[at] in later or subject in later_subjects:
+        elif later.intersection(memories[:, at]) or subject in later_subjects:
             kept.append(at)
     return [everything[at] for at in sorted(kept)]
 
@@ -60,13 +60,14 @@ def with_goals_of(history: Sequence[Trajectory], mdp: Worlds) -> Worlds:
 def chronology_of(agent: CompiledAgent, starts: Starts, group: Ints, trajectories: Sequence[Trajectory]) -> Chronology:
     """Put trajectories in order. Those that have no `group` come last, and are only remembered."""
     n_modelled, n_all = len(group), len(starts.task)
-    memory = np.zeros(n_all, np.int64)
+    memories = np.zeros((1, n_all), np.int64)
     order = np.argsort(starts.subject, stable=True)
     if agent.has_long_memory:
         require_subjects(trajectories, "each subject has a memory of their own")
     if any(cue.has_memory for cue in agent.cues.values()):
-        memory = _memories(trajectories, agent)
+        memories = _memories(trajectories, agent)
         order = order if "subject" in agent.description.memory else np.arange(n_all)
+    memory = memories[0]
     group = np.pad(group, (0, n_all - n_modelled))
     if n_all > n_modelled:
         order = _in_order(trajectories, n_modelled)
@@ -75,22 +76,27 @@ def chronology_of(agent: CompiledAgent, starts: Starts, group: Ints, trajectorie
             if at < n_modelled:
                 next_group[memory[at]] = group[at]
             group[at] = next_group.get(memory[at], 0)
-    return Chronology(starts, memory, group, order, n_modelled)
+    division = [agent.divisions.index(cue.memory) if cue.memory else 0 for cue in agent.cues.values()]
+    return Chronology(starts, memory, group, order, n_modelled, memories, np.array(division, np.int64))
 
 
 def _memories(trajectories: Sequence[Trajectory], agent: CompiledAgent) -> Ints:
+    """Give each memory a number, [division, trajectory]."""
     if not any(cue.has_memory for cue in agent.cues.values()):
-        return np.arange(len(trajectories))
-    try:
-        columns = [
-            [getattr(each, name) for each in trajectories] if name in _NAMES else groups_by(trajectories, name)[1]
-            for name in agent.description.memory
-        ]
-    except InputError as error:
-        raise InputError(f"memory: {error}") from None
+        return np.arange(len(trajectories))[None]
     number: dict[Hashable, int] = {}
-    keys = zip([None] * len(trajectories), *columns, strict=True)
-    return np.array([number.setdefault(key, len(number)) for key in keys], np.int64)
+    memories = []
+    for division in agent.divisions:
+        try:
+            columns = [
+                [getattr(each, name) for each in trajectories] if name in _NAMES else groups_by(trajectories, name)[1]
+                for name in division
+            ]
+        except InputError as error:
+            raise InputError(f"memory: {error}") from None
+        keys = zip([division] * len(trajectories), *columns, strict=True)
+        memories.append([number.setdefault(key, len(number)) for key in keys])
+    return np.array(memories, np.int64)
 
 
 def _in_order(trajectories: Sequence[Trajectory], n_modelled: int) -> Ints:

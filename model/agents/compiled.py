@@ -166,6 +166,12 @@ class CompiledAgent:
         return self.learns or self.has_cue_values
 
     @property
+    def divisions(self) -> list[tuple[str, ...]]:
+        """The columns that divide its memory, and then those of the cues that have memories of their own."""
+        own = [cue.memory for cue in self.cues.values() if cue.memory]
+        return list(dict.fromkeys([self.description.memory, *own]))
+
+    @property
     def has_long_memory(self) -> bool:
         """Whether a decision may depend on other trajectories."""
         return any(cue.has_memory or cue.kind == history.REPEAT_IN_STATE for cue in self.cues.values())

@@ -27,6 +27,7 @@ class Cue(NamedTuple):
     parameters: Mapping[str, Parameter] = {}  # beside its weight
     function: Callable[..., float] | None = None
     table: KeyedTable | None = None
+    memory: tuple[str, ...] | None = None  # in place of the agent's; only for "familiar" and "last_choice"
 
     @property
     def needs_actions(self) -> bool:

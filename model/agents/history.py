@@ -47,6 +47,8 @@ class Chronology(NamedTuple):
     group: Ints  # [trajectory], whose parameters it learns with
     order: Ints  # the trajectories, in the order in which they were made
     n_modelled: int
+    memories: Ints  # [division, trajectory]: `memory`, and then those of the cues that have their own, numbered apart
+    division: Ints  # [cue]
 
 
 class Memory(NamedTuple):
@@ -65,8 +67,9 @@ def empty_memory(cues: Cues, dynamics: Dynamics, chronology: Chronology, n_rows:
     n_cells = 0
     for kind in cues.kind:
         if REPEAT_IN_STATE <= kind <= LEARNED:
-            n_owners = 1 + max(chronology.memory.max(), chronology.starts.subject.max())
-            n_cells = 2 ** int(math.log2(3 * min(n_rows, n_owners * len(dynamics.pair_key)) + 1) + 2)
+            n_owners = 1 + max(chronology.memories.max(), chronology.starts.subject.max())
+            n_entries = 3 * min(n_rows * len(chronology.memories), n_owners * len(dynamics.pair_key))
+            n_cells = 2 ** int(math.log2(n_entries + 1) + 2)
     last_visit = np.full(len(dynamics.state_key), ABSENT)
     log = np.empty((n_rows, 3), np.int64)
     return Memory(np.full(2, ABSENT), log, last_visit, np.zeros(n_cells, np.int64), np.zeros(n_cells))
@@ -119,10 +122,12 @@ def take(memory: Memory, dynamics: Dynamics, chronology: Chronology, pair: Index
     row[LOGGED_PAIR] = pair
     if len(memory.key) == 0 or pair == ABSENT:
         return
-    owner, subject = chronology.memory[row[LOGGED_TRAJECTORY]], chronology.starts.subject[row[LOGGED_TRAJECTORY]]
+    subject = chronology.starts.subject[row[LOGGED_TRAJECTORY]]
     here, action = dynamics.state_key[row[LOGGED_STATE]], 1 + dynamics.action_key[pair]
-    memory.held[_claim(memory, _hash_key(dynamics, np.int64(_COUNTS), owner, dynamics.pair_key[pair]))] += 1
-    memory.held[_claim(memory, _hash_key(dynamics, np.int64(_LAST_CHOICES), owner, here))] = action
+    for division in range(len(chronology.memories)):
+        owner = chronology.memories[division, row[LOGGED_TRAJECTORY]]
+        memory.held[_claim(memory, _hash_key(dynamics, np.int64(_COUNTS), owner, dynamics.pair_key[pair]))] += 1
+        memory.held[_claim(memory, _hash_key(dynamics, np.int64(_LAST_CHOICES), owner, here))] = action
     memory.held[_claim(memory, _hash_key(dynamics, np.int64(_LAST_OF_SUBJECT), subject, here))] = action
 
 
@@ -139,7 +144,7 @@ def fill_cues(
         has_functions |= kind == FUNCTION
         for action, pair in enumerate(range(tables.pair_start[state], tables.pair_start[state + 1])):
             if kind < LEARNED:
-                values[action, cue] = _of_action(kind, dynamics, chronology, memory, pair)
+                values[action, cue] = _of_action(cue, kind, dynamics, chronology, memory, pair)
             elif kind >= STAY:
                 values[action, cue] = 0.0
                 for outcome in range(dynamics.successor_start[pair], dynamics.successor_start[pair + 1]):
@@ -150,16 +155,17 @@ def fill_cues(
 
 
 @inner_loop
-def _of_action(kind: int, dynamics: Dynamics, chronology: Chronology, memory: Memory, pair: int) -> float:
+def _of_action(cue: int, kind: int, dynamics: Dynamics, chronology: Chronology, memory: Memory, pair: int) -> float:
     now = memory.clock[0]
     if kind == REPEAT:
         is_first = now == memory.clock[1]
         return not is_first and dynamics.action_key[memory.log[now - 1, LOGGED_PAIR]] == dynamics.action_key[pair]
     trajectory, here = memory.log[now, LOGGED_TRAJECTORY], dynamics.state_key[memory.log[now, LOGGED_STATE]]
+    owner = chronology.memories[chronology.division[cue], trajectory]
     if kind == FAMILIAR:
-        return math.log1p(memory.held[cell_of_pair(memory, dynamics, chronology.memory[trajectory], pair)])
+        return math.log1p(memory.held[cell_of_pair(memory, dynamics, owner, pair)])
     if kind == LAST_CHOICE:
-        key = _hash_key(dynamics, np.int64(_LAST_CHOICES), chronology.memory[trajectory], here)
+        key = _hash_key(dynamics, np.int64(_LAST_CHOICES), owner, here)
     else:
         key = _hash_key(dynamics, np.int64(_LAST_OF_SUBJECT), chronology.starts.subject[trajectory], here)
     return memory.held[_cell(memory, key)] == 1 + dynamics.action_key[pair]
