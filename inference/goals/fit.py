@@ -9,7 +9,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from bihrl.inference.goals.mode import maximise
+from bihrl.inference.goals.mode import mode_of
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
 from bihrl.inference.goals.target import LEAST_WEIGHT, Evaluation, Target
 from bihrl.model.agents.compiled import Backup, as_solver
@@ -133,7 +133,7 @@ def fit_goals(
             'fit_goals needs deterministic actions, options that each end in one state, and a backup other than "max"; '
             "otherwise use HierarchicalPlanner with goal_tasks"
         )
-    point, converged = maximise(
+    point, converged = mode_of(
         target,
         _first_evaluation(target, _first_point(problem, start)),
         as_count(max_steps, "max_steps", least=1),

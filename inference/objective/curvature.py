@@ -43,6 +43,13 @@ def dense_scale(objective: Objective, position: Floats, gradient: Floats, guess:
     return guess @ vectors / np.sqrt(_bounded_below(abs(values))), values
 
 
+def whitening(curvature: Floats) -> Floats:
+    """Return the scale of a known curvature, whose coordinates may have any units."""
+    unit = _bounded_below(np.sqrt(np.diag(curvature))) ** -1
+    values, vectors = np.linalg.eigh(curvature * np.outer(unit, unit))
+    return unit[:, None] * vectors / np.sqrt(_bounded_below(values))
+
+
 def diagonal_scale(objective: Objective, position: Floats, gradient: Floats, guess: Floats) -> Floats:
     """Return rough standard errors, from 16 gradients however many coordinates there are.
 

@@ -17,6 +17,8 @@ _DIAGONAL_ITERATIONS = 250
 _NEAR_ENOUGH = 0.02  # standard errors from the mode
 _MOST_SURPRISE = 4  # the factor by which the curvature may differ from the last estimate
 _PATIENCE = 3  # iterations
+_LONGEST_FIRST_STEP = 30  # standard errors
+_MOST_TRIALS = 12  # in a line search
 _MOST_HALVINGS = 14
 
 
@@ -35,46 +37,51 @@ def maximise(
     scale: Floats,
     *,
     max_iterations: int = _ITERATIONS,
+    near: float = _NEAR_ENOUGH / 4,
     enough: float = 0.0,
-    on_iteration: Callable[[float], object] | None = None,
+    on_iteration: Callable[[], object] | None = None,
 ) -> Mode:
     """Ascend by L-BFGS in a given `scale`, such as that of a like objective's mode. No curvature is measured.
 
-    It has converged once the scaled gradient vanishes, or three iterations together gain less than `enough` nats.
-    `on_iteration` hears each one's log density. It steps back from where that is −inf, and never leaves such a start.
+    It has converged once the scaled gradient is shorter than `near`, or three iterations together gain less than
+    `enough` nats. It steps back from where the log density is −inf, and never leaves such a start.
     """
     first, first_gradient = objective(start)
-    if first == -math.inf:
-        return Mode(start, first, scale, converged=False)
+    distance = float(np.linalg.norm(_scaled(first_gradient, scale)))
+    if first == -math.inf or distance < near:
+        return Mode(start, first, scale, first > -math.inf)
+    unit = min(distance, _LONGEST_FIRST_STEP)  # SciPy's first step has the length 1, and should be Newton's
     gains = [0.0]
+    converged = False
 
     def moved(step: Floats) -> Floats:
-        return start + (scale @ step if scale.ndim == 2 else scale * step)
+        return start + unit * (scale @ step if scale.ndim == 2 else scale * step)
 
     def loss(step: Floats) -> tuple[float, Floats]:
+        nonlocal distance
         checkpoint(0)
         log_density, gradient = objective(moved(step)) if step.any() else (first, first_gradient)
-        if log_density == -math.inf:  # the line search gives up at an infinity, but steps back from a finite rise
-            return 1.0, np.zeros(len(step))
-        return first - log_density, -_scaled(gradient, scale)
+        if not first - log_density < unit**2:  # the line search gives up at an infinity, and creeps after a deep fall
+            return unit**2, np.zeros(len(step))
+        gradient = _scaled(gradient, scale)
+        distance = float(np.linalg.norm(gradient))
+        return first - log_density, -unit * gradient
 
-    def has_levelled() -> bool:
-        return len(gains) > _PATIENCE and gains[-1] - gains[-1 - _PATIENCE] < enough
-
-    def note(intermediate_result: OptimizeResult) -> None:
+    def stop_if_converged(intermediate_result: OptimizeResult) -> None:
+        nonlocal converged
         gains.append(-intermediate_result.fun)
         if on_iteration:
-            on_iteration(first + gains[-1])
-        if has_levelled():
+            on_iteration()
+        converged = distance < near or (len(gains) > _PATIENCE and gains[-1] - gains[-1 - _PATIENCE] < enough)
+        if converged:
             raise StopIteration
 
-    size = scale.shape[-1]
-    settings = {"maxiter": max_iterations, "maxcor": 30, "ftol": 0, "gtol": _NEAR_ENOUGH / 4 / math.sqrt(size)}
-    found = minimize(loss, np.zeros(size), jac=True, method="L-BFGS-B", callback=note, options=settings)
-    if found.fun > 0:
-        return Mode(start, first, scale, converged=False)
-    converged = has_levelled() or bool(np.linalg.norm(found.jac) < _NEAR_ENOUGH)
-    return Mode(moved(found.x), first - found.fun, scale, converged)
+    settings = {"maxiter": max_iterations, "maxcor": 30, "maxls": _MOST_TRIALS, "ftol": 0, "gtol": 0}
+    origin = np.zeros(scale.shape[-1])
+    found = minimize(loss, origin, jac=True, method="L-BFGS-B", callback=stop_if_converged, options=settings)
+    return (
+        Mode(moved(found.x), first + gains[-1], scale, converged) if gains[-1] > 0 else Mode(start, first, scale, False)
+    )
 
 
 def find_mode(objective: Objective, start: Floats, scale: Floats | None = None) -> Mode:

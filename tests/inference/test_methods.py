@@ -19,6 +19,7 @@ from bihrl.analysis.report.summary import summarise
 from bihrl.inference.fitting.methods import Lengths
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.goals import mode
+from bihrl.inference.objective.optimiser import Mode
 from worlds import small_model, small_problem
 
 pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
@@ -130,7 +131,9 @@ def test_fit_goals_starts_where_there_are_values(lattice):
 
 
 def test_fit_goals_does_not_call_a_failed_line_search_converged(lattice, monkeypatch):
-    monkeypatch.setattr(mode, "_search_line", lambda *_: None)
+    monkeypatch.setattr(
+        mode, "maximise", lambda objective, start, scale, **_: Mode(start, objective(start)[0], scale, False)
+    )
     with pytest.warns(bihrl.ConvergenceWarning):
         assert not bihrl.fit_goals(lattice[1], (), lattice[2], goal_reward=0, **SMOOTH, seed=0).converged
 
