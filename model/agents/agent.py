@@ -11,6 +11,7 @@ from bihrl.model.agents.planners.registry import PLANNERS
 from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.io.labels import Labels, coordinate
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import features_of_kind
 from bihrl.model.worlds.tasks import Worlds
 
 MEMORY = ("subject", "task", "goal")
@@ -119,4 +120,5 @@ def coords(mdp: Worlds, options: Options = (), agent: Agent | None = None) -> di
         results can be saved.
     """
     labels = Problem(mdp, options).labels | {axis: some for axis, some in as_agent(agent).labels.items() if some}
+    labels["feature"] = features_of_kind(labels["feature"], None)  # effects are variables of their own
     return {axis: coordinate(some) for axis, some in labels.items()}

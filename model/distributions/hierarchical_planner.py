@@ -22,6 +22,7 @@ from bihrl.model.agents.simulation import SimulatedTrajectory, as_simulated, sam
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.coefficients import split_coefficients
+from bihrl.model.distributions.effects import add_effects
 from bihrl.model.distributions.ops import PlannerRV
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
@@ -30,6 +31,7 @@ from bihrl.model.kernels.rows import FIELDS, STATE
 from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import LINK_EFFECTS, TURN_EFFECTS
 from bihrl.model.worlds.tasks import Worlds
 
 _SAME_BY_CHANCE = 0.2  # the share of two data sets that may have both their names and their paths in common
@@ -51,6 +53,8 @@ def HierarchicalPlanner(
     history: Iterable[Trajectory] | None = None,
     step_logp: Any = None,
     cue_values: Any = None,
+    link_effects: Any = None,
+    turn_effects: Any = None,
     horizon: int | None = None,
     tolerance: float = TOLERANCE,
     max_sweeps: int = MAX_SWEEPS,
@@ -81,6 +85,10 @@ def HierarchicalPlanner(
     cue_values : constant or PyMC expression, shape (step, action), optional
         As in `log_likelihood`: the way in for your own model of learning. They belong to the observed steps, so there
         are then no predictive draws.
+    link_effects, turn_effects : number, ``.dist()`` or PyMC expression, optional
+        The standard deviation of an unobserved reward for each link (state, next), or for each turn (previous, state,
+        next), which the agent foresees. The model gets the variables ``link_effects``, with the axis ``link``, and
+        ``link_effects_sd``; and likewise for turns.
     backup, tolerance, max_sweeps
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
@@ -94,6 +102,9 @@ def HierarchicalPlanner(
     TensorVariable
     """
     model = pm.modelcontext(None)
+    sds = {LINK_EFFECTS: link_effects, TURN_EFFECTS: turn_effects}
+    if sds := {kind: sd for kind, sd in sds.items() if sd is not None}:
+        mdp, theta = add_effects(mdp, theta, sds)
     parameters |= {"theta": theta, "omega": omega, "beta": beta.data if isinstance(beta, Constant) else beta}
     history = tuple(getattr(observed, "held_out", ()) if history is None else history)
     keywords = {"agent": agent, "history": history, "backup": backup, "repeats": repeats}

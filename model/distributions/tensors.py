@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.xtensor.type import XTensorVariable
 
@@ -23,6 +24,11 @@ def variables_in(given: Any) -> list[Variable]:
 def is_symbolic(given: Any) -> bool:
     """Say whether a value holds any expression."""
     return bool(variables_in(given))
+
+
+def is_distribution(given: Any) -> bool:
+    """Say whether a value is a random variable, in a model or from ``.dist()``."""
+    return isinstance(given, Variable) and given.owner is not None and isinstance(given.owner.op, MeasurableOp)
 
 
 def shape_of(tensor: pt.TensorVariable) -> tuple[int, ...]:

@@ -7,19 +7,20 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from bihrl.model.agents.agent import as_agent, coords
 from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP
 from bihrl.model.distributions.coefficients import coefficients_in
+from bihrl.model.distributions.effects import whole_theta
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
-from bihrl.model.distributions.tensors import variables_in
+from bihrl.model.distributions.tensors import is_distribution, variables_in
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS, kind_of_effect
 
 type Extension = Callable[[dict[str, Any]], None]
 
@@ -32,9 +33,11 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
     observation = only_planner(model, "changing a model")
     arguments = observation.arguments() | dict(changes)
     parameters = as_agent(arguments["agent"]).parameters
-    priors = {name: arguments.pop(name) for name in parameters if _is_distribution(changes.get(name))}
+    priors = {name: arguments.pop(name) for name in parameters if is_distribution(changes.get(name))}
     given = [arguments.get(name) for name in (*parameters, STEP_LOGP, CUE_VALUES)]
-    needed = set(ancestors(variables_in([given, coefficients_in(arguments["options"])])))
+    features = observation.problem.feature_names
+    effects = [model[kind] for kind in EFFECTS if "theta" in priors and kind in map(kind_of_effect, features)]
+    needed = set(ancestors(variables_in([given, effects, coefficients_in(arguments["options"])])))
     own_labels = coords(arguments["mdp"], arguments["options"], arguments["agent"])
     labels = dict(model.coords) | (own_labels if changes.keys() & {"options", "agent"} else {})
     with pm.Model(coords={dim: values for dim, values in labels.items() if values is not None}, model=None) as rebuilt:
@@ -43,6 +46,8 @@ def variant(model: pm.Model, changes: Mapping[str, Any], extensions: Sequence[Ex
         _carry_over(model, rebuilt, needed)
         for name, distribution in priors.items():
             arguments[name] = _add_prior(name, distribution, parameters[name].axis, own_labels, observation, model)
+        if effects:
+            arguments["theta"] = whole_theta(arguments["theta"], features, model)
         for extend in extensions:
             extend(arguments)
         HierarchicalPlanner(observation.rv.name, **arguments)
@@ -63,10 +68,6 @@ def split_groups(arguments: dict[str, Any], kind: Ints) -> Ints:
         if arguments.get(name) is not None and (tensor := pt.as_tensor(arguments[name])).ndim > bool(parameter.axis):
             arguments[name] = tensor[old_group % tensor.shape[0]]
     return kind_of_group
-
-
-def _is_distribution(given: Any) -> bool:
-    return isinstance(given, Variable) and given.owner is not None and isinstance(given.owner.op, MeasurableOp)
 
 
 def _carry_over(model: pm.Model, rebuilt: pm.Model, needed: set[Variable]) -> None:
