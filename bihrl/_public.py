@@ -14,6 +14,7 @@ from bihrl.analysis.comparison.subjects import subject_evidence
 from bihrl.analysis.diagnostics.convergence import Diagnosis, diagnose
 from bihrl.analysis.discovery.discover import discover
 from bihrl.analysis.discovery.result import Discovery
+from bihrl.analysis.prediction.predict import predict
 from bihrl.analysis.report.export import export_report
 from bihrl.analysis.report.page import write_report
 from bihrl.analysis.results.exports import write_trajectories
@@ -80,6 +81,7 @@ __all__ = [
     "plan",
     "plan_goals",
     "plots",
+    "predict",
     "predict_choices",
     "predicted_trajectories",
     "predictive_check",

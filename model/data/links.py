@@ -89,7 +89,7 @@ class Links:
             ending_twin={**mdp.ending_twin, head: twin},
         )
         turns = mdp.turns and mdp.turns._replace(features=mdp.turns.features[_turns_left(mdp.pairs, pair)])
-        return MDP(*parts, mdp.discount, turns=turns)
+        return MDP(*parts, mdp.discount, turns=turns, before_link_goal=mdp)
 
     def _joins(self, pair: int, following: int) -> bool:
         return bool(self._head[pair] == self._tail[following])

@@ -36,6 +36,7 @@ from bihrl.model.kernels.tables import (
 )
 from bihrl.model.solvers.batches import LEAST_BATCH, Batcher, precisions_for
 from bihrl.model.solvers.choices import all_q
+from bihrl.model.solvers.departures import Departures
 from bihrl.model.solvers.job_lanes.adjoint import adjoint_in_job_lanes
 from bihrl.model.solvers.job_lanes.solve import solve_in_job_lanes
 from bihrl.model.solvers.linear.systems import LinearSolver, linear_tasks
@@ -194,6 +195,13 @@ class FixedPointSolver(ValueSolver):
             by_goal = feature[self.tables.tasks["goal"][jobs.task]]
             cotangents.settings[:, column] += (cotangents.arrival * by_goal).sum(axis=1)
         return cotangents.settings
+
+    def add_flows(self, jobs: Jobs, solution: Solution, departures: Departures, flows: Floats) -> Bools:
+        """Use the transpose of the linear system, for the jobs that it solved."""
+        is_linear = solution.outcome["back_end"] == LINEAR
+        if self._linear and is_linear.any():
+            self._linear.add_flows(jobs, np.flatnonzero(is_linear), solution, departures, flows)
+        return is_linear
 
     def piece_size(self, n_jobs: int) -> int:
         """Fill whole blocks of lanes, where jobs can be solved together."""

@@ -20,8 +20,9 @@ from bihrl.model.kernels.tables import (
     Solver,
     Tables,
 )
+from bihrl.model.solvers.departures import Departures
 from bihrl.model.solvers.sweeps import sweep_backwards, sweep_forwards
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError, cause_of_failure
 
 type Solve = Callable[[Jobs], Solution]
@@ -89,6 +90,10 @@ class ValueSolver:
         values = np.stack([solution.values[:, : self.n_states]] * 2, axis=1)
         sweep_forwards(self.packed, jobs, np.full(len(values), 2), self.solver.backup, values)
         return values[:, 0]
+
+    def add_flows(self, jobs: Jobs, solution: Solution, departures: Departures, flows: Floats) -> Bools:
+        """Add the `flows` [choice] of those jobs for which the solve gives a short cut, and mark them."""
+        return np.zeros(len(jobs.task), bool)
 
     def zero_cotangents(self, jobs: Jobs, solution: Solution) -> Cotangents:
         """Return room for what `pull_back` takes."""

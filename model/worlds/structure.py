@@ -46,6 +46,7 @@ class Structure:
     turns: Turns | None = None
     unfolding: Unfolding[Self] | None = None  # if this is the `unfolded` form of a world with turns
     goals_as_floor: Self | None = None  # if this is a grid whose goals are drawn; see `for_goals`
+    before_link_goal: Self | None = None  # if this is a world in which one link, a trip's goal, leads to a twin
 
     @property
     def terminal(self) -> Bools:

@@ -13,7 +13,7 @@ from bihrl.model.io.table import Table
 from bihrl.model.io.table_files import read_table
 from bihrl.model.io.text_files import FilePath
 from bihrl.model.runtime.limits import MAX_STATES, MAX_TABLE_ENTRIES, require_within
-from bihrl.model.support.arrays import Ints, row_of_each_entry, starts_of
+from bihrl.model.support.arrays import Bools, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.headings import KINDS, kinds_of_turn
 from bihrl.model.worlds.parts import Pairs, Parts
@@ -106,6 +106,14 @@ def unfolded_parts(parts: Parts, turns: Turns) -> tuple[Parts, Ints, Ints]:
     unfolded = Pairs(state, pairs.action[pair], transitions, pairs.base_reward[pair], features)
     labels = tuple(parts.states[number] for number in place.tolist())
     return Parts(labels, parts.actions, parts.feature_names, parts.terminal[place], unfolded), place, pair
+
+
+def turns_among(parts: Parts, turns: Turns, is_kept: Bools) -> Turns:
+    """Return the turns that remain if only the marked pairs do."""
+    moves = _every_turn(parts)
+    tail, head = _links(parts._replace(pairs=parts.pairs.where(is_kept)))
+    has_link = np.isin(moves.previous * len(parts.states) + moves.state, tail * len(parts.states) + head)
+    return turns._replace(features=turns.features[np.flatnonzero(has_link & is_kept[moves.pair])])
 
 
 def _links(parts: Parts) -> tuple[Ints, Ints]:

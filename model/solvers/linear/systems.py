@@ -7,11 +7,13 @@ import numpy as np
 
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.tables import Cotangents, Jobs, Solution, Tables
+from bihrl.model.solvers.departures import Departures
 from bihrl.model.solvers.linear.adjoint import adjoint_linear
+from bihrl.model.solvers.linear.flows import add_linear_flows
 from bihrl.model.solvers.linear.solve import System, build_system, solve_linear
 from bihrl.model.solvers.lu import COMPLETE, SMALL_PIVOT
 from bihrl.model.solvers.regions import Regions
-from bihrl.model.support.arrays import Bools, Ints, distinct_rows
+from bihrl.model.support.arrays import Bools, Floats, Ints, distinct_rows
 from bihrl.model.support.graphs import reachable_from
 from bihrl.model.worlds.mdp import MDP
 
@@ -69,6 +71,11 @@ class LinearSolver:
         """Carry the cotangents of jobs that were solved here through their fixed points."""
         for chosen, system, _ in self._systems(jobs, among, np.zeros(len(jobs.stratum), bool)):
             adjoint_linear(self._tables, system, jobs, chosen, solution, cotangents)
+
+    def add_flows(self, jobs: Jobs, among: Ints, solution: Solution, departures: Departures, flows: Floats) -> None:
+        """Add the `flows` [choice] of jobs that were solved here."""
+        for chosen, system, _ in self._systems(jobs, among, np.zeros(len(jobs.stratum), bool)):
+            add_linear_flows(self._tables, system, jobs, chosen, solution.values, departures, flows)
 
     def _systems(self, jobs: Jobs, among: Ints, has_no_values: Bools) -> Iterator[tuple[Ints, Packed[System], int]]:
         """Give jobs with the system that serves them, and how its factorisation ended."""

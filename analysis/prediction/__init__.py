@@ -1,0 +1,1 @@
+"""What a fitted agent will do: flows, welfare and what-ifs, and which tasks would tell most about it."""

@@ -1,0 +1,131 @@
+"""What some trips add up to under one setting: exactly where memory is short, and otherwise by simulation."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.model.agents import history
+from bihrl.model.agents.chain import add_chain_flows, add_drawn_flows
+from bihrl.model.agents.compiled import CompiledAgent
+from bihrl.model.agents.design import Design
+from bihrl.model.agents.draws import Plans, actor_for, draw_planned, plans_of
+from bihrl.model.agents.planners.planner import FullPlanner
+from bihrl.model.kernels.rows import ABSENT, CUT, TRAJECTORY, Rows
+from bihrl.model.runtime.limits import MAX_ROWS, require_memory
+from bihrl.model.solvers.departures import Departures
+from bihrl.model.support.arrays import Bools, Floats, Ints, starts_of
+from bihrl.model.support.errors import InputError
+
+_OF_THE_STATE = {history.STAY, history.TOWARD_GOAL}
+_OF_THE_LAST_STEP = {history.REPEAT, history.BACK, history.TABLE}
+_FIRST_LIMIT, _LAST_LIMIT = 16, 70_000  # steps of a simulated trip
+
+
+class Traffic(NamedTuple):
+    """An *outcome* is an entry of P(s'|s,a), as `Dynamics` lays them out."""
+
+    flows: Floats  # [outcome], the expected number of times that it happens
+    counts: Floats  # [run, outcome], the number in each simulation
+    values: Floats  # [trajectory], V of its start
+    returns: Floats  # [trajectory], its expected discounted return; empty for a planner who looks to the end
+
+
+def has_short_memory(agent: CompiledAgent) -> bool:
+    """Say whether decisions depend on at most the last step, so that flows are exact."""
+    return {cue.kind for cue in agent.cues.values()} <= _OF_THE_STATE | _OF_THE_LAST_STEP
+
+
+class Trips:
+    """A design's trajectories, each of which is made with some `chance` [trajectory], until it ends or the `horizon`.
+
+    Neighbours that have one `row` [trajectory] of the demand share its count between them. Threads may share this.
+    """
+
+    def __init__(self, design: Design, chance: Floats, row: Ints, horizon: int | None) -> None:
+        self.design = design
+        self.chance = chance
+        self.row = row
+        self.horizon = horizon
+        self._is_bounded = not isinstance(design.agent.planner, FullPlanner)
+        self._limit = _FIRST_LIMIT
+        if horizon is None and not all(mdp.terminal.any() for mdp in design.problem.mdps):
+            raise _endless()
+
+    def traffic(self, settings: Floats, n_runs: int, rng: np.random.Generator) -> Traffic:
+        """Plan under `settings` [group, parameter], and follow the trips. Without a short memory, `n_runs` is not 0."""
+        design, planner = self.design, self.design.planner
+        require_memory(16.0 * len(design.group) * planner.n_values, "the plans", "predict for fewer goals at a time")
+        plans = list(plans_of(design, settings))
+        values = np.zeros(len(self.chance))
+        for trajectories, their_jobs, jobs, solution in plans:
+            values[trajectories] = planner.own_values(jobs, solution)[their_jobs, design.starts.state[trajectories]]
+        if has_short_memory(design.agent):
+            flows, returns = self._exact(plans, settings)
+            return Traffic(flows, self._simulated(plans, settings, n_runs, rng)[0], values, returns)
+        counts, totals = self._simulated(plans, settings, n_runs, rng)
+        returns = totals / (n_runs * self.chance) if self._is_bounded else np.zeros(0)
+        return Traffic(counts.mean(axis=0), counts, values, returns)
+
+    def _exact(self, plans: Sequence[Plans], settings: Floats) -> tuple[Floats, Floats]:
+        design, agent, planner = self.design, self.design.agent, self.design.planner
+        flows = np.zeros(len(design.dynamics.successor_state))
+        by_choice = np.zeros(len(planner.tables.choices.label))
+        returns = np.zeros(len(self.chance) if self._is_bounded else 0)
+        # The planner's own algebra knows of no cue, lapse or horizon, and counts an option as one choice.
+        is_plain = self.horizon is None and not settings[:, agent.n_planned :].any()
+        is_plain = is_plain and not settings[:, agent.columns["omega"]].any()
+        recalls = any(cue.kind in _OF_THE_LAST_STEP for cue in agent.cues.values())
+        actor = actor_for(design, settings, 2)
+        for trajectories, their_jobs, jobs, solution in plans:
+            trips = trajectories, design.starts.state[trajectories], self.chance[trajectories]
+            departures = Departures(starts_of(np.bincount(their_jobs)), *trips)
+            left = np.arange(len(jobs.task))
+            if is_plain:
+                left = left[~planner.add_flows(jobs, solution, departures, by_choice)]
+            if len(left):
+                acting = actor._replace(dynamics=planner.dynamics_under(jobs, design.dynamics))
+                solved = jobs, left, solution.values, planner.n_states, planner.mixture(jobs)
+                horizon = ABSENT if self.horizon is None else self.horizon
+                if not add_chain_flows(acting, recalls, *solved, departures, horizon, flows, returns):
+                    raise _endless()
+        first_outcome = design.dynamics.successor_start[:-1]  # a pair of a linear system has no other
+        flows[first_outcome] += by_choice[: len(first_outcome)]
+        return flows, returns
+
+    def _simulated(
+        self, plans: Sequence[Plans], settings: Floats, n_runs: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Return the counts [run, outcome], and each trajectory's return summed over the runs."""
+        design = self.design
+        counts = np.zeros((n_runs, len(design.dynamics.successor_state)))
+        returns = np.zeros(len(self.chance))
+        if n_runs:
+            strata = np.arange(len(design.group))
+            jobs = design.jobs(strata, design.rows_for(strata, settings))
+        for run, stream in enumerate(rng.spawn(n_runs)):
+            # Systematic sampling gives a row exactly its count, where that is whole.
+            reach = self.chance.cumsum() + stream.random(self.row.max() + 1)[self.row]
+            is_made = np.floor(reach) > np.floor(reach - self.chance)
+            rows = self._whole_rows(plans, settings, is_made, stream)
+            parts = design.planner.tables, design.dynamics, design.starts
+            returns += add_drawn_flows(*parts, rows, jobs, design.stratum, counts[run])
+        return counts, returns
+
+    def _whole_rows(self, plans: Sequence[Plans], settings: Floats, is_made: Bools, rng: np.random.Generator) -> Rows:
+        """Allow more steps until no trip is cut short. The random numbers stay the same, so this selects nothing."""
+        limit = self._limit
+        while True:
+            limit = limit if self.horizon is None else min(limit, self.horizon)
+            if limit * int(is_made.sum()) > MAX_ROWS or (self.horizon is None and limit > _LAST_LIMIT):
+                raise _endless()
+            rows = draw_planned(self.design, plans, limit * is_made, settings, copy.deepcopy(rng))
+            if limit == self.horizon or not is_made[rows[rows[:, CUT] == 1, TRAJECTORY]].any():
+                self._limit = max(limit, self._limit)
+                return rows
+            limit *= 4
+
+
+def _endless() -> InputError:
+    return InputError("some trips do not end, or take many thousands of steps; state a horizon, or a shorter one")
