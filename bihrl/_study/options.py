@@ -110,7 +110,7 @@ def _build(section: OptionSection, task: Hashable, mdp: MDP, data: Data, folder:
 
 def _subgoals(path: Path, mdp: MDP, arguments: dict[str, Any]) -> list[Option]:
     """Read a table with a row for each goal, option and state of that option's target."""
-    table = read_table(path)
+    table = read_table(path, ("goal", "option", "state"))
     goals, states = (label_numbers(table, column, "state", mdp.states) for column in ("goal", "state"))
     targets: dict[str, dict[Hashable, list[Hashable]]] = {}
     for row, (name, goal, state) in enumerate(zip(table.labels("option"), goals, states, strict=True)):

@@ -65,7 +65,7 @@ def is_table(given: Any, kind: str, built_in: Sequence[str]) -> bool:
 
 def read_keyed_table(source: Any, keys: Sequence[str]) -> KeyedTable:
     """Read a table that has some of these keys, and at least one other column."""
-    table = read_table(source)
+    table = read_table(source, [*keys, *(alias for key in keys for alias in _ALIASES.get(key, ()))])
     found = {}
     for key in keys:
         if name := next(filter(None, map(table.name_of, (key, *_ALIASES.get(key, ())))), None):
