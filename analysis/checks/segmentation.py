@@ -1,6 +1,6 @@
 """What the agent was doing at each step."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,13 +10,16 @@ import xarray as xr
 
 from bihrl.analysis.diagnostics.fits import require_fit_of
 from bihrl.inference.results.draws import inputs_at, pooled
-from bihrl.model.agents.inputs import Inputs
+from bihrl.model.agents.inputs import FIRST_CUE_VALUE, Inputs
 from bihrl.model.data.columns import cells_by_step
 from bihrl.model.data.tables import FILE
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, as_count, require_within
+from bihrl.model.likelihood.scorer import Scorer
+from bihrl.model.likelihood.scores import Attribution
+from bihrl.model.support.arrays import Floats, ranges
 
 _FIELDS = {"id": "id", "subject": "subject", "task": "task", "goal": "goal", FILE: "_file"}  # of a Trajectory
 
@@ -43,6 +46,11 @@ def segment(idata: xr.DataTree, model: pm.Model | None = None, *, draws: int = 2
         The coordinates ``trajectory``, ``time``, ``state``, ``action`` and ``next_state`` describe the steps, as do
         ``id``, ``subject``, ``task``, ``goal`` and ``file`` where the trajectories have them. ``extra`` (step, column)
         holds the data's other columns, as text.
+
+        The regressors (step,) are means over the draws. ``surprise`` is −log P(the step | the steps before it), and
+        ``entropy`` that of a decision in its state. ``chosen_value`` is the planner's Q of the action, unless β is
+        fixed at 0. A planner that looks ahead has ``expected_depth``, given that the step was a decision and no lapse.
+        A learner has the action's ``learned_value`` just before the step, and the ``prediction_error`` δ.
     """
     model = pm.modelcontext(model)
     observation = only_planner(model, "segment")
@@ -63,8 +71,11 @@ def segments_under(observation: Observation, points: Iterable[Inputs], shares: I
     deciding = np.zeros(len(rows))
     acting = np.zeros((len(rows), len(names) + 1))
     votes = [Counter[bytes]() for _ in observation.trajectories]
+    totals = defaultdict[str, Any](float)
     for inputs, share in zip(points, shares, strict=True):
         found = scorer.attribute(*inputs)
+        for name, values in _regressors(scorer, inputs, found).items():
+            totals[name] += share * values
         deciding += share * found.deciding
         acting += share * found.acting
         for tally, chosen, log_share in zip(
@@ -101,7 +112,29 @@ def segments_under(observation: Observation, points: Iterable[Inputs], shares: I
         },
         {"option": list(names)} | {name: ("step", labels) for name, labels in described.items()},
     )
-    return segments.assign(_carried_columns(trajectories))
+    if (heeding := totals.pop("heeding", None)) is not None:
+        totals["expected_depth"] /= np.where(heeding > 0, heeding, np.nan)
+    regressors = {name: ("step", values[steps]) for name, values in totals.items()}
+    return segments.assign(regressors | _carried_columns(trajectories))
+
+
+def _regressors(scorer: Scorer, inputs: Inputs, found: Attribution) -> dict[str, Floats]:
+    """Return one draw's, by row. The depth is weighted by ``heeding``, so that draws can be pooled."""
+    design = scorer.design
+    is_timed = inputs.step_logp[:FIRST_CUE_VALUE].any()
+    values = {"surprise": (scorer.attribute(*inputs.of_choices()) if is_timed else found).surprise, "entropy": found.entropy}
+    if design.agent.plans:
+        values["chosen_value"] = found.value
+    if "depth" in design.agent.planner.parameters:
+        depth = np.zeros(len(found.level))
+        strata = np.arange(len(design.group))
+        by_stratum = design.planner.depth(design.jobs(strata, design.rows_for(strata, inputs.settings)))
+        first, n_rows = scorer.steps.first[: len(design.stratum)], scorer.steps.n_rows[: len(design.stratum)]
+        depth[ranges(first, n_rows)] = by_stratum[design.stratum].repeat(n_rows)
+        values |= {"expected_depth": depth * found.heeding - found.level, "heeding": found.heeding}
+    if design.agent.learns:
+        values["learned_value"], values["prediction_error"] = scorer.cues.lessons(inputs.settings)
+    return values
 
 
 def _carried_columns(trajectories: Sequence[Trajectory]) -> dict[str, xr.DataArray]:

@@ -21,6 +21,7 @@ _SEGMENT_COLUMNS = (
     *("trajectory", "time", "state", "action", "next_state", "likeliest", "decision", "p_decision"),
     *("id", "subject", "task", "goal", "file"),
 )
+_REGRESSORS = ("surprise", "entropy", "chosen_value", "expected_depth", "learned_value", "prediction_error")
 
 
 def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, overwrite: bool = False) -> None:
@@ -53,11 +54,12 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
 
 
 def segments_table(segments: xr.Dataset) -> pd.DataFrame:
-    """Return what `segment` found with a row for each step, then a column for each option, then the data's own."""
+    """Return what `segment` found with a row for each step. Columns for each option, regressor and the data's follow."""
     found = {name: segments[name].to_numpy() for name in _SEGMENT_COLUMNS if name in segments.variables}
     found["p_primitive"] = segments["primitive"].to_numpy()
     by_option = zip(segments["option"].to_numpy(), segments["probability"].to_numpy().T, strict=True)
     found |= {f"p[{option}]": probability for option, probability in by_option}
+    found |= {name: segments[name].to_numpy() for name in _REGRESSORS if name in segments}
     if "extra" in segments:
         for name, cells in zip(segments["column"].to_numpy(), segments["extra"].to_numpy().T, strict=True):
             while name in found:

@@ -20,6 +20,7 @@ from bihrl.model.data.tables import FILE
 from bihrl.model.distributions.observations import observation_of
 from bihrl.model.runtime.whole_files import write_whole
 from bihrl.model.support.wording import count, duration, size
+from bihrl.analysis.checks.identification import unidentified
 
 _MAX_LISTED = 8
 
@@ -40,6 +41,11 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
         yield _line("Dead ends", dead)
     yield _line("Features", _listed(observation.problem.feature_names))
     yield _line("Options", _listed(observation.problem.option_names))
+    agent = observation.design.agent
+    for axis, labels in agent.planner.labels.items():
+        yield _line("Planner", f"{axis.replace('_', ' ')}s: {_listed(labels)}")
+    if agent.cues:
+        yield _line("Cues", _listed(agent.cues))
     yield _line("Files", _listed(path.name for path in study.data_files))
     yield _line("Data", describe_data(groups))
     if advice := study.advice:
@@ -54,6 +60,8 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
     if unused := [name for name in columns if name.casefold() not in _columns_in_use(study)]:
         yield _line("Not used", f"{count(len(unused), 'column')}: {', '.join(unused)}")
     yield _line("Inferred", ", ".join(rv.name for rv in model.free_RVs))
+    for finding in unidentified(model):
+        yield _line("Caution", finding)
     if study.alternatives:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     if hypotheses := hypotheses_of(study):
@@ -69,7 +77,7 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
 
 def _columns_in_use(study: Study) -> set[str]:
     data, times = study.file.trajectories, study.file.times
-    names = [FILE, *study.model.coords, *data.where, *data.hold_out]
+    names = [FILE, *study.model.coords, *data.where, *data.hold_out, *study.file.planner.memory]
     names += [name for given in data.columns.values() for name in ([given] if isinstance(given, str) else given)]
     names += [column for slopes in dict(study.file.slopes).values() for column in slopes]
     names += [times.column, *times.slopes] if times else []

@@ -107,7 +107,7 @@ def choose_method(model: pm.Model, method: str) -> str:
     if len(discrete) == len(model.free_RVs):
         return METROPOLIS
     if method == "auto":
-        return METROPOLIS if any(rv.owner.op.keywords["backup"] == "boltzmann" for rv in planners_of(model)) else NUTS
+        return METROPOLIS if any(rv.owner.op.process.design.planner.can_jump for rv in planners_of(model)) else NUTS
     return method
 
 

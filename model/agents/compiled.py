@@ -68,7 +68,7 @@ class CompiledAgent:
         self.description = agent = as_agent(agent)
         self.planner = agent.planner if plans or problem.learned_kinds else Planner()
         self.has_cue_values = CUE_VALUES in given
-        self._plans = plans
+        self.plans = plans
         declared = agent.parameters
         _refuse_strays(given, declared)
         if problem.learned_kinds and (type(agent.planner) is not FullPlanner or "discount" in given):
@@ -178,7 +178,7 @@ class CompiledAgent:
 
     @property
     def _divides_by_beta(self) -> bool:
-        return self.solver.backup == LOGSUMEXP and (self._plans or bool(self.problem.learned_kinds))
+        return self.solver.backup == LOGSUMEXP and (self.plans or bool(self.problem.learned_kinds))
 
 
 def _refuse_strays(given: Collection[str], declared: Mapping[str, Parameter]) -> None:

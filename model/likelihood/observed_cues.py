@@ -73,6 +73,17 @@ class ObservedCues:
         if self._agent.has_cue_values:
             gradient.step_logp[self._cell] = by_bonus[self._is_step]
 
+    def lessons(self, settings: Floats) -> tuple[Floats, Floats]:
+        """Return the learned value of each row's action, and its prediction error; NaN where there is none."""
+        learned, (tables, _, chronology, steps, *_) = self.learned(settings), self._experience
+        value, error = np.full((2, len(steps.number)), np.nan)
+        rows, offset = ranges(steps.first, steps.n_steps), tables.tasks["state_start"][chronology.starts.task]
+        action = steps.fit_pair[steps.fit_start[rows]] - tables.pair_start[offset.repeat(steps.n_steps) + steps.state[rows]]
+        value[rows] = learned.values[self.entry_start[rows] + action]
+        with_outcomes = ranges(steps.first, steps.n_rows - 1)
+        error[with_outcomes] = learned.updates["error"][with_outcomes]
+        return value, error
+
     def learned(self, settings: Floats) -> Learned:
         """Return what the learner makes of the steps, under `settings` [group, parameter]."""
         key, last = settings.tobytes(), self._last

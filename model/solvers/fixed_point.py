@@ -48,6 +48,7 @@ from bihrl.model.solvers.state_lanes.solve import solve_in_state_lanes
 from bihrl.model.solvers.values import Solve, ValueSolver, require_solved
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.kernels.tables import BOLTZMANN
 
 TOLERANCE = 1e-8
 MAX_SWEEPS = 100_000
@@ -215,6 +216,11 @@ class FixedPointSolver(ValueSolver):
     def can_be_apart(self, n_jobs: int) -> bool:
         """Say whether this many jobs would gain little from being solved together."""
         return self._linear is None and (n_jobs < LEAST_BATCH or n_jobs * self.n_states <= _FEW_VALUES)
+
+    @property
+    def can_jump(self) -> bool:
+        """Whether there may be several fixed points, between which the defined one moves."""
+        return self.solver.backup == BOLTZMANN
 
     @property
     def has_batches(self) -> bool:

@@ -117,6 +117,11 @@ class ValueSolver:
         return True
 
     @property
+    def can_jump(self) -> bool:
+        """Whether the values may be discontinuous in the parameters."""
+        return False
+
+    @property
     def has_batches(self) -> bool:
         """Whether any jobs can be solved together, which is what makes thousands of them practical."""
         return False
