@@ -16,9 +16,9 @@ from bihrl.model.data.tables import FILE
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.kernels.rows import ABSENT, TRAJECTORY
-from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, as_count, require_within
+from bihrl.model.likelihood.attribution import Attribution
 from bihrl.model.likelihood.scorer import Scorer
-from bihrl.model.likelihood.scores import Attribution
+from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, as_count, require_within
 from bihrl.model.support.arrays import Floats, ranges
 
 _FIELDS = {"id": "id", "subject": "subject", "task": "task", "goal": "goal", FILE: "_file"}  # of a Trajectory
@@ -122,7 +122,10 @@ def _regressors(scorer: Scorer, inputs: Inputs, found: Attribution) -> dict[str,
     """Return one draw's, by row. The depth is weighted by ``heeding``, so that draws can be pooled."""
     design = scorer.design
     is_timed = inputs.step_logp[:FIRST_CUE_VALUE].any()
-    values = {"surprise": (scorer.attribute(*inputs.of_choices()) if is_timed else found).surprise, "entropy": found.entropy}
+    values = {
+        "surprise": (scorer.attribute(*inputs.of_choices()) if is_timed else found).surprise,
+        "entropy": found.entropy,
+    }
     if design.agent.plans:
         values["chosen_value"] = found.value
     if "depth" in design.agent.planner.parameters:

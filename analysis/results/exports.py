@@ -54,7 +54,7 @@ def write_trajectories(trajectories: Iterable[Trajectory], path: FilePath, *, ov
 
 
 def segments_table(segments: xr.Dataset) -> pd.DataFrame:
-    """Return what `segment` found with a row for each step. Columns for each option, regressor and the data's follow."""
+    """Return what `segment` found with a row for each step, its options, regressors, and then the data's columns."""
     found = {name: segments[name].to_numpy() for name in _SEGMENT_COLUMNS if name in segments.variables}
     found["p_primitive"] = segments["primitive"].to_numpy()
     by_option = zip(segments["option"].to_numpy(), segments["probability"].to_numpy().T, strict=True)

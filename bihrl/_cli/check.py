@@ -9,6 +9,7 @@ import xarray as xr
 from bihrl._cli.preflight import forecast
 from bihrl._study.hypotheses import hypotheses_of
 from bihrl._study.study import OBSERVED, Study
+from bihrl.analysis.checks.identification import unidentified
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots import worlds as world_maps
 from bihrl.analysis.report.summary import describe_data
@@ -20,7 +21,6 @@ from bihrl.model.data.tables import FILE
 from bihrl.model.distributions.observations import observation_of
 from bihrl.model.runtime.whole_files import write_whole
 from bihrl.model.support.wording import count, duration, size
-from bihrl.analysis.checks.identification import unidentified
 
 _MAX_LISTED = 8
 

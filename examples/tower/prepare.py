@@ -120,9 +120,13 @@ def own_tables() -> dict[str, pd.DataFrame]:
     """Return the tables that are kept beside the study. They follow from the rules alone, and cover every goal."""
     pairs = [(first, second) for first in MOVES for second in moves_from(first.next_state)]
     rows = {
-        "obstacles.csv": [{"goal": goal, "state": state} | obstacles(state, goal) for goal, state in product(STATES, STATES)],
+        "obstacles.csv": [
+            {"goal": goal, "state": state} | obstacles(state, goal) for goal, state in product(STATES, STATES)
+        ],
         "pegs.csv": [{"state": move.state, "next": move.next_state} | pegs_used(move) for move in MOVES],
-        "pairs.csv": [{"previous": a.state, "state": b.state, "next": b.next_state} | pegs_shared(a, b) for a, b in pairs],
+        "pairs.csv": [
+            {"previous": a.state, "state": b.state, "next": b.next_state} | pegs_shared(a, b) for a, b in pairs
+        ],
     }
     return {name: pd.DataFrame(some) * 1 for name, some in rows.items()}
 
@@ -144,7 +148,9 @@ def steps_of(path: Path) -> Iterator[tuple[object, ...]]:
                 wasted += lift.rt + drop.rt
                 continue
             after = board_of(drop.current_position)
-            move = next(move for move in MOVES if (move.source, move.target, move.next_state) == (source, target, after))
+            move = next(
+                move for move in MOVES if (move.source, move.target, move.next_state) == (source, target, after)
+            )
             times = round(wasted + lift.rt), round(drop.rt)
             yield int(problem) + 1, move.state, move.action, after, board_of(drop.tol_target), *times
             wasted = 0
@@ -160,11 +166,17 @@ def tables(originals: Path) -> dict[str, pd.DataFrame]:
     steps["fold"] = [goals.index(goal) % N_FOLDS + 1 for goal in steps["goal"]]
     moves = [(move.state, move.action, move.next_state, move.ball) for move in MOVES]
     twice = [(a.state, b.state, b.next_state, 1) for a in MOVES for b in moves_from(a.next_state) if a.ball == b.ball]
-    settled = [(goal, f"settle_{ball}", state) for goal, ball, state in product(goals, BALLS, STATES) if is_settled(ball, state, goal)]
+    settled = [
+        (goal, f"settle_{ball}", state)
+        for goal, ball, state in product(goals, BALLS, STATES)
+        if is_settled(ball, state, goal)
+    ]
     return {
         "steps.csv.gz": steps,
         "moves.csv": pd.DataFrame(moves, columns=["state", "action", "next_state", "ball"]),
-        "heuristic.csv": pd.DataFrame([{"goal": goal, "state": state} | heuristic(state, goal) for goal, state in product(goals, STATES)]),
+        "heuristic.csv": pd.DataFrame(
+            [{"goal": goal, "state": state} | heuristic(state, goal) for goal, state in product(goals, STATES)]
+        ),
         "subgoals.csv": pd.DataFrame(settled, columns=["goal", "option", "state"]),
         "cues.csv": pd.DataFrame(twice, columns=["previous", "state", "next", "same_ball"]),
     }

@@ -33,6 +33,11 @@ def shared_loop[Function: Callable[..., Any]](function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, _nrt=False)
 
 
+def views[Function: Callable[..., Any]](function: Function) -> Function:
+    """Paste into each caller a function that returns views of arrays, so that an `inner_loop` too can call it."""
+    return _compile(function, inline="always")
+
+
 def calling_python[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a subroutine that has a block in object mode, for which it takes the GIL."""
     return _compile(function, nogil=False)

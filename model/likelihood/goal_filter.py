@@ -17,7 +17,7 @@ from bihrl.model.kernels.simd.generic import fetch, log_add, put
 from bihrl.model.kernels.simd.lanes import Lanes, filled, larger
 from bihrl.model.kernels.tables import Dynamics, Index, Jobs, Tables
 from bihrl.model.likelihood.forward_backward import FREE, Terms, empty_terms, forward_pass
-from bihrl.model.likelihood.terms import columns_of, fill_option_terms
+from bihrl.model.likelihood.terms import columns_in, fill_option_terms, room_for_columns
 from bihrl.model.solvers.choices import Job, exits_of, job_at, option_of, options_in, plain_reward
 from bihrl.model.solvers.job_lanes.block import Reals
 
@@ -39,7 +39,7 @@ def advance(
     Return the log-likelihood [step, block, lane] after each step. A goal that has been passed is not ruled out here.
     """
     job = job_at(tables, any_job, np.int64(0))
-    columns = columns_of(dynamics, job.omega)
+    columns = columns_in(room_for_columns(dynamics), dynamics, job.omega)
     n_steps = steps.n_steps[0]
     n_blocks, n_columns, width = ready.shape
 

@@ -78,7 +78,9 @@ class ObservedCues:
         learned, (tables, _, chronology, steps, *_) = self.learned(settings), self._experience
         value, error = np.full((2, len(steps.number)), np.nan)
         rows, offset = ranges(steps.first, steps.n_steps), tables.tasks["state_start"][chronology.starts.task]
-        action = steps.fit_pair[steps.fit_start[rows]] - tables.pair_start[offset.repeat(steps.n_steps) + steps.state[rows]]
+        action = (
+            steps.fit_pair[steps.fit_start[rows]] - tables.pair_start[offset.repeat(steps.n_steps) + steps.state[rows]]
+        )
         value[rows] = learned.values[self.entry_start[rows] + action]
         with_outcomes = ranges(steps.first, steps.n_rows - 1)
         error[with_outcomes] = learned.updates["error"][with_outcomes]

@@ -12,8 +12,9 @@ from bihrl.model.agents.inputs import NO_STEP_LOGP, Inputs
 from bihrl.model.kernels.packing import Packed, pack
 from bihrl.model.kernels.rows import ABSENT, Rows
 from bihrl.model.kernels.tables import Jobs, Solution
+from bihrl.model.likelihood.attribution import Attribution, attribute
 from bihrl.model.likelihood.observed_cues import ObservedCues
-from bihrl.model.likelihood.scores import Attribution, Data, Given, GivenCotangents, attribute, pull_back_scores, score
+from bihrl.model.likelihood.scores import Data, Given, GivenCotangents, pull_back_scores, score
 from bihrl.model.likelihood.sharing import shared_parts
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.solvers.values import Solve, require_solved
@@ -55,7 +56,9 @@ class Scorer:
         self.steps = steps = design.read_steps(rows)
         self.cues = ObservedCues(design, steps)
         planner = design.planner
-        members = design.member_start, design.trajectory
+        most_steps = np.zeros(len(design.group), np.int64)
+        np.maximum.at(most_steps, design.stratum, steps.n_steps[: len(design.stratum)])
+        members = design.member_start, design.trajectory, most_steps
         shared = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
         cues = self.cues.table, design.agent.cue_tables.reaches_options
         self._data = pack(Data(planner.tables, design.dynamics, steps, *members, *shared, *cues, planner.n_states))

@@ -1,9 +1,8 @@
-"""The three uses of the forward–backward passes on solved jobs: the likelihood, its adjoint, and the segmentation.
+"""The forward–backward passes on solved jobs: the likelihood and its adjoint.
 
 Each job is tried in plain probabilities, and then in logarithms if those cannot hold it.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +19,12 @@ from bihrl.model.agents.decisions import (
     pull_back_decision,
     pull_back_odds,
 )
-from bihrl.model.agents.steps import Steps, pair_taken
-from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
+from bihrl.model.agents.steps import Steps
+from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine, views
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
-from bihrl.model.kernels.semiring import LEAST_PROBABILITY, LOG, PROBABILITY, VITERBI, to_log
-from bihrl.model.kernels.tables import Cotangents, Dynamics, Index, Jobs, Records, Tables
+from bihrl.model.kernels.semiring import LEAST_PROBABILITY, LOG, PROBABILITY, to_log
+from bihrl.model.kernels.tables import BETA, Cotangents, Dynamics, Index, Jobs, Records, Tables
 from bihrl.model.likelihood.forward_backward import (
     FREE,
     Terms,
@@ -41,14 +40,15 @@ from bihrl.model.likelihood.terms import (
     IN_OPTION,
     Columns,
     apply_densities,
-    columns_of,
+    columns_in,
     fill_decide,
     fill_option_terms,
     pull_back_decide,
     pull_back_option_terms,
+    room_for_columns,
     row_sum,
 )
-from bihrl.model.solvers.choices import job_at, n_choices_in
+from bihrl.model.solvers.choices import job_in, room_for_job
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
 
@@ -79,6 +79,7 @@ class Data(NamedTuple):
     steps: Steps
     member_start: Ints  # [stratum + 1]
     trajectory: Ints  # [member]
+    most_steps: Ints  # [stratum], of any member
     decisions: Decisions
     beginnings: Beginnings
     cues: Floats  # [entry, cue]
@@ -104,21 +105,7 @@ class GivenCotangents(NamedTuple):
     step_logp: Floats
 
 
-class Attribution(NamedTuple):
-    """What each step was part of, and what the agent made of it."""
-
-    acting: Floats  # [row, option + 1], the posterior probability; the last column is a primitive action
-    deciding: Floats  # [row], the posterior probability that it was a decision
-    chosen: Ints  # [row], the column that the likeliest segmentation starts here, or ABSENT
-    log_share: Floats  # [trajectory], that segmentation's posterior probability
-    surprise: Floats  # [row], −log P(the step | those before it)
-    entropy: Floats  # [row], of a decision there
-    value: Floats  # [row], Q of the action, as a mean over the levels
-    heeding: Floats  # [row], the posterior probability that it was a decision and no lapse
-    level: Floats  # [row], that, times the posterior mean of the level
-
-
-class _Work(NamedTuple):
+class Work(NamedTuple):
     """One job, and room for its numbers."""
 
     policy: Policy
@@ -134,39 +121,57 @@ class _Work(NamedTuple):
     made: Floats
 
 
+class Room(NamedTuple):
+    """Arrays that suit any of some jobs. Allocating them for each would take as long as a small job's work."""
+
+    job: Floats
+    columns: Ints
+    odds: Odds
+    found: Probabilities
+    by_step: Floats  # [5, step × column]
+
+
 @subroutine
-def _work_for(data: Data, jobs: Jobs, given: Given, number: Index) -> _Work:
-    job, stratum, decisions = job_at(data.tables, jobs, number), jobs.stratum[number], data.decisions
+def room_for(data: Data, jobs: Jobs, given: Given) -> Room:
+    """Allocate room."""
+    decisions, phase_start = data.decisions, data.dynamics.phase_start
+    n_odds = n_items = n_cells = 0
+    for number, stratum in enumerate(jobs.stratum):
+        first, stop = decisions.visit_start[stratum], decisions.visit_start[stratum + 1]
+        n_odds = max(n_odds, decisions.odds_start[stop] - decisions.odds_start[first])
+        first, stop = decisions.decision_start[first], decisions.decision_start[stop]
+        n_items = max(n_items, decisions.item_start[stop] - decisions.item_start[first])
+        n_columns = 1
+        for option in range(data.tables.n_options):
+            if jobs.settings[number, BETA - data.tables.n_options + option] > 0:
+                n_columns += phase_start[option + 1] - phase_start[option]
+        n_cells = max(n_cells, n_columns * (data.most_steps[stratum] + 1))
+    odds, found = empty_odds(given.mixture.shape[1], n_odds), Probabilities(np.empty(n_items), np.empty(n_items))
+    return Room(room_for_job(data.tables), room_for_columns(data.dynamics), odds, found, np.empty((5, n_cells)))
+
+
+@views
+def work_in(room: Room, data: Data, jobs: Jobs, given: Given, number: Index) -> Work:
+    """Pick out one job."""
+    job, stratum, decisions = job_in(room.job, data.tables, jobs, number), jobs.stratum[number], data.decisions
     unforeseen = given.settings[number, len(job.setting) :]
     mixture = given.mixture[number]
     policy = Policy(job, data.dynamics, given.values[number], data.n_states, mixture, unforeseen, data.reaches_options)
-    first, stop = decisions.visit_start[stratum], decisions.visit_start[stratum + 1]
-    first_item, stop_item = (
-        decisions.item_start[decisions.decision_start[first]],
-        decisions.item_start[decisions.decision_start[stop]],
-    )
-    most_steps = 0
-    for member in range(data.member_start[stratum], data.member_start[stratum + 1]):
-        most_steps = max(most_steps, data.steps.n_steps[data.trajectory[member]])
-    columns = columns_of(data.dynamics, job.omega)
-    by_item = np.empty((2, stop_item - first_item))
-    return _Work(
-        policy,
-        stratum,
-        decisions.odds_start[first],
-        first_item,
-        columns,
-        CueValues(data.cues, given.bonus),
-        given.step_logp,
-        empty_odds(len(mixture), decisions.odds_start[stop] - decisions.odds_start[first]),
-        Probabilities(by_item[0], by_item[1]),
-        empty_terms(most_steps, len(columns.phase)),
-        np.empty((most_steps + 1, len(columns.phase))),
+    visit = decisions.visit_start[stratum]
+    first_odds, first_item = decisions.odds_start[visit], decisions.item_start[decisions.decision_start[visit]]
+    columns = columns_in(room.columns, data.dynamics, job.omega)
+    shape = data.most_steps[stratum] + 1, len(columns.phase)
+    cells, size = room.by_step, shape[0] * shape[1]
+    decide, act = cells[0, :size].reshape(shape), cells[1, :size].reshape(shape)
+    terms = Terms(decide, act, cells[2, :size].reshape(shape), cells[3, :size].reshape(shape))
+    cues, made = CueValues(data.cues, given.bonus), cells[4, :size].reshape(shape)
+    return Work(
+        policy, stratum, first_odds, first_item, columns, cues, given.step_logp, room.odds, room.found, terms, made
     )
 
 
-@shared_loop
-def _decide_all(work: _Work, decisions: Decisions, semiring: Index) -> bool:
+@inner_loop
+def decide_all(work: Work, decisions: Decisions, semiring: Index) -> bool:
     """Work out the probabilities of every decision, and say whether the semiring could hold them."""
     for visit in range(decisions.visit_start[work.stratum], decisions.visit_start[work.stratum + 1]):
         state, at = decisions.state[visit], decisions.odds_start[visit] - work.first_odds
@@ -179,18 +184,19 @@ def _decide_all(work: _Work, decisions: Decisions, semiring: Index) -> bool:
 
 
 @inner_loop
-def _first_item(work: _Work, decisions: Decisions, row: Index) -> int:
+def first_item_of(work: Work, decisions: Decisions, row: Index) -> int:
+    """Return where the decision of a row's step lies among the job's items."""
     return decisions.item_start[np.uint64(decisions.of_row[row])] - work.first_item
 
 
 @inner_loop
-def _forward(work: _Work, data: Data, trajectory: Index, n_known: Index, semiring: Index) -> float:
+def score_trajectory(work: Work, data: Data, trajectory: Index, n_known: Index, semiring: Index) -> float:
     """Return a trajectory's log probability, or NaN if it underflows. `work` holds its first `n_known` steps."""
     job, steps, n_steps = work.policy.job, data.steps, data.steps.n_steps[trajectory]
     log_factor = 0.0
     for t in range(n_known, n_steps):
         row = steps.first[trajectory] + t
-        probability = work.found.of_choice[_first_item(work, data.decisions, row) :]
+        probability = work.found.of_choice[first_item_of(work, data.decisions, row) :]
         fill_option_terms(job, data.dynamics, work.columns, steps, row, semiring, work.terms, t)
         fill_decide(job, work.columns, steps, row, semiring, probability, work.terms, t)
         if work.step_logp.shape[1]:
@@ -202,7 +208,7 @@ def _forward(work: _Work, data: Data, trajectory: Index, n_known: Index, semirin
     return to_log(semiring, found) + log_factor
 
 
-class _Back(NamedTuple):
+class Back(NamedTuple):
     """Room for one job's backward pass."""
 
     by_made: Floats
@@ -213,7 +219,8 @@ class _Back(NamedTuple):
 
 
 @subroutine
-def _back_for(work: _Work, cotangents: Cotangents, by_given: GivenCotangents, number: Index) -> _Back:
+def back_for(work: Work, cotangents: Cotangents, by_given: GivenCotangents, number: Index) -> Back:
+    """Allocate room, with the gradients at 0."""
     n_levels, n_odds = work.odds.q.shape
     by = DecisionCotangents(
         np.zeros((n_levels, n_odds)),
@@ -224,17 +231,17 @@ def _back_for(work: _Work, cotangents: Cotangents, by_given: GivenCotangents, nu
         np.empty((2, n_odds)),
     )
     by_terms = empty_terms(len(work.terms.act), work.made.shape[1])
-    return _Back(np.zeros(work.made.shape), by_terms, np.zeros(len(work.found.boost)), by, by_given.step_logp)
+    return Back(np.zeros(work.made.shape), by_terms, np.zeros(len(work.found.boost)), by, by_given.step_logp)
 
 
 @inner_loop
-def _backward(work: _Work, data: Data, trajectory: Index, n_kept: Index, semiring: Index, back: _Back) -> None:
+def pull_back_trajectory(work: Work, data: Data, trajectory: Index, n_kept: Index, semiring: Index, back: Back) -> None:
     """Take the gradient back over the trajectory that `work` holds, as far as its step `n_kept`."""
     job, steps, n_steps, by = work.policy.job, data.steps, data.steps.n_steps[trajectory], back.by_terms
     backward_pass(work.terms, work.columns.preceding, n_kept, n_steps, semiring, work.made, back.by_made, by)
     for t in range(n_kept, n_steps):
         row = steps.first[trajectory] + t
-        first = _first_item(work, data.decisions, row)
+        first = first_item_of(work, data.decisions, row)
         pull_back_decide(
             job, work.columns, steps, row, semiring, work.found.of_choice[first:], by, t, back.counts[first:]
         )
@@ -244,10 +251,8 @@ def _backward(work: _Work, data: Data, trajectory: Index, n_kept: Index, semirin
             back.by_step_logp[IN_OPTION, steps.number[row]] = row_sum(by.carry_on, t, np.int64(FREE + 1))
 
 
-@shared_loop
-def _score_members(
-    work: _Work, data: Data, semiring: Index, weights: Floats, back: _Back | None, scores: Floats
-) -> bool:
+@inner_loop
+def _score_members(work: Work, data: Data, semiring: Index, weights: Floats, back: Back | None, scores: Floats) -> bool:
     """Write the `scores` of the stratum's members, and say whether the semiring could hold them.
 
     If there are `weights` [member], those with none are left out. With `back`, the gradient is taken to the counts.
@@ -268,10 +273,10 @@ def _score_members(
         if last == ABSENT or not n_known == n_steps == data.steps.n_steps[last]:  # or else it is the same again
             if back is not None and last != ABSENT:
                 seed(work.made, data.steps.n_steps[last], semiring, weight, back.by_made)
-                _backward(work, data, last, n_known, semiring, back)
+                pull_back_trajectory(work, data, last, n_known, semiring, back)
             if place == stop:
                 break
-            last, weight, score = trajectory, 0.0, _forward(work, data, trajectory, n_known, semiring)
+            last, weight, score = trajectory, 0.0, score_trajectory(work, data, trajectory, n_known, semiring)
             if semiring == PROBABILITY and np.isnan(score):
                 return False
         scores[member - first], n_known = score, n_steps
@@ -279,13 +284,25 @@ def _score_members(
     return True
 
 
-@subroutine
-def _score_job(work: _Work, data: Data, weights: Floats, scores: Floats) -> int:
-    """Write the members' scores, and return the semiring that held them."""
-    for semiring in (PROBABILITY, LOG):
-        if _decide_all(work, data.decisions, semiring) and _score_members(work, data, semiring, weights, None, scores):
-            break
-    return semiring
+@inner_loop
+def _score_job(work: Work, data: Data, semiring: Index, weights: Floats, back: Back | None, scores: Floats) -> bool:
+    """Do as `_score_members` does, from the planner's values. With `back`, the gradient is taken to the logits."""
+    if not (decide_all(work, data.decisions, semiring) and _score_members(work, data, semiring, weights, back, scores)):
+        return False
+    if back is not None:
+        _pull_back_decisions(work, data.decisions, semiring, back)
+    return True
+
+
+# Each semiring gets a copy of the code, free of branches on it.
+@shared_loop
+def _in_probabilities(work: Work, data: Data, weights: Floats, back: Back | None, scores: Floats) -> bool:
+    return _score_job(work, data, PROBABILITY, weights, back, scores)
+
+
+@shared_loop
+def _in_logs(work: Work, data: Data, weights: Floats, back: Back | None, scores: Floats) -> bool:
+    return _score_job(work, data, LOG, weights, back, scores)
 
 
 @kernel
@@ -299,15 +316,22 @@ def score(packed: Packed[Data], jobs: Jobs, outcome: Records, given: Given) -> F
     for stratum in jobs.stratum:
         n_scores += data.member_start[stratum + 1] - data.member_start[stratum]
     scores = np.empty(n_scores)
+    _score_jobs(room_for(data, jobs, given), data, jobs, outcome, given, scores)
+    return scores
+
+
+@shared_loop
+def _score_jobs(room: Room, data: Data, jobs: Jobs, outcome: Records, given: Given, scores: Floats) -> None:
     at = 0
     for number, stratum in enumerate(jobs.stratum):
-        stop = at + data.member_start[stratum + 1] - data.member_start[stratum]
-        if outcome[number]["converged"]:
-            _score_job(_work_for(data, jobs, given, number), data, scores[:0], scores[at:stop])
-        else:
-            scores[at:stop].fill(-np.inf if outcome[number]["has_no_values"] else np.nan)
-        at = stop
-    return scores
+        theirs = scores[at : at + data.member_start[stratum + 1] - data.member_start[stratum]]
+        at += len(theirs)
+        if not outcome[number]["converged"]:
+            theirs.fill(-np.inf if outcome[number]["has_no_values"] else np.nan)
+            continue
+        work = work_in(room, data, jobs, given, number)
+        if not _in_probabilities(work, data, scores[:0], None, theirs):
+            _in_logs(work, data, scores[:0], None, theirs)
 
 
 @kernel
@@ -319,29 +343,28 @@ def pull_back_scores(
     Every job must have converged.
     """
     data = packed.content
-    totals = np.zeros(len(jobs.stratum))
+    room, totals = room_for(data, jobs, given), np.zeros(len(jobs.stratum))
     for number, stratum in enumerate(jobs.stratum):
-        work = _work_for(data, jobs, given, number)
+        work = work_in(room, data, jobs, given, number)
         their_weights = weights[data.member_start[stratum] : data.member_start[stratum + 1]]
         scores = np.empty(len(their_weights))
         # A try that fails half way would leave its part in the learned options' gradient, which all jobs add to.
-        first_try = _score_job(work, data, weights, scores) if len(cotangents.policies.option) else PROBABILITY
-        for semiring in (first_try, LOG):
-            back = _back_for(work, cotangents, by_given, number)
-            if _decide_all(work, data.decisions, semiring) and _score_members(
-                work, data, semiring, weights, back, scores
-            ):
-                _pull_back_decisions(work, data.decisions, semiring, back, cotangents, number)
-                break
+        may_try = len(cotangents.policies.option) == 0 or _in_probabilities(work, data, weights, None, scores)
+        back = back_for(work, cotangents, by_given, number)
+        if not (may_try and _in_probabilities(work, data, weights, back, scores)):
+            back = back_for(work, cotangents, by_given, number)
+            _in_logs(work, data, weights, back, scores)
+        _pull_back_visits(work, data.decisions, back.by.logit, cotangents, number)
         for member, weight in enumerate(their_weights):
             totals[number] += weight * scores[member] if weight != 0 else 0.0
     return totals
 
 
 @inner_loop
-def _pull_back_decision(
-    work: _Work, decisions: Decisions, visit: Index, decision: Index, semiring: Index, back: _Back
+def pull_back_one_decision(
+    work: Work, decisions: Decisions, visit: Index, decision: Index, semiring: Index, back: Back
 ) -> None:
+    """Carry one decision's counts back to its logits, cues and lapse."""
     state, at = decisions.state[visit], decisions.odds_start[visit] - work.first_odds
     entry, first = decisions.entry[decision], decisions.item_start[decision] - work.first_item
     pull_back_decision(
@@ -349,68 +372,17 @@ def _pull_back_decision(
     )
 
 
-@shared_loop
-def _pull_back_decisions(
-    work: _Work, decisions: Decisions, semiring: Index, back: _Back, cotangents: Cotangents, number: Index
-) -> None:
+@inner_loop
+def _pull_back_decisions(work: Work, decisions: Decisions, semiring: Index, back: Back) -> None:
     for visit in range(decisions.visit_start[work.stratum], decisions.visit_start[work.stratum + 1]):
         for decision in range(decisions.decision_start[visit], decisions.decision_start[visit + 1]):
-            _pull_back_decision(work, decisions, visit, decision, semiring, back)
-        at = decisions.odds_start[visit] - work.first_odds
-        pull_back_odds(work.policy, decisions.state[visit], work.odds, at, back.by.logit, cotangents, number)
+            pull_back_one_decision(work, decisions, visit, decision, semiring, back)
 
 
-@kernel
-def attribute(
-    packed: Packed[Data], jobs: Jobs, given: Given, scratch: Cotangents, by_given: GivenCotangents, found: Attribution
+@shared_loop
+def _pull_back_visits(
+    work: Work, decisions: Decisions, by_logit: Floats, cotangents: Cotangents, number: Index
 ) -> None:
-    """Share out the jobs' steps among the options. Every job must have converged, and every trajectory be possible."""
-    data = packed.content
-    for number, stratum in enumerate(jobs.stratum):
-        work = _work_for(data, jobs, given, number)
-        back = _back_for(work, scratch, by_given, number)
-        _decide_all(work, data.decisions, LOG)
-        begin(LOG, work.made)
-        for member in range(data.member_start[stratum], data.member_start[stratum + 1]):
-            trajectory = data.trajectory[member]
-            first, n_steps = data.steps.first[trajectory], data.steps.n_steps[trajectory]
-            for semiring in (LOG, VITERBI):
-                score = _forward(work, data, trajectory, np.int64(0), semiring)
-                found.log_share[trajectory] += score if semiring == VITERBI else -score
-                seed(work.made, n_steps, semiring, 1.0, back.by_made)
-                _backward(work, data, trajectory, np.int64(0), semiring, back)
-                for t in range(n_steps):
-                    if semiring == LOG:
-                        _describe_step(work, data, first + t, t, back, found)
-                    for k in range(len(work.columns.phase) * (semiring == VITERBI)):
-                        if back.by_terms.decide[t, k] > 0:
-                            found.chosen[first + t] = data.tables.n_options if k == FREE else work.columns.option[k]
-
-
-@subroutine
-def _describe_step(work: _Work, data: Data, row: int, t: int, back: _Back, found: Attribution) -> None:
-    job, by, decisions, mixture = work.policy.job, back.by_terms, data.decisions, work.policy.mixture
-    found.deciding[row] = row_sum(by.decide, t, np.int64(FREE))
-    found.acting[row, data.tables.n_options] = by.decide[t, FREE]
-    for k in range(FREE + 1, len(work.columns.phase)):
-        found.acting[row, work.columns.option[k]] += by.act[t, k]
-    found.surprise[row] = total(work.made, t, LOG) - total(work.made, t + 1, LOG)
-
-    state, decision, first = data.steps.state[row], decisions.of_row[row], _first_item(work, decisions, row)
-    stop = first + n_choices_in(job, state)
-    for log_probability in work.found.of_choice[first:stop]:
-        found.entropy[row] -= math.exp(log_probability) * log_probability if log_probability > -np.inf else 0.0
-
-    # The gradient in a level's log probability is the posterior probability that the decision went by it.
-    visit = np.searchsorted(decisions.decision_start, decision, "right") - 1
-    back.counts[first:stop] = 0.0
-    back.by.log_mixture[:] = 0.0
-    pull_back_decide(job, work.columns, data.steps, row, LOG, work.found.of_choice[first:], by, t, back.counts[first:])
-    _pull_back_decision(work, decisions, visit, decision, LOG, back)
-    pair = pair_taken(data.steps, row)
-    item = decisions.odds_start[visit] - work.first_odds + pair - job.pair_start[state]
-    for level, share in enumerate(back.by.log_mixture):
-        found.heeding[row] += share
-        found.level[row] += share * level
-        if mixture[level] > 0:
-            found.value[row] += np.nan if pair == ABSENT else mixture[level] * work.odds.q[level, item]
+    for visit in range(decisions.visit_start[work.stratum], decisions.visit_start[work.stratum + 1]):
+        at = decisions.odds_start[visit] - work.first_odds
+        pull_back_odds(work.policy, decisions.state[visit], work.odds, at, by_logit, cotangents, number)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.agents.steps import Steps
-from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.compilation import inner_loop, views
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.semiring import LOG, PROBABILITY, from_log, from_probability, plus, ratio, times, zero
 from bihrl.model.kernels.tables import Dynamics, Index, OptionPolicies
@@ -34,11 +34,17 @@ class Columns(NamedTuple):
     first: Ints  # [option], that of its first phase, or ABSENT
 
 
-@subroutine
-def columns_of(dynamics: Dynamics, omega: Floats) -> Columns:
+@views
+def room_for_columns(dynamics: Dynamics) -> Ints:
+    """Allocate what `columns_in` writes."""
+    return np.zeros((4, len(dynamics.next_phase) + 1), np.int64)
+
+
+@views
+def columns_in(by_column: Ints, dynamics: Dynamics, omega: Floats) -> Columns:
     """Give the phases in use their columns."""
-    by_column = np.zeros((3, len(dynamics.next_phase) + 1), np.int64)
-    first = np.empty(len(omega), np.int64)
+    first = by_column[3]
+    by_column[2].fill(FREE)
     count = FREE + 1
     for option, weight in enumerate(omega):
         first[option] = count if weight > 0 else ABSENT

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
+from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine, views
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import BETA, Choices, Index, Jobs, Records, Tables
 from bihrl.model.support.arrays import Bools, Floats, Ints
@@ -50,17 +50,42 @@ class Job(NamedTuple):
 @subroutine
 def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
     """Pick out one job."""
+    return job_in(room_for_job(tables), tables, jobs, number)
+
+
+@views
+def room_for_job(tables: Tables) -> Floats:
+    """Allocate what `job_in` writes."""
+    return np.empty(tables.n_options + 2 * len(tables.series.start) + tables.series.n_powers)
+
+
+@views
+def job_in(room: Floats, tables: Tables, jobs: Jobs, number: Index) -> Job:
+    """Pick out one job, which lasts until the `room` is used again."""
     task = tables.tasks[jobs.task[number]]
     start, stop = task["state_start"], task["state_stop"]
     setting = jobs.settings[number]
     omega = setting[BETA - tables.n_options : BETA]
-    log_omega = np.empty(len(omega))
+    log_omega = room[: len(omega)]
     for option, weight in enumerate(omega):
         log_omega[option] = math.log(weight) if weight > 0 else -np.inf
     choices, discount, by_discount = tables.choices, task["discount"], log_omega[:0]
     if len(tables.series.start):
         discount = setting[BETA - tables.n_options - 1]
-        choices, by_discount = _discounted(tables, start, stop, discount)
+        size = len(tables.series.start)
+        numbers, by_discount = room[len(omega) :][:size], room[len(omega) + size :][:size]
+        _sum_series(tables, start, stop, discount, room[len(omega) + 2 * size :], numbers, by_discount)
+        by_feature = numbers[len(choices.base_reward) :]
+        choices = Choices(
+            choices.label,
+            numbers[: len(choices.base_reward)],
+            choices.feature_start,
+            choices.feature_index,
+            by_feature[: len(choices.feature_value)],
+            choices.exit_start,
+            choices.exit_state,
+            by_feature[len(choices.feature_value) :],
+        )
     return Job(
         choices,
         tables.pair_start[start : stop + 1],
@@ -83,14 +108,14 @@ def job_at(tables: Tables, jobs: Jobs, number: Index) -> Job:
     )
 
 
-@subroutine
-def _discounted(tables: Tables, start: int, stop: int, discount: float) -> tuple[Choices, Floats]:
+@shared_loop
+def _sum_series(
+    tables: Tables, start: int, stop: int, discount: float, powers: Floats, numbers: Floats, derivatives: Floats
+) -> None:
     """Sum the series, and their derivatives, for the choices of one world."""
     fixed, series = tables.choices, tables.series
-    powers = np.ones(series.n_powers)
-    for power in range(1, len(powers)):
-        powers[power] = powers[power - 1] * discount
-    numbers, derivatives = np.empty(len(series.start) - 1), np.empty(len(series.start) - 1)
+    for power in range(len(powers)):
+        powers[power] = powers[power - 1] * discount if power else 1.0
     features_at = len(fixed.base_reward)
     exits_at = features_at + len(fixed.feature_value)
     for row_start in (tables.pair_start, tables.option_start):
@@ -106,9 +131,6 @@ def _discounted(tables: Tables, start: int, stop: int, discount: float) -> tuple
                     power = series.power[term]
                     numbers[at] += series.coefficient[term] * powers[power]
                     derivatives[at] += series.coefficient[term] * power * powers[power - 1]
-    features = fixed.feature_start, fixed.feature_index, numbers[features_at:exits_at]
-    exits = fixed.exit_start, fixed.exit_state, numbers[exits_at:]
-    return Choices(fixed.label, numbers[:features_at], *features, *exits), derivatives
 
 
 @inner_loop

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.tables import (
+    BOLTZMANN,
     JOB_LANES,
     LINEAR,
     LOGSUMEXP,
@@ -48,7 +49,6 @@ from bihrl.model.solvers.state_lanes.solve import solve_in_state_lanes
 from bihrl.model.solvers.values import Solve, ValueSolver, require_solved
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.worlds.mdp import MDP
-from bihrl.model.kernels.tables import BOLTZMANN
 
 TOLERANCE = 1e-8
 MAX_SWEEPS = 100_000

@@ -28,6 +28,7 @@ from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError, cause_
 type Solve = Callable[[Jobs], Solution]
 
 _NO_POLICIES = OptionPolicies(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)))
+_ONE_LEVEL = np.ones((1, 1))
 _CHOICES_PER_PIECE = 1_000_000  # a kernel cannot be interrupted, so work goes in pieces of bounded time and memory
 
 
@@ -59,7 +60,7 @@ class ValueSolver:
 
     def mixture(self, jobs: Jobs) -> Floats:
         """Return the probability [job, level] that a decision goes by each of the first levels of values."""
-        return np.ones((len(jobs.task), 1))
+        return _ONE_LEVEL if len(jobs.task) == 1 else np.ones((len(jobs.task), 1))
 
     def jobs(self, stratum: Ints, settings: Floats) -> Jobs:
         """Pair each of these strata with a row of the planner's parameters, which must lie in the support."""
