@@ -110,6 +110,17 @@ def test_the_page_on_discovery_finds_both_skills():
     assert abs(liking.mean() - 1.5) < 3 * liking.std()
 
 
+def test_the_page_on_minds_recovers_them():
+    names = run_code_of(DOCS / "how-to/minds.md")
+    from_study = bihrl.load_result("minds-results/posterior.nc")["posterior"]
+    for drawn, truth in [
+        (from_study["cues"], [-1, 0.5, 0.3]),
+        (from_study["foresight"], 0.6),
+        (names["idata"]["posterior"]["cues"], [0, 2]),
+    ]:
+        assert (abs(drawn.mean(("chain", "draw")) - truth) < 3 * drawn.std(("chain", "draw"))).all()
+
+
 def test_the_page_on_continuous_rewards_recovers_them():
     names = run_code_of(DOCS / "how-to/continuous-rewards.md")
     theta, table = names["idata"]["posterior"]["theta"], names["fit"].table
