@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bihrl.analysis.checks.repertoires import TOGETHER, covariation_of_skills
 from bihrl.analysis.checks.tallies import Routes, Tally
 from bihrl.analysis.diagnostics.fits import require_fit_of
 from bihrl.inference.fitting.refits import Refitter, as_recorded
@@ -33,7 +34,8 @@ def predictive_check(
     The statistics are the mean and the sd of the number of steps, the mean undiscounted return under the draw's θ,
     the share of steps that turn back, the share of trajectories that are shortest paths, and, with subjects, how much
     their visits differ. Two more are Hellinger distances from the mean of all simulations: of the shares of visits to
-    states, and of first steps by start and goal.
+    states, and of first steps by start and goal. Where each subject has a ω, a posterior check also asks whether
+    skills go together more than the prior allows, which calls for kinds of people.
 
     Parameters
     ----------
@@ -48,7 +50,7 @@ def predictive_check(
     -------
     xarray.Dataset
         ``observed`` and ``simulated`` (draw, statistic); ``p`` (statistic,), the share of simulations that are at least
-        as extreme, which is two-sided but for those two; and ``passed``, where p is at least 0.01. ``visits``,
+        as extreme, which is two-sided but for those three; and ``passed``, where p is at least 0.01. ``visits``,
         ``visits_q5`` and ``visits_q95`` (state,) are the observed counts and the simulated range.
     """
     observation = only_planner(model, "predictive_check")
@@ -88,9 +90,14 @@ def predictive_check(
     values = found | {_VISITS: _distances(visits), _FIRST_CHOICES: _distances(_counted(found[_FIRST_CHOICES]))}
     pairs = {name: (np.full(draws, column[0]), column[1:]) for name, column in values.items() if name != "mean return"}
     pairs["mean return"] = (totals[0] * weights).sum(axis=(1, 2)), (totals[1:] * weights).sum(axis=(1, 2))
-    observed, simulated = np.transpose([pairs[name] for name in found], (1, 2, 0))
+    names = list(found)
+    if idata is not None and (together := covariation_of_skills(idata, model, draws, rng)):
+        pairs[TOGETHER] = together
+        names.append(TOGETHER)
+    observed, simulated = np.transpose([pairs[name] for name in names], (1, 2, 0))
     above, below = ((sign * (simulated - observed) >= -1e-9).mean(axis=0) for sign in (1, -1))
-    p = np.where(np.isin(list(found), [_VISITS, _FIRST_CHOICES]), above, np.minimum(2 * np.minimum(above, below), 1))
+    is_one_sided = np.isin(names, [_VISITS, _FIRST_CHOICES, TOGETHER])
+    p = np.where(is_one_sided, above, np.minimum(2 * np.minimum(above, below), 1))
     low, high = np.quantile(visits[1:], [0.05, 0.95], axis=0)
     return xr.Dataset(
         {
@@ -102,7 +109,7 @@ def predictive_check(
             "visits_q5": ("state", low),
             "visits_q95": ("state", high),
         },
-        {"statistic": list(found), "state": tally.states},
+        {"statistic": names, "state": tally.states},
         {"stage": "prior" if idata is None else "posterior"},
     )
 

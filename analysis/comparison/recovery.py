@@ -167,6 +167,8 @@ def _recover_once(
     true_scores = likelihood.by_trajectory(refitter.sampler.graph(point)[1])
     # The truth is row 0.
     values = {name: np.concatenate([truth[name][None], *(chain.values[name] for chain in chains)]) for name in names}
+    if refitter.relabeller:  # the truth as one more draw, so that its rank stays uniform
+        values = refitter.relabeller(values)
     flat = {name: array.reshape(len(array), -1) for name, array in values.items()}
     totals = np.vstack([true_scores, *refit.scores]).sum(axis=1).round(6)
     true, *drawn = np.column_stack([*flat.values(), *(flat[name].sum(axis=1) for name in sets), totals])

@@ -23,9 +23,9 @@ from bihrl.model.support.errors import InputError
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
-# An indicator that is nearly always 0 or 1 flips too seldom for R-hat and ESS to mean much.
+# A discrete quantity that nearly always has one value changes too seldom for R-hat and ESS to mean much.
 _DECIDED = 0.05
-_MAX_DISAGREEMENT = 0.1  # between the chains' means of such an indicator
+_MAX_DISAGREEMENT = 0.1  # between the chains' shares of that value
 _MIN_DRAWS = 4  # the fewest that ArviZ accepts
 # How far a mean may be from the exact one. The constant allows for values too rare to have been drawn.
 _MAX_STANDARD_ERRORS = 4
@@ -99,8 +99,8 @@ class Diagnosis:
 def diagnose(idata: xr.DataTree) -> Diagnosis:
     """Judge convergence by ArviZ's R-hat (at most 1.01) and bulk ESS (at least 400).
 
-    A quantity with one value in every draw is marked "never varied". An indicator whose mean is outside 0.05 to 0.95
-    is marked "rarely varied" if the chains' means agree within 0.1. Neither is held to the thresholds. Any point whose
+    A quantity with one value in every draw is marked "never varied". A discrete one with one value in over 95%
+    is marked "rarely varied" if the chains' shares agree within 0.1. Neither is held to the thresholds. Any point whose
     likelihood failed also fails the verdict, as does a divergence under `fit`'s NUTS. Laplace's approximation is
     judged by its importance weights instead, and the method ``"mode"`` only by whether it found one.
 
@@ -222,17 +222,17 @@ def _judge(draws: xr.DataArray) -> pd.DataFrame:
     values = _as_columns(draws)
     varied = np.ptp(values, axis=(0, 1)) != 0
     r_hat, ess = np.full((2, len(varied)), np.nan)
+    is_discrete = draws.dtype.kind in "biu"
     if varied.any() and values.shape[0] >= 2 and values.shape[1] >= _MIN_DRAWS:
         moving = xr.DataArray(values[..., varied], dims=("chain", "draw", "entry"), name="draws")
-        # Chains frozen apart have no variance within. For 0 and 1, ranks change nothing, and folding them can give NaN.
+        # Chains frozen apart have no variance within. Folding the ranks of a few values can give NaN.
         with np.errstate(divide="ignore", invalid="ignore"):
-            r_hat[varied] = az.rhat(moving, method="split" if is_binary(draws) else "rank")
+            r_hat[varied] = az.rhat(moving, method="split" if is_discrete else "rank")
             ess[varied] = az.ess(moving, method="bulk")
-    mean = values.mean(axis=(0, 1))
-    chains_agree = np.ptp(values.mean(axis=1), axis=0) <= _MAX_DISAGREEMENT
-    decided = (np.minimum(mean, 1 - mean) < _DECIDED) & chains_agree
+    usual = (values == np.median(values, axis=(0, 1))).mean(axis=1)
+    decided = (usual.mean(axis=0) > 1 - _DECIDED) & (np.ptp(usual, axis=0) <= _MAX_DISAGREEMENT)
     status = np.select(
-        [~varied, decided & is_binary(draws), (r_hat <= MAX_R_HAT) & (ess >= MIN_ESS)],
+        [~varied, decided & is_discrete, (r_hat <= MAX_R_HAT) & (ess >= MIN_ESS)],
         [NEVER_VARIED, RARELY_VARIED, CONVERGED],
         NOT_CONVERGED,
     )

@@ -16,6 +16,7 @@ from bihrl.analysis.plots.style import styled
 from bihrl.analysis.results.marginals import is_binary
 from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
+from bihrl.inference.results.kinds import KINDS, MEMBERSHIP
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
 
@@ -143,6 +144,24 @@ def comparison(idata: Found) -> Figure:
     matplotlib.figure.Figure
     """
     return analyses.plot_comparison(_analysis(idata, "comparison", "compare"))
+
+
+@styled
+def kinds(idata: xr.DataTree) -> Figure:
+    """Draw each subject's probability of belonging to each kind.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of a model with kinds.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    if KINDS not in idata.children:
+        raise InputError("this is no fit of a model with kinds, by bihrl.fit or bihrl.sample")
+    return groups.plot_membership(group(idata, KINDS)[MEMBERSHIP])
 
 
 @styled

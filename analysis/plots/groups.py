@@ -74,6 +74,21 @@ def plot_evidence(evidence: xr.Dataset) -> Figure:
     return figure
 
 
+def plot_membership(membership: xr.DataArray) -> Figure:
+    """Draw the probabilities [subject, kind] as stacked bars, with each kind's members together."""
+    table = membership.to_numpy()
+    ranked = membership[np.lexsort([table @ np.arange(table.shape[1]), table.argmax(axis=1)])]
+    figure = new_figure(2.6)
+    panel = figure.subplots()
+    tops = ranked.to_numpy().cumsum(axis=1).T
+    for label, top, bottom in zip(ranked[ranked.dims[1]].data, tops, [0, *tops[:-1]], strict=True):
+        panel.stairs(top, np.arange(len(top) + 1) - 0.5, baseline=bottom, fill=True, label=f"kind {label}")
+    panel.set(xlim=(-0.5, len(ranked) - 0.5), ylim=(0, 1), ylabel="probability")
+    figure.legend(loc="outside upper right", ncols=len(tops), frameon=False)
+    _name_groups(panel, ranked[ranked.dims[0]], "kind")
+    return figure
+
+
 def _name_groups(panel: Axes, groups: xr.DataArray, order: str = "the mean", length: float = _AXIS_POINTS) -> None:
     panel.set_xlabel(f"{groups.name} (n = {len(groups):,}), in order of {order}", **LITERAL)
     if len(groups) > _MAX_NAMED_GROUPS:

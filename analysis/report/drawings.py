@@ -14,6 +14,7 @@ from bihrl.analysis.plots.posterior import is_number
 from bihrl.inference.fitting.methods import MODE
 from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import group
+from bihrl.inference.results.kinds import KINDS
 
 
 class Drawing(NamedTuple):
@@ -40,6 +41,7 @@ def of_posterior(idata: xr.DataTree) -> list[Drawing]:
     if method_of(idata) == MODE:
         return drawings
     variables = {str(name): draws for name, draws in group(idata, "posterior").items() if draws.size}
+    variables = {name: draws for name, draws in variables.items() if KINDS not in draws.attrs}  # it has a section
     numbers = sorted(name for name, draws in variables.items() if is_number(draws))
     drawings += [
         Drawing(f"posterior_{name}", partial(figures.posterior, idata, name), f"Posterior of {name}")

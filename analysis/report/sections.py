@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from bihrl.analysis.checks.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.checks.held_out import HELD_OUT
 from bihrl.analysis.checks.predictive import LEAST_P
+from bihrl.analysis.checks.repertoires import TOGETHER
 from bihrl.analysis.comparison.ranking import COUNTS, lead_of
 from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE, SUBJECTS
 from bihrl.analysis.diagnostics.convergence import quantity_name
@@ -21,9 +22,10 @@ from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
 from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
-from bihrl.analysis.report.summary import describe_held_out
+from bihrl.analysis.report.summary import describe_held_out, describe_kinds
 from bihrl.analysis.results.exports import segments_table
 from bihrl.inference.results.draws import group
+from bihrl.inference.results.kinds import KINDS
 from bihrl.model.support.wording import count
 
 _TOP = 8
@@ -70,12 +72,12 @@ def pictures_of(drawings: Sequence[Drawing]) -> list[Picture]:
 
 def analyses_in(idata: xr.DataTree) -> list[str]:
     """Name the groups of a result that get a section, in order."""
-    return [name for name in _KINDS if name in idata.children]
+    return [name for name in _SECTIONS if name in idata.children]
 
 
 def section_of(idata: xr.DataTree, name: str) -> Section:
     """Describe one group of a result, without its pictures."""
-    section = _KINDS[name].describe(group(idata, name))
+    section = _SECTIONS[name].describe(group(idata, name))
     if group(idata, name).attrs.get("is_approximate"):
         return section._replace(verdict=f"{section.verdict} The fits are approximate, by Laplace's method.")
     return section
@@ -83,14 +85,14 @@ def section_of(idata: xr.DataTree, name: str) -> Section:
 
 def drawings_of(idata: xr.DataTree, name: str) -> list[Drawing]:
     """Return one group's figure, if it has one."""
-    kind = _KINDS[name]
+    kind = _SECTIONS[name]
     has_content = all(size for dim, size in group(idata, name).sizes.items() if dim != "column")
     return [Drawing(name, partial(kind.plot, idata), kind.title, kind.caption)] if kind.plot and has_content else []
 
 
 def tables_of(idata: xr.DataTree, name: str) -> dict[str, pd.DataFrame]:
     """Return one group's numbers, by the names of their files."""
-    return {f"{name}{ending}": tabulate(group(idata, name)) for ending, tabulate in _KINDS[name].tables.items()}
+    return {f"{name}{ending}": tabulate(group(idata, name)) for ending, tabulate in _SECTIONS[name].tables.items()}
 
 
 def sections_of(idata: xr.DataTree) -> list[Section]:
@@ -109,6 +111,12 @@ def _choices(title: str, choices: xr.Dataset) -> Section:
         "the likeliest first step lies inside its 90% predictive interval."
     )
     return Section(title, verdict, [])
+
+
+def _kinds(kinds: xr.Dataset) -> Section:
+    table = tables.kinds(kinds).set_index("quantity")
+    rows = [[str(name), *(f"{mean:.3g}" for mean in means)] for name, means in table.head(3 * _TOP).iterrows()]
+    return Section("Kinds of people", describe_kinds(kinds), [["posterior mean", *table.columns], *rows])
 
 
 def _held_out(scores: xr.Dataset) -> Section:
@@ -197,6 +205,8 @@ def _check(check: xr.Dataset) -> Section:
     ]
     failed = ", ".join(check["statistic"].to_numpy()[~check["passed"].to_numpy()])
     verdict = f"Flagged, with p under {LEAST_P}: {failed}." if failed else f"Passed: every p is at least {LEAST_P}."
+    if TOGETHER in failed:
+        verdict += " People seem to have repertoires, and a prior that denies it biases the habits: try more kinds."
     return Section(
         f"{stage.title()} predictive check", verdict, [["statistic", "observed", "simulated, 90%", "p"], *rows]
     )
@@ -228,7 +238,7 @@ def _number(value: float, style: str) -> str:
     return "–" if np.isnan(value) else format(value, style)
 
 
-class _Kind(NamedTuple):
+class _Display(NamedTuple):
     """How one group of a result is shown."""
 
     describe: Callable[[xr.Dataset], Section]
@@ -242,7 +252,7 @@ def _along(*dims: str) -> Callable[[xr.Dataset], pd.DataFrame]:
     return lambda found: tables.along(found, *dims)
 
 
-_CHOICES = _Kind(
+_CHOICES = _Display(
     partial(_choices, "First choices"),
     {"": _along("choice")},
     figures.choices,
@@ -250,29 +260,36 @@ _CHOICES = _Kind(
     "For each start and goal, the share of trips whose first step was the one that the fit thinks likeliest. "
     "The interval is that of the same trips, simulated again under draws of the posterior.",
 )
-_CHECK = _Kind(
+_CHECK = _Display(
     _check,
     {"": tables.check, "_visits": _along("state")},
     figures.predictive,
     "Simulated and observed",
     "Grey is simulated. The line is the observed value, in orange where it is flagged.",
 )
-_KINDS = {
+_SECTIONS = {
+    KINDS: _Display(
+        _kinds,
+        {"": tables.kinds, "_by_subject": tables.membership},
+        figures.kinds,
+        "Who belongs to which",
+        "Each bar is one subject, shared out among the kinds by posterior probability.",
+    ),
     CHOICES: _CHOICES,
-    HELD_OUT: _Kind(_held_out, {"": _along("trajectory"), "_by_subject": tables.held_out_by_subject}),
+    HELD_OUT: _Display(_held_out, {"": _along("trajectory"), "_by_subject": tables.held_out_by_subject}),
     HELD_OUT_CHOICES: _CHOICES._replace(
         describe=partial(_choices, "Held-out first choices"), plot=partial(figures.choices, held_out=True)
     ),
-    "other_priors": _Kind(_priors, {"": _along("prior", "quantity")}, figures.priors, "Side by side"),
-    "comparison": _Kind(_comparison, {"": _along("model")}, figures.comparison, "Shortfall"),
-    SUBJECTS: _Kind(
+    "other_priors": _Display(_priors, {"": _along("prior", "quantity")}, figures.priors, "Side by side"),
+    "comparison": _Display(_comparison, {"": _along("model")}, figures.comparison, "Shortfall"),
+    SUBJECTS: _Display(
         _subjects,
         {"": _along("subject"), "_share": _along("sample")},
         figures.subjects,
         "Evidence by subject",
         "Blue is a Bayes factor of 3 or more for options, and orange one against them.",
     ),
-    "segments": _Kind(
+    "segments": _Display(
         _segments,
         {"": segments_table, "_by_option": tables.option_use},
         figures.segments,
@@ -282,12 +299,12 @@ _KINDS = {
     ),
     "prior_check": _CHECK._replace(plot=partial(figures.predictive, prior=True)),
     "posterior_check": _CHECK,
-    "recovery": _Kind(
+    "recovery": _Display(
         _recovery,
         {"": tables.recovery, "_by_fit": _along("fit", "quantity")},
         figures.recovery,
         "Recovered and true",
         "Points should follow the diagonal, and ranks should be flat.",
     ),
-    "confusion": _Kind(_confusion, {"": lambda confusion: confusion["count"].to_dataframe().reset_index()}),
+    "confusion": _Display(_confusion, {"": lambda confusion: confusion["count"].to_dataframe().reset_index()}),
 }

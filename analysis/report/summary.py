@@ -11,10 +11,12 @@ from bihrl.analysis.results.marginals import is_binary, likeliest_sets, set_vari
 from bihrl.inference.fitting.methods import LAPLACE, MODE, TITLES
 from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import group
+from bihrl.inference.results.kinds import KINDS, MEMBERSHIP
 from bihrl.model.support.wording import count
 
 _TOP = 5  # indicators, and beyond those any that is more likely on than off
 _MOST_SHOWN = 20
+_CLEAR_MEMBERSHIP = 0.9
 
 
 def describe_data(idata: xr.DataTree) -> str:
@@ -58,6 +60,26 @@ def describe_held_out(scores: xr.Dataset) -> str:
     return f"Held out: {scores.nats_per_step:.4f} ± {scores.se:.4f} nats a step, over {amount}. Less is better."
 
 
+def describe_kinds(kinds: xr.Dataset) -> str:
+    """Give each kind's share, and say who belongs to it."""
+    membership = kinds[MEMBERSHIP].to_pandas()
+    shares = kinds[["share", "share_q5", "share_q95"]].to_dataframe()
+    lines = []
+    for kind, (share, low, high) in shares.iterrows():
+        members = _some_of(membership.index[membership[kind] >= _CLEAR_MEMBERSHIP])
+        lines.append(f"Kind {kind} is {share:.0%} of the population (90% interval {low:.0%} to {high:.0%}): {members}.")
+    if len(unclear := membership.index[membership.max(axis=1) < _CLEAR_MEMBERSHIP]):
+        lines.append(f"In no kind with a probability of {_CLEAR_MEMBERSHIP}: {_some_of(unclear)}.")
+    return "\n".join(lines)
+
+
+def _some_of(subjects: pd.Index) -> str:
+    if subjects.empty:
+        return "nobody for sure"
+    more = f" and {len(subjects) - _TOP:,} more" if len(subjects) > _TOP else ""
+    return ", ".join(map(str, subjects[:_TOP])) + more
+
+
 def held_out_data(scores: xr.Dataset) -> dict[str, Any]:
     """Give the totals of the held-out scores, for JSON."""
     return {
@@ -89,6 +111,9 @@ def summarise(idata: xr.DataTree) -> str:
     sets = set_variables(idata)
     lines = [describe_fit(idata)]
     for name, table in diagnosis.table.groupby("variable", sort=False):
+        if KINDS in idata["posterior"][name].attrs:
+            lines += ["", describe_kinds(group(idata, KINDS))]
+            continue
         sizes = table["mean"].abs().sort_values(ascending=False, kind="stable")
         n_shown = min(
             max((sizes >= 0.5).sum(), _TOP) if is_binary(group(idata, "posterior")[name]) else _MOST_SHOWN, _MOST_SHOWN

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bihrl.analysis.results.marginals import likeliest_sets, set_variables
+from bihrl.analysis.diagnostics.convergence import quantity_name
+from bihrl.analysis.results.marginals import labels_of, likeliest_sets, set_variables
+from bihrl.inference.results.kinds import MEMBERSHIP
 
 _MOST_SETS = 100
 
@@ -25,6 +27,22 @@ def sets(idata: xr.DataTree) -> dict[str, pd.DataFrame]:
         f"sets_{name}": table.assign(members=[", ".join(map(str, members)) for members in table["members"]])
         for name, table in tables.items()
     }
+
+
+def kinds(found: xr.Dataset) -> pd.DataFrame:
+    """Return the posterior mean of each quantity that has a value for each kind, with a column for each kind."""
+    dim = found["share"].dims[0]
+    rows = {}
+    for name, means in found.drop_vars([MEMBERSHIP, "share_q5", "share_q95"]).transpose(..., dim).items():
+        names = [quantity_name(str(name), label) for label in labels_of(means.isel({dim: 0}))]
+        rows |= dict(zip(names, means.to_numpy().reshape(len(names), -1), strict=True))
+    columns = [f"kind {label}" for label in found[dim].to_numpy()]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("quantity").reset_index()
+
+
+def membership(found: xr.Dataset) -> pd.DataFrame:
+    """Return each subject's probability of each kind."""
+    return found[MEMBERSHIP].to_series().rename("probability").reset_index()
 
 
 def held_out_by_subject(scores: xr.Dataset) -> pd.DataFrame:

@@ -11,13 +11,14 @@ from bihrl.inference.exact.enumeration import ranked_sets
 from bihrl.inference.fitting.methods import MODE
 from bihrl.inference.fitting.sampling import method_of
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
+from bihrl.inference.results.kinds import KINDS
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
 
 
 def is_binary(draws: xr.DataArray) -> bool:
     """Say whether a variable is made of indicators."""
-    return draws.dtype.kind in "biu" and bool(draws.isin([0, 1]).all())
+    return draws.dtype.kind in "biu" and KINDS not in draws.attrs and bool(draws.isin([0, 1]).all())
 
 
 def set_variables(idata: xr.DataTree) -> list[str]:

@@ -19,7 +19,7 @@ _TOP = 5
 
 def as_data(found: ExactPosterior, model: pm.Model) -> dict[str, Any]:
     """Return what --json prints. A fixed θ or ω has its value as its mean."""
-    first = [values.to_numpy()[0].round().astype(model[name].dtype) for name, values in found.points.items()]
+    first = [found.points[rv.name].to_numpy()[0].round().astype(rv.dtype) for rv in model.free_RVs]
     fixed = settings_at(model, [first])[0, 0]
     columns = only_planner(model, "exact").design.agent.columns
     data: dict[str, Any] = {

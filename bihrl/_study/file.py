@@ -129,15 +129,21 @@ class OptionSection(_Section):
 
 
 _PARAMETER_KEYS: dict[str, Any] = dict.fromkeys(PARAMETERS, (Any, None))
-PriorsSection: Any = create_model(
-    "PriorsSection",
+_Parameters: Any = create_model(
+    "_Parameters",
     __base__=_Section,
     __doc__="A distribution or a fixed value for each parameter. They are checked against the world's labels later.",
     **_PARAMETER_KEYS,
 )
 
 
-class SimulationSection(PriorsSection):
+class PriorsSection(_Parameters):
+    """The parameters' priors, and the number of kinds of people."""
+
+    kinds: Count | None = None
+
+
+class SimulationSection(_Parameters):
     """What `bihrl simulate` draws. A parameter that is left out takes its fixed value from the priors."""
 
     count: Count = 100

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bihrl._study.file import TimesSection, blaming
+from bihrl._study.kinds import with_kinds
 from bihrl._study.priors import Prior, build_prior
 from bihrl.model.agents.agent import PARAMETERS, Agent
 from bihrl.model.agents.inputs import STEP_LOGP
@@ -47,6 +48,11 @@ def build_parameters(
     is_fitted: bool = True,
 ) -> dict[str, Any]:
     """Add the priors to the current model, and return the planner's parameters, with `group` and `step_logp`."""
+    if priors["kinds"]:
+        stated = {"priors": priors, "slopes": slopes, "times": dict(times or ())}
+        with blaming(f"{section}.kinds"):
+            stated = with_kinds(priors["kinds"], stated, trajectories, is_fitted=is_fitted)
+        priors, slopes, times = stated["priors"], stated["slopes"], times and times.model_copy(update=stated["times"])
     bases = {}
     for name, parameter in stated_parameters(agent, priors, section).items():
         with blaming(f"{section}.{name}"):

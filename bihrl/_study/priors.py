@@ -11,6 +11,7 @@ from bihrl._study.file import blaming
 from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.data.columns import groups_by
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.kinds import KIND, kinds_of
 from bihrl.model.distributions.subset import Subset
 from bihrl.model.io.labels import coordinate, unknown
 from bihrl.model.support.arrays import Ints, as_floats
@@ -28,19 +29,27 @@ class Prior(NamedTuple):
 
     value: Any
     row: Ints | None  # [trajectory], each one's place on that axis
+    kinds: Any = None  # each subject's kind, if that axis is the kind; `row` is then the subject
 
     def for_each(self, trajectories: Ints) -> Any:
         """Return its value for each of some trajectories, or the one value that all share."""
+        value = self.value if self.kinds is None else self.value[self.kinds]
         if self.row is None or np.array_equal(self.row[trajectories], np.arange(self.row.max() + 1)):
-            return self.value
-        return self.value[self.row[trajectories]]
+            return value
+        return value[self.row[trajectories]]
 
 
 def build_prior(name: str, given: Any, axis: str | None, trajectories: Sequence[Trajectory]) -> Prior:
     """Add one key's prior to the current model. `axis` is the dimension of a vector."""
     is_per = isinstance(given, dict) and "dist" in given and "per" in given
-    row = _add_column(given["per"], trajectories) if is_per else None
-    return Prior(_as_parameter(name, given, axis), row)
+    kinds = _subjects_kinds() if is_per and given["per"] == KIND else None
+    row = _add_column(given["per"] if kinds is None else "subject", trajectories) if is_per else None
+    return Prior(_as_parameter(name, given, axis), row, kinds)
+
+
+def _subjects_kinds() -> Any:
+    model = pm.modelcontext(None)
+    return model[kinds.assignment] if (kinds := kinds_of(model)) else None
 
 
 def _add_column(column: Any, trajectories: Sequence[Trajectory]) -> Ints:
@@ -125,8 +134,8 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
         if key not in accepted:
             raise InputError(unknown(f"key of {kind}", key, accepted))
         if isinstance(value, dict) and isinstance(value.get("dist"), str) and distribution is not Subset:
-            with blaming(key):  # groups share it item by item; without groups, the items do
-                arguments[key] = _add_distribution(f"{name}_{key}", value, axis if per else None)
+            with blaming(key):
+                arguments[key] = _add_argument(f"{name}_{key}", value, axis, per)
         elif axis and isinstance(value, dict):
             if unstated := [label for label in map(str, labels) if label not in value]:
                 raise InputError(f"{key} has no value for the {axis} {unstated[0]!r}")
@@ -142,6 +151,18 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
         return distribution(name, **arguments, dims=dims or None)
     except Exception as error:  # each distribution has its own way of refusing its arguments
         raise InputError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
+
+
+def _add_argument(name: str, table: dict[str, Any], axis: str | None, per: str | None) -> Any:
+    """Add the prior of an argument of a distribution, which is `per` some column or None."""
+    if "per" not in table:  # groups share it item by item; without groups, the items do
+        return _add_distribution(name, table, axis if per else None)
+    if table["per"] != KIND or (kinds := _subjects_kinds()) is None:
+        raise InputError(f'per: an argument can only be per = "{KIND}", and that needs the key kinds under [priors]')
+    if per not in ("subject", KIND):
+        raise InputError(f'per: an argument can differ by kind only if its own prior is per = "subject" or "{KIND}"')
+    by_kind = _add_distribution(name, {key: value for key, value in table.items() if key != "per"}, axis, KIND)
+    return by_kind if per == KIND else by_kind[kinds]
 
 
 def _try_out(distribution: Any, shape: tuple[int, ...]) -> None:

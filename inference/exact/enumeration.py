@@ -13,9 +13,11 @@ import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
-from bihrl.inference.exact.member_sums import sum_by_member
+from bihrl.inference.exact.member_sums import Table, sum_by_member
+from bihrl.inference.exact.shares import with_finite_shares
 from bihrl.inference.exact.supports import combinations_of, each_of, support_of
 from bihrl.inference.objective.density import UNCOMPILED, CompiledModel, Density, Likelihood, likelihoods_of
+from bihrl.inference.results.kinds import KINDS, MEMBERSHIP
 from bihrl.inference.results.labelling import labelled
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import only_planner
@@ -46,7 +48,8 @@ class ExactPosterior:
     ----------
     points : xarray.Dataset
         Each free variable, with ``point`` as its first dim. Where subjects were summed out one by one, the points are
-        those of what they share, and a subject's own variables hold their means given each.
+        those of what they share, and a subject's own variables hold their means given each. With kinds, the
+        points are relabelled as `fit`'s draws are, and ``membership`` gives each subject's probability of each kind.
     probability : xarray.DataArray, dims (point,)
     log_evidence : float
         The log probability of the trajectories, given their first states.
@@ -85,7 +88,8 @@ class ExactPosterior:
         return ranked_sets(values.to_numpy(), self.probability.to_numpy(), values[values.dims[-1]].to_numpy(), top)
 
     def _set_variables(self) -> list[str]:
-        return [str(name) for name, values in self.points.items() if values.ndim == 2 and values.isin([0, 1]).all()]
+        vectors = {name: each for name, each in self.points.items() if each.ndim == 2 and KINDS not in each.attrs}
+        return [str(name) for name, values in vectors.items() if values.isin([0, 1]).all()]
 
     def __repr__(self) -> str:
         return f"<ExactPosterior: {self.probability.size:,} points, log evidence {self.log_evidence:.4f}>"
@@ -105,7 +109,7 @@ def exact(
     ----------
     model : pymc.Model, optional
         The default is the current one. It observes one `HierarchicalPlanner`, and its free variables are `Subset`,
-        Bernoulli, Categorical, DiscreteUniform or Binomial.
+        Bernoulli, Categorical, DiscreteUniform or Binomial, or the Dirichlet shares of kinds.
     history : bool
         Whether to keep the posterior after each further trajectory too.
     max_points : int
@@ -121,16 +125,21 @@ def exact(
     """
     model = pm.modelcontext(model)
     max_points = as_count(max_points, "max_points", least=1)
-    summed = None if history else sum_by_member(model, max_points, executor, progressbar)
-    if summed:
-        points, terms = _labelled_points(model, summed[0]), summed[1]
-    else:
-        points, terms = score_prior(model, history, max_points, executor, progressbar)
+    shares = with_finite_shares(model)
+    finite, kinds = (shares.model, shares.kinds) if shares else (model, None)
+    summed = None if history else sum_by_member(finite, kinds, max_points, executor, progressbar)
+    table, terms = summed or _score_prior(finite, history, max_points, executor, progressbar)
     log_joint = terms.cumsum(axis=1).T
     if not np.isfinite(log_joint[-1]).any():
         raise InputError("no point of the prior has a likelihood")
     probability = xr.DataArray(softmax(log_joint, axis=1), {"seen": np.arange(len(log_joint))}, ("seen", "point"))
     last = probability.isel(seen=-1, drop=True)
+    if shares:
+        table = shares.restored(table, model, last.to_numpy())
+    points = _labelled_points(model, table)
+    if kinds:
+        points[kinds.assignment].attrs[KINDS] = kinds.dim
+        points[MEMBERSHIP] = (*points[kinds.assignment].dims, kinds.dim), table[MEMBERSHIP]
     log_evidence = float(logsumexp(log_joint[-1]) - logsumexp(terms[:, 0]))  # a potential leaves the prior unnormalised
     return ExactPosterior(points, last, log_evidence, probability if history else None)
 
@@ -139,6 +148,13 @@ def score_prior(
     model: pm.Model, history: bool, max_points: int, executor: Executor | None, progressbar: bool
 ) -> tuple[xr.Dataset, Floats]:
     """Return the prior's points, and [point, term]: the log prior, then the log-likelihood, whole or by trajectory."""
+    table, terms = _score_prior(model, history, max_points, executor, progressbar)
+    return _labelled_points(model, table), terms
+
+
+def _score_prior(
+    model: pm.Model, history: bool, max_points: int, executor: Executor | None, progressbar: bool
+) -> tuple[Table, Floats]:
     observation = only_planner(model, "exact")
     supports = {rv.name: support_of(rv) for rv in model.free_RVs}
     if not supports:
@@ -165,7 +181,7 @@ def score_prior(
     terms = np.concatenate(run_pieces(_score_points, shared, pieces, executor=executor, progress=label))
     if np.isnan(terms).any():
         raise ConvergenceError(f"at {np.isnan(terms).any(axis=1).sum():,} points of the prior, {NOT_CONVERGED}")
-    return _labelled_points(model, points), terms
+    return points, terms
 
 
 def means_if_cheap(model: pm.Model, density: Density, n_draws: int) -> xr.Dataset | None:
@@ -204,7 +220,8 @@ def _means(points: xr.Dataset, probability: xr.DataArray) -> xr.Dataset:
 
 
 def _labelled_points(model: pm.Model, points: dict[str, np.ndarray]) -> xr.Dataset:
-    return labelled(model, points, sample_dims=["point"]).drop_vars("point").drop_attrs()
+    free = {rv.name: points[rv.name] for rv in model.free_RVs}
+    return labelled(model, free, sample_dims=["point"]).drop_vars("point").drop_attrs()
 
 
 def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, np.ndarray]) -> Floats:

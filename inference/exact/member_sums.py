@@ -11,6 +11,8 @@ from bihrl.inference.exact.supports import Support, combinations_of, each_of, su
 from bihrl.inference.mcmc.populations import Population, populations_of, probes_from
 from bihrl.inference.objective.density import CompiledModel, Density, likelihoods_of
 from bihrl.inference.objective.likelihood import Likelihood
+from bihrl.inference.results.kinds import MEMBERSHIP
+from bihrl.model.distributions.kinds import Kinds
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
@@ -25,12 +27,12 @@ _CHECKS = 5  # points at which the members' independence is put to the test
 
 
 def sum_by_member(
-    model: pm.Model, max_points: int, executor: Executor | None, progressbar: bool
+    model: pm.Model, kinds: Kinds | None, max_points: int, executor: Executor | None, progressbar: bool
 ) -> tuple[Table, Floats] | None:
     """Return the points of the shared variables, and [point, 2]: their log prior and log-likelihood.
 
-    The members' own variables hold their posterior means given each point. It is None where the whole prior is within
-    `max_points`, or where this does not bring it within them.
+    The members' own variables hold their posterior means given each point, and `MEMBERSHIP` the probability of each of
+    any `kinds`. It is None where the whole prior is within `max_points`, or where this does not bring it within them.
     """
     only_planner(model, "exact")
     supports = {rv.name: support_of(rv) for rv in model.free_RVs}
@@ -70,7 +72,11 @@ def sum_by_member(
     points = {name: each[::n_rows] for name, each in alike.items()}
     points |= {name: np.tensordot(probability, alike[name][:n_rows, 0], (1, 0)) for name in own}
     likelihood = np.subtract(joint, prior, where=is_possible, out=np.full(n_shared, -np.inf))
-    return {name: points[name] for name in supports}, np.column_stack([prior, likelihood])
+    points = {name: points[name] for name in supports}
+    if kinds and kinds.assignment in own:
+        is_kind = alike[kinds.assignment][:n_rows, 0, None] == own[kinds.assignment].levels
+        points[MEMBERSHIP] = np.tensordot(probability, is_kind, (1, 0))
+    return points, np.column_stack([prior, likelihood])
 
 
 def _all_alike(supports: dict[str, Support], population: Population) -> Table:

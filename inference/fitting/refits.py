@@ -13,6 +13,7 @@ from bihrl.inference.mcmc.chains import Chain
 from bihrl.inference.objective.density import FAILURES, Density, Likelihood, Point
 from bihrl.inference.objective.optimiser import Mode
 from bihrl.inference.results.draws import SAMPLE_DIMS
+from bihrl.inference.results.kinds import Relabeller, relabelled
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
@@ -52,6 +53,7 @@ class Refitter:
         observation = only_planner(model, caller)
         self.fitter = Fitter(model, method, start)
         self.sampler = self.fitter.sampler
+        self.relabeller = Relabeller.of(model)
         self._dims = {rv.name: model.named_vars_to_dims.get(rv.name) for rv in model.free_RVs}
         self._coords = {dim: coordinate(labels) for dim, labels in model.coords.items() if labels is not None}
         self.design = observation.design
@@ -94,7 +96,7 @@ class Refitter:
             draws = np.array([chain.values[name] for chain in refit.chains])
             named = [dim or f"{name}_{axis}" for axis, dim in enumerate(dims or [None] * (draws.ndim - 2))]
             variables[name] = ([*SAMPLE_DIMS, *named], draws)
-        return xr.Dataset(variables, self._coords)
+        return relabelled(xr.Dataset(variables, self._coords), self.relabeller)
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:

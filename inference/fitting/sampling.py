@@ -30,6 +30,7 @@ from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.variables import is_binary
 from bihrl.inference.objective.density import UNCOMPILED, Density, likelihoods_of
+from bihrl.inference.results.kinds import add_kinds_group
 from bihrl.inference.results.labelling import labelled
 from bihrl.inference.results.records import label_observations, provenance
 from bihrl.inference.results.traffic import add_expected_traffic
@@ -151,6 +152,7 @@ def fit(
     if approximation and approximation.estimates:
         estimates = labelled(model, approximation.estimates, sample_dims=["estimate"])
         idata[LAPLACE] = estimates.assign_coords(estimate=["mode", "se"])
+    add_kinds_group(idata, model)
     add_expected_traffic(idata, model, traffic_rng)
     idata["prior"] = prior
     if (means := means_if_cheap(model, Density(fitter.sampler.graph, likelihoods), chains * draws)) is not None:

@@ -1,7 +1,7 @@
 """A chain's draws as they come, saved in blocks. With each goes all that the chain needs to go on from its end."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,22 +44,23 @@ class ChainState(NamedTuple):
 
 
 class ChainLog:
-    """The draws of a chain that starts in `state`, or goes on from the last state that `store` holds."""
+    """The draws of a chain, which goes on from the last state that `store` holds, or else from what `begin` gives."""
 
-    def __init__(self, state: ChainState, density: Density, store: Store | None) -> None:
+    def __init__(self, begin: Callable[[], ChainState], density: Density, store: Store | None) -> None:
         self._store = store
         self._density = density
         self._blocks: list[Chain] = []
         self._draws: list[Chain] = []
         self._earlier_failures = dict.fromkeys(density.failures(), 0)
         self._began = self._saved_at = time.monotonic()
-        self.state = state
-        while self._store:
+        state = None
+        while store:
             try:
-                blocks, self.state, self._earlier_failures = self._store.get(self._next_name())
+                blocks, state, self._earlier_failures = store.get(_name_after(state.n_made if state else 0))
             except KeyError:
                 break
             self._blocks += blocks
+        self.state: ChainState = state or begin()
 
     def failures(self) -> dict[str, int]:
         """Return the counts of `Density.failures`, over all the runs that this chain has taken."""
@@ -74,7 +75,7 @@ class ChainLog:
         now = time.monotonic()
         if not self._store or now - self._saved_at < max(_LEAST_SECONDS, _SHARE_AT_RISK * (now - self._began)):
             return
-        name = self._next_name()
+        name = _name_after(self.state.n_made)
         self.state = state
         self._store.keep(name, (self._close_block(), self.state, self.failures()))
         self._saved_at = time.monotonic()
@@ -83,10 +84,6 @@ class ChainLog:
         """Return all the draws."""
         self._close_block()
         return Chain.joined(self._blocks)
-
-    def _next_name(self) -> str:
-        # Named by its start, so that blocks from different runs can only be joined where they meet.
-        return f"from-{self.state.n_made}"
 
     def _close_block(self) -> list[Chain]:
         latest = [Chain.of_draws(self._draws)] if self._draws else []
@@ -98,6 +95,11 @@ class ChainLog:
 def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
     """Join dictionaries with the same keys along a new first axis."""
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _name_after(n_made: int) -> str:
+    """Name a block by its start, so that blocks from different runs can only be joined where they meet."""
+    return f"from-{n_made}"
 
 
 def _end_to_end(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from pymc.util import get_default_varnames
 
 from bihrl.inference.mcmc.chain_log import Chain, ChainLog, ChainState
 from bihrl.inference.mcmc.coordinates import REAL
+from bihrl.inference.mcmc.mixture_start import mixture_start
 from bihrl.inference.mcmc.populations import DependentMembersError
 from bihrl.inference.mcmc.steps import random_walk, set_walk
 from bihrl.inference.mcmc.steps.assignment import local_steps
@@ -137,14 +138,14 @@ class Sampler:
         store = current_store() if self.is_resumable else None
         unused_rng = deepcopy(rng)
         try:
-            return self._run(self.steps(self.structure), likelihoods, draws, tune, rng, share, store)
+            return self._run(self.structure, likelihoods, draws, tune, rng, share, store)
         except DependentMembersError:  # so those draws are void, and the members must move one at a time
-            steps = self.steps(self.structure.without_populations())
-            return self._run(steps, likelihoods, draws, tune, unused_rng, share, store and store.within("in-turn"))
+            plain = self.structure.without_populations()
+            return self._run(plain, likelihoods, draws, tune, unused_rng, share, store and store.within("in-turn"))
 
     def _run(
         self,
-        steps: list[Step[Any]],
+        structure: Structure,
         likelihoods: Sequence[Likelihood],
         draws: int,
         tune: int,
@@ -153,8 +154,13 @@ class Sampler:
         store: Store | None,
     ) -> Chain:
         density = Density(self.graph, likelihoods)
-        point = self.first_point(density, rng)
-        log = ChainLog(ChainState(0, point, [step.init(point) for step in steps], rng), density, store)
+        steps = self.steps(structure)
+
+        def begin() -> ChainState:
+            point = mixture_start(rng, density, self.first_point(density, rng), structure, tune, self.start)
+            return ChainState(0, point, [step.init(point) for step in steps], rng)
+
+        log = ChainLog(begin, density, store)
         n_made, point, proposals, rng = log.state
         checkpoint(share * n_made / (tune + draws))
         for number in range(n_made, tune + draws):

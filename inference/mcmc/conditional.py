@@ -148,7 +148,7 @@ class ConditionalDensity:
         """Give each change of one following column, as the `steps` of `Population.stepped`."""
         for population in self._populations:
             columns = np.arange(len(population.n_levels))
-            for column in columns[population.columns_of(list(self.coordinates.parts))]:
+            for column in columns[population.columns_of(self.coordinates.parts)]:
                 for step in range(1, population.n_levels[column]):
                     yield population, step * (columns == column)
 

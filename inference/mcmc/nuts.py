@@ -54,7 +54,7 @@ class GradientSampler(Sampler):
 
     def steps(self, structure: Structure) -> list[Step[Any]]:
         """Return the steps of a draw. With real variables alone, each chain's ascent to a mode is all its search."""
-        if discrete := local_steps(structure, moves_reals=False):
+        if discrete := local_steps(structure, held=self.reals):
             return [*discrete, Nuts(self.pullback), ModeJump(structure, structure.levels, self.draw_prior)]
         return [Nuts(self.pullback)]
 

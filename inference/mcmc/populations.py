@@ -1,6 +1,6 @@
 """Variables that have a row for each subject, where the subjects are independent given all the other variables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,7 @@ class Population:
         self._log_priors = _compiled(model, [_logp_by_row(model, rvs, self.size), rest])
         self._log_priors.trust_input = True
 
-    def columns_of(self, names: Sequence[str]) -> Bools:
+    def columns_of(self, names: Iterable[str]) -> Bools:
         """Mark the columns of some variables."""
         return self.coordinates.belong_to(names)[self.index[0]]
 

@@ -1,5 +1,6 @@
 """Which steps move which variables."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -18,39 +19,38 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 
 
-def local_steps(structure: Structure, *, moves_reals: bool = True) -> list[Step[Any]]:
-    """Return the steps of a sweep: each population's, and then those of what is shared."""
-    shared = structure.shared
-    reals = {name: REAL for name, levels in shared.items() if levels == REAL and moves_reals}
-    hyperparameters = structure.coordinates_of({name: REAL for name in structure.hyperparameters if name in reals})
+def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
+    """Return the steps of a sweep: each population's, and then those of what is shared. None moves what is `held`."""
+    shared = {name: levels for name, levels in structure.shared.items() if name not in held}
+    hyperparameters = structure.coordinates_of({name: REAL for name in structure.hyperparameters if name in shared})
     steps: list[Step[Any]] = []
     is_real_parent = np.zeros(len(hyperparameters), bool)
     for population in structure.populations:
         is_parent = population.parents_by_column(hyperparameters, structure.probes)
-        steps += _member_steps(structure, population, hyperparameters, is_parent, moves_reals)
+        steps += _member_steps(structure, population, hyperparameters, is_parent, held)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
     steps += [SetWalk(name, max_size) for name, max_size in structure.max_sizes.items() if name in shared]
-    if moves_reals:
-        steps += map(RandomWalk, _shared_blocks(structure, hyperparameters, is_real_parent))
+    steps += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
     others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
     return [*steps, *(IntegerWalk(name, levels) for name, levels in others.items())]
 
 
 def _member_steps(
-    structure: Structure, population: Population, hyperparameters: Coordinates, is_parent: Bools, moves_reals: bool
+    structure: Structure, population: Population, hyperparameters: Coordinates, is_parent: Bools, held: Collection[str]
 ) -> list[Step[Any]]:
     def block_of(is_kept: Bools) -> Block:
         return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1))
 
     steps: list[Step[Any]] = []
     for name in population.names:
-        if structure.levels[name] != REAL:
+        if structure.levels[name] != REAL and name not in held:
             columns = np.flatnonzero(population.columns_of([name]))
             steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns]))))
-    if len(indicators := np.flatnonzero(population.columns_of(list(structure.max_sizes)))) > 1:
+    is_free = ~population.columns_of(held)
+    if len(indicators := np.flatnonzero(population.columns_of(structure.max_sizes) & is_free)) > 1:
         steps.append(MemberSwaps(population, indicators))
-    discrete = np.flatnonzero(population.n_levels != REAL)
-    is_real = (population.n_levels == REAL) & moves_reals
+    discrete = np.flatnonzero((population.n_levels != REAL) & is_free)
+    is_real = (population.n_levels == REAL) & is_free
     if is_real.any() or len(discrete) > 1:
         steps.append(MemberRows(population, discrete, np.flatnonzero(is_real), block_of(is_parent.any(axis=0))))
     if is_real.any():
@@ -58,16 +58,18 @@ def _member_steps(
     return steps
 
 
-def _shared_blocks(structure: Structure, hyperparameters: Coordinates, is_real_parent: Bools) -> list[Block]:
+def _shared_blocks(
+    structure: Structure, held: Collection[str], hyperparameters: Coordinates, is_real_parent: Bools
+) -> list[Block]:
     """Put together the real coordinates that move the same groups, so that a step plans for no others.
 
     The block that moves all groups also shifts each real column of a population, for all its members alike, and moves
     that column's parents. For 100 subjects' β hold a shared habit, and their own mean, in place far more firmly than
     the data do.
     """
-    shared = structure.shared
-    own = {name: REAL for name, levels in structure.levels.items() if levels == REAL and name not in shared}
-    reals = structure.coordinates_of({name: REAL for name, levels in shared.items() if levels == REAL})
+    free = [name for name, levels in structure.levels.items() if levels == REAL and name not in held]
+    own = {name: REAL for name in free if name not in structure.shared}
+    reals = structure.coordinates_of({name: REAL for name in free if name not in own})
     moved = structure.groups_moved(reals)
     is_parent = np.zeros(len(reals), bool)
     is_parent[reals.belong_to(hyperparameters.parts)] = is_real_parent

@@ -40,12 +40,18 @@ def choose(
     A rate in the population, and whether each member has the skill, would hold each other back. So once every
     candidate's likelihood is known, such `parents` are moved with the choice summed out, which needs no planning.
     """
-    rows = np.array([population.read(point), *others])
     is_offered = log_weights > -np.inf
-    is_moving_parents = bool(parents and len(parents[0].place) and is_offered[1:].any(axis=0).sum() >= _LEAST_IN_DOUBT)
-    if not is_moving_parents:  # what the prior rules out then need not be scored
-        is_offered &= [population.log_priors(point | population.values_of(each, point))[0] > -np.inf for each in rows]
-    rows = np.where(is_offered[..., None], rows, rows[0])
+    n_in_doubt = is_offered[1:].any(axis=0).sum()
+    is_accepted = np.zeros((0, 1, len(parents[0].place) if parents else 0), bool)
+    if not n_in_doubt:
+        return Choice(point, np.zeros(population.size, bool), is_accepted)
+    if not is_accepted.shape[2] or n_in_doubt < _LEAST_IN_DOUBT:
+        parents = None  # so what the prior rules out stays ruled out, and need not be scored
+        is_offered[1:] &= [
+            population.log_priors(point | population.values_of(each, point))[0] > -np.inf for each in others
+        ]
+    present = population.read(point)
+    rows = np.where(is_offered[..., None], [present, *others], present)
     candidates = [population.values_of(each, point) for each in rows]
     log_likelihoods = np.array([population.reported_log_likelihoods(density, point | each) for each in candidates])
     fixed = np.where(is_offered, log_weights + log_likelihoods, -np.inf)
@@ -66,8 +72,7 @@ def choose(
     bounds = _quantiles((priors + fixed)[order, members])
     place = order.argmin(axis=0)
     quantile = (rng.uniform(bounds[place, members], bounds[place + 1, members]) + 0.5) % 1
-    is_accepted = np.zeros((0, 1, parents[0].shape[1] if parents else 0), bool)
-    if parents and is_moving_parents:
+    if parents:
         n_sweeps = _SWEEPS_OVER_FEW if parents[0].shape[1] <= _FEW_PARENTS else 1
         with np.errstate(invalid="ignore"):  # a NaN is rejected
             point, _, is_accepted = walk(rng, summed_out, point, *parents, n_sweeps)

@@ -177,7 +177,7 @@ class ModeJump:
             yield _Scope(coordinates, costs, populations, effort=1)
         for population in populations:
             own = structure.coordinates_of({name: structure.levels[name] for name in population.names})
-            columns = population.index[:, population.columns_of(list(self._levels))]
+            columns = population.index[:, population.columns_of(self._levels)]
             n_changes = (population.read(point) != population.read(earlier)).sum(axis=1)
             for row in columns[np.argsort(n_changes, stable=True)[:_MOST_SEARCHED_MEMBERS]]:
                 if len(row) > 1:
