@@ -66,11 +66,16 @@ def draw_times(trip: bihrl.SimulatedTrajectory, pace: float, rng: np.random.Gene
     return rng.lognormal(np.log(median), SD_OF_LOG_TIME).round().astype(int).tolist()
 
 
-def make_study(folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 0, practice: float = 1) -> pd.DataFrame:
-    """Write the study's files into `folder`, and return the truth. `practice` is ω in the second half."""
+def make_study(
+    folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 0, practice: float = 1, crossing: float = 0
+) -> pd.DataFrame:
+    """Write the study's files into `folder`, and return the truth.
+
+    `practice` is ω in the second half, and `crossing` is everyone's reward for a step from one cluster to another.
+    """
     rng = np.random.default_rng(seed)
     (folder / "participants").mkdir(parents=True)
-    ring = write_ring(folder)
+    ring = bihrl.candidates.with_crossing(write_ring(folder), CLUSTERS)
     options = bihrl.candidates.clusters(ring, CLUSTERS)
     truth = pd.DataFrame(
         {
@@ -87,7 +92,8 @@ def make_study(folder: Path, n_people: int = 87, n_trips: int = 80, seed: int = 
         skills = options if has_clusters else []
         weights = np.outer([1, practice], np.ones(len(skills)))
         half = [int(trial.extra["half"] == "second") for trial in trials]
-        trips = bihrl.simulate(tasks, skills, trials, omega=weights, group=half, beta=beta, **HABITS, seed=rng)
+        person = {"theta": [crossing], "omega": weights, "beta": beta, **HABITS}
+        trips = bihrl.simulate(tasks, skills, trials, **person, group=half, seed=rng)
         rows = [
             {
                 "trial": trip.id,
@@ -108,8 +114,10 @@ if __name__ == "__main__":
     parser.add_argument("--people", type=int, default=87)
     parser.add_argument("--trips", type=int, default=80, help="for each person")
     parser.add_argument("--practice", type=float, default=1, help="an option's weight in the second half")
+    parser.add_argument("--crossing", type=float, default=0, help="the reward for crossing a boundary")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if (arguments.folder / "participants").exists():
         parser.error(f"{arguments.folder / 'participants'} exists; name another folder")
-    make_study(arguments.folder, arguments.people, arguments.trips, arguments.seed, arguments.practice)
+    sizes = arguments.people, arguments.trips
+    make_study(arguments.folder, *sizes, arguments.seed, arguments.practice, arguments.crossing)
