@@ -14,6 +14,7 @@ from bihrl.analysis.comparison.subjects import subject_evidence
 from bihrl.analysis.diagnostics.convergence import Diagnosis, diagnose
 from bihrl.analysis.discovery.discover import discover
 from bihrl.analysis.discovery.result import Discovery
+from bihrl.analysis.prediction.information import choose_tasks
 from bihrl.analysis.prediction.predict import predict
 from bihrl.analysis.report.export import export_report
 from bihrl.analysis.report.page import write_report
@@ -63,6 +64,7 @@ __all__ = [
     "Trajectory",
     "TrajectoryList",
     "candidates",
+    "choose_tasks",
     "compare",
     "coords",
     "diagnose",

@@ -10,9 +10,11 @@ from bihrl.analysis.comparison.subjects import SUBJECTS
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.plots import analyses, chains, groups, worlds
 from bihrl.analysis.plots.choices import plot_choices
+from bihrl.analysis.plots.flows import plot_flows
 from bihrl.analysis.plots.posterior import MAX_ROWS, is_number, plot_against_prior, plot_densities
 from bihrl.analysis.plots.segments import plot_segments
 from bihrl.analysis.plots.style import styled
+from bihrl.analysis.prediction.predict import PREDICTION
 from bihrl.analysis.results.marginals import is_binary
 from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
@@ -35,8 +37,7 @@ def world(idata: xr.DataTree) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    if not worlds.worlds_in(idata):
-        raise InputError("this result records no map: its world is too large or too tangled, or bihrl did not fit it")
+    _maps(idata)
     return worlds.plot_worlds(idata)
 
 
@@ -55,6 +56,22 @@ def traffic(idata: xr.DataTree) -> Figure:
     if not worlds.has_traffic(idata):
         raise InputError("this result records no traffic, which needs a network that can be drawn")
     return worlds.plot_traffic(idata)
+
+
+@styled
+def flows(idata: xr.DataTree) -> Figure:
+    """Draw the predicted flows on the map, and their change under each of the first eight scenarios.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        With what `predict` returned as the group ``prediction``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    return plot_flows(_analysis(idata, PREDICTION, "predict"), _maps(idata))
 
 
 @styled
@@ -266,6 +283,12 @@ def ess(idata: xr.DataTree) -> Figure:
     matplotlib.figure.Figure
     """
     return chains.plot_ess(_watched(idata))
+
+
+def _maps(idata: xr.DataTree) -> list[xr.Dataset]:
+    if not (maps := worlds.worlds_in(idata)):
+        raise InputError("this result records no map: its world is too large or too tangled, or bihrl did not fit it")
+    return maps
 
 
 def _watched(idata: xr.DataTree) -> xr.Dataset:

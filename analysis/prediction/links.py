@@ -38,10 +38,9 @@ class LinkList:
         self._of_world: dict[tuple[str, MDP], Ints] = {}
         self.crs = next(iter(study.worlds.values())).layout.crs
 
-    def add(self, situation: Situation) -> None:
-        """Take in a situation's links."""
-        for task, world in situation.worlds.items():
-            self._links_in(task, world.base or world)
+    def add(self, situation: Situation) -> Ints:
+        """Take in a situation's links, and return them."""
+        return np.concatenate([self._links_in(task, world.for_goals) for task, world in situation.worlds.items()])
 
     def tallies(self, design: Design, features: Labels) -> tuple[Ints, sparse.csr_array]:
         """Return each of a design's outcomes' link, and the features [outcome, feature] of its action."""

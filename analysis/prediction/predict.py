@@ -1,34 +1,30 @@
 """Flows, welfare and feature totals under scenarios, draw by draw of a posterior."""
 
-import copy
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
 from bihrl.analysis.diagnostics.fits import require_fit_of
-from bihrl.analysis.prediction.demand import Source, Travellers, own_travellers, read_demand, travellers_of
-from bihrl.analysis.prediction.links import LinkList
+from bihrl.analysis.prediction.demand import Demand, Source, own_travellers, read_demand, travellers_of
+from bihrl.analysis.prediction.forecast import STUDY, Forecast, blaming_scenario
 from bihrl.analysis.prediction.scatter import INTERVAL, excess_scatter, factor
 from bihrl.analysis.prediction.situations import Situation
-from bihrl.analysis.prediction.transfer import Transfer
+from bihrl.analysis.prediction.transfer import with_new_effects
 from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import group, pooled, settings_at
-from bihrl.model.agents.flows import Trips, has_short_memory
-from bihrl.model.agents.planners.planner import FullPlanner
-from bihrl.model.distributions.observations import Observation, only_planner
-from bihrl.model.io.labels import Labels, Vocabulary
+from bihrl.model.agents.flows import has_short_memory
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.io.labels import Vocabulary
 from bihrl.model.runtime.limits import as_count, require_memory
 from bihrl.model.runtime.parallel import run_pieces
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 
 PREDICTION = "prediction"  # its group in a result
-STUDY = "study"  # the scenario in which nothing changes
 DRAWS = 100
 _STATISTICS = ["mean", "q5", "q95"]
 _COUNTS = 400  # simulated in all, for their intervals
@@ -64,7 +60,8 @@ def predict(
         default is the data's own trips.
     scenarios : mapping from a name to a mapping, optional
         With the keys ``"world"``, an MDP or a mapping by task, whose features are matched by name; ``"close"``, a list
-        of steps ``(state, next state)`` or of link ids; and ``"skills"``, which ``"adapt"`` or are ``"kept"``.
+        of steps ``(state, next state)`` or of link ids; and ``"skills"``, which ``"adapt"`` or are ``"kept"``. A new
+        link's effect is drawn from its prior.
     horizon : int, optional
         The most steps in a trip. It is needed where trips may not end.
     unit : label of a feature, optional
@@ -85,6 +82,7 @@ def predict(
         - By scenario and link: ``flow``, the expected number of times that it is taken; ``flow_change``; ``count``,
           the number on one occasion; and, for simulated flows, ``flow_error``, the standard error at each draw. A link
           has a ``state``, a ``next_state`` and, where they exist, a ``task``, a ``link_id`` and a ``geometry``.
+          ``is_closed`` and ``ends`` are for maps.
         - By scenario, for one trip: ``steps``, ``welfare``, ``welfare_change`` and ``welfare_change_in_unit``; for a
           bounded planner, also ``return`` and ``return_change``. ``stranded`` counts the trips that have no way to
           their goal, which are left out of both sides of a change.
@@ -95,15 +93,17 @@ def predict(
     """
     situation = Situation.of(only_planner(model, "predict").problem)
     settings = {"horizon": horizon, "unit": unit, "draws": draws, "simulations": simulations}
-    return predict_in(situation, idata, model, demand, scenarios or {}, **settings, seed=seed, progressbar=progressbar)
+    trips = None if demand is None else read_demand(demand, situation)
+    changed = situations_under(situation, scenarios or {})
+    return predict_in(situation, idata, model, trips, changed, **settings, seed=seed, progressbar=progressbar)
 
 
 def predict_in(
     situation: Situation,
     idata: xr.DataTree,
     model: pm.Model,
-    demand: Source | None,
-    scenarios: Mapping[str, Mapping[str, Any]],
+    demand: Demand | None,
+    scenarios: Mapping[str, Situation],
     *,
     horizon: Any = None,
     unit: Any = None,
@@ -112,32 +112,30 @@ def predict_in(
     seed: int | None = None,
     progressbar: bool = False,
 ) -> xr.Dataset:
-    """Do what `predict` does, for a caller who knows the worlds as they were before the data's goals."""
+    """Do what `predict` does, once the demand and the scenarios have been read."""
     observation = only_planner(model, "predict")
-    situations = situations_of(situation, scenarios)
-    travellers = (
-        own_travellers(observation)
-        if demand is None
-        else travellers_of(read_demand(demand, situation), observation, situation)
-    )
+    situations = {STUDY: situation, **scenarios}
+    travellers = own_travellers(observation) if demand is None else travellers_of(demand, observation, situation)
     require_draws(method_of(idata), "a prediction")
     require_fit_of(idata, model)
     sizes = group(idata, "posterior").sizes
     n_draws = min(as_count(draws, "draws", least=1), sizes["chain"] * sizes["draw"])
-    drawn = settings_at(model, pooled(idata, model, most=n_draws))
+    points = pooled(idata, model, most=n_draws)
+    drawn = settings_at(model, points)
     is_exact = has_short_memory(observation.design.agent)
     if simulations is None:
         simulations = math.ceil(_COUNTS / n_draws) if is_exact else _RUNS_WITH_LONG_MEMORY
     n_runs = as_count(simulations, "simulations", least=0 if is_exact else 2)
     horizon = None if horizon is None else as_count(horizon, "horizon", least=1)
 
-    forecast = _Forecast(observation, situations, travellers, drawn, horizon, n_runs)
+    forecast = Forecast(observation, situations, travellers, drawn, horizon, n_runs)
     unit = None if unit is None else Vocabulary("feature", forecast.features).find(unit)
     n_numbers = len(situations) * len(forecast.links) * n_draws * (1 + n_runs)
     require_memory(32.0 * n_numbers, "the flows and counts", "use fewer draws or scenarios")
     *streams, rng = np.random.default_rng(seed).spawn(n_draws + 1)
     progress = "Predicting" if progressbar else None
-    found = run_pieces(_Forecast.at, forecast, list(zip(drawn, streams, strict=True)), progress=progress)
+    extended = with_new_effects(drawn, forecast.new_effects, model, points, rng)
+    found = run_pieces(Forecast.at, forecast, list(zip(extended, streams, strict=True)), progress=progress)
     by_draw = {name: np.array([each[name] for each in found]) for name in found[0]}
     scatter, coverage = excess_scatter(observation, drawn, rng)
 
@@ -148,6 +146,7 @@ def predict_in(
     result |= in_unit | {
         "total": (("scenario", "feature", "statistic"), _summary(by_draw["total"])),
         "stranded": ("scenario", [weight @ run.transfer.is_stranded for run in forecast.runs]),
+        "is_closed": (("scenario", "link"), forecast.is_closed),
         "ends": (("link", "end", "axis"), forecast.links.ends()),
     }
     coords = {"scenario": list(situations), "statistic": _STATISTICS, "feature": list(map(str, forecast.features))}
@@ -158,132 +157,17 @@ def predict_in(
     return xr.Dataset(result, coords | forecast.links.coords(), attrs)
 
 
-def situations_of(study: Situation, scenarios: Mapping[str, Mapping[str, Any]]) -> dict[str, Situation]:
-    """Check the scenarios, and put the study's own situation before them."""
+def situations_under(study: Situation, scenarios: Mapping[str, Mapping[str, Any]]) -> dict[str, Situation]:
+    """Check and apply the scenarios."""
     if not isinstance(scenarios, Mapping):
         raise InputError('scenarios must be a mapping by name, such as {"works": {"close": [("A", "B")]}}')
-    situations = {STUDY: study}
+    if STUDY in scenarios:
+        raise InputError(f"the scenario {STUDY!r} is the unchanged world; choose another name")
+    situations = {}
     for name, scenario in scenarios.items():
-        if str(name) in situations:
-            raise InputError(f"the scenario {STUDY!r} is the unchanged world; choose another name")
-        with _blaming(name):
+        with blaming_scenario(name):
             situations[str(name)] = study.under(scenario)
     return situations
-
-
-@contextmanager
-def _blaming(scenario: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(str(error) if scenario == STUDY else f"scenario {scenario!r}: {error}") from None
-
-
-class _Outcome(NamedTuple):
-    """One scenario under one draw, for the whole demand."""
-
-    flow: Floats  # [link]
-    count: Floats  # [run, link]
-    total: Floats  # [feature]
-    values: Floats  # [trip]
-    returns: Floats  # [trip]
-
-
-class _Run:
-    """The demand in one scenario."""
-
-    def __init__(
-        self, name: str, transfer: Transfer, travellers: Travellers, links: LinkList, features: Labels, horizon: Any
-    ) -> None:
-        self.name = name
-        self.transfer = transfer
-        self._scale = travellers.scale
-        self._n_features = len(features)
-        if transfer.design:
-            moving = transfer.moving
-            self._trips = Trips(transfer.design, travellers.chance[moving], travellers.row[moving], horizon)
-            self._link, self._features = links.tallies(transfer.design, features)
-
-    def at(self, fitted: Floats, n_links: int, n_runs: int, rng: np.random.Generator) -> _Outcome:
-        """Follow the trips under one of the fit's settings."""
-        transfer, scale = self.transfer, self._scale
-        values, returns = np.zeros((2, len(transfer.is_stranded)))
-        if not transfer.design:
-            return _Outcome(np.zeros(n_links), np.zeros((n_runs, n_links)), np.zeros(self._n_features), values, returns)
-        with _blaming(self.name):
-            traffic = self._trips.traffic(transfer.settings(fitted), n_runs, rng)
-        by_link = np.array([np.bincount(self._link, some, n_links) for some in [traffic.flows, *traffic.counts]])
-        # A large demand is simulated in part, and the variance of a count grows in proportion to the demand.
-        flow, count = scale * by_link[0], scale * by_link[0] + np.sqrt(scale) * (by_link[1:] - by_link[0])
-        values[transfer.moving] = traffic.values
-        returns[transfer.moving] = traffic.returns if len(traffic.returns) else 0
-        return _Outcome(flow, count, scale * traffic.flows @ self._features, values, returns)
-
-
-class _Forecast:
-    """The demand in every scenario."""
-
-    def __init__(
-        self,
-        observation: Observation,
-        situations: Mapping[str, Situation],
-        travellers: Travellers,
-        drawn: Floats,
-        horizon: int | None,
-        n_runs: int,
-    ) -> None:
-        agent = observation.design.agent
-        self.features = agent.labels["feature"]
-        self.by_trip = ["steps", "welfare", "welfare_change"]
-        self.by_trip += [] if isinstance(agent.planner, FullPlanner) else ["return", "return_change"]
-        self.links = LinkList(situations[STUDY])
-        self.runs = []
-        for name, situation in situations.items():
-            with _blaming(name):
-                self.links.add(situation)
-                transfer = Transfer(observation, situation, travellers.trips, travellers.group, drawn)
-                self.runs.append(_Run(name, transfer, travellers, self.links, self.features, horizon))
-        self._theta = agent.columns["theta"].start + np.arange(len(self.features))
-        self._travellers = travellers
-        self._n_runs = n_runs
-
-    def at(self, piece: tuple[Floats, np.random.Generator]) -> dict[str, Any]:
-        """Return each quantity under one draw, by scenario. The scenarios share their random numbers."""
-        settings, rng = piece
-        travellers = self._travellers
-        outcomes = [run.at(settings, len(self.links), self._n_runs, copy.deepcopy(rng)) for run in self.runs]
-        flow, count, total, values, returns = map(np.array, zip(*outcomes, strict=True))
-        is_served = ~np.array([run.transfer.is_stranded for run in self.runs])
-        is_compared = is_served & is_served[0]
-        theta = settings[:, self._theta]
-        group = np.minimum(travellers.group, len(theta) - 1)
-        change_by_group = [
-            np.bincount(group, each, len(theta)) for each in self._shares(is_compared) * (values - values[0])
-        ]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            is_used = np.bincount(group, minlength=len(theta)) > 0
-            in_units = np.array(change_by_group)[:, is_used] @ (1 / abs(theta[is_used]))
-            steps = flow.sum(axis=1) / (is_served @ travellers.chance * travellers.scale)
-        return {
-            "flow": flow,
-            "count": count,
-            "error": count.std(axis=1, ddof=1) * np.sqrt(travellers.scale / self._n_runs) if self._n_runs > 1 else 0,
-            "total": total,
-            "steps": steps,
-            "welfare": (self._shares(is_served) * values).sum(axis=1),
-            "welfare_change": np.sum(change_by_group, axis=1),
-            "return": (self._shares(is_served) * returns).sum(axis=1),
-            "return_change": (self._shares(is_compared) * (returns - returns[0])).sum(axis=1),
-            "in_units": in_units,
-            "theta": np.bincount(group, travellers.chance, len(theta)) @ theta / travellers.chance.sum(),
-            "signs": [np.sign(theta[is_used]).min(axis=0), np.sign(theta[is_used]).max(axis=0)],
-        }
-
-    def _shares(self, is_counted: Bools) -> Floats:
-        """Return each trip's share [scenario, trip] among the marked ones; NaN where there is none."""
-        weight = is_counted * self._travellers.chance
-        total = weight.sum(axis=1, keepdims=True)
-        return weight / np.where(total > 0, total, np.nan)
 
 
 def _summary(draws: Floats, spread: Floats | None = None) -> Floats:
@@ -305,7 +189,7 @@ def _by_link(by_draw: Mapping[str, Floats], factors: Floats, is_exact: bool) -> 
     return found
 
 
-def _in_unit(by_draw: Mapping[str, Floats], forecast: _Forecast, unit: Hashable) -> tuple[dict[str, Any], Hashable]:
+def _in_unit(by_draw: Mapping[str, Floats], forecast: Forecast, unit: Hashable) -> tuple[dict[str, Any], Hashable]:
     """Divide by a feature's weight, which must have one sign in every draw and group. Return also which feature."""
     features: Sequence[Hashable] = forecast.features
     theta, lowest, highest = by_draw["theta"], by_draw["signs"].min(axis=(0, 1)), by_draw["signs"].max(axis=(0, 1))

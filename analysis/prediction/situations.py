@@ -1,7 +1,7 @@
 """A fit's worlds and skills before any trip has a goal, and the same under a scenario."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from bihrl.model.options.kept import adapted, kept
 from bihrl.model.options.option import Option
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.closures import with_closures
+from bihrl.model.worlds.effects import kind_of_effect, with_effects
 from bihrl.model.worlds.mdp import MDP
 
 type Key = tuple[Hashable, Hashable]  # a task and a goal, either of which may be None
@@ -36,7 +37,7 @@ class Situation:
     options: Mapping[Hashable, Sequence[Option]]
     arrivals: Mapping[Key, Arrival]  # of the goals that are known; another gets the one that its task's all share
     before: "Situation | None" = None
-    keeps_skills: bool = field(default=False, kw_only=True)
+    keeps_skills: bool = False
 
     @classmethod
     def of(cls, problem: Problem) -> "Situation":
@@ -90,7 +91,7 @@ class Situation:
         return {(task, goal): changed(task, goal is not None) for task, goal in keys}
 
     def under(self, scenario: Mapping[str, Any]) -> "Situation":
-        """Apply a scenario, as `predict` takes one. Its world may also be a whole situation."""
+        """Apply a scenario, as `predict` takes one. Its world may also be a situation, which states its own goals."""
         if not isinstance(scenario, Mapping):
             raise InputError(f"it must be a mapping with keys from {', '.join(_SCENARIO_KEYS)}")
         if strays := [key for key in scenario if key not in _SCENARIO_KEYS]:
@@ -100,11 +101,18 @@ class Situation:
         world, closed = scenario.get("world"), scenario.get("close", ())
         if world is None and not closed:
             raise InputError("it changes nothing; give it `close` or `world`")
-        changed = self if world is None else world if isinstance(world, Situation) else self._with_worlds(world)
+        changed = self if world is None else world if isinstance(world, Situation) else self._restated(world)
         worlds = _closed(changed.worlds, closed)
         return Situation(worlds, self.options, changed.arrivals, self, keeps_skills=skills == "kept")
 
-    def _with_worlds(self, given: Any) -> "Situation":
+    def with_worlds(self, worlds: Mapping[Hashable, MDP]) -> "Situation":
+        """Return the situation in other worlds, which get any link or turn effects that these have."""
+        kinds = _effects_in(self.worlds.values())
+        lacking = {task: world for task, world in worlds.items() if kinds and not _effects_in([world])}
+        extended: Any = with_effects(lacking, kinds) if lacking else {}
+        return replace(self, worlds={**worlds, **extended})
+
+    def _restated(self, given: Any) -> "Situation":
         if isinstance(given, MDP) and len({world.for_goals for world in self.worlds.values()}) == 1:
             given = dict.fromkeys(self.worlds, given)
         if not isinstance(given, Mapping) or not all(isinstance(world, MDP) for world in given.values()):
@@ -118,7 +126,7 @@ class Situation:
             worlds[task] = (
                 world.with_goal(old.goal, **self._arrival(task, old.goal)._asdict()) if is_missing_goal else world
             )
-        return replace(self, worlds=worlds)
+        return self.with_worlds(worlds)
 
     def _arrival(self, task: Hashable, goal: Hashable) -> Arrival:
         if (task, goal) in self.arrivals:
@@ -127,6 +135,10 @@ class Situation:
             cause = "the fit's goals earn different rewards" if shared else "the fit has no goal_reward"
             raise InputError(f"{cause}, so what the goal {goal!r} earns is unknown")
         return shared.pop()
+
+
+def _effects_in(worlds: Iterable[MDP]) -> set[str]:
+    return {kind for world in worlds for feature in world.feature_names if (kind := kind_of_effect(feature))}
 
 
 def _closed(worlds: Mapping[Hashable, MDP], closed: Any) -> dict[Hashable, MDP]:

@@ -1,21 +1,26 @@
 """A fitted agent on other trips, or in another world."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from bihrl.analysis.prediction.situations import Key, Situation
+from bihrl.inference.objective.density import UNCOMPILED
 from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.design import Design, design_for
 from bihrl.model.agents.inputs import STEP_LOGP
 from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.effects import sd_name
 from bihrl.model.distributions.observations import Observation
 from bihrl.model.options.discounting import discounted
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.graphs import reachable_from
+from bihrl.model.worlds.effects import kind_of_effect
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks
 
@@ -31,29 +36,42 @@ class Transfer:
         The trips that the design has: those that are not stranded, and do not start at their end.
     design : Design or None
         Its tasks are named (task, goal).
+    rows : array
+        The steps of the moving trips, if they have any.
+
+    Link and turn effects that the fit lacks are appended to `new_effects`. `drawn` are some of the fit's settings.
     """
 
     def __init__(
-        self, observation: Observation, situation: Situation, trips: Sequence[Trajectory], group: Ints, drawn: Floats
+        self,
+        observation: Observation,
+        situation: Situation,
+        trips: Sequence[Trajectory],
+        group: Ints,
+        drawn: Floats,
+        new_effects: list[Hashable] | None = None,
+        history: Sequence[Trajectory] = (),
     ) -> None:
-        self._fitted = fitted = observation.design.agent
+        fitted = observation.design.agent
         keys = [situation.key_of(trip) for trip in trips]
-        worlds = situation.worlds_for(keys)
+        remembered = [situation.key_of(trip) for trip in history if fitted.has_long_memory]
+        worlds = situation.worlds_for([*keys, *remembered])
         if worlds and fitted.problem.has_free_discount:
             worlds = dict(zip(worlds, Tasks(discounted(worlds)).mdps, strict=True))
         self.is_stranded, has_arrived = _prospects(trips, keys, worlds)
         self.moving = np.flatnonzero(~self.is_stranded & ~has_arrived)
         self.design: Design | None = None
         if len(self.moving):
-            used = {keys[at]: worlds[keys[at]] for at in self.moving}
-            keywords = observation.rv.owner.op.keywords | {"history": (), "group": group[self.moving]}
+            used = {key: worlds[key] for key in [*(keys[at] for at in self.moving), *remembered]}
+            keywords = observation.rv.owner.op.keywords | {"history": history, "group": group[self.moving]}
             del keywords["horizon"]
             # Only whether a parameter is given counts here, and whether β is ever above 0.
-            given = {name: True for name in observation.process.shapes if name != STEP_LOGP}
-            beta = {"beta": drawn[..., fitted.columns["beta"]].max()}
+            given: dict[str, Any] = {name: True for name in observation.process.shapes if name != STEP_LOGP}
+            given["beta"] = drawn[..., fitted.columns["beta"]].max()
             moving = [trips[at] for at in self.moving]
-            self.design, _ = design_for(used, situation.options_for(used), moving, given | beta, **keywords)
-            self._columns = _columns_by_label(fitted, self.design.agent)
+            self.design, encoded = design_for(used, situation.options_for(used), moving, given, **keywords)
+            self.rows = encoded.rows
+            self._columns = _columns_by_label(fitted, self.design.agent, new_effects)
 
     def settings(self, fitted: Floats) -> Floats:
         """Lay out a fit's settings [..., group, parameter] for this design."""
@@ -71,23 +89,41 @@ def _prospects(trips: Sequence[Trajectory], keys: Sequence[Key], worlds: dict[Ke
 
     is_stranded, has_arrived = np.ones(len(trips), bool), np.zeros(len(trips), bool)
     for at, (trip, key) in enumerate(zip(trips, keys, strict=True)):
-        if key in worlds and (start := worlds[key].state_number.get(trip.states[0])) is not None:
+        if key in worlds and trip.n_steps:
+            is_stranded[at] = False
+        elif key in worlds and (start := worlds[key].state_number.get(trip.states[0])) is not None:
             has_arrived[at] = worlds[key].terminal[start] or trip.states[0] == trip.goal
             is_stranded[at] = not (has_arrived[at] or has_a_way(key)[start])
     return is_stranded, has_arrived
 
 
-def _columns_by_label(fitted: CompiledAgent, agent: CompiledAgent) -> Ints:
-    """Give each column of the agent's settings its column in the fit's."""
-    if COEFFICIENTS in agent.parameters and any(
-        agent.labels[axis] != fitted.labels[axis] for axis in ("feature", "option")
-    ):
+def _columns_by_label(fitted: CompiledAgent, agent: CompiledAgent, new_effects: list[Hashable] | None) -> Ints:
+    """Give each column of the agent's settings its column in the fit's, or in the new effects that follow those."""
+    if COEFFICIENTS in agent.parameters and agent.problem.labels != fitted.problem.labels:
         raise InputError("with learned options, the world must list the same features and options as the fit's")
     columns = []
     for name, (axis, *_) in agent.parameters.items():
-        place = {label: at for at, label in enumerate(fitted.labels[axis] if axis else [None])}
+        first = fitted.columns[name].start
+        column = {label: at for at, label in enumerate(fitted.labels[axis] if axis else [None], first)}
         for label in agent.labels[axis] if axis else [None]:
-            if label not in place:
+            if label in column:
+                columns.append(column[label])
+            elif new_effects is not None and kind_of_effect(label):
+                new_effects += [label] * (label not in new_effects)
+                columns.append(fitted.support.shape[1] + new_effects.index(label))
+            else:
                 raise InputError(f"this world has the {axis} {label!r}, of which the fit knows nothing")
-            columns.append(fitted.columns[name].start + place[label])
     return np.array(columns)
+
+
+def with_new_effects(
+    drawn: Floats, names: Sequence[Hashable], model: pm.Model, points: Sequence[Any], rng: np.random.Generator
+) -> Floats:
+    """Append draws of some effects from their prior to the settings [draw, group, parameter] at these `points`."""
+    if not names:
+        return drawn
+    kinds = [str(kind_of_effect(name)) for name in names]
+    sds = [model[sd_name(kind)] for kind in dict.fromkeys(kinds)]
+    sds_at = pm.compile(model.free_RVs, sds, on_unused_input="ignore", **UNCOMPILED)
+    sd = np.array([sds_at(*point) for point in points])[:, list(map(list(dict.fromkeys(kinds)).index, kinds))]
+    return np.concatenate([drawn, rng.normal(0, sd)[:, None].repeat(drawn.shape[1], axis=1)], axis=-1)

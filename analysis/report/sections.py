@@ -20,8 +20,12 @@ from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE, SUBJECTS
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
+from bihrl.analysis.plots.worlds import worlds_in
+from bihrl.analysis.prediction.predict import PREDICTION
+from bihrl.analysis.prediction.tables import TABLES
 from bihrl.analysis.report import tables
 from bihrl.analysis.report.drawings import Drawing
+from bihrl.analysis.report.prediction import describe_prediction, scenario_rows
 from bihrl.analysis.report.summary import describe_held_out, describe_kinds
 from bihrl.analysis.results.exports import segments_table
 from bihrl.inference.results.draws import group
@@ -86,7 +90,8 @@ def section_of(idata: xr.DataTree, name: str) -> Section:
 def drawings_of(idata: xr.DataTree, name: str) -> list[Drawing]:
     """Return one group's figure, if it has one."""
     kind = _SECTIONS[name]
-    has_content = all(size for dim, size in group(idata, name).sizes.items() if dim != "column")
+    has_content = all(size for dim, size in group(idata, name).sizes.items() if dim not in ("column", "feature"))
+    has_content = has_content and not (kind.needs_map and not worlds_in(idata))
     return [Drawing(name, partial(kind.plot, idata), kind.title, kind.caption)] if kind.plot and has_content else []
 
 
@@ -246,6 +251,7 @@ class _Display(NamedTuple):
     plot: Callable[[xr.DataTree], Figure] | None = None  # one of `figures`
     title: str = ""
     caption: str = ""
+    needs_map: bool = False
 
 
 def _along(*dims: str) -> Callable[[xr.Dataset], pd.DataFrame]:
@@ -296,6 +302,14 @@ _SECTIONS = {
         "Step by step",
         "Distinct routes, from the most use of options to the least. Each bar is a step from one state to the next, "
         "shared out among the options. Arrows and white lines follow the likeliest segmentation.",
+    ),
+    PREDICTION: _Display(
+        lambda found: Section("Prediction", describe_prediction(found), scenario_rows(found)),
+        {f"_{name}": tabulate for name, tabulate in TABLES.items()},
+        figures.flows,
+        "Flows",
+        "The expected trips along each link, in both directions together, and their change in each scenario.",
+        needs_map=True,
     ),
     "prior_check": _CHECK._replace(plot=partial(figures.predictive, prior=True)),
     "posterior_check": _CHECK,

@@ -213,10 +213,20 @@ class HypothesisSection(_Section):
     start: dict[str, Any] | None = None
 
 
+class ScenarioSection(_Section):
+    """A change to predict under. The worlds are restated key by key, and then the links are closed."""
+
+    close: list[Label | Labels] = []
+    skills: Literal["adapt", "kept"] = "adapt"
+    world: WorldSection = WorldSection()
+    tasks: dict[str, WorldSection] = {}
+
+
 class StudyFile(_Section):
     """A whole study file."""
 
     trajectories: TrajectoriesSection
+    demand: Text | None = None
     world: WorldSection = WorldSection()
     tasks: dict[str, WorldSection] = {}
     options: list[OptionSection] | None = None
@@ -225,6 +235,7 @@ class StudyFile(_Section):
     times: TimesSection | None = None
     alternatives: dict[str, PriorsSection] = {}
     hypotheses: dict[str, HypothesisSection] = {}
+    scenarios: dict[str, ScenarioSection] = {}
     planner: PlannerSection = PlannerSection()
     sampler: SamplerSection = SamplerSection()
     simulation: SimulationSection = SimulationSection()

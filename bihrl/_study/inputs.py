@@ -29,6 +29,11 @@ class InputHashes:
         """Hash what stands in for a file."""
         self._hashes[path] = hashlib.sha256(content).hexdigest()
 
+    @property
+    def paths(self) -> list[Path]:
+        """All that have been read."""
+        return list(self._hashes)
+
     def by_name(self, paths: Iterable[Path], folder: Path) -> dict[str, str]:
         """Return the hashes of these files, named from `folder` if they are inside it."""
         return {

@@ -1,10 +1,12 @@
 """Trajectories, and their form as the kernels' table of rows."""
 
 import hashlib
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from traceback import walk_stack
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -91,6 +93,17 @@ class Trajectory:
     def beginning(self) -> "Trajectory":
         """Return this trajectory before its first step."""
         return Trajectory(self.states[:1], **self.names())
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """NumPy asks for this first. It is the one chance to explain, before PyMC fails to make numbers of a list."""
+        packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(sys._getframe(1)))
+        if next((name for name in packages if name != "numpy"), None) in ("pymc", "pytensor"):
+            raise InputError(
+                "pm.Data, pm.set_data and pm.observe take numbers, and not trajectories. Build the model again with "
+                "these as observed; for new starts, use bihrl.FittedAgent(idata, model).simulate(starts)"
+            )
+        raise AttributeError("__array_interface__")
 
     def __repr__(self) -> str:
         name = "" if self.id is None else f" {self.id!r}"

@@ -31,7 +31,8 @@ from bihrl.model.kernels.rows import FIELDS, STATE
 from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.effects import LINK_EFFECTS, TURN_EFFECTS
+from bihrl.model.support.graphs import hops_from
+from bihrl.model.worlds.effects import EFFECTS, LINK_EFFECTS, TURN_EFFECTS
 from bihrl.model.worlds.tasks import Worlds
 
 _SAME_BY_CHANCE = 0.2  # the share of two data sets that may have both their names and their paths in common
@@ -93,7 +94,8 @@ def HierarchicalPlanner(
         As in `plan`. A point at which planning does not converge is rejected, with a `ConvergenceWarning`.
     horizon : int, optional
         The most steps in a predictive draw, which starts where an observed trajectory did. By default, one that ended
-        in a terminal state allows four times its own steps and at least 100, and any other exactly its own.
+        in a terminal state allows four times its own steps and at least 100, and any other exactly its own. If only
+        starts are observed, each allows four times the fewest steps to its end, and at least 100.
     **parameters : constants or PyMC expressions, with or without a leading axis of groups
         The others that `Agent` lists, such as ``lapse``, ``perseveration`` and ``backtracking``.
 
@@ -127,6 +129,7 @@ def HierarchicalPlanner(
     tensors |= {name: tensor for name, tensor in others.items() if tensor is not None}
     shapes |= {name: shape_of(tensor) for name, tensor in tensors.items() if name not in shapes}
     _warn_if_only_product_is_identified(model, problem, tensors["theta"], tensors["beta"])
+    _refuse_draws_under_other_labels(design.agent)
     _warn_of_unused_endings(problem, trajectories)
     _warn_of_data_used_twice(problem, trajectories)
     horizons = _default_horizons(problem, encoded) if horizon is None else same_horizon(horizon, len(trajectories))
@@ -224,6 +227,12 @@ def _warn_if_only_product_is_identified(model: pm.Model, problem: Problem, theta
         )
 
 
+def _refuse_draws_under_other_labels(agent: CompiledAgent) -> None:
+    """PyMC applies a posterior by position, and only warns where its coordinates are not the model's."""
+    axes = "|".join(sorted({*agent.labels, *EFFECTS.values()}))
+    warnings.filterwarnings("error", rf".*implicitly frozen.*coords changed \([^)]*\b({axes})\b")
+
+
 def _warn_of_unused_endings(problem: Problem, trajectories: Sequence[Trajectory]) -> None:
     """Where every trip has a goal, a terminal state elsewhere is most likely a dead end, and now a free way out."""
     if not trajectories or any(trajectory.goal is None for trajectory in trajectories):
@@ -258,6 +267,10 @@ def _warn_of_data_used_twice(problem: Problem, trajectories: Sequence[Trajectory
 def _default_horizons(problem: Problem, encoded: Encoded) -> Ints:
     n_steps = np.diff(encoded.row_start) - 1
     last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
+    if not len(encoded.decisions):
+        to_end = {task: hops_from(problem.mdps[task].graph.T, problem.mdps[task].terminal) for task in {*encoded.task}}
+        fewest = np.array([to_end[task][state] for task, state in zip(encoded.task, last_state, strict=True)])
+        return np.maximum(4 * np.nan_to_num(fewest, posinf=0).astype(np.int64), 100)
     task = problem.tables.tasks[encoded.task]
     has_ended = problem.tables.is_terminal[task["state_start"] + last_state] | (last_state == task["goal"])
     return np.where(has_ended, np.maximum(4 * n_steps, 100), n_steps)

@@ -39,6 +39,16 @@ def is_in_degrees(layout: Layout) -> bool:
     return layout.crs not in (None, PLANE) and _system_of(str(layout.crs)).is_geographic
 
 
+def in_longitude_and_latitude(lines: Lines, crs: str | None) -> Lines:
+    """Project lines as GeoJSON wants them. Those that lie nowhere on Earth stay as they are."""
+    if crs in (None, PLANE):
+        return lines
+    import pyproj
+
+    projection = pyproj.Transformer.from_crs(crs, LONGITUDE_AND_LATITUDE, always_xy=True)
+    return shapely.transform(lines, lambda points: np.column_stack(projection.transform(*points.T)))
+
+
 def _system_of(text: str) -> Any:
     import pyproj  # which opens its database, and few worlds need it
 

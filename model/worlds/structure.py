@@ -96,6 +96,8 @@ class Structure:
         edited = edit(self.base or self)
         if self.goals_as_floor is not None:
             edited = replace(edited, goals_as_floor=edit(self.goals_as_floor))
+        if self.before_link_goal is not None:
+            edited = replace(edited, before_link_goal=edit(self.before_link_goal))
         return self.with_base(edited)
 
     def with_parts(self, edit: Callable[[Parts], Parts]) -> Self:
