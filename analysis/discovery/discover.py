@@ -16,14 +16,15 @@ import xarray as xr
 from bihrl.analysis.checks.held_out import tabulate
 from bihrl.analysis.checks.segmentation import segments_under
 from bihrl.analysis.comparison.counts import Counts
-from bihrl.analysis.discovery.agents import Agent, agent_of
+from bihrl.analysis.discovery.agents import FittedAgent, agent_of
 from bihrl.analysis.discovery.descriptions import describe
 from bihrl.analysis.discovery.result import Discovery
 from bihrl.analysis.discovery.skill_file import SkillFile
 from bihrl.inference.discovery.estimate import Estimate
-from bihrl.inference.discovery.evidence import Evidence
 from bihrl.inference.discovery.search import LEAST_TRAJECTORIES, Found, Ladder, Limits, find_skills
+from bihrl.inference.discovery.training_data import TrainingData
 from bihrl.inference.results.worlds import drawable_worlds, tasks_by_world
+from bihrl.model.agents.agent import Agent, as_agent
 from bihrl.model.agents.compiled import Backup, Repeats, as_solver
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.agents.problem import Options
@@ -45,6 +46,7 @@ def discover(
     trajectories: Iterable[Trajectory],
     *,
     held_out: Iterable[Trajectory] = (),
+    agent: Agent | None = None,
     backup: Backup = "boltzmann",
     beta: float | None = None,
     repeats: Repeats = "previous",
@@ -59,8 +61,9 @@ def discover(
     """Find an agent's skills, with no list of candidates, together with its rewards and habits.
 
     Subgoals and sequences of actions are searched by what they add to the likelihood. Learned options (see
-    `Option.learned`) join them if they clearly predict better. How many of each, and how strong the priors are, is
-    chosen on a random fifth of the trajectories. The result is a mode, fitted to all of them.
+    `Option.learned`) join them if they clearly predict better. They are weighed against the strongest flat rival, with
+    habits, cues, a learner and limited foresight. How many there are, and how strong the priors, is chosen on a random
+    fifth of the trajectories. The result is a mode, fitted to all of them.
 
     Parameters
     ----------
@@ -70,10 +73,12 @@ def discover(
         At least 10.
     held_out : sequence of Trajectory
         Scored once, after every choice has been made.
+    agent : Agent, optional
+        A planner and cues of your own, to which the rival's are added. Their parameters are fitted too.
     backup : {"boltzmann", "max", "logsumexp"}
         Learned options need one of the last two, and a world with features.
     beta : float, optional
-        By default it is fitted, or is 1 if the world has no base reward.
+        The centre of its prior. Where the world has no base reward, it stays there, by default at 1.
     repeats : {"previous", "state"}
         As in `log_likelihood`.
     max_named, max_learned : int
@@ -104,69 +109,72 @@ def discover(
     if held_out and not any(trajectory.n_steps for trajectory in held_out):
         raise InputError("the held-out trajectories have no step to score")
     if beta is not None and not (isinstance(beta, Real) and 0 < beta < np.inf):
-        raise InputError(f"beta must be a positive number, or None to fit it, not {beta!r}")
+        raise InputError(f"beta must be a positive number, or None, not {beta!r}")
     limits = Limits(
         as_count(max_named, "max_named", least=0),
         as_count(max_learned, "max_learned", least=0),
         as_count(starts, "starts", least=1),
     )
     seed = secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
-    evidence = Evidence(mdp, trajectories, as_solver(backup, _TOLERANCE_OF_SEARCH, max_sweeps), repeats, beta)
+    solver = as_solver(backup, _TOLERANCE_OF_SEARCH, max_sweeps)
+    data = TrainingData(mdp, trajectories, solver, as_agent(agent), repeats, beta)
     counts = Counts(_observation(mdp, (), trajectories + held_out, backup))  # which also checks the held-out steps
-    obstacle = evidence.obstacle_to_learning() if limits.learned else ""
+    obstacle = data.obstacle_to_learning() if limits.learned else ""
     limits = limits._replace(learned=0) if obstacle else limits
 
-    found = find_skills(evidence, limits, np.random.default_rng(seed), progress or (lambda _: None), executor)
+    found = find_skills(data, limits, np.random.default_rng(seed), progress or (lambda _: None), executor)
 
     planner: dict[str, Any] = {"backup": backup, "repeats": repeats}
-    judge = _Judge(evidence, found, trajectories, held_out, planner | {"max_sweeps": max_sweeps})
+    scores = _Scores(data, found, trajectories, held_out, planner | {"max_sweeps": max_sweeps})
     best = found.final.with_learned
     found_in = sorted(set(map(fingerprint, trajectories)))
-    agent = agent_of(evidence, best, frozenset(found_in))
-    observation = _observation(mdp, agent.options, trajectories, backup, repeats, agent.parameters)
-    settings = observation.design.agent.settings(agent.parameters)
+    mind = agent_of(data, best, frozenset(found_in))
+    observation = _observation(mdp, mind.options, trajectories, backup, repeats, mind.parameters)
+    settings = observation.design.agent.settings(mind.parameters)
     segments = segments_under(observation, [Inputs(settings)], [1.0])
     skills = pd.DataFrame(
-        {"kind": [skill.kind for skill in agent.saved], "weight": best.omega}, list(agent.parameters["omega"])
+        {"kind": [skill.kind for skill in mind.saved], "weight": best.omega}, list(mind.parameters["omega"])
     ).join(describe(segments))
-    skills["seeks"] = agent.seeks
-    skills[["loss", "loss_se"]] = judge.losses(agent)
+    skills["seeks"] = mind.seeks
+    skills[["loss", "loss_se"]] = scores.losses(mind)
     skills["recurs"] = found.recurrences / (limits.starts - 1) if limits.starts > 1 else np.nan
 
-    models, scored = judge.models(counts)
-    theta = {str(name): value for name, value in agent.parameters["theta"].items()}
+    models, scored = scores.models(counts)
+    as_text: dict[str, Any] = {"theta": {str(name): value for name, value in mind.parameters["theta"].items()}}
+    as_text |= {"agent": repr(mind.parameters["agent"])} if "agent" in mind.parameters else {}
     return Discovery(
-        agent.options,
-        agent.parameters | planner,
+        mind.options,
+        mind.parameters | planner,
         skills.sort_values("share", ascending=False).rename_axis("skill"),
         models,
         segments,
         scored,
-        _notes(found, limits, obstacle),
+        [*_notes(found, limits, obstacle), *data.rivals.gaps],
         seed,
-        SkillFile(skills=agent.saved, parameters=agent.parameters | planner | {"theta": theta}, found_in=found_in),
+        SkillFile(skills=mind.saved, parameters=mind.parameters | planner | as_text, found_in=found_in),
         _first_map(observation, segments) if best.n_skills else None,
     )
 
 
-class _Judge:
+class _Scores:
     """Scores what a search found, on its validation part and on the held-out trajectories."""
 
     def __init__(
         self,
-        evidence: Evidence,
+        data: TrainingData,
         found: Found,
         trajectories: Sequence[Trajectory],
         held_out: Sequence[Trajectory],
         planner: dict[str, Any],
     ) -> None:
-        self._evidence = evidence
+        self._data = data
         self._found = found
         self._validating = list(compress(trajectories, found.is_validating))
+        self._trajectories = trajectories
         self._held_out = held_out
         self._planner = planner
 
-    def losses(self, agent: Agent) -> Floats:
+    def losses(self, agent: FittedAgent) -> Floats:
         """Return what is lost without each skill, and its standard error, as [skill, 2]."""
         omega = agent.parameters["omega"]
         if self._held_out:
@@ -175,27 +183,25 @@ class _Judge:
             )
         else:
             estimate, is_validating = self._found.validated.with_learned, self._found.is_validating
-            whole, *parts = (self._evidence.scores(estimate, off)[is_validating] for off in [None, *range(len(omega))])
+            whole, *parts = (self._data.scores(estimate, off)[is_validating] for off in [None, *range(len(omega))])
         return np.reshape([_per_step(part - whole, self._held_out or self._validating) for part in parts], (-1, 2))
 
     def models(self, counts: Counts) -> tuple[pd.DataFrame, xr.Dataset | None]:
         """Return the table of ever richer agents, and the held-out scores of the richest."""
-        evidence, found = self._evidence, self._found
+        data, found = self._data, self._found
         is_validating = np.pad(found.is_validating, (0, len(self._held_out)))
         is_held_out = np.arange(len(is_validating)) >= len(found.is_validating)
         unit = np.arange(len(is_validating))
-        has_turns = any(base.turns for base in evidence.problem.bases)
+        has_turns = any(base.turns for base in data.problem.bases)
 
         scores = {"counts": counts.scores(~is_validating & ~is_held_out, unit)[is_validating]}
-        scores |= {
-            name: evidence.scores(rung)[found.is_validating] for name, rung in _rungs(found.validated, has_turns)
-        }
+        scores |= {name: data.scores(rung)[found.is_validating] for name, rung in _rungs(found.validated, has_turns)}
         validation = {name: _per_step(scored, self._validating)[0] for name, scored in scores.items()}
         table = pd.DataFrame({"validation": validation}).reindex(columns=["validation", *_OF_HELD_OUT])
         if not self._held_out:
             return table.rename_axis("model"), None
         scores = {"counts": counts.scores(~is_held_out, unit)[is_held_out]}
-        scores |= {name: self._on_held_out(agent_of(evidence, rung)) for name, rung in _rungs(found.final, has_turns)}
+        scores |= {name: self._on_held_out(agent_of(data, rung)) for name, rung in _rungs(found.final, has_turns)}
         *_, best = scores.values()
         table[_OF_HELD_OUT] = [
             [*_per_step(scored, self._held_out), *_per_step(scored - best, self._held_out)]
@@ -203,9 +209,9 @@ class _Judge:
         ]
         return table.rename_axis("model"), tabulate(best, self._held_out)
 
-    def _on_held_out(self, agent: Agent, **changes: Any) -> Floats:
+    def _on_held_out(self, agent: FittedAgent, **changes: Any) -> Floats:
         arguments = agent.parameters | self._planner | changes
-        return log_likelihood(self._evidence.mdp, agent.options, self._held_out, **arguments)
+        return log_likelihood(self._data.mdp, agent.options, self._held_out, history=self._trajectories, **arguments)
 
 
 _OF_HELD_OUT = ["held_out", "se", "behind", "behind_se"]
@@ -229,6 +235,8 @@ def _rungs(ladder: Ladder, has_turns: bool) -> list[tuple[str, Estimate]]:
 
 def _notes(found: Found, limits: Limits, obstacle: str) -> list[str]:
     notes = [f"no learned skill was tried, as {obstacle}"] if obstacle else []
+    if found.final.with_habits.ingredients.is_short_sighted:
+        notes.append("the strongest flat rival has limited foresight")
     reached = {"named": len(found.final.with_named.named), "learned": found.final.with_learned.n_learned}
     return notes + [
         f"the search reached its limit of {number} {kind} skills, and there may be more"

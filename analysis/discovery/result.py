@@ -31,7 +31,7 @@ class Discovery:
     options : sequence of Option
         By task, if the tasks' worlds cannot all have the same.
     parameters : dict
-        ``theta``, ``omega``, ``beta`` and the habits at their mode, with ``backup`` and ``repeats``. So
+        Their modes, with ``backup``, ``repeats`` and, if it has cues or limited foresight, ``agent``. So
         ``simulate(mdp, found.options, starts, **found.parameters)`` draws from this agent.
     skills : pandas.DataFrame
         A row for each. Its ``kind`` and ``weight``; its ``share`` of the steps; the number of its ``runs``, their mean
@@ -123,7 +123,12 @@ class Discovery:
         largest = theta.iloc[(-theta.abs()).to_numpy().argsort()[:_MOST_REWARDS]]
         rewards = ", ".join(f"{name} {value:+.2f}" for name, value in largest.items())
         heading = "Largest rewards" if len(theta) > len(largest) else "Rewards"
-        return f"The agent: {scalars}" + (f"\n{heading}: {rewards}" if rewards else "")
+        lines = [f"The agent: {scalars}", *([f"{heading}: {rewards}"] if rewards else [])]
+        for name, by_label in self.parameters.items():
+            if isinstance(by_label, dict) and name != "omega":
+                weights = ", ".join(f"{label} {value:+.2f}" for label, value in by_label.items())
+                lines.append(f"{name.capitalize()}: {weights}")
+        return "\n".join(lines)
 
 
 def _in_words(name: str, skill: pd.Series) -> str:

@@ -268,13 +268,14 @@ class Study:
         return {"study": self.text, "input_sha256": json.dumps(self.hashes()), "inputs": way_back.as_posix()}
 
     def for_discovery(self) -> dict[str, Any]:
-        """Return the arguments of `discover` that the file states. Of its priors, only a fixed β counts."""
+        """Return the arguments of `discover` that the file states. Of its priors, only a fixed β counts, as a guess."""
         held_out = self.trajectories.held_out
         beta = self.file.priors.beta
         return {
             "mdp": self._with_goals([*self.trajectories, *held_out]),
             "trajectories": self.trajectories,
             "held_out": held_out,
+            "agent": self.agent,
             "beta": beta if isinstance(beta, int | float) else None,
         } | self.file.planner.model_dump(include={"backup", "repeats", "max_sweeps"})
 

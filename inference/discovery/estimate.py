@@ -6,16 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bihrl.inference.discovery.ingredients import Ingredients
 from bihrl.model.io.labels import Labels
 from bihrl.model.options.named import Named
 from bihrl.model.solvers.learned import Coefficients, n_columns
 from bihrl.model.support.arrays import Floats, starts_of
 
-SCALARS = ("beta", "perseveration", "lapse", "backtracking")
-BETA, LAPSE = SCALARS.index("beta"), SCALARS.index("lapse")
-
-_LONE_FEATURE = 5.0  # the prior's width, in logits, for a feature that has no family
-_LEAST_ROOT = 1e-6  # the engine gives a weight of exactly 0 no slope
+_LONE_FEATURE = 5.0  # the prior's sd, in logits, for a feature that has no family
+_LEAST_ROOT = 1e-6  # the engine gives a weight of exactly 0 no gradient
 
 
 class Estimate(NamedTuple):
@@ -25,20 +23,21 @@ class Estimate(NamedTuple):
     """
 
     named: tuple[Named, ...]
-    spread: float  # multiplies the widths of the priors on all that weighs features
+    ingredients: Ingredients
+    spread: float  # multiplies the sds of the priors on all that weighs features
     reward: Floats  # [feature]
-    scalars: Floats  # in the order of SCALARS: β by its logarithm, and the lapse by the root of its odds
+    others: Floats  # the coordinates of the ingredients' `Priors`, of which log β is the first
     root_weight: Floats  # [named]
     log_weight: Floats  # [learned]
     own: Floats  # [learned, column], their coefficients
     shared: Floats  # [feature], added to the reward of each
 
     @classmethod
-    def flat(cls, n_features: int) -> Self:
-        """Return an agent with no skills, rewards or habits."""
-        none = np.zeros(0)
+    def flat(cls, n_features: int, ingredients: Ingredients, others: Floats) -> Self:
+        """Return an agent with no skills or rewards."""
+        none, zeros = np.zeros(0), np.zeros(n_features)
         no_learned = np.zeros((0, n_columns(n_features)))
-        return cls((), 1.0, np.zeros(n_features), np.zeros(len(SCALARS)), none, none, no_learned, np.zeros(n_features))
+        return cls((), ingredients, 1.0, zeros, others, none, none, no_learned, zeros)
 
     @property
     def n_learned(self) -> int:
@@ -58,13 +57,13 @@ class Estimate(NamedTuple):
     @property
     def position(self) -> Floats:
         """All its coordinates, end to end."""
-        return np.concatenate([part.ravel() for part in self[2:]])
+        return np.concatenate([part.ravel() for part in self[3:]])
 
     def moved_to(self, position: Floats) -> Self:
         """Return the same skills at another position."""
-        pieces = np.split(position, starts_of([part.size for part in self[2:]])[1:-1])
-        shaped = [new.reshape(old.shape) for new, old in zip(pieces, self[2:], strict=True)]
-        return type(self)(self.named, self.spread, *shaped)
+        pieces = np.split(position, starts_of([part.size for part in self[3:]])[1:-1])
+        shaped = [new.reshape(old.shape) for new, old in zip(pieces, self[3:], strict=True)]
+        return type(self)(*self[:3], *shaped)
 
     def with_named(self, more: Sequence[Named], weight: float) -> Self:
         """Add named skills."""
@@ -87,12 +86,12 @@ class Estimate(NamedTuple):
         return own._replace(reward=own.reward + self.shared).packed() / by_column(size, 1, size)
 
 
-def by_column(reward: Floats, termination: float, slopes: Floats) -> Floats:
+def by_column(reward: Floats, termination: float, by_feature: Floats) -> Floats:
     """Lay out something that is known of each of a learned skill's coefficients."""
-    return np.concatenate([reward, [termination], slopes, slopes])
+    return np.concatenate([reward, [termination], by_feature, by_feature])
 
 
-def prior_widths(feature_names: Labels) -> Floats:
+def prior_sds(feature_names: Labels) -> Floats:
     """Give each feature a standard deviation. A *family*, such as all ``kind=…``, shares the variance of a lone one."""
     families = [str(name).partition("=")[0] for name in feature_names]
     sizes = Counter(families)

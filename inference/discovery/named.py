@@ -1,4 +1,4 @@
-"""The search for subgoals and sequences: grow by the slopes of their weights near 0, fit together, and prune."""
+"""The search for subgoals and sequences: grow by the gradients in their weights near 0, fit together, and prune."""
 
 import math
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from bihrl.inference.discovery import proposals
 from bihrl.inference.discovery.estimate import Estimate
-from bihrl.inference.discovery.evidence import Evidence
-from bihrl.inference.discovery.optimisers import maximise
+from bihrl.inference.discovery.fitting import fitted
+from bihrl.inference.discovery.training_data import TrainingData
 from bihrl.model.options.named import Named
 from bihrl.model.support.arrays import Bools, Floats
 
 _MOST_ROUNDS = 8
 _WORTH_ANOTHER_ROUND = 1e-3  # nats a step
-# Near 0, one lucky stretch of steps can make a slope. Further out it cannot, but candidates crowd one another.
+# Near 0, one lucky stretch of steps can make a gradient. Further out it cannot, but candidates crowd one another.
 _TRIAL_WEIGHTS = (1e-3, 0.02)
 _FIRST_WEIGHT = 0.03
 _SCORED_AT_A_TIME = 160
@@ -24,34 +24,33 @@ _NEGLIGIBLE = 0.3  # of its price: those that add less go without a trial
 _DOUBTFUL = 6  # times its price: the others may make up for a skill that adds less
 
 
-def search(evidence: Evidence, flat: Estimate, is_fitted: Bools, most: int, rng: np.random.Generator) -> Estimate:
+def search(data: TrainingData, flat: Estimate, is_fitted: Bools, most: int, rng: np.random.Generator) -> Estimate:
     """Return an agent with up to `most` named skills, each of which adds more than its price to the likelihood."""
-    subgoals = proposals.subgoals(evidence, is_fitted)
+    subgoals = proposals.subgoals(data, is_fitted)
     estimate = flat
-    best = _merit(evidence, flat, is_fitted)
+    best = merit(data, flat, is_fitted)
     for _ in range(_MOST_ROUNDS):
-        sequences = proposals.surprising_runs(evidence, estimate, is_fitted, rng) + proposals.edited_sequences(estimate)
-        retied = proposals.with_seen_ties(evidence, estimate, is_fitted)
+        sequences = proposals.surprising_runs(data, estimate, is_fitted, rng) + proposals.edited_sequences(estimate)
+        retied = proposals.with_seen_ties(data, estimate, is_fitted)
         pool = [skill for skill in dict.fromkeys(subgoals + sequences + retied) if skill not in estimate.named]
-        rankings = [_by_slope(evidence, estimate, pool, weight, is_fitted) for weight in _TRIAL_WEIGHTS]
+        rankings = [_by_gradient(data, estimate, pool, weight, is_fitted) for weight in _TRIAL_WEIGHTS]
         tried = list(dict.fromkeys(skill for ranked in rankings for skill in _shortlist(ranked)))
         if not tried:
             break
-        grown = maximise(evidence, estimate.with_named(tried, _FIRST_WEIGHT), is_fitted)
-        grown = _pruned(evidence, grown, is_fitted, most)
-        merit = _merit(evidence, grown, is_fitted)
-        if not merit > best or set(grown.named) == set(estimate.named):
+        grown = fitted(data, estimate.with_named(tried, _FIRST_WEIGHT), is_fitted)
+        grown = _pruned(data, grown, is_fitted, most)
+        reached = merit(data, grown, is_fitted)
+        if not reached > best or set(grown.named) == set(estimate.named):
             break
-        estimate, gain, best = grown, merit - best, merit
-        if gain < _WORTH_ANOTHER_ROUND * evidence.lengths[is_fitted].sum():
+        estimate, gain, best = grown, reached - best, reached
+        if gain < _WORTH_ANOTHER_ROUND * data.lengths[is_fitted].sum():
             break
     return estimate
 
 
-def prices(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> Floats:
+def prices(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Floats:
     """Return the nats that it takes to state each named skill, and its weight as closely as the data tell it."""
-    base = evidence.problem.bases[0]
-    for_weight = math.log(evidence.lengths[is_fitted].sum()) / 2
+    base = data.problem.bases[0]
     for_state = math.log(len(base.states))
     for_action = math.log(len(base.pairs.state) / base.has_actions.sum())
     for_first_action = math.log(len(base.actions))
@@ -61,29 +60,35 @@ def prices(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> Floats:
             return for_first_action + (len(skill.actions) - 1) * for_action
         return for_state + (for_action if skill.actions else 0)
 
-    return for_weight + np.array([price(skill) for skill in estimate.named])
+    return _price_of_number(data, is_fitted) + np.array([price(skill) for skill in estimate.named])
 
 
-def _merit(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> float:
-    return evidence.scores(estimate)[is_fitted].sum() - prices(evidence, estimate, is_fitted).sum()
+def merit(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> float:
+    """Return the log-likelihood less the prices of the named skills and of the other parameters (Rissanen 1978)."""
+    price = prices(data, estimate, is_fitted).sum() + len(estimate.others) * _price_of_number(data, is_fitted)
+    return data.scores(estimate)[is_fitted].sum() - price
 
 
-def _by_slope(
-    evidence: Evidence, estimate: Estimate, pool: list[Named], weight: float, is_fitted: Bools
+def _price_of_number(data: TrainingData, is_fitted: Bools) -> float:
+    return math.log(data.lengths[is_fitted].sum()) / 2
+
+
+def _by_gradient(
+    data: TrainingData, estimate: Estimate, pool: list[Named], weight: float, is_fitted: Bools
 ) -> list[Named]:
-    """Return the candidates whose weights have positive slopes there, the steepest first. One gradient scores many."""
-    slope: dict[Named, float] = {}
+    """Return the candidates whose weights would rise from there, the steepest first. One gradient scores many."""
+    ascent: dict[Named, float] = {}
     for first in range(0, len(pool), _SCORED_AT_A_TIME):
         some = pool[first : first + _SCORED_AT_A_TIME]
-        _, slopes = evidence.total_and_slopes(estimate.with_named(some, weight), is_fitted)
-        slope |= zip(some, slopes.root_weight[len(estimate.named) :], strict=True)
-    return sorted((skill for skill in pool if slope[skill] > 0), key=lambda skill: -slope[skill])
+        _, gradient = data.total_and_gradient(estimate.with_named(some, weight), is_fitted)
+        ascent |= zip(some, gradient.root_weight[len(estimate.named) :], strict=True)
+    return sorted((skill for skill in pool if ascent[skill] > 0), key=lambda skill: -ascent[skill])
 
 
 def _shortlist(ranked: list[Named]) -> list[Named]:
     """Take the first few of each kind.
 
-    Two short sequences in a row have a steeper slope than either, so each short length has a place of its own.
+    Two short sequences in a row have a steeper gradient than either, so each short length has a place of its own.
     """
     subgoals = [skill for skill in ranked if not skill.actions]
     retied = [skill for skill in ranked if skill.actions and not skill.is_sequence]
@@ -93,25 +98,25 @@ def _shortlist(ranked: list[Named]) -> list[Named]:
     return subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short
 
 
-def _pruned(evidence: Evidence, estimate: Estimate, is_fitted: Bools, most: int) -> Estimate:
+def _pruned(data: TrainingData, estimate: Estimate, is_fitted: Bools, most: int) -> Estimate:
     """Drop skills until each is worth its price, no target has two, and there are no more than `most`."""
     confirmed = set[Named]()
     while estimate.named:
         named = estimate.named
-        worth = evidence.losses(estimate, range(len(named)), is_fitted) / prices(evidence, estimate, is_fitted)
+        worth = data.losses(estimate, range(len(named)), is_fitted) / prices(data, estimate, is_fitted)
         strongest = {named[number].name: number for number in np.argsort(worth)}
         ranked = [number for number in np.argsort(-worth) if strongest[named[number].name] == number]
         # Two skills that explain the same steps both seem negligible, so no more than half go at once.
         n_worthy = int((worth[ranked] >= _NEGLIGIBLE).sum())
         kept = ranked[: max(n_worthy, len(ranked) // 2)][:most]
         if len(kept) < len(named):
-            estimate = maximise(evidence, estimate.without(np.setdiff1d(range(len(named)), kept).tolist()), is_fitted)
+            estimate = fitted(data, estimate.without(np.setdiff1d(range(len(named)), kept).tolist()), is_fitted)
             continue
-        merit = _merit(evidence, estimate, is_fitted)
+        reached = merit(data, estimate, is_fitted)
         for number in reversed(ranked):
             if worth[number] < _DOUBTFUL and named[number] not in confirmed:
-                smaller = maximise(evidence, estimate.without([number]), is_fitted)
-                if _merit(evidence, smaller, is_fitted) >= merit:
+                smaller = fitted(data, estimate.without([number]), is_fitted)
+                if merit(data, smaller, is_fitted) >= reached:
                     estimate = smaller
                     break
                 confirmed.add(named[number])

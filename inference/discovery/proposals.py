@@ -5,7 +5,7 @@ from itertools import combinations, permutations
 import numpy as np
 
 from bihrl.inference.discovery.estimate import Estimate
-from bihrl.inference.discovery.evidence import Evidence
+from bihrl.inference.discovery.training_data import TrainingData
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY
 from bihrl.model.options.models import behaviour_of
@@ -20,42 +20,42 @@ _LONGEST_RUN = 30  # longer sequences come of joining two
 _REPLICATES = 2  # simulated sets of trajectories, each up to twice as long as the real one
 
 
-def subgoals(evidence: Evidence, is_fitted: Bools) -> list[Named]:
+def subgoals(data: TrainingData, is_fitted: Bools) -> list[Named]:
     """Return a subgoal for each place that was entered and left again. In a grid, a place is a cell.
 
     Where steps differ in their costs, each place also has one that takes the cheapest paths.
     """
-    rows, row_start, task, _ = evidence.encoded
-    steps = np.setdiff1d(evidence.encoded.steps, row_start)
+    rows, row_start, task, _ = data.encoded
+    steps = np.setdiff1d(data.encoded.steps, row_start)
     steps = steps[is_fitted[rows[steps, TRAJECTORY]]]
     times: dict[Named, int] = {}
-    for base, some in evidence.problem.by_base(steps, task[rows[:, TRAJECTORY]]):
+    for base, some in data.problem.by_base(steps, task[rows[:, TRAJECTORY]]):
         position = base.layout.position if base.layout.is_grid else None
         for state, count in zip(*np.unique(rows[some, STATE], return_counts=True), strict=True):
             skill = Named(base.states[state] if position is None else cell_name(*position[state].astype(int)))
             times[skill] = times.get(skill, 0) + count
     shortest = [skill for skill, count in times.items() if count >= _LEAST_TIMES]
-    rewards = np.concatenate([base.pairs.base_reward for base in evidence.problem.bases])
+    rewards = np.concatenate([base.pairs.base_reward for base in data.problem.bases])
     has_costs = rewards.min() < rewards.max() < 0
     return shortest + [skill._replace(cost="reward") for skill in shortest if has_costs]
 
 
-def with_seen_ties(evidence: Evidence, estimate: Estimate, is_fitted: Bools) -> list[Named]:
+def with_seen_ties(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> list[Named]:
     """Return the estimate's subgoals with their ties split evenly, and broken as its steps towards them broke them."""
     found = []
-    acting = evidence.acting(estimate) * is_fitted[evidence.trajectory_of_row, None]
-    rows, _, task, _ = evidence.encoded
-    steps = evidence.encoded.steps
-    taken = _actions_taken(evidence)
+    acting = data.acting(estimate) * is_fitted[data.trajectory_of_row, None]
+    rows, _, task, _ = data.encoded
+    steps = data.encoded.steps
+    taken = _actions_taken(data)
     for number, skill in enumerate(estimate.named):
         if skill.is_sequence:
             continue
         even = skill._replace(actions=())
         found.append(even)
-        for base, some in evidence.problem.by_base(steps[taken[steps] != ABSENT], task[rows[:, TRAJECTORY]]):
+        for base, some in data.problem.by_base(steps[taken[steps] != ABSENT], task[rows[:, TRAJECTORY]]):
             if not even.suits(base):
                 continue
-            (policy,) = behaviour_of(evidence.option(even), base).policy
+            (policy,) = behaviour_of(data.option(even), base).policy
             pairs = base.pairs.where((policy > 0) & (policy < 1))
             n_actions = len(base.actions)
             weight = acting[some, number] * np.isin(rows[some, STATE], pairs.state)
@@ -78,23 +78,23 @@ def edited_sequences(estimate: Estimate) -> list[Named]:
     return [Named(None, run) for run in edited if len(run) > 1]
 
 
-def surprising_runs(evidence: Evidence, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> list[Named]:
+def surprising_runs(data: TrainingData, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> list[Named]:
     """Return the runs of actions, of any length, that most exceed their counts in simulations of the estimate.
 
     Frequency alone would propose what the rewards, the habits and the other skills explain already.
     """
-    design = evidence.scorer(estimate).design
-    horizons = 2 * evidence.lengths * is_fitted
-    simulated = [draw_rows(design, horizons, evidence.settings(estimate), rng) for _ in range(_REPLICATES)]
-    real = np.where(is_fitted[evidence.trajectory_of_row], _actions_taken(evidence), ABSENT)
+    design = data.scorer(estimate).design
+    horizons = 2 * data.lengths * is_fitted
+    simulated = [draw_rows(design, horizons, data.settings(estimate), rng) for _ in range(_REPLICATES)]
+    real = np.where(is_fitted[data.trajectory_of_row], _actions_taken(data), ABSENT)
     action = np.concatenate([real, *(rows[:, ACTION] for rows in simulated)])
-    trajectory = np.concatenate([evidence.trajectory_of_row, *(rows[:, TRAJECTORY] for rows in simulated)])
+    trajectory = np.concatenate([data.trajectory_of_row, *(rows[:, TRAJECTORY] for rows in simulated)])
 
-    problem = evidence.problem
+    problem = data.problem
     labels = list(dict.fromkeys(label for base in problem.bases for label in base.actions))
     number = {label: at for at, label in enumerate(labels)}
     is_action = action != ABSENT
-    for base, some in problem.by_base(np.flatnonzero(is_action), evidence.encoded.task[trajectory]):
+    for base, some in problem.by_base(np.flatnonzero(is_action), data.encoded.task[trajectory]):
         action[some] = np.array([number[label] for label in base.actions])[action[some]]
     ratio = is_action[: len(real)].sum() / max(is_action[len(real) :].sum(), 1)
     goes_on = np.append(is_action[1:] & (trajectory[1:] == trajectory[:-1]), False)
@@ -121,10 +121,10 @@ def _excess(seen: Floats, expected: Floats) -> Floats:
     return seen * np.log(np.maximum(seen / expected, 1)) - (seen - expected).clip(0)
 
 
-def _actions_taken(evidence: Evidence) -> Ints:
+def _actions_taken(data: TrainingData) -> Ints:
     """Return each row's action where it was recorded or follows from the states, and otherwise ABSENT."""
-    steps = evidence.steps
-    taken = np.full(len(evidence.trajectory_of_row), ABSENT)
+    steps = data.steps
+    taken = np.full(len(data.trajectory_of_row), ABSENT)
     is_clear = np.diff(steps.fit_start) == 1
-    taken[is_clear] = evidence.problem.tables.choices.label[steps.fit_pair[steps.fit_start[:-1][is_clear]]]
+    taken[is_clear] = data.problem.tables.choices.label[steps.fit_pair[steps.fit_start[:-1][is_clear]]]
     return taken

@@ -1,4 +1,4 @@
-"""Choices that are made on the validation part: how many skills of each kind, and how strong the priors."""
+"""The choices of a search: which flat rival, how many skills of each kind, and how strong the priors."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.inference.discovery import named
-from bihrl.inference.discovery.estimate import BETA, LAPSE, Estimate
-from bihrl.inference.discovery.evidence import Evidence
-from bihrl.inference.discovery.optimisers import maximise, train
+from bihrl.inference.discovery.estimate import Estimate
+from bihrl.inference.discovery.fitting import fitted, train
+from bihrl.inference.discovery.ingredients import Ingredients
+from bihrl.inference.discovery.training_data import TrainingData
 from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Bools
 from bihrl.model.support.failures import ConvergenceError
@@ -22,7 +23,7 @@ _TO_ADJUST = 120
 _GENTLY = 0.5  # Adam's pace, when it adjusts
 _SCATTER = 0.3  # of a new learned skill's coefficients, in the units of Adam's rate
 _FIRST_LEARNED = 3
-_FIRST_ROOT_OF_LAPSE = 0.1  # at 0 it has no slope
+_DOUBTFUL = 100  # nats: the rest may make up for a cue whose loss is less
 _MOST_RESCALINGS = 3
 _MOST_SHARPNESS = 6
 _FIRST_ROOT_OF_WEIGHT = 0.3
@@ -35,55 +36,84 @@ class Split(NamedTuple):
     is_validating: Bools
 
 
-def first_flat(evidence: Evidence, is_fitted: Bools) -> Estimate:
+def first_flat(data: TrainingData, ingredients: Ingredients, is_fitted: Bools) -> Estimate:
     """Fit an agent without skills."""
-    start = _indifferent(evidence, Estimate.flat(len(evidence.size)))
-    if not np.isfinite(evidence.scores(start)).all():
+    start = _indifferent(data, data.flat(ingredients))
+    if not np.isfinite(data.scores(start)).all():
         raise ConvergenceError("no rewards that were tried have values; lower the discount, or raise max_sweeps")
-    return maximise(evidence, start, is_fitted)
+    return fitted(data, start, is_fitted)
 
 
-def _indifferent(evidence: Evidence, estimate: Estimate) -> Estimate:
+def with_habits(data: TrainingData, plain: Estimate, split: Split, rng: np.random.Generator) -> Estimate:
+    """Give a flat agent the rival's habits, and those of its cues that add anything."""
+    richest = fitted(data, data.with_ingredients(plain, data.rivals.richest), split.is_fitted, measure_scale=True)
+    return with_best_priors(data, without_idle_cues(data, richest, split.is_fitted), split, rng)
+
+
+def short_sighted(data: TrainingData, flat: Estimate, is_fitted: Bools) -> Estimate:
+    """Return a flat agent with limited foresight, if that is worth its price."""
+    if not data.rivals.can_be_short_sighted:
+        return flat
+    # Rewards and cues that have stood in for limited foresight would be a poor start.
+    start = _indifferent(data, data.with_ingredients(flat, data.rivals.richest._replace(is_short_sighted=True)))
+    other = without_idle_cues(data, fitted(data, start, is_fitted, measure_scale=True), is_fitted)
+    return other if named.merit(data, other, is_fitted) > named.merit(data, flat, is_fitted) else flat
+
+
+def without_idle_cues(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Estimate:
+    """Drop the rival's cues that are not worth their price, from the weakest up."""
+    labels = [label for _, label in data.priors(estimate.ingredients).entries]
+    whole = data.scores(estimate)[is_fitted].sum()
+    switched_off = {cue: estimate.others * [label != cue for label in labels] for cue in estimate.ingredients.cues}
+    losses = {cue: whole - data.scores(estimate._replace(others=off))[is_fitted].sum() for cue, off in switched_off.items()}
+    for cue in sorted((cue for cue in losses if losses[cue] < _DOUBTFUL), key=losses.__getitem__):
+        kept = tuple(other for other in estimate.ingredients.cues if other != cue)
+        smaller = fitted(data, data.with_ingredients(estimate, estimate.ingredients._replace(cues=kept)), is_fitted)
+        if named.merit(data, smaller, is_fitted) >= named.merit(data, estimate, is_fitted):
+            estimate = smaller
+    return estimate
+
+
+def _indifferent(data: TrainingData, estimate: Estimate) -> Estimate:
     """Take away an agent's rewards and habits. If it then has no values, give it ever higher costs until it has."""
-    _, width = evidence.prior(estimate)
-    scalars = np.zeros(len(estimate.scalars))
-    scalars[LAPSE] = _FIRST_ROOT_OF_LAPSE * ("lapse" in evidence.habits)
+    centre, sd = data.prior(estimate)
     for sharpness in range(_MOST_SHARPNESS):
-        scalars[BETA] = sharpness * (width.scalars[BETA] > 0)
+        others = centre.others.copy()
+        others[0] += sharpness * (sd.others[0] > 0)
         for cost in (0, 2**sharpness):
-            estimate = estimate._replace(reward=-cost * (width.reward > 0).astype(float), scalars=scalars)
-            if np.isfinite(evidence.scores(estimate)).all():
+            estimate = estimate._replace(reward=-cost * (sd.reward > 0).astype(float), others=others)
+            if np.isfinite(data.scores(estimate)).all():
                 return estimate
     return estimate
 
 
-def adjusted(evidence: Evidence, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> Estimate:
+def adjusted(data: TrainingData, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> Estimate:
     """Fit again after a small change to the skills, the priors or the data."""
     if estimate.n_learned:
-        return train(evidence, estimate, is_fitted, _TO_ADJUST, rng, _GENTLY)
-    return maximise(evidence, estimate, is_fitted)
+        return train(data, estimate, is_fitted, _TO_ADJUST, rng, _GENTLY)
+    return fitted(data, estimate, is_fitted)
 
 
-def finished(evidence: Evidence, estimate: Estimate, rng: np.random.Generator) -> Estimate:
+def finished(data: TrainingData, estimate: Estimate, rng: np.random.Generator) -> Estimate:
     """Fit the chosen learned skills to all the trajectories, at leisure."""
-    return train(evidence, estimate, np.ones(len(evidence.lengths), bool), _FROM_SCRATCH, rng, _GENTLY)
+    return train(data, estimate, np.ones(len(data.lengths), bool), _FROM_SCRATCH, rng, _GENTLY)
 
 
-def is_better(evidence: Evidence, one: Estimate, other: Estimate, split: Split, by: float) -> bool:
+def is_better(data: TrainingData, one: Estimate, other: Estimate, split: Split, by: float) -> bool:
     """Say whether `one` predicts the validation part better, by this many standard errors of the difference."""
-    gains = evidence.scores(one)[split.is_validating] - evidence.scores(other)[split.is_validating]
+    gains = data.scores(one)[split.is_validating] - data.scores(other)[split.is_validating]
     if not np.isfinite(gains).all():
         return bool(gains.sum() > 0)
     return bool(gains.sum() > by * gains.std(ddof=1) * math.sqrt(len(gains)))
 
 
-def with_best_priors(evidence: Evidence, estimate: Estimate, split: Split, rng: np.random.Generator) -> Estimate:
-    """Halve or double the priors' widths for as long as that helps. A change must be worth a standard error."""
-    for factor in (0.5, 2.0) * bool(len(evidence.size)):
+def with_best_priors(data: TrainingData, estimate: Estimate, split: Split, rng: np.random.Generator) -> Estimate:
+    """Halve or double the priors' sds for as long as that helps. A change must be worth a standard error."""
+    for factor in (0.5, 2.0) * bool(len(data.size)):
         best = estimate
         for _ in range(_MOST_RESCALINGS):
-            other = adjusted(evidence, best._replace(spread=factor * best.spread), split.is_fitted, rng)
-            if not is_better(evidence, other, best, split, by=1):
+            other = adjusted(data, best._replace(spread=factor * best.spread), split.is_fitted, rng)
+            if not is_better(data, other, best, split, by=1):
                 break
             best = other
         if best is not estimate:
@@ -91,17 +121,17 @@ def with_best_priors(evidence: Evidence, estimate: Estimate, split: Split, rng: 
     return estimate
 
 
-def with_named(evidence: Evidence, flat: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
+def with_named(data: TrainingData, flat: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
     """Search for named skills, and drop the weakest for as long as that helps by a standard error.
 
     Each has paid its price already, and a fifth of the data is too little to confirm them one by one.
     """
-    estimate = named.search(evidence, flat, split.is_fitted, most, rng)
-    estimate = _thinned(evidence, estimate, lambda estimate: range(len(estimate.named)), -1, split, rng)
-    return estimate if estimate.named else flat
+    estimate = named.search(data, flat, split.is_fitted, most, rng)
+    estimate = _thinned(data, estimate, lambda estimate: range(len(estimate.named)), -1, split, rng)
+    return without_idle_cues(data, estimate, split.is_fitted) if estimate.named else flat
 
 
-def with_learned(evidence: Evidence, simpler: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
+def with_learned(data: TrainingData, simpler: Estimate, split: Split, most: int, rng: np.random.Generator) -> Estimate:
     """Add learned skills, if they clearly predict better than the named ones alone.
 
     Their number doubles up to `most`, as one poor start says little of the next. Then the weakest of the best fit go,
@@ -112,42 +142,42 @@ def with_learned(evidence: Evidence, simpler: Estimate, split: Split, most: int,
     count = 0
     while count < most:
         count = min(max(2 * count, _FIRST_LEARNED), most)
-        larger = stage("learned", partial(from_scratch, evidence, simpler, count, split.is_fitted, *growing.spawn(1)))
-        if is_better(evidence, larger, best, split, by=0):
+        larger = stage("learned", partial(from_scratch, data, simpler, count, split.is_fitted, *growing.spawn(1)))
+        if is_better(data, larger, best, split, by=0):
             best = larger
         if best is simpler:
             return simpler
-    best = with_best_priors(evidence, best, split, thinning)
-    best = _thinned(evidence, best, lambda estimate: range(len(estimate.named), estimate.n_skills), 1, split, thinning)
-    if not best.n_learned or not is_better(evidence, best, simpler, split, by=CLEARLY):
+    best = with_best_priors(data, best, split, thinning)
+    best = _thinned(data, best, lambda estimate: range(len(estimate.named), estimate.n_skills), 1, split, thinning)
+    if not best.n_learned or not is_better(data, best, simpler, split, by=CLEARLY):
         return simpler
-    return without_idle_named(evidence, best, split.is_fitted, thinning)
+    return without_idle_named(data, best, split.is_fitted, thinning)
 
 
 def from_scratch(
-    evidence: Evidence, simpler: Estimate, count: int, is_fitted: Bools, rng: np.random.Generator
+    data: TrainingData, simpler: Estimate, count: int, is_fitted: Bools, rng: np.random.Generator
 ) -> Estimate:
     """Give an agent this many random learned skills, and fit it afresh.
 
     Rewards and habits that have stood in for the skills would keep them from ever being chosen.
     """
     start = simpler._replace(log_weight=np.zeros(count), own=np.zeros((count, simpler.own.shape[1])))
-    centre, width = evidence.prior(start)
-    own = centre.own + _SCATTER * width.own.clip(max=1) * rng.normal(size=start.own.shape)
+    centre, sd = data.prior(start)
+    own = centre.own + _SCATTER * sd.own.clip(max=1) * rng.normal(size=start.own.shape)
     root_weight = np.full(len(start.named), _FIRST_ROOT_OF_WEIGHT)
-    start = _indifferent(evidence, start._replace(root_weight=root_weight, log_weight=centre.log_weight, own=own))
-    return train(evidence, start, is_fitted, _FROM_SCRATCH, rng)
+    start = _indifferent(data, start._replace(root_weight=root_weight, log_weight=centre.log_weight, own=own))
+    return train(data, start, is_fitted, _FROM_SCRATCH, rng)
 
 
-def without_idle_named(evidence: Evidence, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> Estimate:
+def without_idle_named(data: TrainingData, estimate: Estimate, is_fitted: Bools, rng: np.random.Generator) -> Estimate:
     """Drop the named skills that only stood in for learned ones."""
-    losses = evidence.losses(estimate, range(len(estimate.named)), is_fitted)
-    idle = np.flatnonzero(losses < named.prices(evidence, estimate, is_fitted)).tolist()
-    return adjusted(evidence, estimate.without(idle), is_fitted, rng) if idle else estimate
+    losses = data.losses(estimate, range(len(estimate.named)), is_fitted)
+    idle = np.flatnonzero(losses < named.prices(data, estimate, is_fitted)).tolist()
+    return adjusted(data, estimate.without(idle), is_fitted, rng) if idle else estimate
 
 
 def _thinned(
-    evidence: Evidence,
+    data: TrainingData,
     estimate: Estimate,
     skills_of: Callable[[Estimate], range],
     margin: float,
@@ -157,10 +187,10 @@ def _thinned(
     """Drop the weakest of some skills, until the best so far predicts better by `margin` standard errors."""
     best = estimate
     while skills := skills_of(estimate):
-        weakest = skills[evidence.losses(estimate, skills, split.is_fitted).argmin()]
-        smaller = adjusted(evidence, estimate.without([weakest]), split.is_fitted, rng)
-        if is_better(evidence, best, smaller, split, by=margin):
+        weakest = skills[data.losses(estimate, skills, split.is_fitted).argmin()]
+        smaller = adjusted(data, estimate.without([weakest]), split.is_fitted, rng)
+        if is_better(data, best, smaller, split, by=margin):
             break
         estimate = smaller
-        best = smaller if is_better(evidence, smaller, best, split, by=0) else best
+        best = smaller if is_better(data, smaller, best, split, by=0) else best
     return estimate

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 import bihrl
 from bihrl._cli import app
-from bihrl.inference.discovery.estimate import Estimate
-from bihrl.inference.discovery.evidence import Evidence
+from bihrl.inference.discovery.training_data import TrainingData
 from bihrl.model.agents.compiled import as_solver
 from bihrl.model.options.named import Named
 
@@ -96,6 +95,27 @@ def test_a_flat_agent_with_habits_is_given_no_skill(yard):
         found.plot()
 
 
+def test_a_flat_walker_is_given_no_skill_where_beta_is_stated_wrongly(yard):
+    found = bihrl.discover(yard, walks_in(yard, (), beta=3), beta=1.5, starts=1, seed=0)
+    assert found.skills.empty
+    assert found.parameters["beta"] == pytest.approx(3, rel=0.2)
+
+
+def test_a_short_sighted_walker_is_given_no_skill(yard):
+    agent = bihrl.Agent(bihrl.LookAhead(2, ["unsolved", "distance"]))
+    walks = walks_in(yard, (), count=150, beta=2, agent=agent, heuristic=[-1, -0.4], backup="max")
+    found = bihrl.discover(yard, walks, backup="max", max_learned=0, starts=1, seed=0)
+    assert found.skills.empty
+    assert found.notes == ["the strongest flat rival has limited foresight"]
+    assert np.isfinite(bihrl.log_likelihood(yard, (), walks, **found.parameters)).all()
+
+
+def test_the_weight_of_a_users_cue_is_fitted(yard):
+    agent = bihrl.Agent(cues=[pd.DataFrame({"action": ["N"], "north": [1.0]})])
+    found = bihrl.discover(yard, walks_in(yard, (), agent=agent, cues=[1]), agent=agent, max_named=0, starts=1, seed=0)
+    assert found.parameters["cues"]["north"] == pytest.approx(1, abs=0.3)
+
+
 def test_an_agent_who_switches_between_two_rewards_has_them_recovered(tmp_path):
     mdp = bihrl.MDP.from_grid("a..c\n....\n...b\n", discount=0.9, step_reward=0)
     options = [bihrl.Option.learned(name, {name: 2}, -2.5) for name in "ab"]
@@ -109,19 +129,20 @@ def test_an_agent_who_switches_between_two_rewards_has_them_recovered(tmp_path):
     assert scores[0] == pytest.approx(scores[1])
 
 
-@pytest.mark.parametrize("backup", ["max", "logsumexp"])
-def test_the_searchs_slopes_equal_differences(yard, walks, backup):
-    evidence = Evidence(yard, walks[:10], as_solver(backup, 1e-12, 10_000), "previous", None)
-    shaped = Estimate.flat(1).with_named([Named("x5y0"), Named(None, ("S", "E"))], 1)
-    shaped = shaped._replace(log_weight=np.zeros(2), own=np.zeros((2, 4)))
+@pytest.mark.parametrize(("backup", "n_learned"), [("max", 2), ("logsumexp", 2), ("boltzmann", 0)])
+def test_the_searchs_gradient_equals_differences(yard, walks, backup, n_learned):
+    data = TrainingData(yard, walks[:10], as_solver(backup, 1e-12, 10_000), bihrl.Agent(), "previous", None)
+    shaped = data.flat(data.rivals.richest._replace(is_short_sighted=not n_learned))
+    shaped = shaped.with_named([Named("x5y0"), Named(None, ("S", "E"))], 1)
+    shaped = shaped._replace(log_weight=np.zeros(n_learned), own=np.zeros((n_learned, 4)))
     position = np.random.default_rng(0).uniform(0.2, 0.6, len(shaped.position))
-    _, slopes = evidence.total_and_slopes(shaped.moved_to(position), np.ones(10))
-    evidence = pickle.loads(pickle.dumps(evidence))  # as a cluster gets it
+    _, gradient = data.total_and_gradient(shaped.moved_to(position), np.ones(10))
+    data = pickle.loads(pickle.dumps(data))  # as a cluster gets it
     totals = [
-        [evidence.scores(shaped.moved_to(position + sign * step)).sum() for sign in (1, -1)]
+        [data.scores(shaped.moved_to(position + sign * step)).sum() for sign in (1, -1)]
         for step in 1e-6 * np.eye(len(position))
     ]
-    assert slopes.position == pytest.approx(np.subtract(*np.transpose(totals)) / 2e-6, rel=1e-4, abs=1e-5)
+    assert gradient.position == pytest.approx(np.subtract(*np.transpose(totals)) / 2e-6, rel=1e-4, abs=1e-5)
 
 
 def test_saved_skills_warn_of_the_same_data_and_not_of_other_data(yard, walks, found, tmp_path, recwarn):
