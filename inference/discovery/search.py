@@ -69,7 +69,9 @@ def find_skills(
 
     flat = selection.first_flat(data, Ingredients(), split.is_fitted)
     far_sighted = step("Rewards, habits and cues", partial(selection.with_habits, data, flat, split))
-    with_habits = step("The strongest flat rival", lambda _: selection.short_sighted(data, far_sighted, split.is_fitted))
+    with_habits = step(
+        "The strongest flat rival", lambda _: selection.short_sighted(data, far_sighted, split.is_fitted)
+    )
     best = with_named = add_named("Named skills", far_sighted)
     if limits.learned:
         best = step("Learned skills", partial(selection.with_learned, data, with_named, split, limits.learned))

@@ -65,7 +65,9 @@ def without_idle_cues(data: TrainingData, estimate: Estimate, is_fitted: Bools) 
     labels = [label for _, label in data.priors(estimate.ingredients).entries]
     whole = data.scores(estimate)[is_fitted].sum()
     switched_off = {cue: estimate.others * [label != cue for label in labels] for cue in estimate.ingredients.cues}
-    losses = {cue: whole - data.scores(estimate._replace(others=off))[is_fitted].sum() for cue, off in switched_off.items()}
+    losses = {
+        cue: whole - data.scores(estimate._replace(others=off))[is_fitted].sum() for cue, off in switched_off.items()
+    }
     for cue in sorted((cue for cue in losses if losses[cue] < _DOUBTFUL), key=losses.__getitem__):
         kept = tuple(other for other in estimate.ingredients.cues if other != cue)
         smaller = fitted(data, data.with_ingredients(estimate, estimate.ingredients._replace(cues=kept)), is_fitted)

@@ -9,9 +9,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from bihrl.inference.goals.log_posterior import LEAST_WEIGHT, Evaluation, LogPosterior
 from bihrl.inference.goals.mode import mode_of
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
-from bihrl.inference.goals.target import LEAST_WEIGHT, Evaluation, Target
 from bihrl.model.agents.compiled import Backup, as_solver
 from bihrl.model.agents.problem import GoalFeatures, Options, Problem
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
@@ -127,15 +127,17 @@ def fit_goals(
     if not trajectories:
         raise InputError("there is no trajectory to fit")
     problem = goal_problem(mdp, options, goals_of(trajectories, mdp), goal_reward, goal_features)
-    target = Target(problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed))
-    if not target.slopes.is_quick or solver.backup == MAX:
+    posterior = LogPosterior(
+        problem, solver, trajectories, theta_sigma, omega_scale, executor, np.random.default_rng(seed)
+    )
+    if not posterior.likelihood.is_quick or solver.backup == MAX:
         raise InputError(
             'fit_goals needs deterministic actions, options that each end in one state, and a backup other than "max"; '
             "otherwise use HierarchicalPlanner with goal_tasks"
         )
     point, converged = mode_of(
-        target,
-        _first_evaluation(target, _first_point(problem, start)),
+        posterior,
+        _first_evaluation(posterior, _first_point(problem, start)),
         as_count(max_steps, "max_steps", least=1),
         on_step,
     )
@@ -143,7 +145,7 @@ def fit_goals(
         advice = "raise max_steps, or lower tolerance"
         warnings.warn(f"fit_goals stopped short of the mode; {advice}", ConvergenceWarning, stacklevel=2)
     unknown = np.full((1, len(point.at)), np.nan), np.nan
-    return _describe(target, point, converged, *(_approximate(target, point, omega_p) if intervals else unknown))
+    return _describe(posterior, point, converged, *(_approximate(posterior, point, omega_p) if intervals else unknown))
 
 
 def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
@@ -155,47 +157,51 @@ def _first_point(problem: Problem, start: GoalFit | None) -> Floats:
     return np.array([*(theta.get(name, 0.0) for name in problem.labels["feature"]), *weights, beta])
 
 
-def _first_evaluation(target: Target, at: Floats) -> Evaluation:
+def _first_evaluation(posterior: LogPosterior, at: Floats) -> Evaluation:
     """Make steps dearer until the rewards have values: by β, and where there is no base cost, by θ too."""
-    choices = target.problem.tables.choices
-    n_features = len(target.problem.feature_names)
+    choices = posterior.problem.tables.choices
+    n_features = len(posterior.problem.feature_names)
     totals = np.bincount(choices.feature_index, choices.feature_value, n_features)
     sizes = np.bincount(choices.feature_index, choices.feature_value**2, n_features)
     for _ in range(_MOST_DOUBLINGS):
         try:
-            return target(at)
+            return posterior(at)
         except ConvergenceError as error:
             if NO_VALUES not in str(error):
                 raise
         at = np.append(at[:-1], 2 * at[-1])
         if choices.base_reward.mean() >= 0:
             at[:n_features] -= totals / np.maximum(sizes, 1e-300) / 4
-    return target(at)
+    return posterior(at)
 
 
-def _approximate(target: Target, point: Evaluation, omega_p: float) -> tuple[Floats, float]:
+def _approximate(posterior: LogPosterior, point: Evaluation, omega_p: float) -> tuple[Floats, float]:
     """Return draws [draw, parameter] from the approximate posterior, and the overdispersion."""
-    information = target.information(point.at, from_all=True)
-    slope = point.by_goal.sum(axis=0)
+    information = posterior.information(point.at, from_all=True)
+    gradient = point.by_goal.sum(axis=0)
     overdispersion = point.overdispersion(information)
-    precision = information / overdispersion + np.diag(target.prior_precision + 1e-9)
-    pull = (information @ point.at + slope) / overdispersion
-    draws = sample_spike_and_slab(precision, pull, target.is_weight, omega_p, target.omega_scale, point.at, target.rng)
+    precision = information / overdispersion + np.diag(posterior.prior_precision + 1e-9)
+    pull = (information @ point.at + gradient) / overdispersion
+    draws = sample_spike_and_slab(
+        precision, pull, posterior.is_weight, omega_p, posterior.omega_scale, point.at, posterior.rng
+    )
     return draws, overdispersion
 
 
-def _describe(target: Target, point: Evaluation, converged: bool, draws: Floats, overdispersion: float) -> GoalFit:
-    features = target.problem.labels["feature"]
-    options = target.problem.labels["option"]
-    mode = np.where(target.is_least(point.at), 0, point.at)
+def _describe(
+    posterior: LogPosterior, point: Evaluation, converged: bool, draws: Floats, overdispersion: float
+) -> GoalFit:
+    features = posterior.problem.labels["feature"]
+    options = posterior.problem.labels["option"]
+    mode = np.where(posterior.is_least(point.at), 0, point.at)
     labels = [*(("theta", str(name)) for name in features), *(("omega", name) for name in options), ("beta", "")]
     columns = {
         "mode": mode,
         "mean": draws.mean(axis=0),
-        "inclusion": np.where(target.is_weight, np.sign(draws).mean(axis=0), np.nan),
+        "inclusion": np.where(posterior.is_weight, np.sign(draws).mean(axis=0), np.nan),
     }
     columns["q5"], columns["q95"] = np.quantile(draws, [0.05, 0.95], axis=0)
     table = pd.DataFrame(columns, pd.MultiIndex.from_tuples(labels, names=["variable", "label"]))
     theta = pd.Series(mode[: len(features)], as_index(features))
-    omega = pd.Series(mode[target.is_weight], as_index(options))
+    omega = pd.Series(mode[posterior.is_weight], as_index(options))
     return GoalFit(theta, omega, float(mode[-1]), table, float(point.log_likelihood), overdispersion, converged)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bihrl.inference.goals.target import Evaluation, Target
+from bihrl.inference.goals.log_posterior import Evaluation, LogPosterior
 from bihrl.inference.objective.curvature import whitening
 from bihrl.inference.objective.optimiser import maximise
 from bihrl.model.support.arrays import Bools, Floats
@@ -24,23 +24,23 @@ class _Objective:
     Choices turn on β θ, so in θ a search would have to follow a curved ridge. Roots need no bounds.
     """
 
-    def __init__(self, target: Target, point: Evaluation, free: Bools) -> None:
-        self._target = target
+    def __init__(self, posterior: LogPosterior, point: Evaluation, free: Bools) -> None:
+        self._posterior = posterior
         self._free = free
         self.last = point
 
     def position_of(self, at: Floats) -> Floats:
-        target = self._target
-        return np.select([target.is_theta, target.is_weight], [at * at[-1], np.sqrt(abs(at))], at)[self._free]
+        posterior = self._posterior
+        return np.select([posterior.is_theta, posterior.is_weight], [at * at[-1], np.sqrt(abs(at))], at)[self._free]
 
     def parameters_at(self, position: Floats) -> Floats:
         at = np.zeros(len(self._free))
         at[self._free] = position
-        return np.select([self._target.is_theta, self._target.is_weight], [at / at[-1], at**2], at)
+        return np.select([self._posterior.is_theta, self._posterior.is_weight], [at / at[-1], at**2], at)
 
     def jacobian(self, position: Floats) -> Floats:
         """Return ∂(θ, ω, β) / ∂position."""
-        is_theta, is_weight = self._target.is_theta[self._free], self._target.is_weight[self._free]
+        is_theta, is_weight = self._posterior.is_theta[self._free], self._posterior.is_weight[self._free]
         jacobian = np.diag(np.select([is_theta, is_weight], [1 / position[-1], 2 * position], 1))
         jacobian[is_theta, -1] = -position[is_theta] / position[-1] ** 2
         return np.eye(len(self._free))[:, self._free] @ jacobian
@@ -48,21 +48,21 @@ class _Objective:
     def evaluation(self, position: Floats) -> Evaluation:
         at = self.parameters_at(position)
         if not np.allclose(at, self.last.at, rtol=1e-12, atol=0):
-            self.last = self._target(at)
+            self.last = self._posterior(at)
         return self.last
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
         try:
-            if position[-1] >= self._target.lowest[-1]:
+            if position[-1] >= self._posterior.lowest[-1]:
                 point = self.evaluation(position)
-                return point.height, point.slope @ self.jacobian(position)
+                return point.log_density, point.gradient @ self.jacobian(position)
         except ConvergenceError:
             pass
         return -math.inf, np.zeros(len(position))
 
 
 def mode_of(
-    target: Target, point: Evaluation, max_steps: int, on_step: Callable[[float], object] | None
+    posterior: LogPosterior, point: Evaluation, max_steps: int, on_step: Callable[[float], object] | None
 ) -> tuple[Evaluation, bool]:
     """Ascend from a point, and say whether that reached the mode.
 
@@ -79,22 +79,24 @@ def mode_of(
             on_step(objective.last.log_likelihood)
 
     while True:
-        is_least = target.is_least(point.at)
-        free = ~is_least | (point.slope > 0)
-        information = target.information(point.at * free, from_all=False)
+        is_least = posterior.is_least(point.at)
+        free = ~is_least | (point.gradient > 0)
+        information = posterior.information(point.at * free, from_all=False)
         overdispersion = point.overdispersion(information, _MOST_OVERDISPERSION)
         enough = max(_ENOUGH_GAIN, -_NOISE * point.log_likelihood, overdispersion * free.sum() * _NEAR_ENOUGH**2 / 2)
 
         # A root has no gradient at 0, so a weight that returns starts a part of the way along its own Newton step.
-        newton_step = point.slope / (point.scatter() / overdispersion + target.omega_scale**-2) * (is_least & free)
-        objective = _Objective(target, point, free)
-        start = objective.position_of(point.at + newton_step.clip(max=target.omega_scale) / 4)
+        newton_step = (
+            point.gradient / (point.scatter() / overdispersion + posterior.omega_scale**-2) * (is_least & free)
+        )
+        objective = _Objective(posterior, point, free)
+        start = objective.position_of(point.at + newton_step.clip(max=posterior.omega_scale) / 4)
         jacobian = objective.jacobian(start)
         # This is a root's curvature at 0. It also keeps a step from more than doubling a root, or halving β.
-        damping = abs(point.slope @ jacobian) / np.where(target.is_theta[free], np.inf, start)
+        damping = abs(point.gradient @ jacobian) / np.where(posterior.is_theta[free], np.inf, start)
         damping[-1] *= 2
-        scale = whitening(jacobian.T @ (information + np.diag(target.prior_precision)) @ jacobian + np.diag(damping))
-        promise = (np.sum((point.slope * ~is_least @ jacobian @ scale) ** 2) + point.slope @ newton_step) / 2
+        scale = whitening(jacobian.T @ (information + np.diag(posterior.prior_precision)) @ jacobian + np.diag(damping))
+        promise = (np.sum((point.gradient * ~is_least @ jacobian @ scale) ** 2) + point.gradient @ newton_step) / 2
         if promise < enough or gain < enough or n_steps >= max_steps:  # a misfit model can promise more for ever
             return point, bool(promise < enough or (gain < enough and n_steps > 0))
 
@@ -102,13 +104,13 @@ def mode_of(
         found = maximise(
             objective, start, scale, max_iterations=most, near=enough**0.5, enough=enough, on_iteration=count_step
         )
-        gain = found.log_density - point.height
+        gain = found.log_density - point.log_density
         if gain > 0:
-            point = _with_all_options(target, objective.evaluation(found.position), overdispersion)
+            point = _with_all_options(posterior, objective.evaluation(found.position), overdispersion)
 
 
-def _with_all_options(target: Target, point: Evaluation, overdispersion: float) -> Evaluation:
+def _with_all_options(posterior: LogPosterior, point: Evaluation, overdispersion: float) -> Evaluation:
     """Give the least weight to those that are off the menu, and to those whose own Newton steps would pass 0."""
-    is_spent = target.is_weight & (point.at * point.scatter() / overdispersion + point.slope <= 0)
-    at = np.maximum(point.at * ~is_spent, target.lowest)
-    return point if np.array_equal(at, point.at) else target(at)
+    is_spent = posterior.is_weight & (point.at * point.scatter() / overdispersion + point.gradient <= 0)
+    at = np.maximum(point.at * ~is_spent, posterior.lowest)
+    return point if np.array_equal(at, point.at) else posterior(at)

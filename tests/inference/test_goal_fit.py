@@ -8,7 +8,7 @@ import pytest
 from scipy.integrate import quad
 
 import bihrl
-from bihrl.inference.goals.slopes import GoalSlopes
+from bihrl.inference.goals.batches import BatchLikelihood
 from bihrl.inference.goals.spike_and_slab import sample_spike_and_slab
 from bihrl.model.likelihood.goal_plan import encode_for_goals
 from worlds import linked_nodes, random_case, random_graph
@@ -32,10 +32,10 @@ def test_the_gradient_matches_central_differences(seed, tolerance, margin, backu
 
     walks, planned = walks_of(plan(at), 60, 19, rng), plan(at, tolerance)
     encoded = encode_for_goals(planned._problem, walks)
-    scores, slopes = GoalSlopes(planned._problem, planned._solver, encoded.starts, encoded.rows)(at, None)
+    scores, gradients = BatchLikelihood(planned._problem, planned._solver, encoded.starts, encoded.rows)(at, None)
     assert scores.sum() == pytest.approx(plan(at).log_likelihood(walks).sum(), abs=margin)
     ends = [[plan(at + sign * own).log_likelihood(walks).sum() for own in 1e-5 * np.eye(7)] for sign in (1, -1)]
-    assert slopes.sum(axis=0) == pytest.approx(np.subtract(*ends) / 2e-5, abs=margin, rel=margin / 10)
+    assert gradients.sum(axis=0) == pytest.approx(np.subtract(*ends) / 2e-5, abs=margin, rel=margin / 10)
 
 
 def test_it_recovers_rewards_and_options():

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from bihrl.analysis.experiments.wikispeedia.data import Split, Wikispeedia
-from bihrl.analysis.experiments.wikispeedia.scoring import LENGTHS, SEEN, Judge, plan_articles, top_options
+from bihrl.analysis.experiments.wikispeedia.scoring import LENGTHS, SEEN, Evaluator, plan_articles, top_options
 
 FIGURES = ("figure3.png", "figure4.png")
 TABLES = ("figure3.csv", "figure4.csv")
@@ -46,13 +46,13 @@ def reproduce(
             rows.append((count, beta, -plan.log_likelihood(train).sum(), paper))
     losses = pd.DataFrame(rows, columns=["options", "beta", "train_nll", "paper"])
 
-    judge = Judge(data, test, executor)
+    evaluator = Evaluator(data, test, executor)
     cells = {}
     for _, settings in losses.groupby(losses["options"] > 0):
         count, beta, *_ = rows[settings["train_nll"].idxmin()]
         plan = plan_articles(data.mdp, options[:count], beta, executor)
-        cells[f"{count or 'no'} options, β = {beta}"] = judge.summary(plan)["accuracy_by_k_and_n"]
-    cells |= {"shortest path": judge.summary(None)["accuracy_by_k_and_n"]} | _WEST_AND_LESKOVEC
+        cells[f"{count or 'no'} options, β = {beta}"] = evaluator.summary(plan)["accuracy_by_k_and_n"]
+    cells |= {"shortest path": evaluator.summary(None)["accuracy_by_k_and_n"]} | _WEST_AND_LESKOVEC
     columns = [f"k{k}_n{n}" for k, n in product(SEEN, LENGTHS)]
     accuracies = pd.DataFrame([np.ravel(table) for table in cells.values()], list(cells), columns)
     means = pd.concat([accuracies.mean(axis=1), pd.Series(_PAPER_ACCURACY)]).rename("mean")

@@ -17,7 +17,7 @@ from bihrl.analysis.experiments.wikispeedia.data import (
 )
 from bihrl.analysis.experiments.wikispeedia.features import Features
 from bihrl.analysis.experiments.wikispeedia.scoring import (
-    Judge,
+    Evaluator,
     interval_of,
     loss_per_click,
     plan_articles,
@@ -81,7 +81,7 @@ class Fitter:
 
     def run(self, n_candidates: int, *, with_landmarks: bool) -> dict[str, Any]:
         """Return the figures of the model with costs and options, its parameters, and the ablation."""
-        judge = Judge(self._data, self._test, self._executor)
+        evaluator = Evaluator(self._data, self._test, self._executor)
         features = Features(self._data)
         plain, flat_start, flat_validation = self._choose("flat", _FLAT_SETTINGS, self._data.mdp, features)
         costs, costs_start, validation = self._choose("costs", _LEARNED_SETTINGS, features.mdp(), features)
@@ -109,7 +109,7 @@ class Fitter:
                 "train_nll": -fit.log_likelihood,
             }
             about |= {"discount": model_costs.mdp.discount, "backup": model_costs.backup}
-            ablation[name] = about | judge.summary(plan, losses[name]) | {"converged": fit.converged}
+            ablation[name] = about | evaluator.summary(plan, losses[name]) | {"converged": fit.converged}
         best = fits["both"]
         result = ablation["both"] | {
             "split": self._split,
@@ -204,7 +204,7 @@ class Fitter:
             backup=costs.backup,
             seed=int(self._rng.integers(2**32)),
             executor=self._executor,
-            on_step=lambda height: self._say(f"  log-likelihood {height:,.0f}"),
+            on_step=lambda total: self._say(f"  log-likelihood {total:,.0f}"),
         )
         return stage("fit", fit)
 

@@ -40,7 +40,7 @@ def plan_articles(mdp: MDP, options: Sequence[Option], beta: float, executor: Ex
     return plan_goals(mdp, options, beta=beta, executor=executor, **settings | more)
 
 
-class Judge:
+class Evaluator:
     """Scores plans on one set of games, by the protocol."""
 
     def __init__(self, data: Wikispeedia, games: Sequence[Trajectory], executor: Executor | None) -> None:
@@ -88,7 +88,7 @@ def score(data: Wikispeedia, n_options: int, beta: float, split: Split, executor
     """Score the paper's model, with options to the most visited articles, beside the shortest-path baseline."""
     train, test = data.split(split)
     options = top_options(data.mdp, train, n_options)
-    judge = Judge(data, test, executor)
+    evaluator = Evaluator(data, test, executor)
     plan = plan_articles(data.mdp, options, beta, executor)
     about = {
         "options": len(options),
@@ -97,7 +97,7 @@ def score(data: Wikispeedia, n_options: int, beta: float, split: Split, executor
         "train_nll": -float(plan.log_likelihood(train).sum()),
     }
     counts = {"train_games": len(train), "test_games": len(test), "games_removed": data.removed}
-    return about | judge.summary(plan) | {"shortest_path_baseline": judge.summary(None)} | counts
+    return about | evaluator.summary(plan) | {"shortest_path_baseline": evaluator.summary(None)} | counts
 
 
 def loss_per_click(losses: Floats, games: Sequence[Trajectory]) -> Floats:

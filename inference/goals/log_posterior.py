@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bihrl.inference.goals.slopes import GoalSlopes, batches_of, settings_at
+from bihrl.inference.goals.batches import BatchLikelihood, batches_of, settings_at
 from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
@@ -18,7 +18,7 @@ from bihrl.model.likelihood.goal_plan import encode_for_goals
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.errors import InputError
 
-LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a slope
+LEAST_WEIGHT = 1e-6  # an option must be on the menu for its weight to have a gradient
 _LEAST_BETA = 1e-3
 _BATCH_SIZE = 12  # for the information, so that a popular goal is many samples and not one
 _LEAST_BATCHES_PER_PARAMETER = 6
@@ -31,8 +31,8 @@ class Evaluation:
     at: Floats  # θ, then ω, then β
     log_likelihood: float
     by_goal: Floats  # [goal, parameter], the log-likelihood's gradient
-    height: float
-    slope: Floats
+    log_density: float
+    gradient: Floats
 
     def scatter(self) -> Floats:
         """Return the gradient's variance, as estimated from how goals differ."""
@@ -45,8 +45,8 @@ class Evaluation:
         return float(np.clip(np.median(ratios), 1, most)) if len(ratios) else 1.0
 
 
-class Target:
-    """The log posterior. An option of weight 0 costs no time, and has neither a slope nor information."""
+class LogPosterior:
+    """The log posterior. An option of weight 0 costs no time, and has neither a gradient nor information."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Target:
         self._n_steps = np.diff(encoded.row_start) - 1
         last_state = encoded.rows[encoded.row_start[1:] - 1, STATE]
         self._is_finished = last_state == problem.tables.tasks["goal"][encoded.task]
-        self.slopes = GoalSlopes(problem, solver, self._starts, encoded.rows)
+        self.likelihood = BatchLikelihood(problem, solver, self._starts, encoded.rows)
         self._small_batches = batches_of(encoded.task, _BATCH_SIZE)
         sizes = [len(problem.labels["feature"]), len(problem.labels["option"]), 1]
         self.is_theta = np.repeat([True, False, False], sizes)
@@ -79,11 +79,11 @@ class Target:
 
     def __call__(self, at: Floats) -> Evaluation:
         """Plan every goal, and take the gradient."""
-        scores, by_goal = self.slopes(at, self.executor)
+        scores, by_goal = self.likelihood(at, self.executor)
         by_goal[:, self.is_off(at)] = 0
         penalty = self.prior_precision @ at**2 / 2 + at[self.is_weight].sum() / self.omega_scale
-        slope = by_goal.sum(axis=0) - self.prior_precision * at - self.is_weight / self.omega_scale
-        return Evaluation(at, scores.sum(), by_goal, scores.sum() - penalty, slope)
+        gradient = by_goal.sum(axis=0) - self.prior_precision * at - self.is_weight / self.omega_scale
+        return Evaluation(at, scores.sum(), by_goal, scores.sum() - penalty, gradient)
 
     def is_off(self, at: Floats) -> Bools:
         """Mark the options that are off the menu."""
@@ -109,10 +109,10 @@ class Target:
         horizons = np.full(len(real), self._n_steps.max())
         design = Design(CompiledAgent(self.problem, self.solver), starts)
         drawn = draw_rows(design, horizons, settings_at(at), self.rng, self.executor)
-        simulated = GoalSlopes(self.problem, self.solver, starts, self._seen_like(drawn, real), _BATCH_SIZE)
-        slopes = simulated(at, self.executor)[1]
-        slopes[:, self.is_off(at)] = 0
-        return slopes.T @ slopes * (len(self._n_steps) / len(real))
+        simulated = BatchLikelihood(self.problem, self.solver, starts, self._seen_like(drawn, real), _BATCH_SIZE)
+        gradients = simulated(at, self.executor)[1]
+        gradients[:, self.is_off(at)] = 0
+        return gradients.T @ gradients * (len(self._n_steps) / len(real))
 
     def _seen_like(self, drawn: Rows, real: Ints) -> Rows:
         """Cut a simulated trajectory where the record of an unfinished real one ends, so that it tells no more."""

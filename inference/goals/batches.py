@@ -26,7 +26,7 @@ def settings_at(at: Floats) -> Floats:
     return np.array([[*at, 0.0]])
 
 
-class GoalSlopes:
+class BatchLikelihood:
     """A function from θ, ω and β to each batch's log-likelihood and gradient. Each batch is a job."""
 
     def __init__(self, problem: Problem, solver: Solver, starts: Starts, rows: Rows, most: int | None = None) -> None:
@@ -42,12 +42,12 @@ class GoalSlopes:
 
     def __call__(self, at: Floats, executor: Executor | None) -> tuple[Floats, Floats]:
         """Return the log-likelihood [batch], and its gradient [batch, parameter]."""
-        scores, slopes = self._scorer.gradient_by_stratum(settings_at(at), executor)
+        scores, gradients = self._scorer.gradient_by_stratum(settings_at(at), executor)
         if not np.isfinite(scores).all():
             design = self._scorer.design
             task = design.starts.task[np.argmin(np.isfinite(scores)[design.stratum])]
             cause = cause_of_failure(np.isneginf(scores).any())
             raise ConvergenceError(f"for the goal {design.problem.mdps[task].goal!r}, {cause}")
-        if np.isnan(slopes).any():
+        if np.isnan(gradients).any():
             raise ConvergenceError("the adjoint solve of the gradient did not converge; raise max_sweeps")
-        return scores, slopes[:, : len(at)]
+        return scores, gradients[:, : len(at)]
