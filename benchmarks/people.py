@@ -1,0 +1,94 @@
+"""The examples on real people: each fold held out in turn, and the Tower of London's speed beside its yardstick.
+
+The yardstick needs JAX, which `benchmarks/peers.txt` installs.
+"""
+
+import re
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pymc as pm
+
+import bihrl
+from bihrl._study import Study
+from bihrl._study.hypotheses import hypotheses_of
+from measures import duration, keep_to_one_core, print_row, run_process, seconds_of, shared_file
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+FOLDS = (1, 2, 3)
+REFERENCE = {"beta": 2.0, "omega": np.full(3, 1.5), "heuristic": np.array([-2, 0.1, 0.2, -0.5])}
+REFERENCE |= {"foresight": 0.7, "cues": np.array([-2.5, 0.2]), "lapse": 0.01}
+
+
+def study_of(name: str, folder: Path, fold: int = 1) -> Study:
+    """Copy an example beside its data, with another fold held out."""
+    for path in [*shared_file(name).iterdir(), *(EXAMPLES / name).iterdir()]:
+        if path.is_file():
+            shutil.copyfile(path, folder / path.name)
+    path = folder / "study.toml"
+    return Study(path, path.read_text(encoding="utf-8").replace("fold = 1", f"fold = {fold}"))
+
+
+def folds(name: str, folder: Path) -> None:
+    """Print the held-out loss of the study and its hypotheses, and each one's lag with a standard error over people."""
+    scores, subject, length = {}, [], []
+    for fold in FOLDS:
+        study = study_of(name, folder, fold)
+        for label, each in ({"study": study} | hypotheses_of(study)).items():
+            idata = each.fit(0)
+            if not (diagnosis := bihrl.diagnose(idata)).converged:
+                print(f"{name}, {label}, fold {fold}: {diagnosis}", file=sys.stderr)
+            scores.setdefault(label, []).append(idata["held_out"]["elpd"].to_numpy())
+        subject.append(idata["held_out"]["subject"].to_numpy())
+        length.append(int(idata["held_out"].attrs["steps"]))
+    person = np.unique(np.concatenate(subject), return_inverse=True)[1]
+    print_row(name, *(f"fold {fold}" for fold in FOLDS), "all", "behind the study")
+    for label, by_fold in scores.items():
+        losses = [-elpd.sum() / steps for elpd, steps in zip(by_fold, length, strict=True)]
+        lag = np.bincount(person, np.concatenate(scores["study"]) - np.concatenate(by_fold)) / sum(length)
+        whole, error = -np.concatenate(by_fold).sum() / sum(length), lag.std(ddof=1) * np.sqrt(len(lag))
+        print_row(label, *(f"{loss:.4f}" for loss in [*losses, whole]), f"{lag.sum():.4f} ± {error:.4f}")
+
+
+def seconds_of_gradient(planner: dict[str, object], point: dict[str, object]) -> float:
+    """Time the model's compiled value and gradient, at points that it has not seen."""
+    with pm.Model() as model:
+        bihrl.HierarchicalPlanner("moves", **planner, **{name: pm.Flat(name, shape=np.shape(at)) for name, at in point.items()})
+    function = model.compile_fn([model.logp(), model.dlogp()], inputs=model.value_vars)
+    points = [{name: np.asarray(at * (1 - 1e-9 * step)) for name, at in point.items()} for step in range(22)]
+    return float(np.median([seconds_of(function, each) for each in points][1:]))
+
+
+def speed(folder: Path) -> None:
+    """Time the reference agent on all moves, and a learner on ten times as many steps as on once."""
+    study = study_of("tower", folder)
+    trials = [*study.trajectories, *study.trajectories.held_out]
+    mdp, options = study.worlds_for(trials)
+    agent = bihrl.Agent(bihrl.LookAhead(7, [folder / "heuristic.csv"]), [folder / "cues.csv", "revisit"])
+    planner = {"mdp": mdp, "options": options, "agent": agent, "backup": "max", "observed": trials}
+    ours = seconds_of_gradient(planner, REFERENCE)
+    output, _, _ = run_process([sys.executable, shared_file("yardstick/tower.py")])
+    theirs = float(re.search(r"in ([\d.]+) ms", output)[1]) / 1000
+    print_row("Tower of London, with the gradient", duration(ours), f"yardstick: {duration(theirs)}", f"{ours / theirs:.3g}")
+
+    planner["agent"] = bihrl.Agent(agent.planner, [folder / "cues.csv", "learned"], ["subject"])
+    point = REFERENCE | {"learning_rate": 0.5, "trace": 0.8}
+    for copies in (1, 10):
+        people = [bihrl.Trajectory(each.states, each.actions, subject=(copy, each.subject), goal=each.goal) for copy in range(copies) for each in trials]
+        started = time.perf_counter()
+        seconds = seconds_of_gradient(planner | {"observed": people}, point)
+        print_row(f"the same with a learner, {copies * 477:,} people", duration(seconds), f"in all {time.perf_counter() - started:.0f} s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for wanted in sys.argv[1:] or ["speed", "learners", "tower"]:
+            if wanted == "speed":
+                keep_to_one_core()
+                speed(Path(scratch))
+            else:
+                folds(wanted, Path(scratch))
