@@ -57,7 +57,9 @@ def folds(name: str, folder: Path) -> None:
 def seconds_of_gradient(planner: dict[str, object], point: dict[str, object]) -> float:
     """Time the model's compiled value and gradient, at points that it has not seen."""
     with pm.Model() as model:
-        bihrl.HierarchicalPlanner("moves", **planner, **{name: pm.Flat(name, shape=np.shape(at)) for name, at in point.items()})
+        bihrl.HierarchicalPlanner(
+            "moves", **planner, **{name: pm.Flat(name, shape=np.shape(at)) for name, at in point.items()}
+        )
     function = model.compile_fn([model.logp(), model.dlogp()], inputs=model.value_vars)
     points = [{name: np.asarray(at * (1 - 1e-9 * step)) for name, at in point.items()} for step in range(22)]
     return float(np.median([seconds_of(function, each) for each in points][1:]))
@@ -73,15 +75,25 @@ def speed(folder: Path) -> None:
     ours = seconds_of_gradient(planner, REFERENCE)
     output, _, _ = run_process([sys.executable, shared_file("yardstick/tower.py")])
     theirs = float(re.search(r"in ([\d.]+) ms", output)[1]) / 1000
-    print_row("Tower of London, with the gradient", duration(ours), f"yardstick: {duration(theirs)}", f"{ours / theirs:.3g}")
+    print_row(
+        "Tower of London, with the gradient", duration(ours), f"yardstick: {duration(theirs)}", f"{ours / theirs:.3g}"
+    )
 
     planner["agent"] = bihrl.Agent(agent.planner, [folder / "cues.csv", "learned"], ["subject"])
     point = REFERENCE | {"learning_rate": 0.5, "trace": 0.8}
     for copies in (1, 10):
-        people = [bihrl.Trajectory(each.states, each.actions, subject=(copy, each.subject), goal=each.goal) for copy in range(copies) for each in trials]
+        people = [
+            bihrl.Trajectory(each.states, each.actions, subject=(copy, each.subject), goal=each.goal)
+            for copy in range(copies)
+            for each in trials
+        ]
         started = time.perf_counter()
         seconds = seconds_of_gradient(planner | {"observed": people}, point)
-        print_row(f"the same with a learner, {copies * 477:,} people", duration(seconds), f"in all {time.perf_counter() - started:.0f} s")
+        print_row(
+            f"the same with a learner, {copies * 477:,} people",
+            duration(seconds),
+            f"in all {time.perf_counter() - started:.0f} s",
+        )
 
 
 if __name__ == "__main__":

@@ -111,8 +111,17 @@ def test_the_regressors_of_a_case_worked_by_hand():
     agent = bihrl.Agent(bihrl.LookAhead(2, ["unsolved"]), ["learned"])
     values = {"heuristic": [-3], "foresight": 0.25, "cues": [0], "learning_rate": 0.5}
     with pm.Model():
-        bihrl.HierarchicalPlanner("walks", mdp, agent=agent, beta=1, lapse=pm.Uniform("lapse", 0, 1e-9), **values, backup="max", observed=walks)
-        table = segments_table(bihrl.segment(bihrl.fit(method="laplace", seed=0, progressbar=False)))
+        bihrl.HierarchicalPlanner(
+            "walks",
+            mdp,
+            agent=agent,
+            beta=1,
+            lapse=pm.Uniform("lapse", 0, 1e-9),
+            **values,
+            backup="max",
+            observed=walks,
+        )
+        table = segments_table(bihrl.segment(bihrl.sample(seed=0, progressbar=False)))
     q = np.array([[-4, -4], [-2, -5]])  # of E and W in the first state, at each depth
     joint = [[0.75], [0.25]] * softmax(q, axis=1)
     policy = joint.sum(axis=0)

@@ -7,7 +7,7 @@ Each takes what those before it have left:
 3. sweeps with a state in each lane, which take any job;
 4. Newton's method, where the agent is so patient that those sweeps are slow.
 
-Learned options need a solver of their own, in `learned.py`.
+Learned options come as further states; see `intra_option.py`.
 """
 
 import math
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bihrl.model.kernels.packing import pack
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.codegen import BYTES
 from bihrl.model.kernels.tables import (
@@ -156,6 +157,12 @@ class FixedPointSolver(ValueSolver):
             left = np.flatnonzero(_is_unsettled(solution))
         self._solve_in_state_lanes(jobs, left, _NO_ORDER, self.solver, solution)
         return solution
+
+    def reweigh(self, exit_weight: Floats) -> None:
+        """Take other numbers for the same exits."""
+        self.tables = self.tables._replace(choices=self.tables.choices._replace(exit_weight=exit_weight))
+        self.packed = pack(self.tables)
+        self._by_thread = _ByThread()
 
     def remembering(self, *, apart: bool) -> Solve:
         """Return a `solve` that keeps its plans, if there is room for enough of them."""

@@ -1,343 +1,144 @@
-"""Soft value iteration with learned options, whose exits M would be dense and are never formed. And its adjoint.
+"""Learned options as further states, as their exits M would be dense (Sutton, Precup & Singh 1999).
 
-With U_o(s') = α_o(s') V(s') + (1 − α_o(s')) Q(s',o), their values are swept together with V (Sutton, Precup & Singh
-1999):
+The state (s, o) is that of being about to act in s under the option o. Its only choice is worth
 
-    Q(s,o) = Σ_a π_o(a|s) [ r(s,a) + γ Σ P(s'|s,a) U_o(s') ]
+    Q(s,o) = Σ_a π_o(a|s) [ r(s,a) + γ Σ P(s'|s,a) ( α_o(s') V(s') + (1 − α_o(s')) Q(s',o) ) ]
 
-A job's values are V [state], and then Q [state, learned]. In the tables, a learned option's choice earns nothing and
-has one exit, to its own entry there, so that the policy and its adjoint treat it as any other. A solution's entries
-also hold the option's weight in that state, as Q + (log weight) / β.
+and choosing o in s leads straight there. So the ordinary solvers serve. A world's own states come first, as many as the
+largest world has, and then the further ones, by state and then by option. The rewards of the two new kinds of choice
+are further entries of θ, so their gradients come back with the rest.
 """
 
-import math
+import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
-from bihrl.model.kernels.packing import Packed
-from bihrl.model.kernels.tables import (
-    BETA,
-    INTRA_OPTION,
-    MAX,
-    Cotangents,
-    Index,
-    Jobs,
-    OptionPolicies,
-    Solution,
-    Solver,
-    Tables,
-)
-from bihrl.model.solvers.choices import (
-    Job,
-    add_reward_gradient,
-    exit_weight_of,
-    exits_of,
-    is_available,
-    is_goal,
-    job_at,
-    omega_column,
-    option_of,
-    options_in,
-    pairs_in,
-    reward_of,
-)
-from bihrl.model.solvers.damping import ROUNDING, TIE
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.kernels.rows import ABSENT
+from bihrl.model.kernels.tables import Choices, OptionPolicies, Solver, Tables
+from bihrl.model.solvers.fixed_point import FixedPointSolver
+from bihrl.model.solvers.regions import Regions
+from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
+from bihrl.model.worlds.mdp import MDP
 
 
-class _Sweep(NamedTuple):
-    """One job's choices as numbers, and its values."""
+class Links(NamedTuple):
+    """Which state can follow which, in all worlds end to end."""
 
-    reward: Floats  # [choice]
-    log_weight: Floats  # [choice], −inf where it is unavailable
-    exit_weight: Floats  # [entry]
-    q: Floats  # [choice]
-    values: Floats  # V, and then Q
-    inside: Floats  # [state, learned], a view of the latter
-    onward: Floats  # [state, learned], U
+    tail: Ints  # [link], a world's state, in order
+    head: Ints  # [link], likewise
+    by_pair: sparse.csr_array  # [link, pair], γ P(head | pair)
 
 
-@subroutine
-def _sweep_of(job: Job, policies: OptionPolicies, region: Ints, values: Floats) -> _Sweep:
-    n_learned = policies.policy.shape[1]
-    width = len(values) // (1 + n_learned)
-    n_choices = len(job.choices.label)
-    inside = values[width:].reshape(width, n_learned)
-    exit_weight = np.empty(len(job.choices.exit_state))
-    sweep = _Sweep(
-        np.zeros(n_choices), np.empty(n_choices), exit_weight, np.zeros(n_choices), values, inside, inside.copy()
+def links_of(tables: Tables) -> Links:
+    """Read them from the actions' exits."""
+    n_states, n_pairs = len(tables.place), tables.pair_start[-1]
+    choices, first_states = tables.choices, np.unique(tables.tasks["state_start"])
+    pair = np.arange(n_pairs).repeat(np.diff(choices.exit_start[: n_pairs + 1]))
+    tail = np.arange(n_states).repeat(np.diff(tables.pair_start))[pair]
+    head = first_states[np.searchsorted(first_states, tail, "right") - 1] + choices.exit_state[: len(pair)]
+    keys, link = np.unique(tail * n_states + head, return_inverse=True)
+    by_pair = sparse.csr_array((choices.exit_weight[: len(pair)], (link, pair)), (len(keys), n_pairs))
+    return Links(*np.divmod(keys, n_states), by_pair)
+
+
+class _RegionsWithOptions(Regions):
+    def __init__(self, mdps: Sequence[MDP], task: Ints, starts: Sequence[Ints], width: int, n_learned: int) -> None:
+        super().__init__(mdps, task, starts, width)
+        self._n_learned = n_learned
+
+    def of(self, strata: Ints) -> Ints:
+        own = super().of(strata)[..., None]
+        further = np.where(own == ABSENT, ABSENT, own.shape[1] + own * self._n_learned + np.arange(self._n_learned))
+        return np.concatenate([further, own], axis=-1).reshape(len(strata), -1)
+
+
+class AugmentedSolver(FixedPointSolver):
+    """For the larger worlds. A setting is θ, the reward in each further state, that of entering it, ω and β."""
+
+    def __init__(
+        self, tables: Tables, mdps: Sequence[MDP], solver: Solver, task: Ints, starts: Sequence[Ints], n_learned: int
+    ) -> None:
+        self.links = links_of(tables)
+        width = int((tables.tasks["state_stop"] - tables.tasks["state_start"]).max())
+        larger, self._ending, self._going_on = _augmented(tables, self.links, width, n_learned)
+        super().__init__(larger, mdps, solver, task, starts)
+        self._regions = _RegionsWithOptions(mdps, task, starts, width, n_learned)
+
+    def under(self, policies: OptionPolicies) -> FixedPointSolver:
+        """Return the solver for options that act and end so."""
+        moves, ends = self.links.by_pair @ policies.policy, policies.termination[self.links.head]
+        weight = self.tables.choices.exit_weight.copy()
+        weight[self._ending], weight[self._going_on] = moves * ends, moves * (1 - ends)
+        changed = copy.copy(self)
+        changed.reweigh(weight)
+        return changed
+
+
+def _augmented(tables: Tables, links: Links, width: int, n_learned: int) -> tuple[Tables, Ints, Ints]:
+    """Return the larger tables, and the entries [link, learned] of the exits on which an option ends and goes on."""
+    old, first_states = tables.choices, np.unique(tables.tasks["state_start"])
+    n_pairs, n_further, size = int(tables.pair_start[-1]), width * n_learned, width * (1 + n_learned)
+    world = np.searchsorted(first_states, np.arange(len(tables.place)), "right") - 1
+    local = np.arange(len(world)) - first_states[world]
+    further = local[:, None] * n_learned + np.arange(n_learned)  # [world's state, learned]
+
+    def by_state(own: np.ndarray, of_further: np.ndarray) -> np.ndarray:
+        values = np.zeros((len(first_states), size), own.dtype)
+        values[world, local], values[world[:, None], width + further] = own, of_further[:, None]
+        return values.ravel()
+
+    # The new rows, one for each state with an action and each option, and then the old ones.
+    acting = np.flatnonzero(np.diff(tables.pair_start))
+    n_new = len(acting) * n_learned
+    row = (np.searchsorted(acting, links.tail)[:, None] * n_learned + np.arange(n_learned)).ravel()
+    ends = np.concatenate([local[links.head].repeat(n_learned), width + further[links.head].ravel()])
+    numbered = sparse.csr_array((1 + np.arange(len(ends)), (np.tile(row, 2), ends)), (n_new, size))
+    exits = sparse.vstack([-numbered, _rows(old.exit_weight, old.exit_state, old.exit_start, size)], "csr")
+
+    n_features = tables.n_features + 2 * n_further
+    entering = np.flatnonzero(old.exit_state >= width)
+    rewarded = np.concatenate([np.arange(n_new), n_new + row_of_each_entry(exits[n_new:])[entering]])
+    column = tables.n_features + np.concatenate([further[acting].ravel(), n_further + old.exit_state[entering] - width])
+    features = sparse.csr_array((np.ones(len(column)), (rewarded, column)), (exits.shape[0], n_features))
+    features += _rows(old.feature_value, old.feature_index, np.pad(old.feature_start, (n_new, 0)), n_features)
+
+    # Each world's actions go before its new rows, and the options after all of those.
+    world_of_row = np.concatenate([world[acting].repeat(n_learned), world.repeat(np.diff(tables.pair_start))])
+    order = np.arange(exits.shape[0])
+    order[: n_new + n_pairs] = np.lexsort([np.arange(n_new + n_pairs) < n_new, world_of_row])
+    exits, features = exits[order], features[order]
+    exits.sort_indices()
+    entry = np.flatnonzero(exits.data < 0)
+    ending, going_on = entry[np.argsort(-exits.data[entry])].reshape(2, -1, n_learned)
+
+    choices = Choices(
+        np.pad(old.label, (n_new, 0))[order[: n_new + len(old.label)]],
+        np.pad(old.base_reward, (n_new, 0))[order],
+        *(part.astype(np.int64) for part in (features.indptr, features.indices)),
+        features.data,
+        *(part.astype(np.int64) for part in (exits.indptr, exits.indices)),
+        abs(exits.data),
     )
-    for state in region:
-        for choices in (pairs_in(job, state), options_in(job, state)):
-            for choice in choices:
-                sweep.reward[choice] = reward_of(job, choice)
-                log_weight = 0.0 if choice < job.pair_start[-1] else job.log_omega[option_of(job, choice)]
-                for entry in exits_of(job, choice):
-                    exit_weight[entry] = exit_weight_of(job, choice, entry)
-                    if job.choices.exit_state[entry] >= width:
-                        learned = (job.choices.exit_state[entry] - width) % n_learned
-                        log_weight += policies.log_weight[job.state_offset + state, learned]
-                sweep.log_weight[choice] = log_weight if is_available(job, choice) else -np.inf
-    return sweep
+    tasks, passages = tables.tasks.copy(), tables.passages.copy()
+    tasks["state_start"] = world[tasks["state_start"]] * size
+    tasks["state_stop"] = tasks["state_start"] + size
+    passages["choice"] += n_new
+    passages["rest"] += n_new
+    n_actions, n_options = np.diff(tables.pair_start), np.diff(tables.option_start)
+    larger = tables._replace(
+        choices=choices,
+        pair_start=starts_of(by_state(n_actions, n_actions > 0)),
+        option_start=starts_of(by_state(n_options, 0 * n_options)) + n_new + n_pairs,
+        **{name: by_state(*[getattr(tables, name)] * 2) for name in ("block", "place", "is_terminal")},
+        tasks=tasks,
+        passages=passages,
+        n_features=n_features,
+    )
+    return larger, ending, going_on
 
 
-@inner_loop
-def _back_up_options(job: Job, policies: OptionPolicies, sweep: _Sweep, state: int) -> float:
-    """Update Q(s,·), and return the largest change."""
-    change = 0.0
-    at = np.uint64(state)
-    for learned in range(np.uint64(policies.policy.shape[1])):
-        q = 0.0
-        for pair in pairs_in(job, state):
-            q += policies.policy[np.uint64(pair), learned] * _after_step(job, sweep, pair, learned)
-        change = max(change, abs(q - sweep.inside[at, learned]))
-        sweep.inside[at, learned] = q
-    return change
-
-
-@inner_loop
-def _after_step(job: Job, sweep: _Sweep, pair: int, learned: int) -> float:
-    """Return r(s,a) + γ Σ P(s'|s,a) U_o(s')."""
-    worth = sweep.reward[np.uint64(pair)]
-    for entry in exits_of(job, pair):
-        worth += sweep.exit_weight[entry] * sweep.onward[np.uint64(job.choices.exit_state[entry]), learned]
-    return worth
-
-
-@inner_loop
-def _best_choice(job: Job, sweep: _Sweep, state: int) -> float:
-    """Write Q of a state's choices, and return the largest."""
-    best = -np.inf
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for signed in choices:
-            choice = np.uint64(signed)
-            if sweep.log_weight[choice] > -np.inf:
-                q = sweep.reward[choice]
-                for entry in exits_of(job, choice):
-                    q += sweep.exit_weight[entry] * sweep.values[np.uint64(job.choices.exit_state[entry])]
-                sweep.q[choice] = q
-                best = max(best, q)
-    return best
-
-
-@inner_loop
-def _log_partition(job: Job, sweep: _Sweep, state: int) -> float:
-    """Return log Σ ω exp β Q, after `_best_choice`."""
-    top = -np.inf
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for choice in choices:
-            top = max(top, _logit(job, sweep, choice))
-    total = 0.0
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for choice in choices:
-            total += math.exp(_logit(job, sweep, choice) - top)
-    return top + math.log(total)
-
-
-@inner_loop
-def _logit(job: Job, sweep: _Sweep, choice: int) -> float:
-    return job.beta * sweep.q[np.uint64(choice)] + sweep.log_weight[np.uint64(choice)]
-
-
-@inner_loop
-def _mix_onward(job: Job, policies: OptionPolicies, sweep: _Sweep, state: int) -> None:
-    at, in_world = np.uint64(state), np.uint64(job.state_offset + state)
-    for learned in range(np.uint64(policies.policy.shape[1])):
-        q = sweep.inside[at, learned]
-        sweep.onward[at, learned] = q + policies.termination[in_world, learned] * (sweep.values[at] - q)
-
-
-@inner_loop
-def _shift_by_weights(job: Job, policies: OptionPolicies, sweep: _Sweep, region: Ints, sign: float) -> None:
-    for state in region:
-        for learned in range(policies.policy.shape[1]):
-            sweep.inside[state, learned] += sign * policies.log_weight[job.state_offset + state, learned] / job.beta
-
-
-@kernel
-def solve_intra_option(
-    tables: Packed[Tables], jobs: Jobs, policies: OptionPolicies, region: Ints, solver: Solver, solution: Solution
-) -> None:
-    """Solve the only job by Gauss–Seidel sweeps over `region`. Its values must be 0 at first."""
-    job = job_at(tables.content, jobs, np.int64(0))
-    sweep = _sweep_of(job, policies, region, solution.values[0])
-    for state in range(len(job.place)):
-        if is_goal(job, state):  # every option ends there, whatever its α
-            sweep.values[state] = job.goal_value
-            sweep.inside[state] = job.goal_value
-            sweep.onward[state] = job.goal_value
-    unit = min(np.abs(sweep.reward).max(), 1 / job.beta) if solver.backup == MAX else 1 / job.beta
-
-    outcome = solution.outcome[0]
-    outcome["back_end"] = INTRA_OPTION
-    while not outcome["converged"] and outcome["sweeps"] < solver.max_sweeps:
-        residual = size = 0.0
-        for state in region:
-            residual = max(residual, _back_up_options(job, policies, sweep, state))
-            value = _best_choice(job, sweep, state)
-            if solver.backup != MAX:
-                value = _log_partition(job, sweep, state) / job.beta
-            if not math.isfinite(value):
-                outcome["residual"] = np.nan
-                return
-            residual = max(residual, abs(value - sweep.values[state]))
-            size = max(size, abs(value))
-            sweep.values[state] = value
-            _mix_onward(job, policies, sweep, state)
-        outcome["sweeps"] += 1
-        outcome["residual"] = residual
-        outcome["converged"] = residual <= max(solver.tolerance * unit, ROUNDING * size)
-
-    for state in region:
-        _best_choice(job, sweep, state)
-        solution.log_partition[0, state] = _log_partition(job, sweep, state)
-    _shift_by_weights(job, policies, sweep, region, 1.0)
-
-
-@kernel
-def adjoint_intra_option(
-    tables: Packed[Tables],
-    jobs: Jobs,
-    policies: OptionPolicies,
-    region: Ints,
-    solver: Solver,
-    solution: Solution,
-    cotangents: Cotangents,
-    by_policies: OptionPolicies,
-) -> bool:
-    """Carry the only job's `cotangents.values` on to its other cotangents and `by_policies`; say if that converged.
-
-    The adjoint λ solves λ = b + Jᵀ λ over V and Q together, as in `state_lanes/adjoint.py`.
-    """
-    job = job_at(tables.content, jobs, np.int64(0))
-    sweep = _sweep_of(job, policies, region, solution.values[0].copy())
-    _shift_by_weights(job, policies, sweep, region, -1.0)
-    by_setting = cotangents.settings[0]
-    width, n_learned = sweep.inside.shape
-    share = np.zeros(len(sweep.q))  # ∂V(s)/∂Q(s,c)
-    for state in region:
-        _mix_onward(job, policies, sweep, state)
-        _write_shares(job, sweep, state, solver.backup, share)
-        for learned in range(n_learned):
-            by_shift = cotangents.values[0, width + state * n_learned + learned] / job.beta
-            by_policies.log_weight[job.state_offset + state, learned] += by_shift
-            by_setting[BETA] -= by_shift * policies.log_weight[job.state_offset + state, learned] / job.beta
-
-    adjoint = np.zeros(len(sweep.values))
-    by_onward = np.zeros((width, n_learned))
-    if not _solve_adjoint(job, policies, sweep, region, share, solver, cotangents.values[0].copy(), adjoint, by_onward):
-        return False
-    for state in region:
-        _add_choice_gradient(job, sweep, state, share, adjoint[state], solver.backup, cotangents, by_policies)
-        for learned in range(n_learned):
-            ends = policies.termination[job.state_offset + state, learned]
-            by_ending = by_onward[state, learned] * (sweep.values[state] - sweep.inside[state, learned])
-            by_policies.termination[job.state_offset + state, learned] += by_ending * ends * (1 - ends)
-        for pair in pairs_in(job, state):
-            by_reward = 0.0
-            for learned in range(n_learned):
-                by_step = adjoint[width + state * n_learned + learned] * policies.policy[pair, learned]
-                by_policies.policy[pair, learned] += by_step * _after_step(job, sweep, pair, learned)
-                by_reward += by_step
-            add_reward_gradient(job, pair, by_reward, by_setting, cotangents.arrival[0])
-    return True
-
-
-@subroutine
-def _write_shares(job: Job, sweep: _Sweep, state: int, backup: int, share: Floats) -> None:
-    """Write π under "logsumexp". Under "max" the best choices share evenly."""
-    best = _best_choice(job, sweep, state)
-    log_partition = _log_partition(job, sweep, state)
-    total = 0.0
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for choice in choices:
-            is_best = sweep.log_weight[choice] > -np.inf and sweep.q[choice] >= best - TIE * abs(best)
-            share[choice] = is_best if backup == MAX else math.exp(_logit(job, sweep, choice) - log_partition)
-            total += share[choice]
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for choice in choices:
-            share[choice] /= total
-
-
-@inner_loop
-def _solve_adjoint(
-    job: Job,
-    policies: OptionPolicies,
-    sweep: _Sweep,
-    region: Ints,
-    share: Floats,
-    solver: Solver,
-    residual: Floats,
-    adjoint: Floats,
-    by_onward: Floats,
-) -> bool:
-    """Move the residual b + Jᵀ λ − λ into λ, from the starts towards the end. `by_onward` gets the adjoint of U."""
-    width, n_learned = np.uint64(len(by_onward)), np.uint64(by_onward.shape[1])
-    size = 0.0
-    for direct in residual:
-        size += abs(direct)
-    for _ in range(solver.max_sweeps):
-        left = 0.0
-        for at in range(len(region) - 1, -1, -1):
-            state = np.uint64(region[at])
-            moved = _move(residual, adjoint, state)
-            left += abs(moved)
-            for choices in (pairs_in(job, region[at]), options_in(job, region[at])):
-                for choice in choices:
-                    passed = moved * share[np.uint64(choice)]
-                    for entry in exits_of(job, choice):
-                        residual[np.uint64(job.choices.exit_state[entry])] += passed * sweep.exit_weight[entry]
-            for learned in range(n_learned):
-                moved = _move(residual, adjoint, width + state * n_learned + learned)
-                left += abs(moved)
-                for pair in pairs_in(job, region[at]):
-                    for entry in exits_of(job, pair):
-                        successor = np.uint64(job.choices.exit_state[entry])
-                        passed = moved * policies.policy[np.uint64(pair), learned] * sweep.exit_weight[entry]
-                        ended = passed * policies.termination[np.uint64(job.state_offset) + successor, learned]
-                        by_onward[successor, learned] += passed
-                        residual[successor] += ended
-                        residual[width + successor * n_learned + learned] += passed - ended
-        if left <= max(solver.tolerance, ROUNDING) * size:
-            return True
-    return False
-
-
-@inner_loop
-def _move(residual: Floats, adjoint: Floats, at: Index) -> float:
-    moved = residual[at]
-    adjoint[at] += moved
-    residual[at] = 0.0
-    return moved
-
-
-@subroutine
-def _add_choice_gradient(
-    job: Job,
-    sweep: _Sweep,
-    state: int,
-    share: Floats,
-    by_value: float,
-    backup: int,
-    cotangents: Cotangents,
-    by_policies: OptionPolicies,
-) -> None:
-    """Add λ(s) times the gradients of V(s) in the rewards, the weights and β."""
-    by_setting = cotangents.settings[0]
-    width, n_learned = sweep.inside.shape
-    for choices in (pairs_in(job, state), options_in(job, state)):
-        for choice in choices:
-            add_reward_gradient(job, choice, by_value * share[choice], by_setting, cotangents.arrival[0])
-            if backup == MAX or share[choice] == 0:
-                continue
-            by_log_weight = by_value * share[choice] / job.beta
-            by_setting[BETA] += by_log_weight * (sweep.q[choice] - sweep.values[state])
-            if choice >= job.pair_start[-1]:
-                option = option_of(job, choice)
-                by_setting[omega_column(job, option)] += by_log_weight / job.omega[option]
-            for entry in exits_of(job, choice):
-                if job.choices.exit_state[entry] >= width:
-                    learned = (job.choices.exit_state[entry] - width) % n_learned
-                    by_policies.log_weight[job.state_offset + state, learned] += by_log_weight
+def _rows(values: Floats, columns: Ints, start: Ints, width: int) -> sparse.csr_array:
+    return sparse.csr_array((values, columns, start), (len(start) - 1, width))

@@ -8,7 +8,6 @@ from scipy import sparse
 from scipy.special import expit
 
 from bihrl.model.io.labels import Labels
-from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.tables import (
     BETA,
     BOLTZMANN,
@@ -23,8 +22,9 @@ from bihrl.model.kernels.tables import (
     Tables,
 )
 from bihrl.model.solvers.fixed_point import FixedPointSolver
-from bihrl.model.solvers.intra_option import adjoint_intra_option, solve_intra_option
+from bihrl.model.solvers.intra_option import AugmentedSolver
 from bihrl.model.solvers.layout import ChoiceRows, World, build_tables, feature_columns, moved
+from bihrl.model.solvers.values import ValueSolver
 from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry, starts_of
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
@@ -125,18 +125,30 @@ class _OwnSolver:
 class _Known(NamedTuple):
     key: bytes
     policies: OptionPolicies
+    solver: FixedPointSolver  # of the larger worlds
     plans: list[tuple[Jobs, Solution, Floats]]  # by own planner
 
 
-class LearnedSolver(FixedPointSolver):
+class LearnedSolver(ValueSolver):
     """A planner with learned options, which takes one job at a time. See `intra_option.py`."""
 
     def __init__(
-        self, learned: LearnedOptions, tables: Tables, mdps: Sequence[MDP], solver: Solver, *more: Any, **named: Any
+        self,
+        learned: LearnedOptions,
+        tables: Tables,
+        mdps: Sequence[MDP],
+        solver: Solver,
+        task: Ints,
+        starts: Sequence[Ints],
     ) -> None:
         if solver.backup == BOLTZMANN:
             raise InputError('learned options need the backup "logsumexp" or "max", as "boltzmann" is no contraction')
-        super().__init__(tables, mdps, solver, *more, **named)
+        super().__init__(tables, solver, task)
+        self._larger = AugmentedSolver(tables, mdps, solver, task, starts, len(learned.number))
+        n_pairs = tables.pair_start[-1]
+        features = tables.choices.feature_value, tables.choices.feature_index, tables.choices.feature_start
+        self._features = sparse.csr_array(features, (len(features[2]) - 1, tables.n_features))[:n_pairs]
+        self._by_state = sparse.csr_array((np.ones(n_pairs), np.arange(n_pairs), tables.pair_start))
         self.learned = learned
         self.n_values = self.n_states * (1 + len(learned.number))
         names = learned.feature_names
@@ -174,21 +186,41 @@ class LearnedSolver(FixedPointSolver):
         return OptionPolicies(number, np.zeros((self.tables.pair_start[-1], len(number))), by_state, by_state.copy())
 
     def solve(self, jobs: Jobs, *, apart: bool = False) -> Solution:
-        """Find the only job's fixed point."""
-        n_jobs = len(jobs.stratum)
-        values = np.zeros((n_jobs, self.n_values))
-        solution = Solution(values, values.copy(), np.zeros(n_jobs, OUTCOME))
-        if n_jobs and not np.isnan((policies := self._known(jobs).policies).policy).any():
-            solve_intra_option(self.packed, jobs, policies, self._region(jobs), self.solver, solution)
+        """Find the only job's fixed point. Its Q(s,o) take in the logarithms of the options' weights, over β."""
+        if not len(jobs.stratum) or np.isnan(self._known(jobs).policies.policy).any():
+            values = np.zeros((len(jobs.stratum), self.n_values))
+            return Solution(values, values, np.zeros(len(values), OUTCOME))
+        solution = self._known(jobs).solver.solve(self._in_larger_world(jobs))
+        solution.values[0, self.n_states :] += self._shifts(jobs)
         return solution
+
+    def own_values(self, jobs: Jobs, solution: Solution) -> Floats:
+        """Return V."""
+        return solution.values[:, : self.n_states]
 
     def pull_back(self, jobs: Jobs, solution: Solution, cotangents: Cotangents) -> Floats:
         """Carry `cotangents` through the fixed point, and then through the options' own planners."""
-        by_policies = cotangents.policies
-        _, policies, plans = self._known(jobs)
-        arguments = policies, self._region(jobs), self.solver, solution, cotangents, by_policies
-        if not adjoint_intra_option(self.packed, jobs, *arguments):
-            return np.full(jobs.settings.shape, np.nan)
+        (_, policies, solver, plans), by_policies = self._known(jobs), cotangents.policies
+        larger, shifts, n_features = self._in_larger_world(jobs), self._shifts(jobs), self.tables.n_features
+        solution = solution._replace(values=solution.values - np.pad(shifts, (self.n_states, 0)))
+        (by_larger,) = solver.pull_back(larger, solution, cotangents._replace(settings=np.zeros(larger.settings.shape)))
+        by_theta, by_inside, by_entering, by_rest = np.split(by_larger, n_features + len(shifts) * np.arange(3))
+        by_shifts = cotangents.values[0, self.n_states :] + by_entering * (self.solver.backup == LOGSUMEXP)
+
+        # The adjoint of Q(s,o) times the derivative of its equation in r, π and α.
+        links, by_inside = self._larger.links, self._by_worlds_state(jobs, by_inside)
+        ahead, inside = (self._by_worlds_state(jobs, part) for part in np.split(solution.values[0], [self.n_states]))
+        ends = policies.termination
+        onward = inside + ends * (ahead - inside)
+        by_steps = (self._by_state.T @ by_inside) * policies.policy
+        by_policies.policy[:] += by_steps * (self._rewards(jobs)[:, None] + links.by_pair.T @ onward[links.head])
+        by_onward = np.zeros(onward.shape)
+        np.add.at(by_onward, links.head, links.by_pair @ by_steps)
+        by_policies.termination[:] += by_onward * (ahead - inside) * ends * (1 - ends)
+        by_policies.log_weight[:] += self._by_worlds_state(jobs, by_shifts) / jobs.settings[0, BETA]
+        cotangents.settings[0, :n_features] += by_theta + self._features.T @ by_steps.sum(axis=1)
+        cotangents.settings[0, -len(by_rest) :] += by_rest
+        cotangents.settings[0, BETA] -= by_shifts @ shifts / jobs.settings[0, BETA]
         if self.learned.fixed is None:
             gradients = self._coefficients_in(cotangents.settings[0])
             for (planner, pairs, chosen), plan in zip(self._own, plans, strict=True):
@@ -202,14 +234,36 @@ class LearnedSolver(FixedPointSolver):
         """Give each job a piece, as the options may differ from one to the next."""
         return 1
 
-    @property
-    def has_batches(self) -> bool:
-        """Say that jobs are never solved together."""
-        return False
+    def _in_larger_world(self, jobs: Jobs) -> Jobs:
+        rewards = self._by_state @ (self._rewards(jobs)[:, None] * self._known(jobs).policies.policy)
+        entering = self._shifts(jobs) * (self.solver.backup == LOGSUMEXP)  # under "max", weights bear on no value
+        (setting,), tables = jobs.settings, self.tables
+        parts = (
+            setting[: tables.n_features],
+            self._by_own_state(jobs, rewards),
+            entering,
+            setting[BETA - tables.n_options :],
+        )
+        return jobs._replace(settings=np.concatenate(parts)[None])
 
-    def _region(self, jobs: Jobs) -> Ints:
-        (region,) = self._regions.of(jobs.stratum)
-        return region[region != ABSENT]
+    def _rewards(self, jobs: Jobs) -> Floats:
+        base_reward = self.tables.choices.base_reward[: self._features.shape[0]]
+        return base_reward + self._features @ jobs.settings[0, : self.tables.n_features]
+
+    def _shifts(self, jobs: Jobs) -> Floats:
+        return self._by_own_state(jobs, self._known(jobs).policies.log_weight) / jobs.settings[0, BETA]
+
+    def _by_own_state(self, jobs: Jobs, table: Floats) -> Floats:
+        """Turn [world's state, learned] into the job's further states."""
+        first, stop = self.tables.tasks[jobs.task[0]][["state_start", "state_stop"]].item()
+        return np.pad(table[first:stop], [(0, self.n_states - stop + first), (0, 0)]).ravel()
+
+    def _by_worlds_state(self, jobs: Jobs, values: Floats) -> Floats:
+        """Undo that, with 0 in the other worlds."""
+        first, stop = self.tables.tasks[jobs.task[0]][["state_start", "state_stop"]].item()
+        return np.pad(
+            values.reshape(self.n_states, -1)[: stop - first], [(first, len(self.tables.place) - stop), (0, 0)]
+        )
 
     def _coefficients_in(self, setting: Floats) -> Coefficients:
         learned = self.learned
@@ -230,7 +284,7 @@ class LearnedSolver(FixedPointSolver):
                 policies.policy[pairs, chosen] = plans[-1][-1]
             policies.termination[:] = expit(given.termination + self._state_features @ given.termination_slopes.T)
             policies.log_weight[:] = self._state_features @ given.weight_slopes.T
-            known = self._last = _Known(key, policies, plans)
+            known = self._last = _Known(key, policies, self._larger.under(policies), plans)
         return known
 
 

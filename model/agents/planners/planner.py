@@ -48,7 +48,7 @@ class FullPlanner(Planner):
     def solver_for(self, strata: Strata) -> ValueSolver:
         """Return soft value iteration."""
         problem = strata.problem
-        arguments = problem.tables, problem.unfolded, strata.solver, strata.task, strata.starts, problem.goal_features
+        arguments = problem.tables, problem.unfolded, strata.solver, strata.task, strata.starts
         if problem.learned:
-            return LearnedSolver(problem.learned, *arguments, group=strata.group)
-        return FixedPointSolver(*arguments, group=strata.group)
+            return LearnedSolver(problem.learned, *arguments)
+        return FixedPointSolver(*arguments, problem.goal_features, group=strata.group)

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pymc as pm
 import pytest
+from gradients import slopes_and_differences
 from scipy.special import expit
 from scipy.stats import chisquare
 
@@ -185,3 +186,30 @@ def test_bad_options_are_refused(changes, backup, message):
     arguments = {"reward": {"a": 1}, "termination": 0} | changes
     with pytest.raises(ValueError, match=message):
         bihrl.plan(mdp, [bihrl.Option.learned("o", **arguments)], beta=1, backup=backup)
+
+
+def test_rewards_with_no_values_are_told_from_a_failure():
+    mdp = bihrl.MDP.from_grid("..m\n..G", discount=1)
+    options, walk = [bihrl.Option.learned("o", {"m": 1}, -1)], [bihrl.Trajectory(["x0y0", "x1y0"], ["E"])]
+    for backup, given in [("max", {"theta": [3], "beta": 1}), ("logsumexp", {"beta": 0.2})]:
+        with pytest.raises(bihrl.ConvergenceError, match="have no values"):
+            bihrl.log_likelihood(mdp, options, walk, **given, backup=backup)
+
+
+@pytest.mark.parametrize("backup", ["max", "logsumexp"])
+def test_a_patient_agent_who_never_finishes_has_the_likelihood_of_the_same_option_as_a_table(backup):
+    mdp = bihrl.MDP.from_grid("..m\n...", discount=0.9999)
+    own = bihrl.plan(
+        bihrl.MDP.from_grid("..m\n...", discount=0.9, step_reward=0), theta=[1], beta=1, backup="logsumexp"
+    )
+    as_table = bihrl.Option.from_policy("o", own.policy.to_numpy(), np.full(6, 0.5))
+    walks = bihrl.simulate(mdp, [as_table], ["x0y0"] * 3, beta=0.5, horizon=10, seed=0)
+    learned, point = [bihrl.Option.learned("o", [1], 0)], {"theta": np.array([0.5]), "beta": 1.0}
+    found, expected = (
+        bihrl.log_likelihood(mdp, options, walks, **point, backup=backup) for options in (learned, [as_table])
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    found, expected = (
+        slopes_and_differences(mdp, options, walks, point, backup=backup)[0] for options in (learned, [as_table])
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
