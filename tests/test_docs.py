@@ -81,7 +81,7 @@ def test_the_page_on_priors_reweights_one_and_refits_one():
 @pytest.mark.slow
 def test_the_page_on_comparison_finds_the_options():
     names = run_code_of(DOCS / "how-to/comparison.md")
-    assert "of the best is 'options'" in names["outputs"][1]
+    assert "The choices show options" in names["outputs"][1]
     assert names["comparison"].attrs["chosen"] == "options"
 
 

@@ -82,7 +82,8 @@ def test_newly_observed_data_are_used_throughout(problem):
     assert_array_equal(*(fit["observed_data"]["state"] for fit in fits))
     assert_allclose(*(fit["log_likelihood"]["rides"] for fit in fits))
     assert_allclose(*(bihrl.segment(fit, model)["probability"] for fit, model in zip(fits, models, strict=True)))
-    assert_allclose(*(bihrl.compare(bihrl.rivals(model), draws=20, tune=5, seed=0)["elpd"] for model in models))
+    fields = [{name: bihrl.rivals(model)[name] for name in ("flat", "options")} for model in models]
+    assert_allclose(*(bihrl.compare(field, seed=0)["elpd"] for field in fields))
     with pytest.raises(ValueError, match="same trajectories"):
         bihrl.compare({"old": original, "new": models[0]})
 

@@ -10,12 +10,15 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 from scipy.special import logsumexp
 
+from bihrl.analysis.checks.counts import Counts
 from bihrl.analysis.diagnostics.fits import warn_unless_converged
 from bihrl.inference.objective.density import UNCOMPILED, shape_of
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, scores_at
 from bihrl.model.agents.agent import PARAMETERS
+from bihrl.model.agents.chronology import with_goals_of
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
-from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
+from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import ConvergenceWarning
@@ -44,7 +47,10 @@ def score_held_out(idata: xr.DataTree, model: pm.Model, *, seed: int | None = No
     xarray.Dataset, dims (trajectory,)
         ``elpd`` is that logarithm, and ``length`` the number of steps. The attribute ``steps`` is their total,
         ``nats_per_step`` is minus the total ``elpd`` divided by it, and ``se`` is its standard error over trajectories.
-        A trajectory for which planning did not converge has NaN, and so have the totals.
+        ``chance`` and ``counts`` are the same loss under an even choice, and under a table of what followed each run
+        of states. That counts the model's ``history``, so pass the training trajectories as that; without any, it
+        counts the other held-out ones. A trajectory for which planning did not converge has NaN, and so have the
+        totals.
     """
     warn_unless_converged(idata, "the fit")
     return held_out_scores(idata, model, np.random.default_rng(seed))
@@ -52,6 +58,27 @@ def score_held_out(idata: xr.DataTree, model: pm.Model, *, seed: int | None = No
 
 def held_out_scores(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
     """See `score_held_out`, which also warns of a fit that did not converge."""
+    observation = only_planner(model, "score_held_out")
+    table = tabulate(predictive_scores(idata, model, rng), observation.trajectories)
+    others = baselines(observation)
+    return table.assign_attrs({name: float(-elpd.sum() / table.steps) for name, elpd in others.items()})
+
+
+def baselines(observation: Observation) -> dict[str, Floats]:
+    """Score held-out trajectories by the counts of their history, or else of one another, and by chance."""
+    arguments = observation.arguments()
+    history, n_held_out = list(arguments["history"]), len(observation.trajectories)
+    with pm.Model(model=None) as model, warnings.catch_warnings(action="ignore"):  # they are about fitting it
+        mdp = with_goals_of(history, arguments["mdp"])
+        HierarchicalPlanner("all", mdp, beta=0, observed=[*observation.trajectories, *history])
+    counts = Counts(only_planner(model, "score_held_out"))
+    each = np.arange(n_held_out + len(history))
+    scores = counts.scores(each >= (n_held_out if history else 0), each)
+    return {"counts": scores[:n_held_out], "chance": counts.by_chance()[:n_held_out]}
+
+
+def predictive_scores(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator) -> Floats:
+    """Return the log of each trajectory's likelihood, averaged over the draws of a fit of others."""
     observation = only_planner(model, "score_held_out")
     scorer = observation.scorer()
     draws = draws_by_label(idata, model, rng)
@@ -69,9 +96,9 @@ def held_out_scores(idata: xr.DataTree, model: pm.Model, rng: np.random.Generato
             f"under {count(n_failed, 'draw')}, planning for some held-out trajectories did not converge, so they "
             "have no score; raise max_sweeps",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return tabulate(total - np.log(len(draws)), observation.trajectories)
+    return total - np.log(len(draws))
 
 
 def tabulate(elpd: Floats, trajectories: Sequence[Trajectory]) -> xr.Dataset:

@@ -1,74 +1,137 @@
-"""Models in order of their predictions, and the choice among them."""
+"""The rule that chooses among models, given their predictions."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-import arviz as az
 import numpy as np
-import pandas as pd
+import pymc as pm
 import xarray as xr
-from arviz_stats.utils import ELPDData
+from scipy import stats
 
-from bihrl.analysis.comparison.pointwise import Pointwise, note_on
-from bihrl.analysis.comparison.rivals import FLAT, OPTIONS
-from bihrl.inference.objective.importance import MAX_PARETO_K
-from bihrl.model.support.arrays import Floats
-from bihrl.model.support.errors import InputError
+from bihrl.analysis.comparison.pointwise import Pointwise
+from bihrl.inference.results.draws import group
+from bihrl.inference.results.records import HAS_OPTIONS
+from bihrl.model.distributions.observations import only_planner
+from bihrl.model.support.arrays import Floats, Ints
 
-COUNTS = "counts"
-_MARGIN = 2  # standard errors by which a more complex model must win
-_LEAST_LEAD = 4  # nats. Between models that predict alike, the standard error leaves out the draws' own noise
-
-
-def ranked(scored: Mapping[str, Pointwise], gauge: Floats | None = None) -> xr.Dataset:
-    """Hand the predictions to ArviZ, and choose among them. The `gauge` is listed last, and never chosen."""
-    if len({len(pointwise.elpd) for pointwise in scored.values()}) > 1 or len(next(iter(scored.values())).elpd) < 2:
-        raise InputError("the models must all observe the same trajectories, and at least two")
-    # The default, stacking, takes each exp(elpd_i), which is 0 for a long trajectory.
-    elpds = {name: _for_arviz(pointwise) for name, pointwise in scored.items()}
-    table = az.compare(elpds, "pseudo-bma", round_to="none")
-    table = table[["elpd", "se", "elpd_diff", "dse"]].astype(float).rename_axis("model")
-    table["elpd_diff"] = table["elpd_diff"].abs()
-    table["pareto_k"] = [pd.Series(scored[name].pareto_k).max() for name in table.index]
-    columns = {name: ("model", column.to_numpy()) for name, column in table.items()}
-    result = xr.Dataset(columns, {"model": list(table.index)})
-    result["note"] = ("model", [note_on(scored[name]) for name in table.index])
-    result["elpd_i"] = (("model", "unit"), [scored[name].elpd for name in table.index])
-    result["fitted"] = ("model", [scored[name].fitted for name in table.index])
-    is_as_good = table["elpd_diff"] <= np.maximum(_MARGIN * table["dse"], _LEAST_LEAD)
-    chosen = next(name for name in scored if is_as_good[name])
-    if gauge is not None:
-        result = xr.concat([result, _gauge_row(gauge, scored[table.index[0]].elpd)], "model")
-    hierarchical, flat = ([name for name in table.index if name.startswith(side)] for side in (OPTIONS, FLAT))
-    if hierarchical and flat:
-        margin, margin_se = lead_of(result, hierarchical[0], flat[0])
-        result.attrs |= {"contender": hierarchical[0], "rival": flat[0], "margin": margin, "margin_se": margin_se}
-    return result.assign_attrs(chosen=chosen, least_lead=_LEAST_LEAD)
+COUNTS, UNDECIDED = "counts", "undecided"
+LEAST_LEAD = 4  # nats. Between models that predict alike, the standard error is itself unreliable
+_ENOUGH_SUBJECTS = 8
+_CONFIDENCE = stats.norm.cdf(2)  # that of two standard errors, where those are known exactly
 
 
-def lead_of(comparison: xr.Dataset, first: str, second: str) -> tuple[float, float]:
-    """Return how far one model is ahead of another, and the standard error of that."""
+class Role(NamedTuple):
+    """What the rule must know of a model."""
+
+    options: frozenset[str]  # empty for a flat one
+    variables: frozenset[str]
+
+    @classmethod
+    def of(cls, given: pm.Model | xr.DataTree) -> "Role":
+        """Read a model, or a fit, which records only whether it has options."""
+        if isinstance(given, xr.DataTree):
+            variables = frozenset(map(str, group(given, "posterior")))
+            has_options = group(given, "log_likelihood").attrs.get(HAS_OPTIONS, "omega" in variables)
+            return cls(frozenset(["any"] if has_options else []), variables)
+        observation = only_planner(given, "compare")
+        options = observation.problem.option_names if observation.has_options else ()
+        return cls(frozenset(options), frozenset(rv.name for rv in given.free_RVs))
+
+
+class Total(NamedTuple):
+    """A sum over units, in nats."""
+
+    value: float
+    se: float
+    is_clear: bool  # whether it is surely positive
+
+    @classmethod
+    def of(cls, by_unit: Floats, cluster: Ints) -> "Total":
+        """Take the standard error over clusters, and allow for their number by Student's t."""
+        sums = np.bincount(cluster, by_unit)
+        with np.errstate(invalid="ignore"):
+            value, se = float(sums.sum()), float(np.sqrt(len(sums) * sums.var(ddof=1))) if len(sums) > 1 else np.nan
+        return cls(value, se, bool(value > np.fmax(stats.t.ppf(_CONFIDENCE, len(sums) - 1) * se, LEAST_LEAD)))
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f} ± {self.se:.1f}"
+
+
+def clusters_of(subject: Ints) -> Ints:
+    """Return what each unit is independent within: its subject, if there are enough, or else itself alone."""
+    return subject if subject.max() + 1 >= _ENOUGH_SUBJECTS else np.arange(len(subject))
+
+
+def lead_of(comparison: xr.Dataset, first: str, second: str) -> Total:
+    """Return how far one model of a comparison is ahead of another."""
     ahead, behind = comparison["elpd_i"].sel(model=[first, second]).to_numpy()
-    return _total(ahead - behind)
+    return Total.of(ahead - behind, np.asarray(comparison.get("cluster", range(len(ahead)))))
 
 
-def _total(by_unit: Floats) -> tuple[float, float]:
-    """Return the sum, and its standard error."""
-    return float(by_unit.sum()), float(np.sqrt(len(by_unit) * by_unit.var(ddof=1)))
+class Verdict(NamedTuple):
+    """A choice. Where models with and without options meet, it rests on the lead of a contender over a rival."""
+
+    chosen: str
+    contender: str = ""
+    rival: str = ""
+    reason: str = ""  # for being undecided
 
 
-def _gauge_row(elpd: Floats, best: Floats) -> xr.Dataset:
-    figures = dict(zip(["elpd", "se", "elpd_diff", "dse"], [*_total(elpd), *_total(best - elpd)], strict=True))
-    row = figures | {"pareto_k": np.nan, "note": "a gauge, which is never chosen", "fitted": ""}
-    columns: dict[str, Any] = {name: ("model", [value]) for name, value in row.items()}
-    return xr.Dataset(columns | {"elpd_i": (("model", "unit"), [elpd])}, {"model": [COUNTS]})
+class Ranking:
+    """Models' predictions, from the simplest model on."""
 
+    def __init__(self, scored: Mapping[str, Pointwise], roles: Mapping[str, Role], cluster: Ints) -> None:
+        self.scored = scored
+        self.roles = roles
+        self.cluster = cluster
 
-def _for_arviz(pointwise: Pointwise) -> ELPDData:
-    elpd = pointwise.elpd
-    n = len(elpd)
-    by_unit = {"elpd_i": elpd, "pareto_k": np.nan_to_num(pointwise.pareto_k)}
-    sizes: dict[str, Any] = {"p": np.nan, "n_samples": 1, "n_data_points": n, "good_k": MAX_PARETO_K}
-    arrays: dict[str, Any] = {name: xr.DataArray(values, dims="unit") for name, values in by_unit.items()}
-    total, se = _total(elpd)
-    return ELPDData("loo", total, se, scale="log", warning=False, **sizes, **arrays)
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        """Put the best first."""
+        return sorted(names, key=lambda name: -np.nan_to_num(self.scored[name].elpd.sum(), nan=-np.inf))
+
+    def lead(self, first: str, second: str) -> Total:
+        """Return how far one model is ahead of another."""
+        with np.errstate(invalid="ignore"):
+            return Total.of(self.scored[first].elpd - self.scored[second].elpd, self.cluster)
+
+    def verdict(self) -> Verdict:
+        """Credit options only if they clearly beat every flat model. A doubtful estimate may decide nothing."""
+        flat = [name for name in self.scored if not self.roles[name].options]
+        others = [name for name in self.scored if name not in flat]
+        if not flat or not others:
+            return self._unless_doubtful(Verdict(self._simplest(list(self.scored))), self.scored)
+        obstacles = {name: self._obstacle(name, flat) for name in others}
+        if credited := [name for name in others if not obstacles[name]]:
+            chosen = self._simplest(self._trusted(credited))
+            return self._unless_doubtful(Verdict(chosen, chosen, self.in_order(flat)[0]), [chosen, *flat])
+        contender, rival = obstacles[self.in_order(others)[0]] or ()
+        chosen = self._simplest(self._trusted(flat))
+        return self._unless_doubtful(Verdict(chosen, contender, rival), [chosen, rival, *others])
+
+    def _obstacle(self, name: str, flat: list[str]) -> tuple[str, str] | None:
+        """Return a model with these options, and a flat one that it does not beat.
+
+        A lean model may beat a rich one just because that one's idle extras cost it a little. So where the same options
+        are also tried with all that a flat model has, they must beat it there too.
+        """
+        flat = self.in_order(flat)
+        pairs = [(name, rival) for rival in flat]
+        for rival in flat:
+            twins = [
+                other
+                for other, role in self.roles.items()
+                if role.options == self.roles[name].options and role.variables >= self.roles[rival].variables
+            ]
+            pairs += [(twin, rival) for twin in self.in_order(twins)[:1] if name not in twins]
+        return next((pair for pair in pairs if not self.lead(*pair).is_clear), None)
+
+    def _simplest(self, names: list[str]) -> str:
+        best = self.in_order(names)[0]
+        return next(name for name in names if not self.lead(best, name).is_clear)
+
+    def _trusted(self, names: list[str]) -> list[str]:
+        return [name for name in names if not self.scored[name].doubt] or names
+
+    def _unless_doubtful(self, verdict: Verdict, decisive: Iterable[str]) -> Verdict:
+        doubts = [f"for {name!r}, {doubt}" for name in dict.fromkeys(decisive) if (doubt := self.scored[name].doubt)]
+        return verdict._replace(chosen=UNDECIDED, reason="; ".join(doubts)) if doubts else verdict

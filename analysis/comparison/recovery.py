@@ -9,14 +9,14 @@ import pymc as pm
 import xarray as xr
 from scipy import stats
 
-from bihrl.analysis.comparison.compare import refitter_of
-from bihrl.analysis.comparison.pointwise import leave_one_out
-from bihrl.analysis.comparison.ranking import ranked
+from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role, clusters_of
+from bihrl.analysis.comparison.validation import FOLDS, Split, Validation, refitter_of
 from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.fitting.sampling import as_seed, labelled, require_draws
 from bihrl.inference.mcmc.variables import is_binary
+from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.io.labels import unknown
 from bihrl.model.runtime.limits import MAX_PIECES, as_count
@@ -112,7 +112,7 @@ def recover_models(
     executor: Executor | None = None,
     progressbar: bool = False,
 ) -> xr.DataArray:
-    """Simulate data from each model's prior, and count which model `compare` then chooses by LOO.
+    """Simulate data from each model's prior, and count which model `compare` then chooses.
 
     Parameters
     ----------
@@ -130,7 +130,7 @@ def recover_models(
     Returns
     -------
     xarray.DataArray, dims (truth, chosen)
-        The confusion matrix, in counts.
+        The confusion matrix, in counts. It has a last column ``"undecided"`` if that ever was the verdict.
     """
     lengths = Lengths(draws, tune, chains).checked()
     seed = as_seed(seed)
@@ -147,11 +147,14 @@ def recover_models(
     names = [name for name, _ in product(sources, range(count))]
     pieces = list(zip(names, rng.spawn(len(names)), strict=True))
     label = "Recovering models" if progressbar else None
-    shared = sources, fitted, lengths
+    trajectories = only_planner(next(iter(models.values())), "recover_models").trajectories
+    validation = Validation(fitted, Split.of(trajectories, "loo", FOLDS, rng), lengths)
+    shared = sources, validation, {name: Role.of(model) for name, model in models.items()}
     chosen = run_pieces(_choose_once, shared, pieces, executor=executor, progress=label, kept_as="choices")
     outcomes = list(zip(names, chosen, strict=True))
-    counts = [[outcomes.count((truth, choice)) for choice in fitted] for truth in sources]
-    return xr.DataArray(counts, {"truth": list(sources), "chosen": list(fitted)}, name="count", attrs={"seed": seed})
+    choices = [*fitted, *{UNDECIDED}.intersection(chosen)]
+    counts = [[outcomes.count((truth, choice)) for choice in choices] for truth in sources]
+    return xr.DataArray(counts, {"truth": list(sources), "chosen": choices}, name="count", attrs={"seed": seed})
 
 
 def _recover_once(
@@ -180,13 +183,9 @@ def _recover_once(
 
 
 def _choose_once(
-    shared: tuple[dict[str, Refitter], dict[str, Refitter], Lengths], piece: tuple[str, np.random.Generator]
+    shared: tuple[dict[str, Refitter], Validation, dict[str, Role]], piece: tuple[str, np.random.Generator]
 ) -> str:
-    sources, fitted, lengths = shared
+    sources, validation, roles = shared
     truth, rng = piece
-    rows = sources[truth].simulate(rng)[1]
-    fits = {
-        name: refitter.fit(refitter.likelihood(rows), lengths, rng, 1 / len(fitted))
-        for name, refitter in fitted.items()
-    }
-    return str(ranked({name: leave_one_out(refit.scores) for name, refit in fits.items()}).attrs["chosen"])
+    scored = validation._replace(rows=sources[truth].simulate(rng)[1]).run(rng)
+    return Ranking(scored, roles, clusters_of(validation.split.subject)).verdict().chosen

@@ -1,33 +1,32 @@
 """The rivals to hierarchy: what else an agent with options can be mistaken for."""
 
 import warnings
-from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from bihrl.model.agents.cues import HABITS, can_repeat_at_once
-from bihrl.model.agents.design import unclear_step
-from bihrl.model.distributions.observations import Observation, only_planner
+from bihrl.analysis.comparison.extras import Extras, shown_as, split_by_subject
+from bihrl.inference.mcmc.variables import is_real
+from bihrl.model.agents import rival
+from bihrl.model.agents.agent import Agent
+from bihrl.model.agents.planners.look_ahead import LookAhead
+from bihrl.model.agents.planners.planner import FullPlanner, Planner
+from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import parameters_of
-from bihrl.model.distributions.variants import Extension, split_groups, variant
-from bihrl.model.io.labels import Labels, coordinate
-from bihrl.model.options.models import behaviour_of
+from bihrl.model.distributions.variants import Extension, choices_alone, variant
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.mdp import MDP
-from bihrl.model.worlds.tasks import Tasks
 
-FLAT, OPTIONS = "flat", "options"  # how the names of the two sides begin
-_MOST_PLACES = 20
-_MOST_DIFFERENCES = 500  # subjects × (features + 1)
+FLAT, OPTIONS = "flat", "options"  # how the names of the standard models begin
+FORESIGHT = "rival_foresight"  # the variable by which the standard look-ahead is known
+_ROOT_MEAN = 0.3  # of a weight's square root. At 0 that has no gradient, so a search could not leave it
+_ROOT_SPREAD = 0.5  # between subjects, in proportion
 
 
-class Field(NamedTuple):
+class RivalModels(NamedTuple):
     """Models to compare."""
 
     models: dict[str, pm.Model]
@@ -35,168 +34,101 @@ class Field(NamedTuple):
 
 
 def rivals(model: pm.Model | None = None, *, full: bool = False) -> dict[str, pm.Model]:
-    """Return a field for `compare`: a model with and without its options, and with and without their rivals.
+    """Return the standard models for `compare`: the strongest flat rivals, and their twins with options.
 
-    The habits are those that the model has, with its own priors or values. Where it has no perseveration or no lapse,
-    they get κ ~ Normal(0, 2) and ε ~ Beta(1, 9). If no action can be taken twice in a row, κ favours the last action in
-    the same state. If actions are unknown, no κ is added. A warning names any rival that is missing or blunted.
+    The *extras* are all that the data can show and the model lacks: a free β, discount and θ, habits, the built-in cues
+    with memory within and across goals, the learner, a liking for each candidate's target, and differences between
+    subjects. The model's own priors, planner and cues are kept, but indicators of options become continuous weights.
+    Step times are left out. A warning names any rival that is missing or blunted.
 
     Parameters
     ----------
     model : pymc.Model, optional
         The default is the current one. It observes one `HierarchicalPlanner`, which has options.
     full : bool
-        Whether to build the field of ``bihrl compare``. Its habits include backtracking, ρ ~ Normal(0, 3). It adds
-        agents who like the places that the options go to, and subjects who differ in θ and β, where those apply.
+        Whether to add a flat model for each kind of extra alone, such as ``"flat + habits"``.
 
     Returns
     -------
     dict of pymc.Model
-        ``"flat"``, ``"flat + habits"``, ``"options"`` and ``"options + habits"``, from the simplest on. The further
-        models of the full field follow those of their own side, with names such as ``"flat + habits + places"``.
+        ``"flat"``, ``"flat + extras"``, ``"flat + extras + look-ahead"``, and the same with ``"options"``, from the
+        simplest on. A model that does not plan to the end also meets ``"… + extras + full planner"``.
     """
-    field = build_field(pm.modelcontext(model), full=full)
-    for gap in field.gaps:
+    found = standard_rivals(pm.modelcontext(model), full=full)
+    for gap in found.gaps:
         warnings.warn(gap, stacklevel=2)
-    return field.models
+    return found.models
 
 
-def build_field(model: pm.Model, *, full: bool) -> Field:
-    """See `rivals`."""
+def standard_rivals(model: pm.Model, fitted: pm.Model | None = None, *, full: bool = False) -> RivalModels:
+    """See `rivals`. For a `model` of held-out trajectories, the extras are those of the one that is `fitted`."""
     observation = only_planner(model, "rivals")
-    if not observation.problem.option_names:
+    problem = observation.problem
+    if not problem.option_names:
         raise InputError("the model has no candidate option, so there is nothing to compare flat planning with")
-    gaps: list[str] = []
-    habits = _habits(observation, full, gaps)
-    extras = {}
-    if full:
-        built = {"places": _liking_places(observation, gaps)}
-        if not _subjects_differ_already(model, observation):
-            built["subjects"] = _differing_subjects(observation, gaps)
-        extras = {name: extension for name, extension in built.items() if extension}
-    flat: dict[str, Any] = {"options": (), "omega": None}
-    no_habits = dict.fromkeys((*HABITS, "lapse"))
+    model, fitted = choices_alone(model, "rivals"), fitted or model
+    extras = Extras(fitted)
+    gaps = list(extras.gaps)
+    planners: dict[str, Planner] = {}
+    if problem.learned_kinds:
+        gaps.append("no rival has limited foresight, as learned options need the full planner")
+    else:
+        planners["look-ahead"] = rival.short_sighted(problem)
+    if not isinstance(own := observation.design.agent.description.planner, FullPlanner):
+        planners["full planner"] = FullPlanner()
 
-    def with_habits(side: str, changes: dict[str, Any], *names: str) -> dict[str, pm.Model]:
-        extensions = [extras[name] for name in names]
-        return {" + ".join([side, "habits", *names]): variant(model, changes | habits, extensions)}
-
-    models = {FLAT: variant(model, flat | no_habits)} | with_habits(FLAT, flat)
-    for name in extras:
-        models |= with_habits(FLAT, flat, name)
-    if len(extras) > 1:
-        models |= with_habits(FLAT, flat, *extras)
-    models |= {OPTIONS: variant(model, no_habits)} | with_habits(OPTIONS, {})
-    if extras:
-        models |= with_habits(OPTIONS, {}, *extras)
-    return Field(models, gaps)
-
-
-def _habits(observation: Observation, full: bool, gaps: list[str]) -> dict[str, Any]:
-    """Return priors for the habits that the model lacks."""
-    problem = observation.problem
-    given = parameters_of(observation.rv)
-    habits: dict[str, Any] = {}
-    if "lapse" not in given:
-        habits["lapse"] = pm.Beta.dist(1, 9)
-    can_turn_back = any(
-        base.graph.multiply(base.graph.T).sum() > (base.graph.diagonal() ** 2).sum() for base in problem.bases
-    )
-    if full and can_turn_back and "backtracking" not in given:
-        habits["backtracking"] = pm.Normal.dist(0, 3)
-    lacks_backtracking = can_turn_back and "backtracking" not in given | habits
-    advice = "; pass full=True, which adds backtracking" if lacks_backtracking else ""
-    if "perseveration" in given:
-        return habits
-    if unclear_step(problem, observation.encoded) is not None:
-        gaps.append(f"no rival perseveres, as the actions are not recorded and do not follow from the states{advice}")
-        return habits
-    habits["perseveration"] = pm.Normal.dist(0, 2)
-    if not can_repeat_at_once(problem):
-        habits["repeats"] = "state"
-        if lacks_backtracking:
-            gaps.append(
-                f"no action can be taken twice in a row, so no habit here can fit an agent who keeps going{advice}"
-            )
-    return habits
+    models = {}
+    for side, (changes, first) in {FLAT: ({"options": (), "omega": None}, []), OPTIONS: _weights(fitted)}.items():
+        models[side] = _quiet_variant(model, changes, first)
+        for name, extension in extras.extensions.items() if full and side == FLAT else ():
+            models[f"{side} + {name}"] = _quiet_variant(model, changes, [extension])
+        models[f"{side} + extras"] = _quiet_variant(model, changes, [*first, *extras.extensions.values()])
+        for name, planner in planners.items():
+            # A look-ahead is short-sighted already, and a free discount is dear.
+            more = [each for key, each in extras.extensions.items() if key != "discount" or name != "look-ahead"]
+            replanned = [partial(_plan_by, planner, rival.reward_scale(problem)), *first, *more]
+            without_own = changes | dict.fromkeys(own.parameters)
+            models[f"{side} + extras + {name}"] = _quiet_variant(model, without_own, replanned)
+    return RivalModels(models, gaps)
 
 
-def _reward_scale(observation: Observation) -> float:
-    """Return what a typical step costs or pays, which sets the scale of the rivals' priors."""
-    rewards = np.concatenate([base.pairs.base_reward for base in observation.problem.bases])
-    return float(np.median(abs(rewards[rewards != 0]))) if rewards.any() else 1.0
+def with_extras(model: pm.Model, extras: Extras) -> pm.Model:
+    """Return any model as it would be among the standard ones: with its extras, and with continuous weights."""
+    changes, first = _weights(model)
+    return _quiet_variant(choices_alone(model, "rivals"), changes, [*first, *extras.extensions.values()])
 
 
-def _liking_places(observation: Observation, gaps: list[str]) -> Extension | None:
-    """Give the agent a free reward for entering each candidate's target."""
-    problem = observation.problem
-    places: dict[str, dict[MDP, Labels]] = {}
-    for base, options in dict.fromkeys(zip([mdp.base or mdp for mdp in problem.mdps], problem.options, strict=True)):
-        for option in options:
-            if (target := behaviour_of(option, base).target) is not None:
-                places.setdefault(option.name, {})[base] = tuple(base.states[state] for state in np.flatnonzero(target))
-    by_target = {tuple(by_base.items()): name for name, by_base in reversed(places.items())}
-    names = [name for name in places if name in by_target.values()]
-    if len(names) > _MOST_PLACES:
-        visits = Counter[Hashable](state for trajectory in observation.trajectories for state in trajectory.states)
-        gaps.append(f"only the {_MOST_PLACES} most visited of the candidates' {len(names):,} targets can be liked")
-        names.sort(key=lambda name: -sum(visits[state] for states in places[name].values() for state in states))
-    liked = {f"place of {name}": places[name] for name in names[:_MOST_PLACES]}
-    return partial(_add_liking, liked, _reward_scale(observation)) if liked else None
+def _quiet_variant(model: pm.Model, changes: dict[str, Any], extensions: Sequence[Extension]) -> pm.Model:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the model itself has given them
+        return variant(model, changes, extensions)
 
 
-def _add_liking(places: dict[str, dict[MDP, Labels]], scale: float, arguments: dict[str, Any]) -> None:
-    tasks = Tasks(arguments["mdp"])
-    larger = {
-        base: base.with_state_features({name: by_base.get(base, ()) for name, by_base in places.items()})
-        for base in tasks.bases
-    }
-    mdps = {name: mdp.with_base(larger[mdp.base or mdp]) for name, mdp in zip(tasks.names, tasks.mdps, strict=True)}
-    arguments["mdp"] = mdps if tasks.named else mdps[None]
-    pm.modelcontext(None).add_coord("liked_place", list(places))
-    liking = pm.Normal("liking", 0, 2 * scale, dims="liked_place")
-    theta = pt.as_tensor(arguments["theta"]).astype("float64")
-    joined = pt.concatenate([theta, pt.broadcast_to(liking, (*theta.shape[:-1], len(places)))], axis=-1)
-    listed = [*tasks.feature_names, *places]
-    arguments["theta"] = joined[..., [listed.index(name) for name in Tasks(arguments["mdp"]).feature_names]]
+def _weights(model: pm.Model) -> tuple[dict[str, Any], list[Extension]]:
+    """Return the changes that put continuous weights in place of a discrete ω, which include its values 0 and 1."""
+    observation = only_planner(model, "rivals")
+    omega = parameters_of(observation.rv)["omega"]
+    if all(map(is_real, set(ancestors([omega])) & set(model.free_RVs))):
+        return {}, []
+    differs = omega.ndim > 1 and len({trajectory.subject for trajectory in observation.trajectories}) > 1
+    return {"omega": None}, [partial(_add_weights, observation.problem.option_names, differs)]
 
 
-def _subjects_differ_already(model: pm.Model, observation: Observation) -> bool:
-    """Say whether β, and θ if there are features, are each subject's own."""
-    given = parameters_of(observation.rv)
-    by_subject = {rv for rv in model.free_RVs if "subject" in model.named_vars_to_dims.get(rv.name, ())}
-    names = ["beta", "theta"] if observation.problem.feature_names else ["beta"]
-    return all(by_subject.intersection(ancestors([given[name]])) for name in names)
+def _add_weights(options: Iterable[str], differs: bool, arguments: dict[str, Any]) -> None:
+    """Give the weights' square roots Normal priors, so that an option that is not used has a weight of nearly 0."""
+    pm.modelcontext(None).add_coord("weighted_option", list(options))
+    root = pm.Normal("omega_root", _ROOT_MEAN, 1, dims="weighted_option")
+    arguments["omega"] = shown_as("omega", root**2, "weighted_option")
+    if differs:
+        subject = split_by_subject(arguments)
+        ratio = 1 + pm.Normal("omega_difference", 0, _ROOT_SPREAD, dims="differing_subject")
+        arguments["omega"] = arguments["omega"] * ratio[subject, None] ** 2
 
 
-def _differing_subjects(observation: Observation, gaps: list[str]) -> Extension | None:
-    """Let each subject's θ and β stray from the population's, by as much as the data ask."""
-    subjects = [trajectory.subject for trajectory in observation.trajectories]
-    if set(subjects) == {None}:
-        gaps.append("no rival lets subjects differ, as the trajectories name none")
-        return None
-    n_subjects, features = len(set(subjects)), observation.problem.feature_names
-    if n_subjects == 1:
-        return None
-    if n_subjects * (len(features) + 1) > _MOST_DIFFERENCES:
-        gaps.append(
-            f"no rival lets subjects differ, as {n_subjects:,} with {len(features):,} features each are too many"
-        )
-        return None
-    return partial(_add_differences, subjects, features, _reward_scale(observation))
-
-
-def _add_differences(subjects: list[Hashable], features: Labels, scale: float, arguments: dict[str, Any]) -> None:
-    model = pm.modelcontext(None)
-    number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
-    model.add_coord("differing_subject", coordinate(number))
-    subject = split_groups(arguments, np.array([number[subject] for subject in subjects]))
-    log_ratio = pm.Normal("beta_difference", 0, pm.HalfNormal("beta_spread", 0.5), dims="differing_subject")
-    arguments["beta"] = arguments["beta"] * pt.exp(log_ratio[subject])
-    if features:
-        model.add_coord("differing_feature", coordinate(features))
-        spread = pm.HalfNormal("theta_spread", scale, dims="differing_feature")
-        difference = pm.Normal("theta_difference", 0, spread, dims=("differing_subject", "differing_feature"))
-        now = Tasks(arguments["mdp"]).feature_names  # it may have grown by the liked places
-        placing = np.array([[feature == other for other in now] for feature in features], float)
-        arguments["theta"] = arguments["theta"] + difference[subject] @ placing
+def _plan_by(planner: Planner, scale: float, arguments: dict[str, Any]) -> None:
+    agent = arguments["agent"] or Agent()
+    arguments["agent"] = Agent(planner, agent.cues, agent.memory)
+    if isinstance(planner, LookAhead):
+        pm.modelcontext(None).add_coord("guess", list(planner.heuristic))
+        mean = -scale * np.array([name == "distance" for name in planner.heuristic])
+        arguments["heuristic"] = pm.Normal("rival_heuristic", mean, rival.HEURISTIC_SD * scale, dims="guess")
+        arguments["foresight"] = pm.Beta(FORESIGHT, *rival.SHARES["foresight"])

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import logsumexp
 
-from bihrl.analysis.comparison.rivals import build_field
+from bihrl.analysis.comparison.extras import Extras
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
@@ -52,8 +52,8 @@ def subject_evidence(
     model : pymc.Model, optional
         The default is the current one. It observes one `HierarchicalPlanner`, whose trajectories name their subjects.
     rivals : bool
-        Whether both kinds get all that any flat rival of ``bihrl compare`` has: habits, liked places and subjects who
-        differ. The evidence is then the options' own.
+        Whether both kinds get the extras of the strongest flat rival; see `rivals`. The evidence is then the options'
+        own.
     method, draws, tune, chains, start, seed, executor, progressbar
         As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``.
 
@@ -75,11 +75,9 @@ def subject_evidence(
     require_draws(method, "subject_evidence")
     if method == LAPLACE:
         raise InputError('whether a subject has options is discrete, so use the method "nuts" or "metropolis"')
-    gaps: list[str] = []
-    if rivals:
-        field, gaps = build_field(model, full=True)
-        model = list(field.values())[-1]
-    mixture = variant(model, {}, [partial(_add_gates, subjects)])
+    extras = Extras(model) if rivals else None
+    gaps = extras.gaps if extras else []
+    mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), partial(_add_gates, subjects)])
     free = {rv.name for rv in mixture.free_RVs}
     start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
     settings: dict[str, Any] = {"method": method, "draws": draws, "tune": tune, "chains": chains, "start": start}

@@ -13,9 +13,9 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from bihrl.analysis.checks.counts import Counts
 from bihrl.analysis.checks.held_out import tabulate
 from bihrl.analysis.checks.segmentation import segments_under
-from bihrl.analysis.comparison.counts import Counts
 from bihrl.analysis.discovery.agents import FittedAgent, agent_of
 from bihrl.analysis.discovery.descriptions import describe
 from bihrl.analysis.discovery.result import Discovery

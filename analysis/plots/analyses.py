@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bihrl.analysis.comparison.verdict import WORDS
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots.style import BLUE, CATEGORIES, GREY, LITERAL, ORANGE, entitle, escaped, new_figure
 
@@ -49,10 +51,13 @@ def plot_priors(table: xr.Dataset) -> Figure:
 
 
 def plot_comparison(table: xr.Dataset) -> Figure:
-    """Draw how far each model falls short of the best."""
+    """Draw how far each model falls short of the best, and below it what each ingredient adds."""
+    heights = [1 + 0.2 * table.sizes[dim] for dim in ("model", "ingredient") if dim in table.sizes]
+    figure = new_figure(sum(heights))
+    panel, *below = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    if below:
+        _plot_gains(below[0], table)
     rows = np.arange(table.sizes["model"])
-    figure = new_figure(1 + 0.2 * len(rows))
-    panel = figure.subplots()
     panel.axvline(0, color=GREY)
     is_hypothesis = np.asarray(table.get("is_hypothesis", np.zeros(len(rows))), bool)
     for marked, style in [(~is_hypothesis, _STANDARD), (is_hypothesis, _HYPOTHESIS)]:
@@ -64,6 +69,17 @@ def plot_comparison(table: xr.Dataset) -> Figure:
     panel.set(ylim=(len(rows) - 0.5, -0.5), xlabel="elpd less the best model's (nats), ± 2 standard errors")
     entitle(panel)
     return figure
+
+
+def _plot_gains(panel: Axes, table: xr.Dataset) -> None:
+    gains = table.sortby("gain", ascending=False)
+    rows = np.arange(gains.sizes["ingredient"])
+    colours = np.where(gains["matters"], BLUE, GREY)
+    panel.barh(rows, gains["gain"], 0.6, xerr=2 * gains["gain_se"], color=colours, error_kw={"linewidth": 1})
+    panel.axvline(0, color=GREY)
+    panel.set_yticks(rows, [WORDS[name] for name in gains["ingredient"].to_numpy()])
+    panel.set(ylim=(len(rows) - 0.5, -0.5), xlabel="elpd lost without it (nats), ± 2 standard errors")
+    entitle(panel, f"What each ingredient adds to {table.attrs['explained']!r}")
 
 
 def plot_check(check: xr.Dataset) -> Figure:

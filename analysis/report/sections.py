@@ -15,8 +15,8 @@ from bihrl.analysis.checks.choices import CHOICES, HELD_OUT_CHOICES
 from bihrl.analysis.checks.held_out import HELD_OUT
 from bihrl.analysis.checks.predictive import LEAST_P
 from bihrl.analysis.checks.repertoires import TOGETHER
-from bihrl.analysis.comparison.ranking import COUNTS, lead_of
 from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE, SUBJECTS
+from bihrl.analysis.comparison.verdict import describe_comparison
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
@@ -33,7 +33,6 @@ from bihrl.inference.results.kinds import KINDS
 from bihrl.model.support.wording import count
 
 _TOP = 8
-_WAYS = {"loo": "PSIS-LOO", "trajectory": "held-out trajectories", "subject": "held-out subjects"}
 
 
 class Picture(NamedTuple):
@@ -141,34 +140,13 @@ def _priors(table: xr.Dataset) -> Section:
 
 
 def _comparison(table: xr.Dataset) -> Section:
-    columns = {"elpd": ".1f", "se": ".1f", "elpd_diff": ".1f", "dse": ".1f", "pareto_k": ".2f"}
+    columns = {"elpd": ".1f", "se": ".1f", "elpd_diff": ".1f", "dse": ".1f", "pareto_k": ".2f", "held_out": ".3f"}
+    columns = {name: style for name, style in columns.items() if name in table and table[name].notnull().any()}
     rows = [
-        [name, *(_number(row[column], style) for column, style in columns.items()), row["note"]]
-        for name, row in table.drop_dims("unit").to_dataframe().iterrows()
+        [row["model"], *(_number(row[column], style) for column, style in columns.items()), row["note"]]
+        for _, row in tables.along(table, "model").iterrows()
     ]
-    verdict = (
-        f"By {_WAYS[table.attrs['by']]}, the simplest model within {table.attrs['least_lead']} nats or two standard "
-        f"errors of the best is {table.attrs['chosen']!r}."
-    )
-    if "is_hypothesis" in table:
-        first, second = map(str, table["model"][table["is_hypothesis"]].data[:2])
-        lead, error = lead_of(table, first, second)
-        verdict += f"\nOf the hypotheses, {first!r} is best, and leads {second!r} by {lead:.1f} ± {error:.1f} nats."
-    if "rival" in table.attrs:
-        rival = table.attrs["rival"]
-        fitted = table["fitted"].sel(model=rival).item()
-        margin = f"{table.attrs['margin']:.1f} ± {table.attrs['margin_se']:.1f}"
-        verdict += (
-            f"\nThe strongest rival to options is {rival!r}{f' ({fitted})' if fitted else ''}. The margin of "
-            f"{table.attrs['contender']!r} over it is {margin} nats."
-        )
-    if COUNTS in table["model"] and (row := table.sel(model=COUNTS))["elpd_diff"] < -2 * row["dse"]:
-        verdict += (
-            f"\nPlain counts predict {-float(row['elpd_diff']):.1f} nats better, so every model here misses something."
-        )
-    if table.attrs.get("gaps"):
-        verdict += f"\nNot ruled out: {table.attrs['gaps']}."
-    return Section("Model comparison", verdict, [["model", *columns, "note"], *rows])
+    return Section("Model comparison", describe_comparison(table), [["model", *columns, "note"], *rows])
 
 
 def _subjects(evidence: xr.Dataset) -> Section:
@@ -287,7 +265,13 @@ _SECTIONS = {
         describe=partial(_choices, "Held-out first choices"), plot=partial(figures.choices, held_out=True)
     ),
     "other_priors": _Display(_priors, {"": _along("prior", "quantity")}, figures.priors, "Side by side"),
-    "comparison": _Display(_comparison, {"": _along("model")}, figures.comparison, "Shortfall"),
+    "comparison": _Display(
+        _comparison,
+        {"": _along("model")},
+        figures.comparison,
+        "Shortfall",
+        "An ingredient's bar is what the model loses when it is fitted again without it, and is blue if that is clear.",
+    ),
     SUBJECTS: _Display(
         _subjects,
         {"": _along("subject"), "_share": _along("sample")},

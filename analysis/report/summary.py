@@ -6,6 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from bihrl.analysis.checks.held_out import HELD_OUT
+from bihrl.analysis.comparison.verdict import beside
 from bihrl.analysis.diagnostics.convergence import diagnose, quantity_name
 from bihrl.analysis.results.marginals import is_binary, likeliest_sets, set_variables
 from bihrl.inference.fitting.methods import LAPLACE, MODE, TITLES
@@ -57,7 +58,11 @@ def describe_fit(idata: xr.DataTree) -> str:
 def describe_held_out(scores: xr.Dataset) -> str:
     """Say how well the held-out trajectories were predicted."""
     amount = f"{count(scores.sizes['trajectory'], 'trajectory', 'trajectories')} of {count(scores.steps, 'step')}"
-    return f"Held out: {scores.nats_per_step:.4f} ± {scores.se:.4f} nats a step, over {amount}. Less is better."
+    text = f"Held out: {scores.nats_per_step:.4f} ± {scores.se:.4f} nats a step, over {amount}. Less is better"
+    if "chance" not in scores.attrs:
+        return f"{text}."
+    warning = " This fit predicts worse than chance." * bool(scores.nats_per_step > scores.chance)
+    return f"{text}: {beside(scores.attrs['counts'], scores.chance)}.{warning}"
 
 
 def describe_kinds(kinds: xr.Dataset) -> str:
@@ -87,7 +92,7 @@ def held_out_data(scores: xr.Dataset) -> dict[str, Any]:
         "nats_per_step": float(scores.nats_per_step),
         "se": float(scores.se),
         "trajectories": scores.sizes["trajectory"],
-    }
+    } | {name: float(scores.attrs[name]) for name in ("counts", "chance") if name in scores.attrs}
 
 
 def summary_data(idata: xr.DataTree) -> dict[str, Any]:

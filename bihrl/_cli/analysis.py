@@ -115,6 +115,7 @@ def compare(
     folds: Annotated[int, typer.Option(min=2, help="For held-out trajectories or subjects.")] = 5,
     placebos: Annotated[int, typer.Option(min=0, help="Add this many random option sets like the inferred one.")] = 0,
     field: Annotated[bool, typer.Option(help="Include the standard models, and not only the hypotheses.")] = True,
+    extras: Annotated[bool, typer.Option("--extras", help="Give the hypotheses the flat rival's extras too.")] = False,
     out: Folder = None,
     seed: Seed = None,
     scheduler: Scheduler = None,
@@ -122,21 +123,19 @@ def compare(
 ) -> None:
     """Rank options against their standard rivals and the study's hypotheses. It resumes if interrupted."""
     with opened(study) as loaded:
-        from bihrl._study.comparison import compare_study
+        from bihrl._study.comparison import Entrants, compare_study
         from bihrl._study.hypotheses import hypotheses_of
 
         hypotheses = hypotheses_of(loaded)  # a fault in one should not wait for a fit
         if not field and not hypotheses:
             raise InputError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
-        asked = ["compare", by, folds, placebos, field]
+        asked = ["compare", by, folds, placebos, field, extras]
         with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
             work.found["comparison"] = compare_study(
-                loaded,
-                hypotheses,
+                Entrants(loaded, hypotheses, field, extras),
                 work.idata,
                 by=by,
                 folds=folds,
-                has_field=field,
                 n_placebos=placebos,
                 seed=work.running["seed"],
                 executor=work.running["executor"],
@@ -195,13 +194,13 @@ def recover(
     """Simulate the study's design from its prior, fit that, and show what was recovered."""
     with opened(study) as loaded:
         import bihrl
-        from bihrl._study.comparison import recover_study_models
+        from bihrl._study.comparison import Entrants, recover_study_models
         from bihrl._study.hypotheses import hypotheses_of
 
         hypotheses = hypotheses_of(loaded) if models else {}
         asked = ["recover", count, models]
         with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
             if models:
-                work.found["confusion"] = recover_study_models(loaded, hypotheses, count, **work.running)
+                work.found["confusion"] = recover_study_models(Entrants(loaded, hypotheses), count, **work.running)
             else:
                 work.found["recovery"] = bihrl.recover(loaded.model, count=count, **loaded.sampling, **work.running)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from bihrl._study.file import HypothesisSection, StudyFile
 from bihrl._study.study import Study
 from bihrl._study.worlds import merged
-from bihrl.analysis.comparison.ranking import COUNTS
+from bihrl.analysis.comparison.ranking import COUNTS, UNDECIDED
 from bihrl.analysis.comparison.rivals import FLAT, OPTIONS
 from bihrl.analysis.diagnostics.fits import have_same_data
 from bihrl.model.agents.agent import PARAMETERS, coords
@@ -18,7 +18,7 @@ from bihrl.model.io.labels import unknown
 from bihrl.model.support.errors import InputError
 
 OWN = "study"  # the name of the study's own model, among its rivals
-_TAKEN = re.compile(rf"|{OWN}|{COUNTS}|({FLAT}|{OPTIONS})( \+ .*)?|placebo \d+")
+_TAKEN = re.compile(rf"|{OWN}|{COUNTS}|{UNDECIDED}|({FLAT}|{OPTIONS})( \+ .*)?|placebo \d+")
 
 
 def hypotheses_of(study: Study) -> dict[str, Study]:

@@ -15,6 +15,7 @@ from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.observations import Observation, observation_of, planners_of
 
 HAS_STEP_TIMES = "has_step_times"  # an attribute of a log-likelihood that is of more than the choices
+HAS_OPTIONS = "has_options"  # another
 _PACKAGES = ("bihrl", "pymc", "pytensor", "arviz", "numba", "numpy", "scipy", "xarray")
 
 
@@ -40,6 +41,7 @@ def label_observations(idata: xr.DataTree, model: pm.Model) -> None:
         log_likelihood = log_likelihood.rename({log_likelihood[rv.name].dims[-1]: axis}).assign_coords(
             {axis: data[axis]}
         )
+        log_likelihood.attrs[HAS_OPTIONS] = int(observation.has_options)
         if STEP_LOGP in observation.process.shapes:
             log_likelihood.attrs[HAS_STEP_TIMES] = 1
         for name, world in groups.items():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 from pymc.pytensorf import extract_obs_data
+from pytensor.graph import Constant
 
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP
@@ -38,6 +39,12 @@ class Observation(NamedTuple):
     def problem(self) -> Problem:
         """The tasks and their options."""
         return self.process.design.problem
+
+    @property
+    def has_options(self) -> bool:
+        """Whether it has a candidate whose weight is not fixed at 0."""
+        omega = parameters_of(self.rv)["omega"]
+        return bool(self.problem.option_names) and not (isinstance(omega, Constant) and not omega.data.any())
 
     def scorer(self) -> Scorer:
         """Return the likelihood of the data, outside any graph."""

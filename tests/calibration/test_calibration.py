@@ -100,6 +100,7 @@ def test_nuts_on_25_real_rewards():
     assert p.min() * len(p) > LEVEL
 
 
+@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
 def test_compare_finds_options_in_hierarchical_agents_and_none_in_flat_ones_that_perseverate():
     mdp = bihrl.MDP.from_grid("......\n" * 5 + ".....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in ("x0y5", "x5y1", "x2y2")]
@@ -108,9 +109,9 @@ def test_compare_finds_options_in_hierarchical_agents_and_none_in_flat_ones_that
     skills, habits = {"omega": ["go_x5y1", "SSS"]}, {"perseveration": 1.5, "lapse": 0.05}
     agents = [{"omega": {}}, {"omega": {}} | habits, skills, skills | habits]
     field = bihrl.rivals(small_model(problem, omega=partial(pm.Bernoulli, p=0.3), beta=1))
-    truths = {name: small_model(problem, beta=1, **own) for name, own in zip(field, agents, strict=True)}
+    truths = {str(own): small_model(problem, beta=1, **own) for own in agents}
     counts = bihrl.recover_models(field, truths=truths, count=20, seed=0)
     print(counts.to_pandas())
-    with_options = counts.sel(chosen=["options", "options + habits"]).sum("chosen")
+    with_options = counts.sel(chosen=[name for name in field if name.startswith("options")]).sum("chosen")
     assert with_options[:2].max() <= 2
     assert with_options[2:].min() >= 18

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import bihrl
 from bihrl._study import Study
-from bihrl.analysis.comparison import compare as comparison
+from bihrl.analysis.comparison import validation
 from bihrl.model.options import candidates
 from bihrl.model.runtime import parallel
 from oracles import binary_vectors
@@ -148,6 +148,7 @@ def test_an_analysis_keeps_what_was_saved_while_it_ran(monkeypatch, meanwhile, s
     assert set(final.children) == set(written[0].children) | (set() if status else {"recovery"})
 
 
+@pytest.mark.slow
 def test_candidates_from_the_data_are_picked_again_for_each_fold(monkeypatch):
     def most_visited(mdp, trajectories, **settings):
         seen.append({trajectory.id for trajectory in trajectories})
@@ -170,22 +171,23 @@ def test_candidates_from_the_data_are_picked_again_for_each_fold(monkeypatch):
     assert "Not ruled out: no rival lets subjects differ" in found["comparison"]["verdict"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_comparison_goes_on_from_the_models_that_finished(monkeypatch):
-    def stop_at_the_third(*arguments, real=comparison._predict_fold):
+    def stop_at_the_third(*arguments, real=validation._predict_fold):
         if len(started) == limit:
             raise KeyboardInterrupt
-        started.append(arguments[1][0])
+        started.append(arguments[1][:2])
         return real(*arguments)
 
     edit("study.toml", "draws = 40\ntune = 20", "draws = 10\ntune = 0")
     pd.read_csv("walks.csv").drop(columns="subject").to_csv("walks.csv", index=False)
-    monkeypatch.setattr(comparison, "_predict_fold", stop_at_the_third)
+    monkeypatch.setattr(validation, "_predict_fold", stop_at_the_third)
     monkeypatch.setattr(parallel, "n_cores", lambda: 1)
     started, limit = [], 2
     run("compare study.toml --seed 0", 130)
     limit = None
     resumed = json.loads(run("compare study.toml --seed 0 --json").stdout)["comparison"]
-    assert len(started) == len(set(started)) == 6
+    assert len(started) == len(set(started)) == 1 + 5 * 5  # the flat model has nothing to fit
     assert {path.name for path in RESULT.parent.iterdir()} == {"posterior.nc", "report.html"}
     assert json.loads(run("compare study.toml --seed 0 --json").stdout)["comparison"] == resumed
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import bihrl
 from bihrl._study import Study
 from bihrl._study.hypotheses import hypotheses_of
-from bihrl.analysis.comparison import compare as comparison
+from bihrl.analysis.comparison import validation
 from bihrl.model.options import candidates
 from processes import run
 
@@ -76,17 +76,37 @@ def test_each_kind_of_rival_scores_as_it_does_in_python(walks):
     scores = dict(zip(found["model"], found["elpd_i"], strict=True))
     for name, (mdp, options, arguments) in by_hand.items():
         assert_allclose(scores[name], bihrl.log_likelihood(mdp, options, walks, beta=1, **arguments), rtol=1e-6)
-    assert {"flat", "flat + habits", "options", "study", "counts"} < scores.keys()
+    assert {"flat", "flat + extras", "options", "study", "counts"} < scores.keys()
     first, second = sorted([*by_hand, "study"], key=lambda name: -sum(scores[name]))[:2]
     lead = sum(scores[first]) - sum(scores[second])
     assert f"{first!r} is best, and leads {second!r} by {lead:.1f} ±" in found["verdict"]
-    assert "within 4 nats or two standard errors" in found["verdict"]
+    assert "4 nats and two standard errors" in found["verdict"]
 
     saved = Path("study-results/posterior.nc")
     assert bihrl.load_result(saved)["comparison"]["is_hypothesis"].sum() == 5
     again = compared(STUDY + "[hypotheses.none]\noptions = []", "--no-field")  # a new rival needs no new fit
     assert set(again["model"]) == {"study", "none", "counts"}
     assert "Not ruled out: the standard rivals were left out" in again["verdict"]
+
+
+def test_hypotheses_get_the_same_extras_and_are_ranked_on_held_out_trials_too(walks):
+    table = pd.read_csv("walks.csv")
+    table.assign(phase=np.where(table["trajectory"].factorize()[0] >= 6, "test", "train")).to_csv(
+        "walks.csv", index=False
+    )
+    text = STUDY.replace('"walks.csv"', '{ files = "walks.csv", hold_out = { phase = "test" } }')
+    text += "[hypotheses]\nnone.options = []\nsure.priors.omega = 1"
+    found = compared(text, "--no-field")
+    steps = sum(walk.n_steps for walk in walks[6:])
+    losses = dict(zip(found["model"], found["held_out"], strict=True))
+    for name, options in {"none": [], "sure": CORNER}.items():
+        assert losses[name] == pytest.approx(-bihrl.log_likelihood(MDP, options, walks[6:], beta=1).sum() / steps)
+    assert found["held_out_chance"] == pytest.approx(np.log(4))
+    assert "On the trials of hold_out" in found["verdict"]
+
+    found = compared(text.replace("\nsure.priors.omega = 1", ""), "--no-field --extras")
+    assert all("liking[place of go_x3y0]" in fitted for fitted in found["fitted"][:2])
+    assert np.isfinite(found["held_out"]).all()
 
 
 def test_the_true_partition_wins_over_its_rotations(project):
@@ -122,18 +142,17 @@ def test_a_hypothesis_picks_its_candidates_again_for_each_fold(monkeypatch):
 
 
 def test_every_rival_begins_at_the_start_that_applies_to_it(monkeypatch):
-    def refitter(model, caller, method, start, real=comparison.Refitter):
+    def refitter(model, caller, method, start, real=validation.Refitter):
         starts.append(start)
         return real(model, caller, method, start)
 
     starts = []
-    monkeypatch.setattr(comparison, "Refitter", refitter)
+    monkeypatch.setattr(validation, "Refitter", refitter)
     text = STUDY.replace("beta = 1", 'beta = { dist = "HalfNormal" }')
     text = text.replace("seed = 0", "seed = 0, start = { beta = 0.9, omega = [1] }")
     text += '[hypotheses]\nother.options = [{ go_to = "x0y2" }]\nsharp.start = { beta = 3 }'
-    compared(text)
-    whole, partial = {"beta": 0.9, "omega": [1]}, {"beta": 0.9}
-    assert starts == [*[partial] * 3, *[whole] * 4, partial, {"beta": 3}]
+    compared(text, "--no-field")
+    assert starts == [{"beta": 0.9, "omega": [1]}, {"beta": 0.9}, {"beta": 3}]
 
 
 def test_a_task_is_restated_key_by_key():
@@ -193,11 +212,11 @@ def test_check_names_the_rivals_and_counts_the_times_as_used(timed):
 
 def test_subjects_who_differ_already_get_no_second_difference():
     walks = [bihrl.Trajectory(["x0y0", "x1y0"], ["E"], subject=subject) for subject in "ab"]
-    for dims, n_models in [("subject", 0), ("block", 3)]:
+    for dims, n_models in [("subject", 0), ("block", 4)]:
         with pm.Model(coords={dims: ["a", "b"]}) as model:
             beta = 2 * pm.HalfNormal("half", dims=dims)
             bihrl.HierarchicalPlanner("walks", MDP, CORNER, beta=beta, group=[0, 1], observed=walks)
-        assert sum("subjects" in name for name in bihrl.rivals(model, full=True)) == n_models
+        assert sum("beta_difference" in each.named_vars for each in bihrl.rivals(model).values()) == n_models
 
 
 def test_a_start_that_no_model_has_is_refused():

@@ -134,7 +134,7 @@ def test_subjects_refuses_a_method_that_cannot_fit_it():
 def test_the_hypotheses_are_among_the_models_that_are_recovered():
     Path("study.toml").write_text(STUDY.replace("options = [{", "hypotheses.myopic.world.discount = 0.5\noptions = [{"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bihrl._study.comparison.build_field", lambda *_, **__: ({}, []))  # they are slow to compile
+        patch.setattr("bihrl._study.comparison.standard_rivals", lambda *_, **__: ({}, []))  # they are slow to compile
         found = json.loads(run("recover study.toml --models --count 2 --json").stdout)["confusion"]
     assert found["truth"] == ["study", "myopic"]
     assert np.sum(found["count"], axis=1).tolist() == [2, 2]

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bihrl
+from bihrl.inference.objective.importance import ImportanceWeights
 from bihrl.model.distributions.observations import only_planner
 from oracles import binary_vectors, subset_prior
 from worlds import small_model, small_problem
@@ -51,6 +52,8 @@ def test_loo_of_fits_equals_arviz():
         bihrl.compare(fits | {"other": small_model(small_problem(1, 30))})
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
 @pytest.mark.parametrize(
     ("agent", "wanted"),
     [({"omega": [0, 0, 0], "perseveration": 2.0}, "flat + habits"), ({"omega": [0, 1, 0]}, "options")],
@@ -60,17 +63,41 @@ def test_it_tells_skills_from_habits(agent, wanted):
     options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in ("x0y5", "x5y1", "x2y2")]
     data = bihrl.simulate(mdp, options, ["x0y0", "x2y0", "x0y2"] * 20, beta=1, **agent, seed=0)
     model = small_model((mdp, options, data), omega=partial(pm.Bernoulli, p=0.5), beta=1)
-    field = bihrl.rivals(model)
-    assert [[rv.name for rv in own.free_RVs] for own in field.values()] == [
-        [],
-        ["perseveration", "lapse"],
-        ["omega"],
-        ["omega", "perseveration", "lapse"],
-    ]
-    assert bihrl.compare(field, **SHORT).attrs["chosen"] == wanted
+    assert bihrl.compare(bihrl.rivals(model, full=True), seed=0).attrs["chosen"] == wanted
     if wanted == "options":
         found = bihrl.compare({"real": model} | bihrl.placebos(model, ["go_x5y1"], count=5, seed=0), **SHORT)
         assert found["model"][0] == "real"
+
+
+def test_folds_by_the_mode_equal_those_by_a_search_of_a_grid():
+    mdp, options, data = problem = small_problem(n_trajectories=8)
+    models = {
+        "free": small_model(problem, omega=[1] * 4, beta=pm.LogNormal),
+        "fixed": small_model(problem, omega=[0] * 4),
+    }
+    found = bihrl.compare(models, folds=8, seed=0)
+    log_beta = np.linspace(-4, 2, 1201)
+    scores = bihrl.log_likelihood(mdp, options, data, beta=np.exp(log_beta))
+    best = (scores.sum(axis=1, keepdims=True) - scores - log_beta[:, None] ** 2 / 2).argmax(axis=0)
+    assert_allclose(found["elpd_i"].sel(model="free"), scores[best, range(8)], atol=0.1)
+
+
+def test_unreliable_psis_gives_way_to_folds_and_a_fit_that_cannot_be_refitted_is_undecided():
+    problem = small_problem(n_trajectories=6)
+    models = {"flat": small_model(problem, omega=[0] * 4), "options": small_model(problem)}
+    fits = {"flat": models["flat"], "options": bihrl.sample(model=models["options"], seed=0, progressbar=False)}
+    scores = fits["options"]["log_likelihood"]["rides"]
+    scores[..., 0] -= 3 * np.random.default_rng(0).exponential(size=scores.shape[:2])  # weights whose Pareto k is 3
+    found = bihrl.compare(fits, seed=0)
+    assert found.attrs["chosen"] == "undecided"
+    assert "for 'options', 1 unreliable (Pareto k over 0.7" in found.attrs["summary"]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ImportanceWeights, "is_reliable", False)
+        found = bihrl.compare(models, folds=6, seed=0)
+    assert found.attrs["by"] == "trajectory"
+    assert found["note"].sel(model="options") == "by folds, as PSIS was unreliable for 6"
+    assert_allclose(found["elpd"], bihrl.compare(models, seed=0)["elpd"], atol=0.2)
 
 
 def test_placebos_are_of_the_same_size_and_kind(taxi, skills):

@@ -1,5 +1,6 @@
 """Flat agents who look hierarchical, the table of counts, and fits that must not be analysed."""
 
+import json
 from collections import Counter
 from functools import partial
 
@@ -12,52 +13,80 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import bihrl
-from bihrl.analysis.comparison import counts
-from bihrl.analysis.comparison.counts import Counts
+from bihrl.analysis.checks import counts
+from bihrl.analysis.checks.counts import Counts
 from bihrl.analysis.report.sections import section_of
 from bihrl.analysis.report.summary import summarise
 from bihrl.model.distributions.observations import only_planner
+from processes import run
 from worlds import small_model, small_problem
 
-SHORT = {"draws": 150, "tune": 100, "chains": 2, "seed": 0}
+pytestmark = pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
+
 PRIORS = {"omega": partial(pm.Bernoulli, p=0.5), "beta": partial(pm.Gamma, mu=1, sigma=0.5)}
+SLOW = pytest.mark.slow
 
 
 def choices(model):
-    field = bihrl.rivals(model, full=True)
-    return bihrl.compare(field, counts=True, **SHORT)
+    return bihrl.compare(bihrl.rivals(model), seed=0)
 
 
-@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
+def what_matters(found):
+    return set(found["ingredient"].to_numpy()[found["matters"]])
+
+
+@pytest.mark.parametrize(
+    ("case", "largest"),
+    [
+        ("repeater", "repetition"),
+        pytest.param("learner", "learning", marks=SLOW),
+        pytest.param("fixed-beta", "beta", marks=SLOW),
+        pytest.param("worse-model-chosen", None, marks=SLOW),
+    ],
+)
+def test_flat_people_who_once_passed_for_skilled_are_called_flat(case, largest, project, tmp_path):
+    if not (folder := project.parent / "shared" / "cases" / case).is_dir():
+        pytest.skip("../shared/cases is absent")
+    found = json.loads(run(f"compare {folder}/study.toml --out {tmp_path} --seed 0 --json").stdout)["comparison"]
+    assert found["chosen"].startswith("flat")
+    assert not any(found["note"][:-1])
+    elpd = dict(zip(found["model"], found["elpd"], strict=True))
+    assert found["margin"] == pytest.approx(elpd[found["contender"]] - elpd[found["rival"]])
+    assert f"by {abs(found['margin']):.1f} ± {found['margin_se']:.1f} nats" in found["verdict"]
+    if largest:
+        assert largest in pd.Series(found["gain"], found["ingredient"]).nlargest(2)
+
+
+@SLOW
 def test_flat_agents_who_seldom_turn_back_on_a_ring_are_called_flat():
     ring = bihrl.MDP.from_graph(nx.cycle_graph(10), discount=0.95)
     options = [bihrl.Option.go_to(f"to_{node}", node) for node in (0, 3, 6)]
     starts = [bihrl.Trajectory([start], goal=goal) for goal in (2, 7) for start in (0, 4, 5, 9)] * 15
     tasks = bihrl.goal_tasks(ring, starts, reward=5)
     data = bihrl.simulate(tasks, (), starts, beta=0.2, backtracking=-3, seed=0)
-    model = small_model((tasks, options, data), **PRIORS)
-    with pytest.warns(UserWarning, match="no habit here can fit an agent who keeps going; pass full=True"):
-        assert bihrl.compare(bihrl.rivals(model), **SHORT).attrs["chosen"].startswith("options")
-    found = choices(model)
-    assert found.attrs["chosen"] == "flat + habits"
-    verdict = section_of(xr.DataTree.from_dict({"comparison": found}), "comparison").verdict
-    assert "The strongest rival to options is 'flat + habits" in verdict
-    assert "backtracking = -" in verdict
+    found = choices(small_model((tasks, options, data), **PRIORS))
+    assert found.attrs["chosen"] == "flat + extras"
+    assert found["elpd"].sel(model="options") > found["elpd"].sel(model="flat") + 10
 
 
-@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
 @pytest.mark.parametrize(
-    ("agent", "side"), [({"theta": [1.5], "omega": [0]}, "flat + habits + places"), ({"omega": [2]}, "options")]
+    ("agent", "side"), [({"theta": [1.5], "omega": [0]}, "flat"), pytest.param({"omega": [2]}, "options", marks=SLOW)]
 )
 def test_liking_a_place_is_told_from_a_skill_that_goes_there(agent, side):
     room = bihrl.MDP.from_grid("......\n" * 4 + ".....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to("corner", "x5y0")]
     liked = room.with_state_features({"corner": ["x5y0"]})
     data = bihrl.simulate(liked, options, ["x0y0", "x3y1", "x4y0"] * 30, beta=1.5, **agent, seed=0)
-    assert choices(small_model((room, options, data), **PRIORS)).attrs["chosen"].startswith(side)
+    found = choices(small_model((room, options, data), **PRIORS))
+    assert found.attrs["chosen"].startswith(side)
+    assert found["gain"].idxmax() == "places" if side == "flat" else not what_matters(found)
+    assert found.attrs["summary"] == section_of(xr.DataTree.from_dict({"comparison": found}), "comparison").verdict
+    assert "liking for places" in [
+        label.get_text() for label in bihrl.plots.comparison(found).axes[1].get_yticklabels()
+    ]
 
 
-@pytest.mark.slow
+@SLOW
 def test_subjects_who_differ_are_called_flat():
     room = bihrl.MDP.from_grid("...mmm\n...mmm\n......\n......\n.....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to("east", "x5y0"), bihrl.Option.go_to("south", "x0y4")]
@@ -65,8 +94,34 @@ def test_subjects_who_differ_are_called_flat():
     group = [start.subject for start in starts]
     data = bihrl.simulate(room, (), starts, beta=1.5, theta=[[0.9], [-0.9]] * 5, group=group, seed=0)
     found = choices(small_model((room, options, data), theta=pm.Normal, **PRIORS))
-    assert found.attrs["chosen"].startswith("flat")
-    assert found.attrs["chosen"].endswith("subjects")
+    assert found.attrs["chosen"].startswith("flat + extras")
+    assert found["gain"].idxmax() == "subjects"
+
+
+def test_rivals_keep_a_studys_own_planner_and_cues_and_add_the_other_planners():
+    room = bihrl.MDP.from_grid("...\n..G", discount=0.9)
+    options = [bihrl.Option.go_to("corner", "x2y0")]
+    agent = bihrl.Agent(bihrl.LookAhead(2, ["distance"]), ["revisit"])
+    data = bihrl.simulate(room, (), ["x0y0"] * 3, beta=1, seed=0)
+    with pm.Model(coords=bihrl.coords(room, options, agent)) as model:
+        own = {"cues": pm.Normal("cues", dims="cue"), "heuristic": pm.Normal("heuristic", dims="heuristic_feature")}
+        bihrl.HierarchicalPlanner("walks", room, options, agent=agent, beta=1, **own, observed=data)
+    field = bihrl.rivals(model)
+    agents = {name: only_planner(each, "").design.agent.description for name, each in field.items()}
+    depths = [getattr(each.planner, "depth", None) for name, each in agents.items() if name.startswith("flat")]
+    assert depths == [2, 2, 6, None]
+    assert list(agents["flat + extras"].cues) == [
+        "revisit",
+        "stay",
+        "toward_goal",
+        "familiar",
+        "last_choice",
+        "learned",
+    ]
+    for name in ("flat + extras", "flat + extras + full planner"):
+        twin = field[name.replace("flat", "options")]
+        assert [rv.name for rv in field[name].free_RVs] == [rv.name for rv in twin.free_RVs]
+        assert "cues" in field[name].named_vars
 
 
 def test_the_extras_leave_a_model_with_groups_and_tasks_as_it_was_when_they_are_zero():
@@ -82,7 +137,7 @@ def test_the_extras_leave_a_model_with_groups_and_tasks_as_it_was_when_they_are_
         bihrl.HierarchicalPlanner(
             "walks", worlds, options, omega=pm.HalfNormal("omega", shape=1), **setting, observed=data
         )
-    largest = bihrl.rivals(model, full=True)["options + habits + places + subjects"]
+    largest = bihrl.rivals(model)["options + extras"]
     point = largest.initial_point() | {"lapse_logodds__": -50.0}
     score = largest.compile_fn(
         largest.observedlogp, inputs=largest.value_vars, mode="FAST_COMPILE", on_unused_input="ignore"
@@ -130,6 +185,29 @@ def test_leaving_a_trajectory_out_of_the_counts_equals_counting_again(monkeypatc
         [len(walk.actions) for walk in data]
     )
     assert_allclose(found, max(tried, key=sum) + transitions)
+
+
+def test_the_counts_of_all_goals_serve_a_new_one():
+    ring = bihrl.MDP.from_graph(nx.cycle_graph(30), discount=0.9)
+    data = [bihrl.Trajectory(range(goal + 1), goal=goal) for goal in range(10, 30)]  # all go the same way round
+    table = Counts(only_planner(small_model((bihrl.goal_tasks(ring, data, reward=0), [], data), omega=[]), ""))
+    assert_allclose(table.by_chance(), -np.log(2) * np.arange(10, 30))
+    assert (table.scores(np.arange(20) > 0, np.arange(20))[0]) > 10 * np.log(0.99)
+
+
+def test_a_held_out_score_that_is_worse_than_chance_says_so():
+    room = bihrl.MDP.from_grid("....G", discount=0.9)
+    east, west = bihrl.Trajectory(["x1y0", "x2y0"], ["E"]), bihrl.Trajectory(["x1y0", "x0y0"], ["W"])
+    models = []
+    for given in ({"observed": [east] * 20}, {"observed": [west] * 2, "history": [east] * 20}):
+        with pm.Model() as model:
+            bihrl.HierarchicalPlanner("walks", room, beta=pm.HalfNormal("beta", 3), **given)
+        models.append(model)
+    idata = bihrl.fit(models[0], method="mode", seed=0, progressbar=False)
+    idata["held_out"] = scores = bihrl.score_held_out(idata, models[1])
+    assert scores.chance == pytest.approx(np.log(4))
+    assert scores.attrs["counts"] > np.log(20)  # they never saw a step west
+    assert "and chance 1.386. This fit predicts worse than chance." in summarise(idata)
 
 
 def test_the_counts_score_the_mice_as_published(project):
