@@ -25,12 +25,13 @@ REFERENCE |= {"foresight": 0.7, "cues": np.array([-2.5, 0.2]), "lapse": 0.01}
 
 
 def study_of(name: str, folder: Path, fold: int = 1) -> Study:
-    """Copy an example beside its data, with another fold held out."""
+    """Copy an example beside its data, with any fold held out, to be fitted by Laplace's approximation."""
     for path in [*shared_file(name).iterdir(), *(EXAMPLES / name).iterdir()]:
         if path.is_file():
             shutil.copyfile(path, folder / path.name)
     path = folder / "study.toml"
-    return Study(path, path.read_text(encoding="utf-8").replace("fold = 1", f"fold = {fold}"))
+    text = path.read_text(encoding="utf-8").replace("fold = 1", f"fold = {fold}")
+    return Study(path, re.sub(r"\[sampler\][^\[]*", '[sampler]\nmethod = "laplace"\n\n', text))
 
 
 def folds(name: str, folder: Path) -> None:

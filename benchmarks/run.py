@@ -6,7 +6,7 @@ from pathlib import Path
 from measures import print_row, run_process
 
 COMPARISONS = ["taxi", "goals", "mixing", "peers", "subjects", "population", "nuts", "networks"]
-TABLES_OF_THEIR_OWN = ["commands", "limits", "many_goals"]
+TABLES_OF_THEIR_OWN = ["commands", "limits", "many_goals", "people"]
 
 
 def main(names: list[str]) -> None:
