@@ -1,6 +1,7 @@
 """The public names, which `bihrl` loads on first use."""
 
 from bihrl import candidates, plots, taxi
+from bihrl._study.fitted import FittedAgent
 from bihrl.analysis.checks.choices import predict_choices
 from bihrl.analysis.checks.held_out import score_held_out
 from bihrl.analysis.checks.predictive import predictive_check
@@ -50,6 +51,7 @@ __all__ = [
     "Diagnosis",
     "Discovery",
     "ExactPosterior",
+    "FittedAgent",
     "GoalFit",
     "GoalPlan",
     "GoalSeeker",

@@ -1,7 +1,7 @@
 """The commands that follow a fit. Each adds its findings to the study's result and report."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from bihrl._study.study import Study
 
 app = typer.Typer()
-_PANEL = "Further analyses"
+PANEL = "Further analyses"
 
 
 class _Work(NamedTuple):
@@ -36,7 +36,7 @@ class _Work(NamedTuple):
 
 
 @contextmanager
-def _analysing(
+def analysing(
     study: "Study",
     out: Path | None,
     seed: int | None = None,
@@ -44,12 +44,13 @@ def _analysing(
     *,
     as_json: bool = False,
     asked: Sequence[Any] = ("analysis",),
-    hypotheses: Mapping[str, "Study"] | None = None,
+    more_hashes: Iterable[Mapping[str, str]] = (),
 ) -> Iterator[_Work]:
     """Open the study's fit, and add what is found. `asked` is the command and its flags, under which it resumes."""
     with long_work(scheduler) as executor, ExitStack() as stack:
         from bihrl._cli.progress import locked, resumable
-        from bihrl._cli.saved import add_analyses, fitted_text, saved_fit
+        from bihrl._cli.saved import add_analyses, saved_fit
+        from bihrl._study.results import fitted_text
         from bihrl.analysis.diagnostics.fits import caveat_on
         from bihrl.inference.fitting.sampling import lengths_of
 
@@ -62,8 +63,8 @@ def _analysing(
         warnings.filterwarnings("ignore", "the fit did not converge")  # the analysis would say it again
         fit_seed = int(idata.attrs["seed"])
         hashes = study.hashes()
-        for rival in (hypotheses or {}).values():
-            hashes |= rival.hashes()
+        for some in more_hashes:
+            hashes |= some
         inputs = [asked, hashes, fit_seed, lengths_of(idata), fitted_text(idata)]
         seed = stack.enter_context(resumable(folder, asked[0], inputs, fit_seed if seed is None else seed))
         work = _Work(idata, {"seed": seed, "executor": executor, "progressbar": True}, {})
@@ -71,7 +72,7 @@ def _analysing(
         add_analyses(idata, work.found, study, hashes, folder, as_json=as_json)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def exact(
     study: StudyPath,
     json: Json = False,
@@ -90,7 +91,7 @@ def exact(
         print_json(data) if json else typer.echo(as_text(data, list(map(str, found.points))))
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def priors(
     study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
 ) -> None:
@@ -102,13 +103,13 @@ def priors(
         alternatives = loaded.alternatives
         if not alternatives or OWN in alternatives:
             raise InputError(f"{study}: add a section for each other prior, such as [alternatives.sparse]; not {OWN!r}")
-        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
+        with analysing(loaded, out, seed, scheduler, as_json=json, asked=["priors"]) as work:
             start = loaded.sampling.get("start")  # the method and the lengths are the fit's own
             swapped = bihrl.swap_priors(work.idata, loaded.model, alternatives, start=start, **work.running)
             work.found["other_priors"] = bihrl.side_by_side({OWN: work.idata} | swapped)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def compare(
     study: StudyPath,
     by: Annotated[Literal["loo", "trajectory", "subject"], typer.Option(help="What to leave out.")] = "loo",
@@ -130,7 +131,8 @@ def compare(
         if not field and not hypotheses:
             raise InputError(f"{study}: --no-field leaves nothing to compare; add a section such as [hypotheses.other]")
         asked = ["compare", by, folds, placebos, field, extras]
-        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
+        hashes = [rival.hashes() for rival in hypotheses.values()]
+        with analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, more_hashes=hashes) as work:
             work.found["comparison"] = compare_study(
                 Entrants(loaded, hypotheses, field, extras),
                 work.idata,
@@ -143,22 +145,22 @@ def compare(
             )
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def subjects(
     study: StudyPath, out: Folder = None, seed: Seed = None, scheduler: Scheduler = None, json: Json = False
 ) -> None:
     """Give each subject's evidence for options over flat rivals, and the share of the population that has them."""
-    with opened(study) as loaded, _analysing(loaded, out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
+    with opened(study) as loaded, analysing(loaded, out, seed, scheduler, as_json=json, asked=["subjects"]) as work:
         import bihrl
         from bihrl.analysis.comparison.subjects import SUBJECTS
 
         work.found[SUBJECTS] = bihrl.subject_evidence(loaded.model, **loaded.sampling, **work.running)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def segment(study: StudyPath, out: Folder = None) -> None:
     """Give each step's probability of being part of each option, also as segments.csv."""
-    with opened(study) as loaded, _analysing(loaded, out) as work:
+    with opened(study) as loaded, analysing(loaded, out) as work:
         import bihrl
         from bihrl._cli.outputs import SEGMENTS
         from bihrl.analysis.results.exports import write_segments
@@ -169,10 +171,10 @@ def segment(study: StudyPath, out: Folder = None) -> None:
         note(f"Wrote {path}")
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
     """Check the prior's and the posterior's simulated trajectories against the data."""
-    with opened(study) as loaded, _analysing(loaded, out, seed) as work:
+    with opened(study) as loaded, analysing(loaded, out, seed) as work:
         import bihrl
         from bihrl.analysis.checks.choices import CHOICES
 
@@ -181,7 +183,7 @@ def predictive(study: StudyPath, out: Folder = None, seed: Seed = None) -> None:
         work.found[CHOICES] = bihrl.predict_choices(work.idata, loaded.model, seed=work.running["seed"])
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel=PANEL)
 def recover(
     study: StudyPath,
     count: Annotated[int, typer.Option(min=2, help="How many data sets to simulate.")] = 20,
@@ -199,7 +201,8 @@ def recover(
 
         hypotheses = hypotheses_of(loaded) if models else {}
         asked = ["recover", count, models]
-        with _analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, hypotheses=hypotheses) as work:
+        hashes = [rival.hashes() for rival in hypotheses.values()]
+        with analysing(loaded, out, seed, scheduler, as_json=json, asked=asked, more_hashes=hashes) as work:
             if models:
                 work.found["confusion"] = recover_study_models(Entrants(loaded, hypotheses), count, **work.running)
             else:

@@ -10,6 +10,7 @@ import typer
 import bihrl
 from bihrl._cli import analysis as _cli_analysis
 from bihrl._cli import discover as _cli_discover
+from bihrl._cli import prediction as _cli_prediction
 from bihrl._cli import wikispeedia as _cli_wikispeedia
 from bihrl._cli.common import (
     Folder,
@@ -32,6 +33,7 @@ from bihrl._cli.program import Commands, Program
 app = Program(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(_cli_discover.app)
 app.add_typer(_cli_analysis.app)
+app.add_typer(_cli_prediction.app)
 app.add_typer(_cli_wikispeedia.app, name="wikispeedia", rich_help_panel="The paper's experiments")
 
 

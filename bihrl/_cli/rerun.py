@@ -8,7 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 from bihrl._cli.common import opened
-from bihrl._cli.saved import changed_inputs, fitted_text, load_recorded
+from bihrl._study.results import changed_inputs, fitted_text, load_recorded, study_path_of
 from bihrl.inference.fitting.sampling import fit, lengths_of, method_of
 from bihrl.inference.results.records import provenance
 from bihrl.model.support.errors import InputError
@@ -17,8 +17,7 @@ from bihrl.model.support.errors import InputError
 def rerun_result(path: Path, inputs: Path | None, say: Callable[[str], None], executor: Executor | None) -> bool:
     """Sample the recorded study with the recorded seed, and return whether the draws are the same."""
     idata = load_recorded(path)
-    name = next(iter(json.loads(idata.attrs["input_sha256"])))
-    with opened((inputs or path.parent / idata.attrs.get("inputs", "")) / name, fitted_text(idata)) as study:
+    with opened(study_path_of(idata, path, inputs), fitted_text(idata)) as study:
         try:
             model = study.model
         except InputError as error:

@@ -13,7 +13,7 @@ from bihrl._cli.common import print_json
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
 from bihrl._cli.preflight import forecast
 from bihrl._cli.progress import resumable
-from bihrl._study.file import parse_study
+from bihrl._study.results import load_recorded, require_current
 from bihrl._study.study import Study
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.analysis.report.page import write_report
@@ -24,7 +24,6 @@ from bihrl.model.runtime.whole_files import require_room
 from bihrl.model.support.errors import InputError
 
 _SAMPLED = "sampled"  # so the result may be there, with only its report to come
-_LEAVE_THE_MODEL_ALONE = {"alternatives", "hypotheses", "sampler", "simulation"}
 
 
 def fit_into(
@@ -57,18 +56,12 @@ def saved_fit(
     study: Study, folder: Path, seed: int | None, say: Callable[[str], None], executor: Executor | None
 ) -> xr.DataTree:
     """Open the study's result in `folder`, or make it. One of another model or other data is refused."""
-    model = study.model
     path = folder / POSTERIOR
     if not path.exists():
         say(f"There is no {path} yet, so the study is fitted first.")
         fit_into(folder, study, seed, executor, overwrite=False)
     idata = load_recorded(path)
-    then = parse_study(idata.attrs["study"], path).model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
-    now = study.file.model_dump(exclude=_LEAVE_THE_MODEL_ALONE)
-    changes = [f"[{key}] has changed" for key in now if then[key] != now[key]] + changed_inputs(idata, study)
-    changes = changes or [f"it has no {rv.name}" for rv in model.free_RVs if rv.name not in idata["posterior"]]
-    if changes:
-        raise InputError(f"{path} is out of date: {'; '.join(changes)}. Run bihrl fit again, or choose another --out")
+    require_current(idata, path, study, "Run bihrl fit again, or choose another --out")
     return idata
 
 
@@ -105,27 +98,3 @@ def _as_data(found: xr.DataTree, name: str) -> dict[str, Any]:
     content = found[name].to_dataset().to_dict()
     arrays = {key: array["data"] for key, array in (content["coords"] | content["data_vars"]).items()}
     return {"verdict": section_of(found, name).verdict} | content["attrs"] | arrays
-
-
-def fitted_text(idata: xr.DataTree) -> str:
-    """Return the study file as it was when the result was fitted."""
-    return str(idata["posterior"].attrs.get("study", idata.attrs["study"]))
-
-
-def load_recorded(path: Path) -> xr.DataTree:
-    """Open a result that records its study."""
-    idata = load_result(path)
-    if "study" not in idata.attrs:
-        raise InputError(f"{path} records no study file; in Python, pass its attribute 'seed' to bihrl.fit")
-    return idata
-
-
-def changed_inputs(idata: xr.DataTree, study: Study) -> list[str]:
-    """Compare the files that the study reads. The first hash is that of the study file itself."""
-    recorded = json.loads(idata.attrs["input_sha256"])
-    then, now = (dict(list(hashes.items())[1:]) for hashes in (recorded, study.hashes()))
-    return [
-        f"{name} {'is new' if name not in then else 'is gone' if name not in now else 'has changed'}"
-        for name in then | now
-        if then.get(name) != now.get(name)
-    ]

@@ -3,8 +3,9 @@
 import copy
 import json
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -16,7 +17,7 @@ import xarray as xr
 
 from bihrl._study.agents import build_agent, files_of_agent
 from bihrl._study.crossings import clusters_in, weighs_crossing, with_crossings
-from bihrl._study.file import OptionSection, StudyFile, blaming, parse_study
+from bihrl._study.file import OptionSection, StudyFile, WorldSection, blaming, parse_study
 from bihrl._study.inputs import InputHashes
 from bihrl._study.options import build_options, files_of_options
 from bihrl._study.parameters import build_parameters
@@ -107,7 +108,7 @@ class Study:
         sections = self.file.options
         if sections is None:
             return {task: taxi.options(mdp) if self._sections[task].builtin else [] for task, mdp in worlds.items()}
-        if not self._has_data():  # as before the first simulation
+        if not self.has_data():  # as before the first simulation
             sections = [section for section in sections if section.candidates not in _FROM_DATA]
         elif self.has_candidates_from_data:
             _ = self.trajectories  # a fault in the data is not the options'
@@ -137,6 +138,16 @@ class Study:
         options = self.options if bases == self.by_task else self._options_in(bases)
         worlds = self._with_goals(trajectories)
         return worlds, options[None] if isinstance(worlds, MDP) else options
+
+    def worlds_before_goals(self) -> dict[Hashable, tuple[MDP, WorldSection]]:
+        """Return each task's world with all its features, and the keys that describe it. No data are read."""
+        clusters, by_default = self._crossing
+        worlds = {}
+        for task, base in self.by_task.items():
+            section = self._sections[task]
+            with blaming(self.path, "world" if task is None else f"tasks.{task}"):
+                worlds[task] = with_crossings(base, task, section, clusters, by_default=by_default), section
+        return worlds
 
     def _bases_for(self, trajectories: Sequence[Trajectory]) -> dict[Hashable, MDP]:
         """Return `by_task`, without a grid's drawn goals where every trajectory has its own."""
@@ -288,6 +299,17 @@ class Study:
         tables = files_of_agent(self.file.planner, folder)
         return self._inputs.by_name([self.path, *worlds, *options, *tables, *self.data_files], folder)
 
+    @contextmanager
+    def reading(self, name: str) -> Iterator[Path]:
+        """Give the path of a further file that the study names, and hash it."""
+        path = self.path.parent / Path(name).expanduser()
+        with self._inputs.reading([path]):
+            yield path
+
+    def hashes_so_far(self) -> dict[str, str]:
+        """Return the SHA-256 of every file that has been read, also for another world than the study's."""
+        return self._inputs.by_name(self._inputs.paths, self.path.parent)
+
     @cached_property
     def _worlds(self) -> tuple[Worlds, Options]:
         remembered = self.trajectories.held_out if self.agent.cues else []
@@ -318,7 +340,8 @@ class Study:
                 "under `columns`), list `goals` for a simulation, or set the key 'goal'"
             )
 
-    def _has_data(self) -> bool:
+    def has_data(self) -> bool:
+        """Say whether the files of trajectories exist yet."""
         try:
             return bool(self.data_files)
         except InputError:

@@ -6,7 +6,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from forecasts import flows_of, posterior_of, predicted, starting_in
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logit, logsumexp
 
 import bihrl
 
@@ -88,6 +88,24 @@ def test_another_world_takes_theta_by_label_and_may_add_links():
     assert flows_of(found, "tunnel", "flow_change")["home", "work"] == pytest.approx(
         np.exp(-3 - logsumexp([*ROUTES, -3]))
     )
+
+
+@pytest.mark.filterwarnings("ignore:the fit did not converge")
+def test_fitted_effects_keep_to_their_links_and_a_new_link_draws_its_own():
+    trips = starting_in("home", goal="work")
+    with pm.Model() as model:
+        tasks = bihrl.goal_tasks(town(), trips, reward=0)
+        bihrl.HierarchicalPlanner("trips", tasks, observed=trips, **LOGIT, link_effects=pm.HalfNormal.dist())
+    effects = np.equal(model.coords["link"], "ford>work") * 0.7
+    idata = posterior_of(link_effects=[effects] * 400, link_effects_sd=[0.3] * 400)
+    tunnel = pd.concat([pd.DataFrame([("r7", "home", "work", 2, 2)], columns=ROADS.columns), ROADS])
+    scenarios = {"tunnel": {"world": town(tunnel)}, "works": {"close": ["r1"]}}
+    found = bihrl.predict(idata, model, None, scenarios, draws=400, simulations=0, seed=0)
+    assert list(found["feature"].data) == ["km", "toll"]
+    assert mean(found, "welfare", "works") == pytest.approx(-2.3)
+    shares = [flows_of(found, "tunnel", statistic=end)["home", "work"] for end in ("q5", "q95")]
+    odds = -3 - logsumexp([-2.5, -2.3, -2.3]) + 1.645 * 0.3 * np.array([-1, 1])
+    assert logit(shares) == pytest.approx(odds, abs=0.1)  # three standard errors
 
 
 def test_a_kept_skill_leads_to_the_closure_and_an_adapted_one_avoids_it():
