@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measures import print_row, run_process
 
-COMPARISONS = ["taxi", "goals", "mixing", "peers", "subjects", "population", "nuts", "networks"]
+COMPARISONS = ["taxi", "goals", "mixing", "peers", "subjects", "population", "nuts", "networks", "prediction"]
 TABLES_OF_THEIR_OWN = ["commands", "limits", "many_goals", "people"]
 
 

@@ -27,7 +27,7 @@ from bihrl.model.support.errors import InputError
 PREDICTION = "prediction"  # its group in a result
 DRAWS = 100
 _STATISTICS = ["mean", "q5", "q95"]
-_COUNTS = 400  # simulated in all, for their intervals
+_COUNTS = 200  # simulated in all, for their intervals
 _RUNS_WITH_LONG_MEMORY = 25  # for each draw
 
 
@@ -69,7 +69,7 @@ def predict(
     draws : int
         How many of the posterior's draws to use, at most.
     simulations : int, optional
-        How often the demand is simulated under each draw. The default is 400 times in all or, where flows are not
+        How often the demand is simulated under each draw. The default is 200 times in all or, where flows are not
         exact, 25 times a draw. With 0, counts have no intervals.
     seed : int, optional
     progressbar : bool

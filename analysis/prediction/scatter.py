@@ -1,10 +1,11 @@
 """Whether the observed counts scatter more than the model allows, and by how much."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.draws import draw_planned, plans_of
 from bihrl.model.data.trajectories import steps_in
 from bihrl.model.distributions.observations import Observation
 from bihrl.model.kernels.rows import STATE, TRAJECTORY, Rows
@@ -12,7 +13,7 @@ from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import Floats, Ints
 
 INTERVAL = (0.05, 0.95)
-_RUNS = 100
+_DRAWS, _RUNS = 20, 5  # for each draw
 _LEAST_EXPECTED = 5  # steps along a link, for it to be judged
 _LEAST_LINKS = 5
 _SCATTERS = np.geomspace(0.02, 1.6, 45)  # past the last, the upper end of an interval would fall again
@@ -24,8 +25,8 @@ def excess_scatter(observation: Observation, drawn: Floats, rng: np.random.Gener
     The sd is 0 unless the data's Pearson statistic passes that of every simulation under the `drawn` settings. Then it
     is the least with which 90% intervals cover 90% of the counts, or NaN if there is none.
     """
-    pieces = list(zip(drawn[np.arange(_RUNS) * len(drawn) // _RUNS], rng.spawn(_RUNS), strict=True))
-    tallies = [_tally(observation, observation.encoded.rows), *run_pieces(_simulated, observation, pieces)]
+    pieces = list(zip(drawn[np.arange(_DRAWS) * len(drawn) // _DRAWS], rng.spawn(_DRAWS), strict=True))
+    tallies = [_tally(observation, observation.encoded.rows), *chain(*run_pieces(_simulated, observation, pieces))]
     links = np.unique(np.concatenate([some for some, _ in tallies]))
     counts = np.array([np.bincount(links.searchsorted(some), times, len(links)) for some, times in tallies])
     counts = counts[:, (counts.mean(axis=0) >= _LEAST_EXPECTED) & (counts.std(axis=0) > 0)]
@@ -49,8 +50,10 @@ def factor(scatter: float, noise: Floats) -> Floats:
     return np.exp(scatter * noise - scatter**2 / 2)
 
 
-def _simulated(observation: Observation, piece: Any) -> tuple[Ints, Ints]:
-    return _tally(observation, draw_rows(observation.design, observation.process.horizons, *piece))
+def _simulated(observation: Observation, piece: Any) -> list[tuple[Ints, Ints]]:
+    design, horizons = observation.design, observation.process.horizons
+    plans = list(plans_of(design, piece[0], in_turn=True))
+    return [_tally(observation, draw_planned(design, plans, horizons, *piece)) for _ in range(_RUNS)]
 
 
 def _tally(observation: Observation, rows: Rows) -> tuple[Ints, Ints]:

@@ -84,6 +84,8 @@ def _prospects(trips: Sequence[Trajectory], keys: Sequence[Key], worlds: dict[Ke
     @cache
     def has_a_way(key: Key) -> Bools:
         mdp = worlds[key]
+        if mdp.discount == 1 and not (mdp.base and mdp.base.terminal.any()):  # then any state with no way is dead
+            return ~mdp.dead
         ends = mdp.terminal if mdp.goal is None else mdp.place == mdp.goal_number
         return (reachable_from(mdp.graph.T, ends) | (not ends.any())) & ~mdp.dead
 

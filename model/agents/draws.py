@@ -35,21 +35,24 @@ def draw_rows(
     return draw_planned(design, plans_of(design, settings, executor), horizons, settings, rng)
 
 
-def plans_of(design: Design, settings: Floats, executor: Executor | None = None) -> Iterator[Plans]:
-    """Plan for every trajectory under `settings` [group, parameter], a piece at a time."""
+def plans_of(
+    design: Design, settings: Floats, executor: Executor | None = None, *, in_turn: bool = False
+) -> Iterator[Plans]:
+    """Plan for every trajectory under `settings` [group, parameter]. With `in_turn`, one piece of work at a time."""
     agent, planner = design.agent, design.planner
     if agent.has_cue_values:
         raise InputError(f"{CUE_VALUES} belong to the observed steps, so this agent cannot take any others")
     # A long memory needs the trajectories in order, even at the price of planning a task again.
     order = design.chronology.order if agent.has_long_memory else design.trajectory
     stratum = design.stratum.take(order, mode="clip")  # any will do for one that is only remembered
-    most_jobs = planner.piece_size(1) if design.problem.learned else max(_VALUES_AT_A_TIME // planner.n_values, 1)
+    in_turn = in_turn or bool(design.problem.learned)
+    most_jobs = planner.piece_size(len(design.group)) if in_turn else max(_VALUES_AT_A_TIME // planner.n_values, 1)
     changes = np.flatnonzero(np.diff(stratum)) + 1
     cuts = changes[most_jobs - 1 :: most_jobs] if len(design.group) > most_jobs else []
     for trajectories, their_strata in zip(np.split(order, cuts), np.split(stratum, cuts), strict=True):
         strata, their_jobs = np.unique(their_strata, return_inverse=True)
         jobs = design.jobs(strata, design.rows_for(strata, settings))
-        solution = _solve_in_pieces(design, jobs, executor)
+        solution = planner.solve(jobs) if in_turn else _solve_in_pieces(design, jobs, executor)
         require_solved(solution.outcome)
         yield Plans(trajectories, their_jobs, jobs, solution)
 

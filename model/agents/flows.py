@@ -1,7 +1,7 @@
 """What some trips add up to under one setting: exactly where memory is short, and otherwise by simulation."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,63 +55,63 @@ class Trips:
 
     def traffic(self, settings: Floats, n_runs: int, rng: np.random.Generator) -> Traffic:
         """Plan under `settings` [group, parameter], and follow the trips. Without a short memory, `n_runs` is not 0."""
-        design, planner = self.design, self.design.planner
-        require_memory(16.0 * len(design.group) * planner.n_values, "the plans", "predict for fewer goals at a time")
-        plans = list(plans_of(design, settings))
-        values = np.zeros(len(self.chance))
-        for trajectories, their_jobs, jobs, solution in plans:
-            values[trajectories] = planner.own_values(jobs, solution)[their_jobs, design.starts.state[trajectories]]
-        if has_short_memory(design.agent):
-            flows, returns = self._exact(plans, settings)
-            return Traffic(flows, self._simulated(plans, settings, n_runs, rng)[0], values, returns)
-        counts, totals = self._simulated(plans, settings, n_runs, rng)
-        returns = totals / (n_runs * self.chance) if self._is_bounded else np.zeros(0)
-        return Traffic(counts.mean(axis=0), counts, values, returns)
+        design, planner, n_trips = self.design, self.design.planner, len(self.chance)
+        is_exact, n_outcomes = has_short_memory(design.agent), len(design.dynamics.successor_state)
+        returns = np.zeros(n_trips if self._is_bounded else 0)
+        found = Traffic(np.zeros(n_outcomes), np.zeros((n_runs, n_outcomes)), np.zeros(n_trips), returns)
+        # Systematic sampling gives a row exactly its count, where that is whole.
+        reach = self.chance.cumsum() + rng.random((n_runs, self.row.max() + 1))[:, self.row]
+        is_made = np.floor(reach) > np.floor(reach - self.chance)
+        strata = np.arange(len(design.group) if n_runs else 0)
+        every_job = design.jobs(strata, design.rows_for(strata, settings))
+        drawn_returns = np.zeros(n_trips)
+        for batch in self._batches(settings, is_exact):
+            is_here = np.zeros(n_trips, bool)
+            for plans in batch:
+                trajectories, their_jobs, jobs, solution = plans
+                is_here[trajectories] = True
+                believed = planner.own_values(jobs, solution)
+                found.values[trajectories] = believed[their_jobs, design.starts.state[trajectories]]
+                if is_exact:
+                    self._add_exact(plans, settings, found)
+            for counts, marks, stream in zip(found.counts, is_made & is_here, rng.spawn(n_runs), strict=True):
+                rows = self._whole_rows(batch, settings, marks, stream)
+                parts = planner.tables, design.dynamics, design.starts
+                drawn_returns += add_drawn_flows(*parts, rows, every_job, design.stratum, counts)
+        if is_exact:
+            return found
+        returns = drawn_returns / (n_runs * self.chance) if self._is_bounded else returns
+        return found._replace(flows=found.counts.mean(axis=0), returns=returns)
 
-    def _exact(self, plans: Sequence[Plans], settings: Floats) -> tuple[Floats, Floats]:
-        design, agent, planner = self.design, self.design.agent, self.design.planner
-        flows = np.zeros(len(design.dynamics.successor_state))
-        by_choice = np.zeros(len(planner.tables.choices.label))
-        returns = np.zeros(len(self.chance) if self._is_bounded else 0)
-        # The planner's own algebra knows of no cue, lapse or horizon, and counts an option as one choice.
-        is_plain = self.horizon is None and not settings[:, agent.n_planned :].any()
-        is_plain = is_plain and not settings[:, agent.columns["omega"]].any()
-        recalls = any(cue.kind in _OF_THE_LAST_STEP for cue in agent.cues.values())
-        actor = actor_for(design, settings, 2)
-        for trajectories, their_jobs, jobs, solution in plans:
-            trips = trajectories, design.starts.state[trajectories], self.chance[trajectories]
-            departures = Departures(starts_of(np.bincount(their_jobs)), *trips)
-            left = np.arange(len(jobs.task))
-            if is_plain:
-                left = left[~planner.add_flows(jobs, solution, departures, by_choice)]
-            if len(left):
-                acting = actor._replace(dynamics=planner.dynamics_under(jobs, design.dynamics))
-                solved = jobs, left, solution.values, planner.n_states, planner.mixture(jobs)
-                horizon = ABSENT if self.horizon is None else self.horizon
-                if not add_chain_flows(acting, recalls, *solved, departures, horizon, flows, returns):
-                    raise _endless()
-        first_outcome = design.dynamics.successor_start[:-1]  # a pair of a linear system has no other
-        flows[first_outcome] += by_choice[: len(first_outcome)]
-        return flows, returns
-
-    def _simulated(
-        self, plans: Sequence[Plans], settings: Floats, n_runs: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """Return the counts [run, outcome], and each trajectory's return summed over the runs."""
+    def _batches(self, settings: Floats, is_exact: bool) -> Iterable[Sequence[Plans]]:
+        """Give a few plans at a time or, as a long memory needs them in each run, all at once."""
         design = self.design
-        counts = np.zeros((n_runs, len(design.dynamics.successor_state)))
-        returns = np.zeros(len(self.chance))
-        if n_runs:
-            strata = np.arange(len(design.group))
-            jobs = design.jobs(strata, design.rows_for(strata, settings))
-        for run, stream in enumerate(rng.spawn(n_runs)):
-            # Systematic sampling gives a row exactly its count, where that is whole.
-            reach = self.chance.cumsum() + stream.random(self.row.max() + 1)[self.row]
-            is_made = np.floor(reach) > np.floor(reach - self.chance)
-            rows = self._whole_rows(plans, settings, is_made, stream)
-            parts = design.planner.tables, design.dynamics, design.starts
-            returns += add_drawn_flows(*parts, rows, jobs, design.stratum, counts[run])
-        return counts, returns
+        if is_exact:
+            return ([plans] for plans in plans_of(design, settings, in_turn=True))
+        require_memory(16.0 * len(design.group) * design.planner.n_values, "the plans", "predict for fewer goals")
+        return [list(plans_of(design, settings))]
+
+    def _add_exact(self, plans: Plans, settings: Floats, found: Traffic) -> None:
+        design, agent, planner = self.design, self.design.agent, self.design.planner
+        trajectories, their_jobs, jobs, solution = plans
+        trips = trajectories, design.starts.state[trajectories], self.chance[trajectories]
+        departures = Departures(starts_of(np.bincount(their_jobs)), *trips)
+        left = np.arange(len(jobs.task))
+        # The planner's own algebra knows of no cue, lapse or horizon, and counts an option as one choice.
+        if self.horizon is None and not (
+            settings[:, agent.n_planned :].any() or settings[:, agent.columns["omega"]].any()
+        ):
+            by_choice = np.zeros(len(planner.tables.choices.label))
+            left = left[~planner.add_flows(jobs, solution, departures, by_choice)]
+            first_outcome = design.dynamics.successor_start[:-1]  # a pair of a linear system has no other
+            found.flows[first_outcome] += by_choice[: len(first_outcome)]
+        if len(left):
+            actor = actor_for(design, settings, 2)._replace(dynamics=planner.dynamics_under(jobs, design.dynamics))
+            recalls = any(cue.kind in _OF_THE_LAST_STEP for cue in agent.cues.values())
+            solved = jobs, left, solution.values, planner.n_states, planner.mixture(jobs)
+            horizon = ABSENT if self.horizon is None else self.horizon
+            if not add_chain_flows(actor, recalls, *solved, departures, horizon, found.flows, found.returns):
+                raise _endless()
 
     def _whole_rows(self, plans: Sequence[Plans], settings: Floats, is_made: Bools, rng: np.random.Generator) -> Rows:
         """Allow more steps until no trip is cut short. The random numbers stay the same, so this selects nothing."""

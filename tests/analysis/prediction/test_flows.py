@@ -113,6 +113,8 @@ def steps_of(trajectories, n_states):
 )
 def test_flows_and_returns_equal_long_simulations(mind):
     mdp, options, world, _, setting = case(3, has_turns=False)
+    if "discount" in mind:  # under which a skill that may run for long is slow to simulate
+        options, setting = options[-1:], setting | {"omega": [2]}
     mdp = mdp.with_turns(["back"]).with_goal(2, reward=3)
     agent = setting | mind | {"theta": [*setting["theta"], 0]}
     table = pd.DataFrame({"start": [0], "count": [400]})
