@@ -88,7 +88,7 @@ class CompiledModel:
 
     def __call__(self, point: Point) -> list[Any]:
         """Evaluate a point from `own_copy`."""
-        with GRAPH_LOCK:
+        with GRAPH_LOCK, np.errstate(all="ignore"):  # a search may try a point where the prior has no density
             outputs = self._function(*point.values())
         return [outputs[0], *[Inputs(*outputs[span]) for span in self._spans]]
 
