@@ -164,6 +164,80 @@ class Dyna(Planner):
             q[step] += 0.5 * (self.reward(*step) + self.discount * q[there].max() * (there != self.goal) - q[step])
 
 
+class SuccessorLearner(Planner):
+    """Learns where their own steps tend to lead, under any goal, and heads where the goal is likely (Dayan 1993)."""
+
+    beta = 3.0
+
+    def prepare(self) -> None:  # noqa: D102
+        wandering = np.eye(self.n_states)[self.maze.after].mean(axis=1)
+        self.successor = np.linalg.inv(np.eye(self.n_states) - 0.85 * wandering)
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        return self.beta * np.log(self.successor[self.maze.after[state], self.goal])
+
+    def learn(self, state: int, action: int, entered: int) -> None:  # noqa: D102
+        target = np.eye(self.n_states)[state] + 0.85 * self.successor[entered]
+        self.successor[state] += 0.15 * (target - self.successor[state])
+
+
+class SharingLearner(Planner):
+    """Plans, and also leans on one table for all goals, in which the steps before any arrival gain."""
+
+    def prepare(self) -> None:  # noqa: D102
+        self.q, self.trace = np.zeros((2, *self.maze.after.shape))
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        return super().logits(state) + 2 * self.q[state]
+
+    def learn(self, state: int, action: int, entered: int) -> None:  # noqa: D102
+        self.trace *= 0.8 * (len(self.taken) > 1)
+        self.trace[state, action] = 1
+        target = 1 if entered == self.goal else 0.9 * self.q[entered].max()
+        self.q += 0.3 * (target - self.q[state, action]) * self.trace
+
+
+class TreeSearcher(Planner):
+    """At each step expands a few states, those nearest the goal first, and values each action by its best leaf."""
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        distance = self.distance()
+        leaves = [(there, way, 1) for way, there in enumerate(self.maze.after[state])]
+        seen = {state, *self.maze.after[state]}
+        for _ in range(self.rng.poisson(5)):
+            here, way, steps = min(leaves, key=lambda leaf: distance[leaf[0]] + leaf[2])
+            if here == self.goal:
+                break
+            new = [there for there in self.maze.after[here] if there not in seen]
+            seen.update(new)
+            leaves.remove((here, way, steps))
+            leaves += [(there, way, steps + 1) for there in new] or [(here, way, steps + 2)]
+        costs = np.full(self.n_actions, np.inf)
+        for there, way, steps in leaves:
+            costs[way] = min(costs[way], steps + distance[there])
+        return -self.beta * costs
+
+
+class Drifter(Planner):
+    """Attends for some steps, and then barely at all for some."""
+
+    beta = 2.0
+
+    def prepare(self) -> None:  # noqa: D102
+        self.attends = True
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        self.attends ^= self.rng.random() < (0.1 if self.attends else 0.25)
+        return super().logits(state) * (1 if self.attends else 0.1)
+
+
+class PrivateCosts(Planner):
+    """Finds each step more or less dear, in a way of their own that no feature names."""
+
+    def prepare(self) -> None:  # noqa: D102
+        self.cost *= self.rng.lognormal(0, 0.6, self.cost.shape)
+
+
 class Skilled(Planner):
     """Plans with the maze's skills."""
 
@@ -204,5 +278,11 @@ FLAT_FIRST = {
     "wall follower": WallFollower,
     "Dyna": Dyna,
 }
-FLAT_LATER: dict[str, type[Planner]] = {}
+FLAT_LATER = {  # written after the rule of the verdict was fixed
+    "successor learner": SuccessorLearner,
+    "learning across goals": SharingLearner,
+    "tree search on a budget": TreeSearcher,
+    "drifting attention": Drifter,
+    "private costs": PrivateCosts,
+}
 SKILLED = {"options": Skilled, "options, bounded": BoundedSkilled, "options, learning": LearningSkilled}

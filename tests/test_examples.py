@@ -26,6 +26,8 @@ def test_example(name, project, tmp_path):
     omega = table.loc["omega", "mean"]
     assert omega[truth["omega"]].min() > 0.9
     assert omega.drop(truth["omega"]).max() < 0.1
+    beta = table.loc["beta"].iloc[0]
+    assert abs(beta["mean"] - truth["beta"]) < 3 * beta["sd"]
     for feature, value in truth.get("theta", {}).items():
         row, prior = table.loc["theta", feature], study["priors"]["theta"]
         assert row["q95"] - row["q5"] < np.ptp(norm.interval(0.9, prior["mu"], prior["sigma"])) / 2

@@ -150,7 +150,7 @@ def segments(idata: xr.DataTree, trajectories: Iterable[Hashable] | None = None)
 
 @styled
 def comparison(idata: Found) -> Figure:
-    """Draw how far each model falls short of the best.
+    """Draw how far each model falls short of the best, and what each ingredient adds.
 
     Parameters
     ----------
