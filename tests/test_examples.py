@@ -12,9 +12,8 @@ import bihrl
 from bihrl._cli import app
 
 
-@pytest.mark.parametrize(
-    "name", ["four-rooms", *(pytest.param(own, marks=pytest.mark.slow) for own in ("streets", "frozen-lake"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["four-rooms", "streets", "frozen-lake"])
 def test_example(name, project, tmp_path):
     path = project / "examples" / name / "study.toml"
     study = tomllib.loads(path.read_text())

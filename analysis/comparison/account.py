@@ -29,7 +29,7 @@ def gains_of(
         for name in ranking.in_order(side)
         if ranking.scored[name].modes and not ranking.scored[name].doubt
     }
-    fullest = max(by_model, key=lambda name: len({*by_model[name]} - {"discount"}), default="")
+    fullest = max(by_model, key=lambda name: (len({*by_model[name]} - {"discount"}), name == chosen), default="")
     if not by_model.get(fullest) or any(name == fullest for name, _ in validation.retrained):
         return "", {}
     scored = ranking.scored[fullest]
