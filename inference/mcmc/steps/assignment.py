@@ -30,7 +30,13 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
         steps += _member_steps(structure, population, hyperparameters, is_parent, held)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
     steps += [SetWalk(name, max_size) for name, max_size in structure.max_sizes.items() if name in shared]
-    steps += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
+    blocks = _shared_blocks(structure, held, hyperparameters, is_real_parent)
+    if rows := [step for step in steps if isinstance(step, MemberRows)]:
+        # What is shared and the members' rows hold each other in place, so they gain more by alternating.
+        walks = [RandomWalk(block, n_sweeps=1) for block in blocks]
+        steps += [*walks, *rows, *walks] if walks else []
+    else:
+        steps += map(RandomWalk, blocks)
     others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
     return [*steps, *(IntegerWalk(name, levels) for name, levels in others.items())]
 

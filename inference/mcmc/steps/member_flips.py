@@ -13,7 +13,7 @@ from bihrl.inference.mcmc.steps.step import Info, Tuning
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
-_FLIPS_A_SUCCESS = 2
+_FLIPS_A_SUCCESS = 1.5
 _SWAPS_A_SUCCESS = 0.5
 
 

@@ -15,8 +15,10 @@ from bihrl.inference.mcmc.steps.step import Info, Tuning
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Floats, Ints
 
-N_CANDIDATES = 2
-_OWN, _BORROWED = 80, 16  # rows in a member's table
+_N_CANDIDATES = 2
+# Rows in a member's table: its own draws; others' discrete entries, with reals to suit it; and others' whole rows.
+_OWN, _ADJUSTED, _BORROWED = 64, 24, 8
+_N_ROWS = _OWN + _ADJUSTED + _BORROWED
 _BANDWIDTH = 0.6  # of a real column's standard deviation
 _LEAST_BANDWIDTH = 1e-3
 _SMOOTHING = 0.1  # of discrete columns
@@ -25,7 +27,7 @@ _SMOOTHING = 0.1  # of discrete columns
 class RowTable(NamedTuple):
     """A kernel density estimate for each member, from its own tuning draws and a few of other members'.
 
-    The borrowed rows are how a member finds a combination that it has never visited.
+    The others' rows are how a member finds a combination that it has never visited.
     """
 
     levels: Ints  # [member, row, discrete column], counted from the lowest
@@ -53,7 +55,7 @@ class MemberRows:
     def init(self, point: Point) -> RowProposal:
         """Fill each member's table with the rows of all."""
         size = self.population.size
-        source = (np.arange(size)[:, None] + np.arange(_OWN + _BORROWED)) % size
+        source = (np.arange(size)[:, None] + np.arange(_N_ROWS)) % size
         levels, reals = self._split(self.population.read(point))
         return RowProposal(_smoothed(levels[source], reals[source]), Directions.untuned(self.parents))
 
@@ -62,7 +64,7 @@ class MemberRows:
     ) -> tuple[Point, Info]:
         """Draw candidates from each member's table, and choose among them and the present row."""
         present = self.population.read(point)
-        others = [self._draw(rng, proposal.table, present) for _ in range(N_CANDIDATES)]
+        others = [self._draw(rng, proposal.table, present) for _ in range(_N_CANDIDATES)]
         log_weights = -np.array([self._log_proposal(proposal.table, rows) for rows in [present, *others]])
         choice = choose(rng, density, point, self.population, others, log_weights, (self.parents, proposal.directions))
         return choice.point, Info({"rows_accepted": choice.has_moved.mean()}, choice)
@@ -78,7 +80,7 @@ class MemberRows:
     ) -> tuple[Point, RowProposal]:
         """Put the draw in the tables, by reservoir sampling that weighs each draw by the square of its number."""
         size = self.population.size
-        source = np.column_stack([np.tile(np.arange(size)[:, None], _OWN), rng.integers(size, size=(size, _BORROWED))])
+        source = np.where(np.arange(_N_ROWS) < _OWN, np.arange(size)[:, None], rng.integers(size, size=(size, _N_ROWS)))
         is_replaced = rng.random(source.shape) < 3 / (tuning.draw + 3)
         levels, centres = proposal.table.levels.copy(), proposal.table.centres.copy()
         levels[is_replaced], centres[is_replaced] = self._split(self.population.read(point)[source[is_replaced]])
@@ -91,7 +93,7 @@ class MemberRows:
         return levels.astype(np.int8), rows[:, self.real].astype(np.float32)
 
     def _draw(self, rng: np.random.Generator, table: RowTable, present: Floats) -> Floats:
-        at = np.arange(len(present)), rng.integers(_OWN + _BORROWED, size=len(present))
+        at = np.arange(len(present)), rng.integers(_N_ROWS, size=len(present))
         n_levels = self.population.n_levels[self.discrete]
         steps = (rng.random(table.changes.shape) < table.changes) * rng.integers(1, n_levels, table.changes.shape)
         rows = present.copy()
@@ -111,9 +113,17 @@ class MemberRows:
 
 def _smoothed(levels: Ints, centres: Floats) -> RowTable:
     """Give each column a kernel that is the wider the more the column varies."""
+    centres[:, _OWN:-_BORROWED] = _predicted(levels[:, :_OWN], centres[:, :_OWN], levels[:, _OWN:-_BORROWED])
     variability = (levels[:, 1:_OWN] != levels[:, : _OWN - 1]).mean(axis=1)
     changes = _SMOOTHING * (variability + 1 / max(levels.shape[2], 1))
     own = centres[:, :_OWN].std(axis=1, keepdims=True)
-    borrowed = np.maximum(own, centres[:, _OWN:].std(axis=1, keepdims=True))
-    spreads = np.concatenate([own.repeat(_OWN, axis=1), borrowed.repeat(_BORROWED, axis=1)], axis=1)
+    borrowed = np.maximum(own, centres[:, -_BORROWED:].std(axis=1, keepdims=True))
+    spreads = np.concatenate([own.repeat(_OWN + _ADJUSTED, axis=1), borrowed.repeat(_BORROWED, axis=1)], axis=1)
     return RowTable(levels, centres, changes, np.maximum(_BANDWIDTH * spreads, _LEAST_BANDWIDTH))
+
+
+def _predicted(levels: Ints, reals: Floats, other_levels: Ints) -> Floats:
+    """Predict each member's reals at other levels, by ridge regression within members: skills may change β."""
+    mean_levels, mean_reals = levels.mean(axis=1, keepdims=True), reals.mean(axis=1, keepdims=True)
+    x, y = np.concatenate(levels - mean_levels), np.concatenate(reals - mean_reals)
+    return mean_reals + (other_levels - mean_levels) @ np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
