@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,21 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import logsumexp
 
-from bihrl.analysis.comparison.extras import Extras
+from bihrl.analysis.comparison.extras import Extras, split_by_subject
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
+from bihrl.model.distributions.kinds import add_kinds
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.distributions.variants import choices_alone, split_groups, variant
-from bihrl.model.io.labels import coordinate
+from bihrl.model.distributions.variants import choices_alone, variant
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
 
 SUBJECTS = "subjects"  # the group of a result
 CLEAR_EVIDENCE = math.log(3)  # the customary Bayes factor
-_SUBJECT, _SHARE, _GATE, _HAS_ANY = "gated_subject", "gate_rate", "gate", "has_any_option"
+_SUBJECT, _PLANS, _HAS_ANY = "differing_subject", "planning", "has_any_option"
+_SHARE, _KIND = f"{_PLANS}_share", f"{_SUBJECT}_{_PLANS}"  # as `add_kinds` names them
 _MOST_SCORED_DRAWS = 1000
 
 
@@ -77,7 +77,7 @@ def subject_evidence(
         raise InputError('whether a subject has options is discrete, so use the method "nuts" or "metropolis"')
     extras = Extras(model) if rivals else None
     gaps = extras.gaps if extras else []
-    mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), partial(_add_gates, subjects)])
+    mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), _add_two_kinds])
     free = {rv.name for rv in mixture.free_RVs}
     start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
     settings: dict[str, Any] = {"method": method, "draws": draws, "tune": tune, "chains": chains, "start": start}
@@ -85,10 +85,10 @@ def subject_evidence(
 
     posterior = group(idata, "posterior")
     has_any = posterior[_HAS_ANY]
-    share = posterior[_SHARE] * has_any.mean(_SUBJECT)
+    share = posterior[_SHARE].isel({_PLANS: 1}) * has_any.mean(_SUBJECT)
     found = {
         "log_bayes_factor": ("subject", _log_bayes_factors(idata, mixture, _numbered(subjects))),
-        "probability": ("subject", (posterior[_GATE] * has_any).mean(SAMPLE_DIMS).to_numpy()),
+        "probability": ("subject", (posterior[_KIND] * has_any).mean(SAMPLE_DIMS).to_numpy()),
         "share": ("sample", share.to_numpy().ravel()),
     }
     about = {"seed": idata.attrs["seed"], "caveat": _caveat_on(share, idata), "gaps": "; ".join(gaps)}
@@ -100,37 +100,36 @@ def _numbered(subjects: list[Hashable]) -> Ints:
     return np.array([number[subject] for subject in subjects])
 
 
-def _add_gates(subjects: list[Hashable], arguments: dict[str, Any]) -> None:
-    """Let each subject's options count only if their gate is open."""
-    pm.modelcontext(None).add_coord(_SUBJECT, coordinate(dict.fromkeys(subjects)))
-    subject = split_groups(arguments, _numbered(subjects))
-    gate = pm.Bernoulli(_GATE, pm.Beta(_SHARE, 1, 1), dims=_SUBJECT)
+def _add_two_kinds(arguments: dict[str, Any]) -> None:
+    """Let the options count only for the subjects of the second kind."""
+    subject = split_by_subject(arguments)
+    kind = add_kinds(["flat", "options"], _PLANS, _SUBJECT)
     omega = pt.as_tensor(arguments["omega"]) * pt.ones((len(subject), 1))
     is_own = np.arange(subject.max() + 1)[:, None] == subject
     pm.Deterministic(_HAS_ANY, pt.any(is_own & pt.any(omega > 0, axis=1), axis=1), dims=_SUBJECT)
-    arguments["omega"] = omega * gate[subject, None]
+    arguments["omega"] = omega * kind[subject, None]
 
 
 def _log_bayes_factors(idata: xr.DataTree, mixture: pm.Model, subject: Ints) -> Floats:
-    """Return log P(a subject's data | open gate, the others' data) − log P(the same | shut gate, the others' data).
+    """Return log P(a subject's data | options, the others' data) − log P(the same | flat, the others' data).
 
-    A draw stands for the posterior without a subject once it is divided by that subject's likelihood, with the gate
+    A draw stands for the posterior without a subject once it is divided by that subject's likelihood, with the kind
     summed out. So each probability is the posterior mean of a ratio, which is bounded.
     """
     names = [rv.name for rv in mixture.free_RVs]
-    n_draws = idata["posterior"][_SHARE].size
+    n_draws = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
     drawn = pooled(idata, mixture, most=min(n_draws, _MOST_SCORED_DRAWS))
-    share = np.array([draw[names.index(_SHARE)] for draw in drawn])[:, None]
+    share = np.array([draw[names.index(_SHARE)][1] for draw in drawn])[:, None]
     scorer = only_planner(mixture, "subject_evidence").scorer()
 
-    def log_likelihoods(gate: int) -> Floats:
+    def log_likelihoods(kind: int) -> Floats:
         for draw in drawn:
-            draw[names.index(_GATE)] = np.full(subject.max() + 1, gate)
+            draw[names.index(_KIND)] = np.full(subject.max() + 1, kind)
         return np.array([np.bincount(subject, scorer.by_trajectory(each)) for each in settings_at(mixture, drawn)])
 
-    shut, opened = log_likelihoods(0), log_likelihoods(1)
-    either = np.logaddexp(np.log1p(-share) + shut, np.log(share) + opened)
-    return logsumexp(opened - either, axis=0) - logsumexp(shut - either, axis=0)
+    flat, skilled = log_likelihoods(0), log_likelihoods(1)
+    either = np.logaddexp(np.log1p(-share) + flat, np.log(share) + skilled)
+    return logsumexp(skilled - either, axis=0) - logsumexp(flat - either, axis=0)
 
 
 def _caveat_on(share: xr.DataArray, idata: xr.DataTree) -> str:

@@ -204,6 +204,7 @@ def _by_draws(validation: Validation, name: str, fold: int, lengths: Lengths, rn
         found = found._replace(r_hat=1.0, n_unfound=int(not refit.approximation.mode.converged))
     every = max(scores[..., 0].size // _KEPT_DRAWS, 1)
     draws = {variable: values[::every] for variable, values in Chain.joined(refit.chains).values.items()}
+    draws = refitter.relabeller(draws) if refitter.relabeller else draws
     return found._replace(n_failures=refit.n_failures, draws=draws)
 
 

@@ -17,6 +17,7 @@ from bihrl.analysis.comparison.recovery import recover_models
 from bihrl.analysis.comparison.rivals import RivalModels, standard_rivals, with_extras
 from bihrl.analysis.comparison.validation import By
 from bihrl.inference.fitting.methods import CHAINS, Lengths, Start
+from bihrl.model.distributions.kinds import n_kinds_of
 from bihrl.model.support.arrays import Bools
 
 
@@ -52,7 +53,7 @@ class Entrants(NamedTuple):
                 extras = Extras(source.model, [each.model for each in sources.values()])
                 models[name] = with_extras(models[name], extras)
                 gaps += extras.gaps
-        in_order = sorted(models.items(), key=lambda item: bool(Role.of(item[1]).options))
+        in_order = sorted(models.items(), key=lambda item: (bool(Role.of(item[1]).options), n_kinds_of(item[1])))
         return RivalModels(dict(in_order), list(dict.fromkeys(gaps)))
 
     def starts(self, models: Mapping[str, pm.Model]) -> dict[str, Start]:

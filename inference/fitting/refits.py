@@ -5,19 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
-import xarray as xr
 
 from bihrl.inference.fitting.laplace import Approximation
 from bihrl.inference.fitting.methods import METROPOLIS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Chain
 from bihrl.inference.objective.density import FAILURES, Density, Likelihood, Point
 from bihrl.inference.objective.optimiser import Mode
-from bihrl.inference.results.draws import SAMPLE_DIMS
-from bihrl.inference.results.kinds import Relabeller, relabelled
+from bihrl.inference.results.kinds import Relabeller
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
-from bihrl.model.io.labels import coordinate
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Bools, Floats
@@ -54,8 +51,6 @@ class Refitter:
         self.fitter = Fitter(model, method, start)
         self.sampler = self.fitter.sampler
         self.relabeller = Relabeller.of(model)
-        self._dims = {rv.name: model.named_vars_to_dims.get(rv.name) for rv in model.free_RVs}
-        self._coords = {dim: coordinate(labels) for dim, labels in model.coords.items() if labels is not None}
         self.design = observation.design
         self.horizons = observation.process.horizons
         self.rows = observation.encoded.rows
@@ -88,15 +83,6 @@ class Refitter:
         """
         rngs = rng.spawn(lengths.chains)
         return Refit(*self.fitter.run_chains([likelihood], lengths, rngs, share / lengths.chains, near))
-
-    def labelled(self, refit: Refit) -> xr.Dataset:
-        """Return the draws of the free variables."""
-        variables = {}
-        for name, dims in self._dims.items():
-            draws = np.array([chain.values[name] for chain in refit.chains])
-            named = [dim or f"{name}_{axis}" for axis, dim in enumerate(dims or [None] * (draws.ndim - 2))]
-            variables[name] = ([*SAMPLE_DIMS, *named], draws)
-        return relabelled(xr.Dataset(variables, self._coords), self.relabeller)
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:

@@ -10,9 +10,10 @@ from pymc.distributions.transforms import Chain, Ordered
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy.optimize import linear_sum_assignment
 
+from bihrl.inference.mcmc.variables import is_binary
 from bihrl.inference.objective.density import UNCOMPILED, CompiledModel
 from bihrl.inference.results.draws import SAMPLE_DIMS
-from bihrl.model.distributions.kinds import Kinds, kinds_of
+from bihrl.model.distributions.kinds import Kinds, kinds_of, n_kinds_of
 from bihrl.model.support.arrays import Floats, Ints
 
 KINDS = "kinds"  # the group of a result, and the attribute that marks each subject's kind in its posterior
@@ -37,7 +38,7 @@ class Relabeller(NamedTuple):
         axes = {name: list(own).index(kinds.dim) for name, own in dims.items() if kinds.dim in own}
         if any(isinstance(model.rvs_to_transforms[model[name]], Ordered | Chain) for name in axes):
             return None
-        relabeller = cls(kinds, int(model.dim_lengths[kinds.dim].eval(**UNCOMPILED)), axes)
+        relabeller = cls(kinds, n_kinds_of(model), axes)
         return relabeller if relabeller._leaves_unchanged(model) else None
 
     def __call__(self, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -60,6 +61,8 @@ class Relabeller(NamedTuple):
         graph = CompiledModel(remove_value_transforms(model), UNCOMPILED)
         drawn = pm.draw(model.free_RVs, _PROBES, 0, **UNCOMPILED)
         draws = {rv.name: values for rv, values in zip(model.free_RVs, drawn, strict=True)}
+        for rv in filter(is_binary, model.free_RVs):  # an indicator that is off may hide a difference
+            draws[rv.name][0] = 1
 
         def outputs_under(order: list[int]) -> Floats:
             permuted = self.permuted(draws, np.tile(order, (_PROBES, 1)))
@@ -94,25 +97,24 @@ def agreeing_orders(membership: np.ndarray, weights: Floats) -> Ints:
     return orders[:, np.argsort(-mean.sum(axis=0), stable=True)]
 
 
-def relabelled(posterior: xr.Dataset, relabeller: Relabeller | None) -> xr.Dataset:
-    """Relabel the free variables of several chains together. Their first dims are the chain and the draw."""
-    if relabeller is None:
-        return posterior
+def _relabel(posterior: xr.Dataset, relabeller: Relabeller, model: pm.Model) -> None:
+    """Relabel the draws of all chains together, in place."""
     names = [*relabeller.axes, relabeller.kinds.assignment]
-    draws = relabeller({name: np.concatenate(posterior[name].to_numpy()) for name in names})
-    return posterior.assign(
-        {name: posterior[name].copy(data=draws[name].reshape(posterior[name].shape)) for name in names}
-    )
+    for name, draws in relabeller({name: np.concatenate(posterior[name].to_numpy()) for name in names}).items():
+        posterior[name] = posterior[name].copy(data=draws.reshape(posterior[name].shape))
+    if model.deterministics:
+        posterior.update(
+            pm.compute_deterministics(posterior, model=model, progressbar=False, compile_kwargs=UNCOMPILED)
+        )
 
 
 def add_kinds_group(idata: xr.DataTree, model: pm.Model) -> None:
     """Relabel a fit's posterior, and add the group that says what each kind is like and who belongs to it."""
     if (kinds := kinds_of(model)) is None:
         return
-    posterior = relabelled(idata["posterior"].to_dataset(), Relabeller.of(model))
-    if model.deterministics:
-        settings = {"model": model, "progressbar": False, "compile_kwargs": UNCOMPILED}
-        posterior.update(pm.compute_deterministics(posterior, **settings))
+    posterior = idata["posterior"].to_dataset()
+    if relabeller := Relabeller.of(model):
+        _relabel(posterior, relabeller, model)
     posterior[kinds.assignment].attrs[KINDS] = kinds.dim
     idata["posterior"] = posterior
     shares = posterior[kinds.shares]

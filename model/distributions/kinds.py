@@ -35,3 +35,9 @@ def kinds_of(model: pm.Model) -> Kinds | None:
             if shares in model.free_RVs and isinstance(shares.owner.op, pm.Dirichlet) and shares.ndim == 1:
                 return Kinds(dims[shares.name][0], shares.name, rv.name) if dims.get(shares.name) else None
     return None
+
+
+def n_kinds_of(model: pm.Model) -> int:
+    """Return how many kinds a model has, which is 1 for a model with none."""
+    kinds = kinds_of(model)
+    return int(model.dim_lengths[kinds.dim].eval(mode="FAST_COMPILE")) if kinds else 1

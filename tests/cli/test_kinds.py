@@ -47,6 +47,7 @@ def study_of(text):
     return Study(Path("study.toml"))
 
 
+@pytest.mark.slow
 def test_a_fit_says_who_is_of_which_kind_and_the_check_asks_for_kinds_only_without_them():
     study = study_of(STUDY + "[hypotheses.alike]\npriors = { kinds = 1 }\n")
     assert "Kind 0 is 5" in run("fit study.toml --out out").stdout  # 13 in 22, by the rule of succession
@@ -60,6 +61,15 @@ def test_a_fit_says_who_is_of_which_kind_and_the_check_asks_for_kinds_only_witho
     without = bihrl.sample(100, tune=40, chains=2, seed=0, model=alike, progressbar=False)
     checks = (bihrl.predictive_check(*fit, draws=200, seed=0) for fit in [(idata, study.model), (without, alike)])
     assert [bool(check["passed"].sel(statistic="skills go together")) for check in checks] == [True, False]
+
+
+@pytest.mark.slow
+def test_compare_chooses_the_fewest_kinds_that_predict_new_subjects():
+    text = STUDY.replace("kinds = 2", "kinds = 3").replace("\nomega", "\n# ")
+    hypotheses = "[hypotheses]\ntwo.priors = { kinds = 2 }\none.priors = { kinds = 1 }"
+    study_of(f'{text}omega = {{ dist = "Bernoulli", p = 0.5, per = "kind" }}\n{hypotheses}')
+    found = json.loads(run("compare study.toml --by subject --folds 2 --no-field --json").stdout)
+    assert found["comparison"]["chosen"] == "two"
 
 
 def test_priors_by_kind_against_a_likelihood_by_hand(walks):

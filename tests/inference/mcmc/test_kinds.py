@@ -36,7 +36,9 @@ def model_of(parameters, concentration=(1, 1)):
 
 
 def repertoires(kind):
-    return {"omega": pm.Bernoulli("omega", 0.5, dims=("kind", "option"))[kind]}
+    omega = pm.Bernoulli("omega", 0.5, dims=("kind", "option"))
+    pm.Deterministic("size", omega.sum(axis=1), dims="kind")
+    return {"omega": omega[kind]}
 
 
 def rates(kind):
@@ -83,6 +85,7 @@ def test_the_sampler_agrees_with_exact(parameters):
     if parameters is repertoires:  # every point was listed, so the labels are chosen by the same rule
         assert_allclose(idata["kinds"]["membership"], found.mean["membership"], atol=0.04)
         assert_allclose(idata["kinds"]["share"], found.mean["share"], atol=0.02)
+        assert_array_equal(posterior["size"], posterior["omega"].sum("option"))
         assert_array_equal(idata["kinds"]["membership"].argmax("kind"), [0, 0, 0, 1, 1])
 
 
@@ -102,7 +105,7 @@ def test_relabelling_undoes_any_permutations_of_three_kinds():
 @pytest.mark.parametrize(
     "parameters",
     [
-        lambda kind: {"omega": kind[:, None] * np.ones(2)},
+        lambda kind: {"omega": kind[:, None] * pm.Bernoulli("rare", 1e-6, dims="option")},
         lambda kind: {"omega": [1, 1], "beta": pm.LogNormal("beta", [-1, 1], dims="kind")[kind]},
     ],
 )
