@@ -10,7 +10,8 @@ from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Density, Likelihood, Point
 from bihrl.inference.objective.gradient import ModelObjective
 from bihrl.inference.objective.importance import resampled, weigh
-from bihrl.inference.objective.optimiser import Mode, find_mode, find_mode_diagonally, maximise
+from bihrl.inference.objective.optimiser import Mode, find_mode_diagonally, maximise
+from bihrl.inference.objective.standardised import Standardised, marginal_mode
 from bihrl.model.runtime.parallel import checkpoint, run_pieces
 from bihrl.model.runtime.store import stage
 from bihrl.model.support.arrays import Floats
@@ -38,13 +39,16 @@ def at_mode(
 ) -> tuple[list[Chain], Approximation]:
     """Return the mode as one chain of one draw."""
     objective, near = _at_start(sampler, likelihoods, rng, near)
-    search = find_mode if len(objective.position) <= _MOST_DENSE else find_mode_diagonally
 
     def find() -> Mode:
-        if near is None:
-            return search(objective, objective.position)
-        found = maximise(objective, near.position, near.scale)
-        return found if found.converged else search(objective, found.position, found.scale)
+        position, scale = objective.position, None
+        if near is not None and not sampler.hierarchy.blocks:
+            position, _, scale, converged = found = maximise(objective, position, near.scale)
+            if converged:
+                return found
+        if len(position) > _MOST_DENSE and not sampler.hierarchy.blocks:
+            return find_mode_diagonally(objective, position)
+        return marginal_mode(objective, sampler.hierarchy, position, scale)
 
     mode = stage("mode", find)
     draw = _draw_at(sampler, objective.density, objective.moved_to(mode.position), {})
@@ -65,8 +69,9 @@ def approximate(
     Where the importance weights can be trusted, the draws are resampled by them.
     """
     objective, near = _at_start(sampler, likelihoods, rngs[0], near)
-    mode = stage("mode", lambda: find_mode(objective, objective.position, near.scale if near else None))
-    shared = sampler, likelihoods, objective.point, mode, share
+    mode = stage("mode", lambda: marginal_mode(objective, sampler.hierarchy, objective.position, near.scale if near else None))
+    standardised = Standardised(sampler.hierarchy, mode)
+    shared = sampler, likelihoods, objective.point, standardised, share
     normals = [rng.normal(size=(draws, len(mode.position))) for rng in rngs]
     chains = run_pieces(_weigh_draws, shared, normals, kept_as="draws", **running)
     log_ratios = np.concatenate([chain.stats.pop("log_weight") for chain in chains])
@@ -82,7 +87,7 @@ def approximate(
         "importance_ess": weights.ess,
         "is_reliable": int(weights.is_reliable),
     }
-    return _rearranged(chains, chosen), Approximation(mode, _estimates(sampler, objective, mode), checks)
+    return _rearranged(chains, chosen), Approximation(mode, _estimates(sampler, objective, standardised), checks)
 
 
 def _at_start(
@@ -102,14 +107,15 @@ def _draw_at(sampler: GradientSampler, density: Density, point: Point, stats: di
     return Chain(sampler.values_at(point), scores, stats | density.failures())
 
 
-def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Mode, float], normals: Floats) -> Chain:
-    sampler, likelihoods, start, mode, share = shared
+def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Standardised, float], normals: Floats) -> Chain:
+    sampler, likelihoods, start, standardised, share = shared
     density = Density(sampler.graph, likelihoods)
     objective = ModelObjective(density, sampler.pullback, start)
     draws = []
     for normal in normals:
-        point = objective.moved_to(mode.position + mode.scale @ normal)
-        draws.append(_draw_at(sampler, density, point, {"log_weight": density(point) + normal @ normal / 2}))
+        position, log_jacobian = standardised.position(normal)
+        point = objective.moved_to(position)
+        draws.append(_draw_at(sampler, density, point, {"log_weight": density(point) + log_jacobian + normal @ normal / 2}))
         checkpoint(share / len(normals))
     return Chain.of_draws(draws)
 
@@ -123,11 +129,10 @@ def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
     ]
 
 
-def _estimates(sampler: GradientSampler, objective: ModelObjective, mode: Mode) -> dict[str, np.ndarray]:
+def _estimates(sampler: GradientSampler, objective: ModelObjective, standardised: Standardised) -> dict[str, np.ndarray]:
     """Carry the mode and its errors to each variable's own scale, by the delta method."""
-    centre = sampler.values_at(objective.moved_to(mode.position))
-    moved = stacked(
-        [sampler.values_at(objective.moved_to(mode.position + _DIFFERENCE * step)) for step in mode.scale.T]
-    )
+    centre = sampler.values_at(objective.moved_to(standardised.mode.position))
+    steps = _DIFFERENCE * np.eye(len(objective.position))
+    moved = stacked([sampler.values_at(objective.moved_to(standardised.position(step)[0])) for step in steps])
     errors = {name: np.linalg.norm((moved[name] - 1.0 * centre[name]) / _DIFFERENCE, axis=0) for name in centre}
     return {name: np.array([centre[name], errors[name]]) for name in centre}

@@ -11,6 +11,7 @@ from bihrl.inference.fitting.footprint import Footprint
 from bihrl.inference.fitting.laplace import Approximation, approximate, at_mode
 from bihrl.inference.mcmc.chain_log import Chain
 from bihrl.inference.mcmc.chains import Sampler
+from bihrl.inference.mcmc.hmc import HamiltonianSampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Likelihood, Point, shape_of
 from bihrl.inference.objective.optimiser import Mode
@@ -21,16 +22,18 @@ from bihrl.model.runtime.limits import MAX_PIECES, as_count
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import as_floats
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS
 
-type Method = Literal["auto", "metropolis", "nuts", "laplace", "mode"]
+type Method = Literal["auto", "metropolis", "nuts", "hmc", "laplace", "mode"]
 type Start = Mapping[str, Any] | None
 
-METROPOLIS, NUTS, LAPLACE, MODE = "metropolis", "nuts", "laplace", "mode"
-TITLES = {METROPOLIS: "Metropolis", NUTS: "NUTS", LAPLACE: "Laplace's approximation", MODE: "optimisation"}
+METROPOLIS, NUTS, HMC, LAPLACE, MODE = "metropolis", "nuts", "hmc", "laplace", "mode"
+TITLES = {METROPOLIS: "Metropolis", NUTS: "NUTS", HMC: "Hamiltonian Monte Carlo", LAPLACE: "Laplace's approximation", MODE: "optimisation"}
 APPROXIMATIONS = (LAPLACE, MODE)
 DRAWS = 1000
 CHAINS = 4
-_LAPLACE_DRAWS = 100  # they are independent
+_FEWER_DRAWS = {LAPLACE: 100, HMC: 500}  # they are independent, or nearly
+_FEWER_TUNING_DRAWS = {HMC: 100}
 
 
 class Lengths(NamedTuple):
@@ -50,7 +53,7 @@ class Lengths(NamedTuple):
         """Return how many draws each chain keeps."""
         if method == MODE:
             return 1
-        return self.draws or (_LAPLACE_DRAWS if method == LAPLACE else DRAWS)
+        return self.draws or _FEWER_DRAWS.get(method, DRAWS)
 
 
 class Fitter:
@@ -63,13 +66,13 @@ class Fitter:
         if self.method == METROPOLIS:
             self.sampler = Sampler(model, stated, uses_metropolis=bool(model.free_RVs))
         else:
-            self.sampler = GradientSampler(model, stated)
+            self.sampler = (HamiltonianSampler if self.method == HMC else GradientSampler)(model, stated)
 
     def draws_and_tune(self, lengths: Lengths) -> tuple[int, int]:
         """Fill in the defaults."""
         if not self.sampler.has_variables:
             return 1, 0
-        tune = self.sampler.default_tune if lengths.tune is None else lengths.tune
+        tune = _FEWER_TUNING_DRAWS.get(self.method, self.sampler.default_tune) if lengths.tune is None else lengths.tune
         return lengths.draws_by(self.method), 0 if self.method in APPROXIMATIONS else tune
 
     def run_chains(
@@ -91,12 +94,15 @@ class Fitter:
             if self.method == MODE:
                 return at_mode(self.sampler, likelihoods, rngs[0], near)
             return approximate(self.sampler, likelihoods, draws, rngs, share, near, **running)
-        shared = self.sampler, likelihoods, draws, tune, share
+        sampler = self.sampler
+        if isinstance(sampler, HamiltonianSampler):
+            sampler = sampler.around_mode(likelihoods, rngs[0])
+        shared = sampler, likelihoods, draws, tune, share
         return run_pieces(_run_chain, shared, rngs, kept_as="chains", **running), None
 
 
 def choose_method(model: pm.Model, method: str) -> str:
-    """Check a method, or pick NUTS where there are real variables and the likelihood cannot jump."""
+    """Check a method, or pick HMC for link and turn effects, and NUTS for other reals if the likelihood cannot jump."""
     if method not in ("auto", *TITLES):
         raise InputError(unknown("method", method, ("auto", *TITLES)))
     discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
@@ -106,6 +112,8 @@ def choose_method(model: pm.Model, method: str) -> str:
         )
     if len(discrete) == len(model.free_RVs):
         return METROPOLIS
+    if method == "auto" and any(rv.name in EFFECTS for rv in model.free_RVs):
+        return HMC
     if method == "auto":
         return METROPOLIS if any(rv.owner.op.process.design.planner.can_jump for rv in planners_of(model)) else NUTS
     return method

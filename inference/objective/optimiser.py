@@ -103,8 +103,11 @@ def find_mode(objective: Objective, start: Floats, scale: Floats | None = None) 
     return Mode(position, log_density, scale, converged=False)
 
 
-def find_mode_diagonally(objective: Objective, start: Floats, scale: Floats | None = None) -> Mode:
-    """Find a mode where there are too many coordinates to measure the curvature. Its scale is only a rough vector."""
+def find_mode_diagonally(objective: Objective, start: Floats, scale: Floats | None = None, *, enough: float = 0.0) -> Mode:
+    """Find a mode where there are too many coordinates to measure the curvature. Its scale is only a rough vector.
+
+    A coordinate whose `scale` is 0 stays where it is. A round that gains less than `enough` nats is the last.
+    """
     mode = Mode(start, -math.inf, np.full(len(start), UNKNOWN_SCALE) if scale is None else scale, converged=False)
     for _ in range(_ROUNDS):
         log_density, gradient = objective(mode.position)
@@ -113,7 +116,9 @@ def find_mode_diagonally(objective: Objective, start: Floats, scale: Floats | No
         scale = diagonal_scale(objective, mode.position, gradient, mode.scale)
         if np.linalg.norm(gradient * scale) < _NEAR_ENOUGH:
             return Mode(mode.position, log_density, scale, converged=True)
-        mode = maximise(objective, mode.position, scale, max_iterations=_DIAGONAL_ITERATIONS)
+        mode = maximise(objective, mode.position, scale, max_iterations=_DIAGONAL_ITERATIONS, enough=enough / 10)
+        if mode.log_density - log_density < enough:
+            return mode
     return mode._replace(converged=False)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from pytensor.compile.mode import get_mode
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.scalar import Second
 from pytensor.tensor.elemwise import Elemwise
 
 _AFTER_ALL_REWRITES = 1000
@@ -32,6 +33,8 @@ class _NumpyCall(Op):
 
 @node_rewriter([Elemwise])
 def _call_numpy(_: FunctionGraph, node: Apply) -> list[Any] | None:
+    if isinstance(node.op.scalar_op, Second):  # which PyTensor would run entry by entry
+        return _replacement(node, _NumpyCall(_second, is_folded=False))
     name, n_inputs, n_outputs = node.op.nfunc_spec or ("", 0, 0)
     function = getattr(np, name, None)
     is_folded = name in ("add", "multiply") and len(node.inputs) > n_inputs
@@ -41,7 +44,15 @@ def _call_numpy(_: FunctionGraph, node: Apply) -> list[Any] | None:
     has_same_type = node.outputs[0].dtype == "bool" or (node.outputs[0].dtype == "float64" and is_double)
     if function is None or n_outputs != 1 or not has_same_type or not (is_folded or len(node.inputs) == n_inputs):
         return None
-    return Apply(_NumpyCall(function, is_folded=is_folded), node.inputs, [node.outputs[0].type()]).outputs
+    return _replacement(node, _NumpyCall(function, is_folded=is_folded))
+
+
+def _replacement(node: Apply, op: Op) -> list[Any]:
+    return Apply(op, node.inputs, [node.outputs[0].type()]).outputs
+
+
+def _second(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.full(np.broadcast(first, second).shape, second)
 
 
 BY_NUMPY: dict[str, Any] = {"mode": get_mode("FAST_COMPILE").register((dfs_rewriter(_call_numpy), _AFTER_ALL_REWRITES))}
