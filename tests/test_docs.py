@@ -136,11 +136,17 @@ def test_the_page_on_methods_gets_the_same_answer_twice():
     ).all()
 
 
+@pytest.mark.slow
 def test_the_page_on_route_choice_finds_the_route():
     names = run_code_of(DOCS / "tutorials/route-choice.md")
-    assert "Converged, but approximate" in names["outputs"][-1]
-    weights = names["idata"]["laplace"]["omega"].sel(estimate="mode").to_series()
+    first, second = bihrl.diagnose(bihrl.load_result("town-results/posterior.nc")), bihrl.diagnose(names["idata"])
+    assert first.converged
+    assert second.converged
+    sd = first.table.loc["link_effects_sd", ""]
+    assert abs(sd["mean"] - 0.3) < 3 * sd["sd"]
+    weights = second.table.loc["omega", "mean"]
     assert list(weights.index[weights > 0.5]) == ["to_25"]
+    assert second.table.loc["link_effects_sd", ""]["q95"] < 0.15
 
 
 def test_the_page_on_goals_follows_the_walker():

@@ -1,6 +1,6 @@
 """Whether the chains can be trusted."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,9 +20,13 @@ from bihrl.inference.objective.importance import MAX_PARETO_K
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+# Among a thousand link effects, dozens would miss those by chance. Their sd, which mixes more slowly, is held to them.
+MAX_R_HAT_OF_EFFECTS = 1.05
+MIN_ESS_OF_EFFECTS = 100
 # A discrete quantity that nearly always has one value changes too seldom for R-hat and ESS to mean much.
 _DECIDED = 0.05
 _MAX_DISAGREEMENT = 0.1  # between the chains' shares of that value
@@ -98,6 +102,8 @@ class Diagnosis:
 
 def diagnose(idata: xr.DataTree) -> Diagnosis:
     """Judge convergence by ArviZ's R-hat (at most 1.01) and bulk ESS (at least 400).
+
+    For each single link or turn effect, of which there may be thousands, they are 1.05 and 100.
 
     A quantity with one value in every draw is marked "never varied". A discrete one with one value in over 95%
     is marked "rarely varied" if the chains' shares agree within 0.1. Neither is held to the thresholds. Any point whose
@@ -177,7 +183,9 @@ def _judge_approximation(checks: Mapping[Any, Any]) -> tuple[str, bool]:
 
 def _mixing_problem(table: pd.DataFrame, modes: pd.DataFrame, ascents: int, *, is_frozen: bool) -> str | None:
     """Name the gravest sign that the draws do not follow the posterior, with its remedy."""
-    if ascents:
+    if not table.index.get_level_values(0).intersection(list(EFFECTS)).empty:
+        remedy = 'use the method "nuts"'
+    elif ascents:
         remedy = "raise tune fivefold, which lengthens the search for modes"
     else:
         remedy = "fit with bihrl.sample or PolicyWalk and a tune of at least 200, which search for modes"
@@ -186,8 +194,9 @@ def _mixing_problem(table: pd.DataFrame, modes: pd.DataFrame, ascents: int, *, i
     failed = table[table["status"] == NOT_CONVERGED]
     if not failed.empty:
         worst = failed.sort_values("r_hat", ascending=False, na_position="first").iloc[0]
+        max_r_hat, min_ess = _thresholds(worst.name[0])
         return (
-            f"{len(failed)} of {len(table)} quantities miss R-hat ≤ {MAX_R_HAT} or ESS ≥ {MIN_ESS}, such as "
+            f"{len(failed)} of {len(table)} quantities miss R-hat ≤ {max_r_hat} or ESS ≥ {min_ess}, such as "
             f"{quantity_name(*worst.name)} (R-hat {worst['r_hat']:.3f}, ESS {worst['ess']:,.0f}), so take more draws"
         )
     if "exact" in table:
@@ -218,6 +227,10 @@ def _as_columns(draws: xr.DataArray) -> Floats:
     return draws.to_numpy().reshape(*draws.shape[:2], -1).astype(float)
 
 
+def _thresholds(variable: Hashable) -> tuple[float, int]:
+    return (MAX_R_HAT_OF_EFFECTS, MIN_ESS_OF_EFFECTS) if variable in EFFECTS else (MAX_R_HAT, MIN_ESS)
+
+
 def _judge(draws: xr.DataArray) -> pd.DataFrame:
     values = _as_columns(draws)
     varied = np.ptp(values, axis=(0, 1)) != 0
@@ -231,8 +244,9 @@ def _judge(draws: xr.DataArray) -> pd.DataFrame:
             ess[varied] = az.ess(moving, method="bulk")
     usual = (values == np.median(values, axis=(0, 1))).mean(axis=1)
     decided = (usual.mean(axis=0) > 1 - _DECIDED) & (np.ptp(usual, axis=0) <= _MAX_DISAGREEMENT)
+    max_r_hat, min_ess = _thresholds(draws.name)
     status = np.select(
-        [~varied, decided & is_discrete, (r_hat <= MAX_R_HAT) & (ess >= MIN_ESS)],
+        [~varied, decided & is_discrete, (r_hat <= max_r_hat) & (ess >= min_ess)],
         [NEVER_VARIED, RARELY_VARIED, CONVERGED],
         NOT_CONVERGED,
     )

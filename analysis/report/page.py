@@ -9,7 +9,13 @@ from pathlib import Path
 import jinja2
 import xarray as xr
 
-from bihrl.analysis.diagnostics.convergence import MAX_R_HAT, MIN_ESS, diagnose
+from bihrl.analysis.diagnostics.convergence import (
+    MAX_R_HAT,
+    MAX_R_HAT_OF_EFFECTS,
+    MIN_ESS,
+    MIN_ESS_OF_EFFECTS,
+    diagnose,
+)
 from bihrl.analysis.report import drawings
 from bihrl.analysis.report.sections import Picture, pictures_of, sections_of
 from bihrl.analysis.report.summary import describe_fit
@@ -17,6 +23,7 @@ from bihrl.analysis.results.marginals import likeliest_sets, set_variables
 from bihrl.inference.fitting.methods import MODE
 from bihrl.inference.fitting.sampling import method_of
 from bihrl.model.runtime.whole_files import write_whole
+from bihrl.model.worlds.effects import EFFECTS
 
 _MAX_TABLE_ROWS = 500
 
@@ -66,6 +73,7 @@ def _render(idata: xr.DataTree, opening: Sequence[Picture]) -> str:
         n_quantities=len(table),
         max_r_hat=MAX_R_HAT,
         min_ess=MIN_ESS,
+        of_effects=[MAX_R_HAT_OF_EFFECTS, MIN_ESS_OF_EFFECTS] if table["variable"].isin(EFFECTS).any() else [],
         record=idata.attrs,
         earlier_studies=_earlier_studies(idata),
         versions=json.loads(idata.attrs.get("versions", "{}")),

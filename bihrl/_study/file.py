@@ -16,6 +16,7 @@ from bihrl.model.data.files import AfterGoal
 from bihrl.model.io.labels import unknown
 from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS
 
 type Count = Annotated[int, Field(ge=1)]
 type Text = Annotated[str, Field(min_length=1)]
@@ -128,7 +129,7 @@ class OptionSection(_Section):
         return given
 
 
-_PARAMETER_KEYS: dict[str, Any] = dict.fromkeys(PARAMETERS, (Any, None))
+_PARAMETER_KEYS: dict[str, Any] = dict.fromkeys([*PARAMETERS, *EFFECTS], (Any, None))
 _Parameters: Any = create_model(
     "_Parameters",
     __base__=_Section,

@@ -15,10 +15,12 @@ from bihrl.model.agents.inputs import STEP_LOGP
 from bihrl.model.agents.parameters import Parameter
 from bihrl.model.data.columns import by_step, by_trajectory, require_subjects, require_varying, step_times
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.effects import sd_name
 from bihrl.model.distributions.tensors import is_symbolic
 from bihrl.model.distributions.times import lognormal_times
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS
 
 type Slopes = Mapping[str, Mapping[str, Any]]  # by parameter, and then by column
 
@@ -70,7 +72,21 @@ def build_parameters(
     # A group is the trajectories that agree on all of these, and its first stands for it.
     _, firsts, group = np.unique(np.array(keys) if keys else [[0]], axis=1, return_index=True, return_inverse=True)
     parameters = {name: _sloped(name, base, by_parameter[name], firsts) for name, base in bases.items()}
-    return parameters | {"group": group if keys else None, STEP_LOGP: step_logp}
+    return (
+        parameters | _build_sds_of_effects(priors, section) | {"group": group if keys else None, STEP_LOGP: step_logp}
+    )
+
+
+def _build_sds_of_effects(priors: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """Leave out a kind whose sd is fixed at 0, so that a hypothesis can switch it off."""
+    sds = {}
+    for kind in EFFECTS:
+        with blaming(f"{section}.{kind}"):
+            if isinstance(priors[kind], dict) and "per" in priors[kind]:
+                raise InputError("all trajectories share these effects, so their sd cannot be per anything")
+            if priors[kind] not in (None, 0):
+                sds[kind] = build_prior(sd_name(kind), priors[kind], None, ()).value
+    return sds
 
 
 def stated_parameters(agent: Agent, stated: Mapping[str, Any], section: str) -> dict[str, Parameter]:

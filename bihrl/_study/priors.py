@@ -17,6 +17,7 @@ from bihrl.model.io.labels import coordinate, unknown
 from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.errors import InputError
 
+_DEFAULT = "default"
 _DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
@@ -94,14 +95,20 @@ def as_fixed(given: Any, axis: str | None, labels: Sequence[Any]) -> Any:
         given = dict.fromkeys(given, 1)
     if axis and isinstance(given, dict) and all(map(_is_number, given.values())):
         texts = list(map(str, labels))
-        if strays := [label for label in given if label not in texts]:
+        if strays := [label for label in given if label not in (*texts, _DEFAULT)]:
             raise InputError(unknown(axis, strays[0], texts))
-        return [given.get(label, 0) for label in texts]
+        default = _default_in(given, texts) or 0
+        return [given.get(label, default) for label in texts]
     if axis and isinstance(given, list) and all(map(_is_number, given)):
         return given
     example = '{ dist = "Gamma", mu = 1, sigma = 1 }'
     vectors = f", a list of the {axis}s that are on, numbers by {axis}" if axis else ""
     raise InputError(f"must be a number{vectors} or, for a prior, a table such as {example}, not {given!r}")
+
+
+def _default_in(by_label: dict[str, Any], labels: Sequence[Any]) -> Any:
+    """Return the value of the labels that are left out, unless the key is itself a label."""
+    return None if _DEFAULT in labels else by_label.get(_DEFAULT)
 
 
 def _is_number(given: Any) -> bool:
@@ -137,8 +144,9 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
             with blaming(key):
                 arguments[key] = _add_argument(f"{name}_{key}", value, axis, per)
         elif axis and isinstance(value, dict):
-            if unstated := [label for label in map(str, labels) if label not in value]:
-                raise InputError(f"{key} has no value for the {axis} {unstated[0]!r}")
+            unstated = [label for label in map(str, labels) if label not in value]
+            if unstated and _default_in(value, labels) is None:
+                raise InputError(f"{key} has no value for the {axis} {unstated[0]!r}; give it one, or a {_DEFAULT}")
             arguments[key] = as_fixed(value, axis, labels)
         elif distribution is not Subset and not _is_numeric(value):
             raise InputError(f"{key} must be a number or a list of numbers, not {value!r}")

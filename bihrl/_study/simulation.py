@@ -15,9 +15,11 @@ from bihrl._study.study import Study
 from bihrl.model.agents.agent import PARAMETERS, coords
 from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
+from bihrl.model.distributions.effects import with_drawn_effects
 from bihrl.model.io.labels import Vocabulary
 from bihrl.model.runtime.limits import MAX_ROWS, require_within
 from bihrl.model.support.errors import InputError
+from bihrl.model.worlds.effects import EFFECTS
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -56,7 +58,7 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
     mdp, options = study.worlds_for(starts)
     labels = coords(mdp, options, study.agent)
     stated, parameters = {}, {}
-    for name in PARAMETERS:
+    for name in (*PARAMETERS, *EFFECTS):
         with blaming(study.path, f"simulation.{name}"):
             stated[name] = _stated(study, name)
     with blaming(study.path):
@@ -64,6 +66,8 @@ def simulate_study(study: Study, seed: int | None) -> list[SimulatedTrajectory]:
             with blaming(f"simulation.{name}"):
                 parameters[name] = as_fixed(stated[name], axis, labels.get(axis, ()) if axis else ())
     with blaming(study.path, "simulation"):
+        if sds := {kind: stated[kind] for kind in EFFECTS if stated[kind] not in (None, 0)}:
+            mdp, parameters["theta"] = with_drawn_effects(mdp, parameters["theta"], sds, rng)
         return simulate(mdp, options, starts, **parameters, **study.planning, horizon=section.horizon, seed=rng)
 
 

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 import pymc as pm
 
-from bihrl.inference.fitting.methods import NUTS, Fitter, Lengths, Start
+from bihrl.inference.fitting.methods import HMC, NUTS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.mcmc.steps.assignment import local_steps
@@ -21,7 +21,8 @@ _WARMING_DRAWS = 20
 _TIMED_DRAWS = 20
 _MOST_SECONDS = 2
 _MOST_SECONDS_A_DRAW = 3
-_GRADIENTS_TO_MODE = 40  # and three for each variable
+_GRADIENTS_TO_MODE = 40  # and three for each variable, or under HMC one
+_GRADIENTS_A_PATH = 5  # of HMC
 
 
 def estimate_seconds(
@@ -43,10 +44,9 @@ def estimate_seconds(
     size = len(objective.position)
     seconds_a_gradient = _pace(lambda: objective(objective.position * (1 + 1e-9 * rng.normal(size=size))))
     # A value alone takes about half as long, and a path of NUTS grows with the fourth root of the dimension.
-    seconds_a_draw = seconds_a_gradient * (4 * size**0.25 if fitter.method == NUTS else 0.5)
-    return seconds_a_draw, seconds_a_gradient * (_GRADIENTS_TO_MODE + 3 * size) + seconds_a_draw * (
-        tune + draws
-    ) * turns
+    seconds_a_draw = seconds_a_gradient * {NUTS: 4 * size**0.25, HMC: _GRADIENTS_A_PATH}.get(fitter.method, 0.5)
+    to_mode = _GRADIENTS_TO_MODE + size * (1 if fitter.method == HMC else 3)
+    return seconds_a_draw, seconds_a_gradient * to_mode + seconds_a_draw * (tune + draws) * turns
 
 
 class _CountingDensity(Density):

@@ -69,7 +69,9 @@ def approximate(
     Where the importance weights can be trusted, the draws are resampled by them.
     """
     objective, near = _at_start(sampler, likelihoods, rngs[0], near)
-    mode = stage("mode", lambda: marginal_mode(objective, sampler.hierarchy, objective.position, near.scale if near else None))
+    mode = stage(
+        "mode", lambda: marginal_mode(objective, sampler.hierarchy, objective.position, near.scale if near else None)
+    )
     standardised = Standardised(sampler.hierarchy, mode)
     shared = sampler, likelihoods, objective.point, standardised, share
     normals = [rng.normal(size=(draws, len(mode.position))) for rng in rngs]
@@ -107,7 +109,9 @@ def _draw_at(sampler: GradientSampler, density: Density, point: Point, stats: di
     return Chain(sampler.values_at(point), scores, stats | density.failures())
 
 
-def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Standardised, float], normals: Floats) -> Chain:
+def _weigh_draws(
+    shared: tuple[GradientSampler, Sequence[Likelihood], Point, Standardised, float], normals: Floats
+) -> Chain:
     sampler, likelihoods, start, standardised, share = shared
     density = Density(sampler.graph, likelihoods)
     objective = ModelObjective(density, sampler.pullback, start)
@@ -115,7 +119,9 @@ def _weigh_draws(shared: tuple[GradientSampler, Sequence[Likelihood], Point, Sta
     for normal in normals:
         position, log_jacobian = standardised.position(normal)
         point = objective.moved_to(position)
-        draws.append(_draw_at(sampler, density, point, {"log_weight": density(point) + log_jacobian + normal @ normal / 2}))
+        draws.append(
+            _draw_at(sampler, density, point, {"log_weight": density(point) + log_jacobian + normal @ normal / 2})
+        )
         checkpoint(share / len(normals))
     return Chain.of_draws(draws)
 
@@ -129,7 +135,9 @@ def _rearranged(chains: list[Chain], chosen: np.ndarray) -> list[Chain]:
     ]
 
 
-def _estimates(sampler: GradientSampler, objective: ModelObjective, standardised: Standardised) -> dict[str, np.ndarray]:
+def _estimates(
+    sampler: GradientSampler, objective: ModelObjective, standardised: Standardised
+) -> dict[str, np.ndarray]:
     """Carry the mode and its errors to each variable's own scale, by the delta method."""
     centre = sampler.values_at(objective.moved_to(standardised.mode.position))
     steps = _DIFFERENCE * np.eye(len(objective.position))

@@ -28,7 +28,13 @@ type Method = Literal["auto", "metropolis", "nuts", "hmc", "laplace", "mode"]
 type Start = Mapping[str, Any] | None
 
 METROPOLIS, NUTS, HMC, LAPLACE, MODE = "metropolis", "nuts", "hmc", "laplace", "mode"
-TITLES = {METROPOLIS: "Metropolis", NUTS: "NUTS", HMC: "Hamiltonian Monte Carlo", LAPLACE: "Laplace's approximation", MODE: "optimisation"}
+TITLES = {
+    METROPOLIS: "Metropolis",
+    NUTS: "NUTS",
+    HMC: "Hamiltonian Monte Carlo",
+    LAPLACE: "Laplace's approximation",
+    MODE: "optimisation",
+}
 APPROXIMATIONS = (LAPLACE, MODE)
 DRAWS = 1000
 CHAINS = 4

@@ -14,6 +14,7 @@ from pymc.backends.arviz import find_constants, find_observations
 from pymc.pytensorf import rvs_in_graph
 
 from bihrl.inference.exact.enumeration import means_if_cheap
+from bihrl.inference.fitting.footprint import Footprint
 from bihrl.inference.fitting.methods import (
     CHAINS,
     DRAWS,
@@ -41,6 +42,8 @@ from bihrl.model.support.errors import InputError
 
 EXACT_MEAN = "exact_mean"
 _PRIOR_DRAWS = 2000
+_FEWEST_PRIOR_DRAWS = 200
+_MOST_PRIOR_VALUES = 2_000_000
 
 
 def sample(
@@ -111,14 +114,15 @@ def fit(
     ----------
     model : pymc.Model, optional
         The default is the current one.
-    method : {"auto", "metropolis", "nuts", "laplace", "mode"}
+    method : {"auto", "metropolis", "nuts", "hmc", "laplace", "mode"}
         ``"metropolis"`` is `sample`. ``"nuts"`` gives the real variables to PyMC's NUTS, and any others to Metropolis.
         ``"auto"`` picks it unless the backup is ``"boltzmann"``, whose likelihood can jump. ``"laplace"`` finds a mode
         of real variables, and draws from a Gaussian with the curvature there. It is approximate, and is checked and
         corrected by importance sampling. ``"mode"`` stops at the mode, for a quick look at a large model: its result
-        has that one point in place of draws, and no measure of uncertainty.
+        has that one point in place of draws, and no measure of uncertainty. ``"hmc"`` is Hamiltonian Monte Carlo
+        around one mode, for thousands of real variables; ``"auto"`` picks it for link and turn effects.
     draws : int, optional
-        For each chain. The default is 1,000, or 100 under ``"laplace"``.
+        For each chain. The default is 1,000, or 500 under ``"hmc"`` and 100 under ``"laplace"``.
     tune, chains, cores, seed, progressbar, executor
         As in `sample`.
     start : mapping, optional
@@ -226,7 +230,10 @@ def draw_prior(model: pm.Model, rng: np.random.Generator) -> xr.Dataset:
 
 def _draw_variables(model: pm.Model, rng: np.random.Generator) -> list[np.ndarray]:
     try:
-        return pm.draw(model.free_RVs, _PRIOR_DRAWS, rng, **UNCOMPILED)
+        n_draws = min(
+            _PRIOR_DRAWS, max(_MOST_PRIOR_VALUES // max(Footprint.of(model).n_values, 1), _FEWEST_PRIOR_DRAWS)
+        )
+        return pm.draw(model.free_RVs, n_draws, rng, **UNCOMPILED)
     except NotImplementedError as error:
         raise InputError(f"chains start from the prior, so it must be a proper one: {error}") from None
 

@@ -9,6 +9,7 @@ import numpy as np
 from bihrl.inference.mcmc.nuts import GradientSampler, near_mode
 from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.hamiltonian import SplitHamiltonian
+from bihrl.inference.mcmc.steps.sd_walk import SdWalk
 from bihrl.inference.mcmc.steps.step import Step
 from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Likelihood, Point
@@ -42,4 +43,5 @@ class HamiltonianSampler(GradientSampler):
     def steps(self, structure: Structure) -> list[Step[Any]]:
         """Return the steps of a draw. None searches for other modes."""
         assert self.standardised is not None
-        return [*local_steps(structure, held=self.reals), SplitHamiltonian(self.pullback, self.standardised)]
+        of_sds = [SdWalk(self.pullback, self.standardised)] if self.hierarchy.blocks else []
+        return [*local_steps(structure, held=self.reals), *of_sds, SplitHamiltonian(self.pullback, self.standardised)]

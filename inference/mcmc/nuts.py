@@ -19,9 +19,9 @@ from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.mcmc.variables import is_real
 from bihrl.inference.objective.density import GRAPH_LOCK, Density, Point
 from bihrl.inference.objective.gradient import CompiledPullback, ModelObjective
+from bihrl.inference.objective.hierarchy import Hierarchy
 from bihrl.inference.objective.optimiser import Mode, best_on_line
 from bihrl.inference.objective.standardised import Standardised, marginal_mode
-from bihrl.inference.objective.hierarchy import Hierarchy
 from bihrl.inference.objective.uncompiled import BY_NUMPY
 from bihrl.model.runtime.parallel import checkpoint
 from bihrl.model.support.failures import points_without_values
@@ -60,12 +60,16 @@ class GradientSampler(Sampler):
     def steps(self, structure: Structure) -> list[Step[Any]]:
         """Return the steps of a draw. With real variables alone, each chain's ascent to a mode is all its search."""
         if discrete := local_steps(structure, held=self.reals):
-            return [*discrete, Nuts(self.pullback, self.hierarchy), ModeJump(structure, structure.levels, self.draw_prior)]
+            return [
+                *discrete,
+                Nuts(self.pullback, self.hierarchy),
+                ModeJump(structure, structure.levels, self.draw_prior),
+            ]
         return [Nuts(self.pullback, self.hierarchy)]
 
 
 def near_mode(objective: ModelObjective, standardised: Standardised, rng: np.random.Generator) -> Point:
-    """Return a draw from Laplace's approximation, moved inwards if the posterior is far lower there, as past a cliff."""
+    """Return a draw from Laplace's approximation, moved inwards if the posterior is far lower there."""
     z = rng.normal(size=len(standardised.mode.position))
     least = objective.log_density(standardised.mode.position) - z @ z / 2 - _LEEWAY * np.sqrt(len(z))
     for share in 0.5 ** np.arange(_MOST_HALVINGS):

@@ -103,7 +103,9 @@ def find_mode(objective: Objective, start: Floats, scale: Floats | None = None) 
     return Mode(position, log_density, scale, converged=False)
 
 
-def find_mode_diagonally(objective: Objective, start: Floats, scale: Floats | None = None, *, enough: float = 0.0) -> Mode:
+def find_mode_diagonally(
+    objective: Objective, start: Floats, scale: Floats | None = None, *, enough: float = 0.0
+) -> Mode:
     """Find a mode where there are too many coordinates to measure the curvature. Its scale is only a rough vector.
 
     A coordinate whose `scale` is 0 stays where it is. A round that gains less than `enough` nats is the last.

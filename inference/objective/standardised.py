@@ -36,6 +36,7 @@ class Standardised:
         self.mode = mode
         self._hierarchy = hierarchy
         self._n_parents = len(hierarchy.parents)
+        self.scale_of_parents = mode.scale[hierarchy.parents, : self._n_parents]
         self._log_sds = hierarchy.log_sds(mode.position)[0]
         # [block, column]: the share of the precision that each block's prior gives, and minus that prior's gradient
         self._shares, self._pulls = np.zeros((2, len(hierarchy.blocks), len(mode.position)))
@@ -107,7 +108,9 @@ def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats, sca
     for _ in range(_ROUNDS):
         basis, curvatures = dense_scale(objective, position, objective(position)[1], guess / 4)
         given_sds = maximise(objective, position, basis)
-        scale = np.column_stack([_FIRST_SCALE * np.eye(size)[:, hierarchy.parents], _rotated(basis, hierarchy, position)])
+        scale = np.column_stack(
+            [_FIRST_SCALE * np.eye(size)[:, hierarchy.parents], _rotated(basis, hierarchy, position)]
+        )
         mode = _over_sds(objective, hierarchy, given_sds._replace(scale=scale)) if hierarchy.blocks else given_sds
         change = abs(hierarchy.log_sds(mode.position)[0] - hierarchy.log_sds(position)[0]).max(initial=0)
         if mode.converged and curvatures.min() > 0 and change < (_SETTLED if size <= _FEW else _SETTLED_AMONG_MANY):

@@ -3,7 +3,7 @@
 The planner's θ then covers all the features of the worlds `with_effects`, and the variable θ only the ordinary ones.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -53,11 +53,28 @@ def whole_theta(theta: Any, features: Labels, model: pm.Model) -> pt.TensorVaria
     return whole if order == features else whole[..., [place[feature] for feature in features]]
 
 
+def with_drawn_effects(
+    mdp: Worlds, theta: Any, sds: Mapping[str, Any], rng: np.random.Generator
+) -> tuple[Worlds, dict[Hashable, float]]:
+    """Draw the effects of each kind in `sds`. Return the worlds with them, and the whole of θ."""
+    own = Tasks(mdp).feature_names
+    whole = dict(zip(own, as_weights(theta, "theta", "feature", own, 0.0).tolist(), strict=True))
+    mdp = with_effects(mdp, sds)
+    for kind, sd in sds.items():
+        if not _is_positive(sd):
+            raise InputError(f"{kind} is their standard deviation: one positive number")
+        whole |= {feature: rng.normal(0, sd) for feature in features_of_kind(Tasks(mdp).feature_names, kind)}
+    return mdp, whole
+
+
+def _is_positive(given: Any) -> bool:
+    return isinstance(given, int | float) and not isinstance(given, bool) and 0 < given < np.inf
+
+
 def _as_sd(kind: str, given: Any) -> pt.TensorVariable:
     """Return it as a variable of the name by which results know it."""
     model, name = pm.modelcontext(None), sd_name(kind)
-    is_positive_number = isinstance(given, int | float) and not isinstance(given, bool) and 0 < given < np.inf
-    if not (is_positive_number or (isinstance(given, pt.TensorVariable) and given.ndim == 0)):
+    if not (_is_positive(given) or (isinstance(given, pt.TensorVariable) and given.ndim == 0)):
         raise InputError(f"{kind} is their standard deviation: one positive number, or a prior on it")
     if is_distribution(given) and given not in model.basic_RVs:
         given = model.register_rv(given, name)

@@ -15,7 +15,7 @@ from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.tasks import Tasks, Worlds
-from bihrl.model.worlds.turns import Turns, _every_turn, _triples_of
+from bihrl.model.worlds.turns import Turns, every_turn, triples_of
 
 LINK_EFFECTS, TURN_EFFECTS = "link_effects", "turn_effects"
 EFFECTS = {LINK_EFFECTS: "link", TURN_EFFECTS: "turn"}  # each kind's axis
@@ -57,7 +57,7 @@ def _base_with_effects(base: MDP, kinds: Collection[str]) -> MDP:
         by_link = sparse.csr_array((moves.data, (moves.row, link)), (len(parts.pairs.state), links.shape[1]))
         features = sparse.hstack([features, by_link], "csr")
     if TURN_EFFECTS in kinds:
-        triples, triple = _triples_of(_every_turn(parts), len(parts.states))
+        triples, triple = triples_of(every_turn(parts), len(parts.states))
         of_turns = _names(TURN_EFFECTS, triples, parts.states)
         names += of_turns
         on_first_steps = sparse.csr_array((len(parts.pairs.state), len(triples)))

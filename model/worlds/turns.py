@@ -24,7 +24,7 @@ _ROLES = ("previous", "state", "next")
 
 
 class Turns(NamedTuple):
-    """The features of the turns of `_every_turn`."""
+    """The features of the turns of `every_turn`."""
 
     names: Labels
     features: sparse.csr_array  # [turn, feature]
@@ -46,8 +46,8 @@ def with_turn_parts(
     """See `MDP.with_turns`. In the parts, which describe first steps, the new features are 0."""
     if parts.layout.places_fault and (features is None or {"left", "right"} & {*features}):
         raise InputError(f"{parts.layout.places_fault}; give it one, or ask only for the turn 'back'")
-    turns = _every_turn(parts)
-    triples, triple = _triples_of(turns, len(parts.states))
+    turns = every_turn(parts)
+    triples, triple = triples_of(turns, len(parts.states))
     has_places = parts.layout.position is not None
     kinds = [kind for kind in (KINDS if has_places else ["back"]) if features is None or kind in features]
     offered = {
@@ -96,7 +96,7 @@ def unfolded_parts(parts: Parts, turns: Turns) -> tuple[Parts, Ints, Ints]:
     successor = np.where(n_pairs[following] > 0, n_states + link, following)
     transitions = sparse.csr_array((moves.data, (moves.row, successor)), (len(pair), len(place)))
 
-    is_turn = state[moves.row] >= n_states  # these moves are those of `_every_turn`, in its order
+    is_turn = state[moves.row] >= n_states  # these moves are those of `every_turn`, in its order
     turn = np.arange(is_turn.sum())
     expect = sparse.csr_array((moves.data[is_turn], (moves.row[is_turn], turn)), (len(pair), len(turn)))
     columns = sparse.eye_array(len(parts.feature_names), format="csr")[
@@ -110,7 +110,7 @@ def unfolded_parts(parts: Parts, turns: Turns) -> tuple[Parts, Ints, Ints]:
 
 def turns_among(parts: Parts, turns: Turns, is_kept: Bools) -> Turns:
     """Return the turns that remain if only the marked pairs do."""
-    moves = _every_turn(parts)
+    moves = every_turn(parts)
     tail, head = _links(parts._replace(pairs=parts.pairs.where(is_kept)))
     has_link = np.isin(moves.previous * len(parts.states) + moves.state, tail * len(parts.states) + head)
     return turns._replace(features=turns.features[np.flatnonzero(has_link & is_kept[moves.pair])])
@@ -132,7 +132,7 @@ def _each_with_its_range(start: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return position, np.arange(len(position)) + (start[rows] - starts_of(counts)[:-1])[position]
 
 
-def _every_turn(parts: Parts) -> _Moves:
+def every_turn(parts: Parts) -> _Moves:
     """Return them by link, then by pair, and then by outcome."""
     tail, head = _links(parts)
     transitions = parts.pairs.transitions.sorted_indices()
@@ -142,7 +142,7 @@ def _every_turn(parts: Parts) -> _Moves:
     return _Moves(tail[link], head[link], transitions.indices[move].astype(np.int64), pair[move])
 
 
-def _triples_of(turns: _Moves, n_states: int) -> tuple[Ints, Ints]:
+def triples_of(turns: _Moves, n_states: int) -> tuple[Ints, Ints]:
     """Return the distinct (previous, state, next) as rows, in order, and which of them each turn is."""
     shape = (n_states,) * 3
     keys, triple = np.unique(np.ravel_multi_index(turns[:3], shape), return_inverse=True)
