@@ -23,11 +23,12 @@ from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.coefficients import split_coefficients
 from bihrl.model.distributions.effects import add_effects
+from bihrl.model.distributions.initial_point import start_where_there_are_values
 from bihrl.model.distributions.ops import PlannerRV
 from bihrl.model.distributions.process import Labelling, Process
 from bihrl.model.distributions.tensors import is_symbolic, labelled_tensor, shape_of
 from bihrl.model.io.weights import require_last_axis
-from bihrl.model.kernels.rows import FIELDS, STATE
+from bihrl.model.kernels.rows import ABSENT, FIELDS, STATE
 from bihrl.model.solvers.fixed_point import MAX_SWEEPS, TOLERANCE
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
@@ -138,6 +139,7 @@ def HierarchicalPlanner(
     left_out = dict(vars(observed)) if isinstance(observed, TrajectoryList) else {}
     op = PlannerRV(process, Labelling(trajectories, encoded, left_out), keywords | {"horizon": horizon})
     rv: Any = op(pt.random.shared_rng(seed=None), pytensor.shared(np.array([process.handle])), *tensors.values())
+    start_where_there_are_values(model, rv, design)
     return model.register_rv(rv, name, observed=pytensor.shared(encoded.rows, shape=(None, len(FIELDS))))
 
 
@@ -164,6 +166,8 @@ def predicted_trajectories(variable: pt.TensorVariable, draw: ArrayLike) -> list
         raise InputError(
             f"draw must be one table of shape (row, {len(FIELDS)}), not {rows.shape}; select a single draw"
         )
+    if len(rows) and (rows == ABSENT).all():
+        raise InputError("this draw has no trajectories, because its rewards have no values; take another")
     return as_simulated(op.process.design.problem, op.labelling.trajectories, rows)
 
 

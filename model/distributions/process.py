@@ -12,12 +12,12 @@ from bihrl.model.agents.design import Design
 from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.data.trajectories import Encoded, Trajectory
-from bihrl.model.kernels.rows import ABSENT, Rows
+from bihrl.model.kernels.rows import ABSENT, FIELDS, Rows
 from bihrl.model.kernels.support import INSIDE, OUTSIDE
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.support.failures import report_failure
+from bihrl.model.support.failures import NO_VALUES, ConvergenceError, report_failure
 
 _by_handle = WeakValueDictionary[int, "Process"]()
 
@@ -85,13 +85,18 @@ class Process:
         return np.concatenate(self.scorer(rows).total_and_gradient(inputs, weights)[1], axis=None)
 
     def draw(self, rng: np.random.Generator, parameters: Sequence[Any]) -> Rows:
-        """Draw all trajectories end to end, and then unused rows up to a fixed size."""
+        """Draw all trajectories end to end, or none if there are no values, and then pad to a fixed size."""
         given = dict(zip(self.shapes, parameters, strict=True))
         try:
             settings = self.design.agent.settings(given, self.group)
         except InputError as error:
             raise InputError(f"cannot simulate: {error}; give it a prior that keeps to that") from None
-        rows = draw_rows(self.design, self.horizons, settings, rng)
+        try:
+            rows = draw_rows(self.design, self.horizons, settings, rng)
+        except ConvergenceError as error:
+            if str(error) != NO_VALUES:
+                raise
+            rows = np.zeros((0, len(FIELDS)), np.int32)
         n_unused = int(self.horizons.sum()) + len(self.horizons) - len(rows)
         return np.pad(rows, [(0, n_unused), (0, 0)], constant_values=ABSENT)
 
