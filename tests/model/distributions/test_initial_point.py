@@ -31,7 +31,9 @@ def estimates(model):
 
 
 def test_find_map_starts_where_there_are_values(model, estimates):
-    found = pm.find_MAP(model=model, jitter=False, compile_kwargs={"mode": "FAST_COMPILE"}, return_inferencedata=True, progressbar=False)
+    found = pm.find_MAP(
+        model=model, jitter=False, compile_kwargs={"mode": "FAST_COMPILE"}, return_inferencedata=True, progressbar=False
+    )
     assert (abs(found["posterior"]["theta"].squeeze() - estimates[0]) < 0.1 * estimates[1]).all()
 
 
