@@ -1,7 +1,7 @@
 """Which tasks would tell most about an agent: expected information gain, by prior contrastive estimation.
 
 The information is E[ log p(τ|φ) − log p(τ) ], where p(τ) is a mean over L draws of φ, and the draw that made the
-trajectories τ is among them (Foster et al. 2020, equation 12). So the estimate cannot pass log L.
+trajectories τ is among them (Foster et al. 2020). So the estimate cannot pass log L.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import entr, softmax
 
 from bihrl.analysis.diagnostics.fits import require_fit_of
 from bihrl.analysis.prediction.demand import Source, read_demand
@@ -115,7 +115,7 @@ def choose_among(
             trip for mind in minds for trip in mind.simulate([candidates[row] for row in rows], makers, horizon, rng)
         ]
         scores = np.concatenate([mind.scores(made) for mind in minds])
-        return _Contrast(scores.reshape(len(scores), -1, len(rows)), makers, len(minds))
+        return _Contrast(scores.reshape(len(scores), -1, len(rows)), len(minds))
 
     choosing = contrast(possible, np.arange(half))
     alone = np.zeros(len(candidates))
@@ -151,23 +151,23 @@ def choose_among(
 class _Contrast:
     """The `scores` [draw, maker, task] of each maker's trajectories under every draw. Both go model by model."""
 
-    def __init__(self, scores: Floats, makers: Ints, n_models: int) -> None:
+    def __init__(self, scores: Floats, n_models: int) -> None:
         self._scores = scores
         self._n_models = n_models
-        self._model = np.arange(n_models).repeat(len(makers))
-        self._own_draw = np.tile(makers, n_models)
 
     def total(self, tasks: Sequence[int]) -> Floats:
         """Return the scores [draw, maker] of some tasks together."""
         return self._scores[..., list(tasks)].sum(axis=-1)
 
     def terms(self, total: Floats) -> Floats:
-        """Return log p(τ|φ) − log p(τ) for each maker. φ is its draw or, where there are several, its model."""
-        maker = np.arange(total.shape[1])
-        if self._n_models == 1:
-            return total[self._own_draw, maker] - logsumexp(total, axis=0) + np.log(len(total))
-        by_model = logsumexp(total.reshape(self._n_models, -1, len(maker)), axis=1)
-        return by_model[self._model, maker] - logsumexp(by_model, axis=0) + np.log(self._n_models)
+        """Return log p(τ|φ) − log p(τ) for each maker. φ is a draw or, where there are several, a model.
+
+        It is averaged over which φ made τ, given τ. That keeps its expectation, and takes away most of its noise.
+        """
+        posterior = softmax(total, axis=0)
+        if self._n_models > 1:
+            posterior = posterior.reshape(self._n_models, -1, total.shape[1]).sum(axis=1)
+        return np.log(len(posterior)) - entr(posterior).sum(axis=0, dtype=float)
 
     def gains(self, tasks: Sequence[int]) -> Floats:
         """Return the information of these tasks together with each one more."""

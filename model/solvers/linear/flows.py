@@ -1,4 +1,4 @@
-"""Flows under recursive logit, from the transpose of the planner's own factors (Fosgerau et al. 2013, section 4).
+"""Flows under recursive logit, from the transpose of the planner's own factors (Fosgerau et al. 2013).
 
 With (I − Wᵀ) y = demand / z, and y pinned to 0 at the goal, a choice c from s to s' is made y(s) W_c z(s') times.
 """
