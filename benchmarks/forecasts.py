@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pymc as pm
+from people import EXAMPLES, study_of
 from scipy.special import softmax
 
 import bihrl
 from measures import print_row
-from people import EXAMPLES, study_of
 
 N_AGENTS, N_CANDIDATES, N_CHOSEN, HORIZON = 400, 40, 5, 100
 

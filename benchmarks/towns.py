@@ -6,6 +6,9 @@ Usage: towns.py [TOWNS] [--log FILE] [--draws N], or towns.py --large. A run goe
 import argparse
 import json
 import time
+import warnings
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +79,27 @@ def coverage_in(seed: int, draws: int | None) -> dict[str, float]:
     truth |= {("link_effects", f"{tail}>{head}"): effect for tail, head, effect in town.streets.edges(data="effect")}
     table = bihrl.diagnose(idata).table.assign(truth=pd.Series(truth))
     covers = table["truth"].between(table["q5"], table["q95"])
-    return {**covers["theta"].add_prefix("theta ").astype(float), **covers.groupby("variable").mean()}
+    shares = {**covers["theta"].add_prefix("theta ").astype(float), **covers.groupby("variable").mean()}
+    return shares | coverage_after_closure(town, idata, model, rng)
+
+
+def coverage_after_closure(town: Town, idata: Any, model: pm.Model, rng: np.random.Generator) -> dict[str, float]:
+    """Close the busiest street, make the trips again, and judge the links that expect ten of them or more."""
+    (tail, head), _ = Counter(step for trip in town.trips for step in pairwise(trip.states)).most_common(1)[0]
+    closed = [(tail, head), (head, tail)]
+    with warnings.catch_warnings(action="ignore", category=bihrl.ConvergenceWarning):  # of one short chain
+        found = bihrl.predict(idata, model, scenarios={"works": {"close": closed}}, seed=0)
+    streets = town.streets.copy()
+    streets.remove_edges_from(closed)
+    taken = Counter(step for trip in driven(streets, town.trips, rng) for step in pairwise(trip.states))
+    counts = np.array(
+        [taken[int(a), int(b)] for a, b in zip(found["state"].data, found["next_state"].data, strict=True)]
+    )
+    mean, low, high = found["count"].sel(scenario="works").data.T
+    # A count is whole, and one at an interval's end is as much outside as inside.
+    shares = {"counts after a closure": (low <= counts) & (counts <= high)}
+    shares["the same, with the ends counting half"] = (np.sign(counts - low) + np.sign(high - counts)) / 2
+    return {name: covers[mean >= 10].mean() for name, covers in shares.items()}
 
 
 def time_large() -> None:

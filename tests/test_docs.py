@@ -149,6 +149,15 @@ def test_the_page_on_route_choice_finds_the_route():
     assert second.table.loc["link_effects_sd", ""]["q95"] < 0.15
 
 
+@pytest.mark.slow
+def test_the_page_on_prediction_shows_habits_lagging():
+    names = run_code_of(DOCS / "how-to/predict.md")
+    flows = pd.read_csv("park-results/flows.csv").query("state == 'x2y1' and next_state == 'x3y1'")
+    by_scenario = flows.set_index("scenario")["mean"]
+    assert by_scenario["study"] > by_scenario["first_day"] > by_scenario["later"]
+    assert "Under the posterior" in names["outputs"][-1]
+
+
 def test_the_page_on_goals_follows_the_walker():
     x, y = run_code_of(DOCS / "how-to/goals.md")["posterior"][-1].to_series().idxmax()
     assert x >= 4
@@ -158,7 +167,7 @@ def test_the_page_on_goals_follows_the_walker():
 def test_every_key_of_the_study_file_is_in_its_reference():
     text = (DOCS / "reference/study-file.md").read_text(encoding="utf-8")
     sections = [own for name, own in vars(_study_file).items() if re.fullmatch(r"[A-Z]\w+Section", name)]
-    assert len(sections) == 10
+    assert len(sections) == 11
     assert [key for own in sections for key in own.model_fields if not re.search(rf"`{key}\b", text)] == []
 
 

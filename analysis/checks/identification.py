@@ -46,10 +46,10 @@ def unidentified(model: pm.Model) -> Iterator[str]:
 
 
 def _free_real_columns(model: pm.Model, observation: Observation, varies: Bools) -> dict[int, str]:
-    agent, found = observation.design.agent, {}
+    agent, found = observation.design.agent, dict[int, str]()
     for name, tensor in parameters_of(observation.rv).items():
         sources = set(ancestors([pt.as_tensor(tensor)], model.free_RVs)) & {*model.free_RVs}
-        if name in agent.columns and sources and all(rv.dtype.startswith("float") for rv in sources):
+        if name in agent.columns and sources and all(rv.type.dtype.startswith("float") for rv in sources):
             axis = agent.parameters[name].axis
             labels = [f"{name}[{label}]" for label in agent.labels[axis]] if axis else [name]
             own = {at: label for at, label in enumerate(labels, agent.columns[name].start) if varies[at]}
@@ -67,14 +67,18 @@ def _findings(names: list[str], changes: Floats) -> Iterator[str]:
     is_idle = abs(changes).max(axis=1, initial=0) < _NOISE
     if is_idle.any():
         yield f"the data cannot show {_listed(names, is_idle)}, whose posterior will be the prior"
-    directions = changes[~is_idle] / np.linalg.norm(changes[~is_idle], axis=1, keepdims=True)
-    squares, vectors = np.linalg.eigh(directions @ directions.T)
+    for members in dependent_sets(changes):
+        yield f"the data cannot tell {_listed(names, members)} apart; fix one of them, or leave it out"
+
+
+def dependent_sets(changes: Floats) -> list[Bools]:
+    """Mark each set of parameters whose changes [parameter, trajectory] in the scores can cancel."""
+    is_idle = abs(changes).max(axis=1, initial=0) < _NOISE
+    directions = changes / np.where(is_idle, np.inf, np.linalg.norm(changes, axis=1))[:, None]
+    squares, vectors = np.linalg.eigh(directions @ directions.T + np.diag(is_idle))
     null = vectors[:, squares < _DEPENDENT**2]
-    is_linked = abs(null @ null.T) > _INVOLVED**2
-    names = [name for name, idle in zip(names, is_idle, strict=True) if not idle]
-    for members in np.unique(np.linalg.matrix_power(is_linked, len(names)), axis=0) if names else ():
-        if members.sum() > 1:
-            yield f"the data cannot tell {_listed(names, members)} apart; fix one of them, or leave it out"
+    is_linked = np.linalg.matrix_power(abs(null @ null.T) > _INVOLVED**2, len(changes))
+    return [members for members in np.unique(is_linked, axis=0) if members.sum() > 1]
 
 
 def _listed(names: list[str], is_meant: Bools) -> str:

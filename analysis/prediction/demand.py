@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from os import PathLike
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ class Demand(NamedTuple):
     """The rows of a table."""
 
     rows: Sequence[Trajectory]  # of no step
-    count: Floats  # [row]
+    counts: Floats  # [row]
 
 
 class Travellers(NamedTuple):
@@ -119,21 +120,21 @@ def travellers_of(demand: Demand, observation: Observation, situation: Situation
     """
     mix_of = cache(lambda task, subject: group_mix(observation, situation, task, subject))
     remembers = observation.design.agent.has_long_memory and any(row.subject is not None for row in demand.rows)
-    scale = 1.0 if remembers else max(demand.count.sum() / max(_MOST_SIMULATED, len(demand.rows)), 1.0)
+    scale = 1.0 if remembers else max(demand.counts.sum() / max(_MOST_SIMULATED, len(demand.rows)), 1.0)
     parts = [
-        (number, like, group, demand.count[number] * share / scale)
+        (number, like, group, demand.counts[number] * share / scale)
         for number, row in enumerate(demand.rows)
         for like, group, share in mix_of(row.task, row.subject)
     ]
     row, likes, group, expected = zip(*parts, strict=True)
     copies = np.ceil(expected).astype(np.int64)
-    require_within(copies.sum(), _MOST_TRIPS, "pairs of a trip and a group", "merge rows of the demand")
+    require_within(int(copies.sum()), _MOST_TRIPS, "pairs of a trip and a group", "merge rows of the demand")
     part = np.repeat(np.arange(len(parts)), copies)
     trips = []
     for number, at in enumerate(part.tolist()):
         trip = demand.rows[row[at]]
         subject = f"newcomer {number + 1}" if trip.subject is None else trip.subject
-        trips.append(Trajectory(trip.states, **trip.names() | {"subject": subject, "extra": likes[at].extra}))
+        trips.append(replace(trip, subject=subject, extra=likes[at].extra))
     return Travellers(trips, np.take(group, part), np.take(row, part), np.take(expected, part) / copies[part], scale)
 
 

@@ -35,7 +35,7 @@ class _Outcome(NamedTuple):
     """One scenario under one draw, for the whole demand."""
 
     flow: Floats  # [link]
-    count: Floats  # [run, link]
+    counts: Floats  # [run, link]
     total: Floats  # [feature]
     values: Floats  # [trip]
     returns: Floats  # [trip]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import null_space
 
+from bihrl.analysis.checks.identification import dependent_sets
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.support.arrays import Bools, Floats, Ints
@@ -15,7 +15,6 @@ type Score = Callable[[Floats], Floats]  # from settings [setting, parameter] to
 _POINTS = 5  # at which to look
 _NO_CHANGE = 1e-6  # nats; well above the planner's tolerance
 _STEP = 1e-3  # of a parameter's sd
-_FLAT = 1e-4  # a singular value over the largest
 _MOST_TOGETHER = 100
 
 
@@ -35,12 +34,12 @@ def unidentified(agent: CompiledAgent, drawn: Floats, score: Score) -> list[str]
     for point in drawn[:_POINTS]:
         is_idle[is_idle] = _changes_nothing(point, varying[is_idle], drawn, score)
     real = varying[~is_idle & (drawn[:, varying] % 1 > 0).any(axis=0)]
-    is_tied = np.full(len(real), 1 < len(real) <= _MOST_TOGETHER)
-    for point in drawn[:_POINTS]:
-        if is_tied.any():
-            is_tied &= _trade_off(point, real, drawn.std(axis=0), agent.support, score)
-    tied = [" against ".join(names[real[is_tied]])] if is_tied.sum() > 1 else []
-    return [*names[varying[is_idle]].tolist(), *tied]
+    tied: list[Bools] = []
+    if 1 < len(real) <= _MOST_TOGETHER:
+        by_point = [_changes(point, real, drawn.std(axis=0), agent.support, score) for point in drawn[:_POINTS]]
+        # At one draw, the agent may be so sure that a parameter only seems to be redundant.
+        tied = min((dependent_sets(each) for each in by_point if np.isfinite(each).all()), key=np.sum, default=[])
+    return [*names[varying[is_idle]].tolist(), *(" against ".join(names[real[members]]) for members in tied)]
 
 
 def _changes_nothing(point: Floats, columns: Ints, drawn: Floats, score: Score) -> Bools:
@@ -50,15 +49,12 @@ def _changes_nothing(point: Floats, columns: Ints, drawn: Floats, score: Score) 
     return abs(scores[1:] - scores[0]).max(axis=1) < _NO_CHANGE
 
 
-def _trade_off(point: Floats, columns: Ints, sd: Floats, support: Floats, score: Score) -> Bools:
-    """Mark the columns that have a part in the null space of the scores' Jacobian."""
+def _changes(point: Floats, columns: Ints, sd: Floats, support: Floats, score: Score) -> Floats:
+    """Return the change in the scores [column, trajectory] over a small step in each column."""
     ends = [np.clip(point + sign * _STEP * sd, *support)[columns] for sign in (-1, 1)]
     below, above = (score(_with_each(point, columns, end)) for end in ends)
-    if not np.isfinite([below, above]).all():
-        return np.ones(len(columns), bool)  # the other points decide
-    size = np.linalg.norm(above - below, axis=1, keepdims=True)
-    jacobian = np.linalg.qr(((above - below) / np.where(size > 0, size, 1)).T, mode="r")
-    return np.linalg.norm(null_space(jacobian, rcond=_FLAT), axis=1) > 0.01
+    with np.errstate(invalid="ignore"):  # where there are no values
+        return above - below
 
 
 def _with_each(point: Floats, columns: Ints, values: Floats) -> Floats:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 from scipy.special import entr, softmax
 
 from bihrl.analysis.diagnostics.fits import require_fit_of
@@ -28,7 +29,7 @@ from bihrl.model.distributions.observations import only_planner
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, as_count, require_within
 from bihrl.model.runtime.parallel import run_pieces
-from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import ConvergenceError, cause_of_failure
 
@@ -132,7 +133,7 @@ def choose_among(
 
     names: list[str] = []
     if len(minds) == 1:
-        names = minds[0].unidentified([candidates[row] for row in possible], horizon, rng)
+        names = minds[0].unidentified([candidates[row] for row in possible.tolist()], horizon, rng)
     labels = {"start": [candidates[row].states[0] for row in rows]}
     labels |= {field: [getattr(candidates[row], field) for row in rows] for field in ("goal", "task")}
     texts = {name: ["" if cell is None else str(cell) for cell in cells] for name, cells in labels.items()}
@@ -151,7 +152,7 @@ def choose_among(
 class _Contrast:
     """The `scores` [draw, maker, task] of each maker's trajectories under every draw. Both go model by model."""
 
-    def __init__(self, scores: Floats, n_models: int) -> None:
+    def __init__(self, scores: NDArray[Any], n_models: int) -> None:
         self._scores = scores
         self._n_models = n_models
 
@@ -197,7 +198,7 @@ class _Mind:
         group = rng.choice(observation.design.group[observation.design.stratum], len(drawn))
         self._drawn = drawn[np.arange(len(drawn)), np.minimum(group, drawn.shape[1] - 1)]  # [draw, parameter]
 
-    def can_try(self, tasks: Sequence[Trajectory]) -> np.ndarray:
+    def can_try(self, tasks: Sequence[Trajectory]) -> Bools:
         """Mark the tasks in which a step can be taken."""
         return np.isin(np.arange(len(tasks)), self._on(self._by_newcomers(tasks)).moving)
 
@@ -213,7 +214,7 @@ class _Mind:
         )
         return as_simulated(transfer.design.problem, starts, rows)
 
-    def scores(self, trajectories: Sequence[Trajectory]) -> Floats:
+    def scores(self, trajectories: Sequence[Trajectory]) -> NDArray[np.float32]:
         """Return the log-likelihood [draw, trajectory]. Trajectories that are alike are scored once."""
         number: dict[Any, int] = {}
         kind = np.array([number.setdefault((t.states, t.actions, t.task, t.goal), len(number)) for t in trajectories])

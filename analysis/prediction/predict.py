@@ -197,7 +197,7 @@ def _in_unit(by_draw: Mapping[str, Floats], forecast: Forecast, unit: Hashable) 
         cost = np.where(highest < 0, -(theta * by_draw["total"][:, 0]).mean(axis=0), 0)
         if not (cost > 0).any():
             return {}, None
-        unit = features[cost.argmax()]
+        unit = features[int(cost.argmax())]
     at = features.index(unit)
     if lowest[at] * highest[at] <= 0:
         raise InputError(f"the weight of {unit!r} may be 0, so it cannot serve as the unit; choose another")

@@ -17,6 +17,7 @@ from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.effects import sd_name
 from bihrl.model.distributions.observations import Observation
 from bihrl.model.options.discounting import discounted
+from bihrl.model.solvers.learned import Coefficients, n_columns
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.graphs import reachable_from
@@ -68,7 +69,7 @@ class Transfer:
             # Only whether a parameter is given counts here, and whether β is ever above 0.
             given: dict[str, Any] = {name: True for name in observation.process.shapes if name != STEP_LOGP}
             given["beta"] = drawn[..., fitted.columns["beta"]].max()
-            moving = [trips[at] for at in self.moving]
+            moving = [trips[at] for at in self.moving.tolist()]
             self.design, encoded = design_for(used, situation.options_for(used), moving, given, **keywords)
             self.rows = encoded.rows
             self._columns = _columns_by_label(fitted, self.design.agent, new_effects)
@@ -101,21 +102,32 @@ def _prospects(trips: Sequence[Trajectory], keys: Sequence[Key], worlds: dict[Ke
 
 def _columns_by_label(fitted: CompiledAgent, agent: CompiledAgent, new_effects: list[Hashable] | None) -> Ints:
     """Give each column of the agent's settings its column in the fit's, or in the new effects that follow those."""
-    if COEFFICIENTS in agent.parameters and agent.problem.labels != fitted.problem.labels:
-        raise InputError("with learned options, the world must list the same features and options as the fit's")
     columns = []
-    for name, (axis, *_) in agent.parameters.items():
-        first = fitted.columns[name].start
-        column = {label: at for at, label in enumerate(fitted.labels[axis] if axis else [None], first)}
-        for label in agent.labels[axis] if axis else [None]:
+    for name in agent.parameters:
+        column = {label: at for at, label in enumerate(_entries(fitted, name), fitted.columns[name].start)}
+        for label in _entries(agent, name):
             if label in column:
                 columns.append(column[label])
             elif new_effects is not None and kind_of_effect(label):
                 new_effects += [label] * (label not in new_effects)
                 columns.append(fitted.support.shape[1] + new_effects.index(label))
             else:
-                raise InputError(f"this world has the {axis} {label!r}, of which the fit knows nothing")
+                raise InputError(f"this world has the feature {label!r}, of which the fit knows nothing")
     return np.array(columns)
+
+
+def _entries(agent: CompiledAgent, name: str) -> Sequence[Hashable]:
+    """Name each column of a parameter in a way that does not depend on the world."""
+    if name != COEFFICIENTS:
+        return agent.labels[axis] if (axis := agent.parameters[name].axis) else [None]
+    features = agent.problem.feature_names
+    layout = Coefficients.unpacked(np.arange(n_columns(len(features))), len(features))
+    named = {
+        int(at): (part, feature)
+        for part, places in layout._asdict().items()
+        for at, feature in zip(np.ravel(places), features if np.ndim(places) else [None], strict=True)
+    }
+    return [(option, *named[at]) for option in agent.problem.learned_kinds for at in sorted(named)]
 
 
 def with_new_effects(

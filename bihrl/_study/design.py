@@ -1,6 +1,7 @@
 """The choice of a study's next tasks, which needs no data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,10 @@ class _BeforeData(Study):
     def __init__(self, path: Path, text: str, candidates: Sequence[Trajectory]) -> None:
         super().__init__(path, text)
         self.file = self.file.model_copy(update={"slopes": SlopesSection(), "times": None})
-        self._starts = TrajectoryList(
-            Trajectory(row.states, **row.names() | {"subject": "newcomer"}) for row in candidates
-        )
+        self._starts = TrajectoryList(replace(row, subject="newcomer") for row in candidates)
 
     @property
-    def trajectories(self) -> TrajectoryList:  # type: ignore[override]
+    def trajectories(self) -> TrajectoryList:
         """Stand in for the data."""
         return self._starts
 

@@ -1,6 +1,7 @@
 """A fit that knows its agent."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.plan import Plan, plan
 from bihrl.model.agents.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids, name_of
-from bihrl.model.distributions.coefficients import joined_options
+from bihrl.model.distributions.coefficients import with_coefficients
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.io.text_files import FilePath
 from bihrl.model.likelihood.scorer import Scorer
@@ -112,34 +113,25 @@ class FittedAgent:
         -------
         Plan
         """
-        some_state = (
-            next(iter(self.worlds.values())).states[0] if task not in self.worlds else self.worlds[task].states[0]
-        )
-        [trip] = self._checked([Trajectory([some_state], task=task, goal=goal, subject=subject)])
+        world = self.worlds.get(task) or next(iter(self.worlds.values()))
+        [trip] = self._checked([Trajectory(world.states[:1], task=task, goal=goal, subject=subject)])
         key, agent = self._situation.key_of(trip), self._observation.design.agent
-        settings = self._settings([self._central_draw() if draw is None else draw])[0]
+        (settings,) = self._settings([self._central_draw() if draw is None else draw])
         setting = settings[min(self._group_of(trip, "the plan"), len(settings) - 1)]
         given = {name: setting[part] for name, part in agent.columns.items() if part.start < agent.n_planned}
-        every_option: Any = joined_options(agent.problem, given.pop(COEFFICIENTS, None))
-        by_name = {
-            o.name: o
-            for some in (every_option.values() if isinstance(every_option, dict) else [every_option])
-            for o in some
-        }
-        mdp = self._situation.worlds_for([key])[key]
-        options = [
-            by_name[o.name] if o.name in agent.problem.learned_kinds else o for o in self._situation.options[key[0]]
-        ]
-        wanted = agent.labels | {"feature": mdp.feature_names, "option": [option.name for option in options]}
+        mdp, options = self._situation.worlds_for([key])[key], self._situation.options[key[0]]
+        if COEFFICIENTS in given:
+            options = [with_coefficients(option, agent.problem, given[COEFFICIENTS]) for option in options]
+            del given[COEFFICIENTS]
+        wanted = agent.labels | {"feature": mdp.feature_names, "option": tuple(option.name for option in options)}
         parameters: dict[str, Any] = {}
         for name, values in given.items():
             axis = agent.parameters[name].axis
             by_label = dict(zip(agent.labels[axis], values, strict=True)) if axis else {}
             parameters[name] = [by_label[label] for label in wanted[axis]] if axis else values[0]
         keywords = self._observation.rv.owner.op.keywords
-        return plan(
-            mdp, options, **parameters, **{k: keywords[k] for k in ("agent", "backup", "tolerance", "max_sweeps")}
-        )
+        parameters |= {name: keywords[name] for name in ("agent", "backup", "tolerance", "max_sweeps")}
+        return plan(mdp, options, **parameters)
 
     def log_likelihood(self, trajectories: Iterable[Trajectory] | None = None, *, draws: int = 100) -> xr.DataArray:
         """Score the choices of some trajectories under evenly spaced draws.
@@ -249,9 +241,7 @@ class FittedAgent:
 
     def _central_draw(self) -> int:
         """Unlike the mean itself, a draw has whole indicators and depths, and has values."""
-        table = np.array(
-            [np.concatenate([np.ravel(value) for value in point] or [[]]) for point in self._points], float
-        )
+        table = np.array([np.concatenate([[0.0], *point], axis=None) for point in self._points])
         spread = table.std(axis=0)
         return int((((table - table.mean(axis=0)) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1).argmin())
 
@@ -259,7 +249,9 @@ class FittedAgent:
         """Return the trips' beginnings in the worlds' own labels, and refuse an unknown one."""
         rows = read_demand(trips, self._situation).rows
         return [
-            Trajectory(row.states, **trip.names() | {"goal": row.goal, "task": row.task or trip.task})
+            replace(
+                trip.beginning(), states=row.states, goal=row.goal, task=trip.task if row.task is None else row.task
+            )
             for row, trip in zip(rows, trips, strict=True)
         ]
 

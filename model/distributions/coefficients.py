@@ -38,17 +38,20 @@ def split_coefficients(problem: Problem) -> tuple[Options, pt.TensorVariable | N
 
 def joined_options(problem: Problem, coefficients: Any) -> Options:
     """Undo `split_coefficients`. With None, the options do as they did."""
-    kinds = problem.learned_kinds
-    n_features = len(problem.feature_names)
+    if coefficients is None:
+        return _with_learned(problem, lambda option: problem.learned_kinds[option.name])
+    return _with_learned(problem, lambda option: _filled(option, problem, coefficients))
 
-    def filled(option: Option) -> Learned:
-        kind = kinds[option.name]
-        if coefficients is None:
-            return kind
-        row = coefficients.reshape((len(kinds), n_columns(n_features)))[list(kinds).index(option.name)]
-        return replace(kind, coefficients=Coefficients.unpacked(row, n_features))
 
-    return _with_learned(problem, filled)
+def with_coefficients(option: Option, problem: Problem, coefficients: Any) -> Option:
+    """Do the same for one option, of any kind."""
+    return replace(option, kind=_filled(option, problem, coefficients)) if isinstance(option.kind, Learned) else option
+
+
+def _filled(option: Option, problem: Problem, coefficients: Any) -> Learned:
+    kinds, n_features = problem.learned_kinds, len(problem.feature_names)
+    row = coefficients.reshape((len(kinds), n_columns(n_features)))[list(kinds).index(option.name)]
+    return replace(kinds[option.name], coefficients=Coefficients.unpacked(row, n_features))
 
 
 def coefficients_in(options: Options) -> list[Any]:

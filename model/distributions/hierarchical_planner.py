@@ -110,7 +110,7 @@ def HierarchicalPlanner(
         mdp, theta = add_effects(mdp, theta, sds)
     parameters |= {"theta": theta, "omega": omega, "beta": beta.data if isinstance(beta, Constant) else beta}
     history = tuple(getattr(observed, "held_out", ()) if history is None else history)
-    keywords = {"agent": agent, "history": history, "backup": backup, "repeats": repeats}
+    keywords: dict[str, Any] = {"agent": agent, "history": history, "backup": backup, "repeats": repeats}
     keywords |= {"tolerance": tolerance, "max_sweeps": max_sweeps}
     trajectories = as_trajectories(observed, "observed")
     options, coefficients = split_coefficients(Problem(mdp, options))
