@@ -45,6 +45,7 @@ INGREDIENTS = {
     "subjects": Ingredient("differences between subjects", {"beta_difference": 0, "theta_difference": 0}, ()),
 }
 
+NO_SUBJECTS = "no rival lets subjects differ, as the trajectories name none"
 _MOST_DIFFERENCES = 500  # subjects × (features + 1)
 _MOST_FREED_REWARDS = 50
 _MOST_DISCOUNTED = 50_000  # states × tasks, as each goal then has its own tables
@@ -137,7 +138,7 @@ class Extras:
     def _subjects(self) -> Extension | None:
         subjects = {trajectory.subject for trajectory in self._observation.trajectories}
         if subjects == {None}:
-            self.gaps.append("no rival lets subjects differ, as the trajectories name none")
+            self.gaps.append(NO_SUBJECTS)
         names = ["beta", "theta"] if self._reward_units else ["beta"]
         dims = self._model.named_vars_to_dims
         differ_already = all(any("subject" in dims.get(rv.name, ()) for rv in self._sources(name)) for name in names)

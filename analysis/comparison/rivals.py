@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from bihrl.analysis.comparison.extras import Extras, shown_as, split_by_subject
+from bihrl.analysis.comparison.extras import NO_SUBJECTS, Extras, shown_as, split_by_subject
 from bihrl.inference.mcmc.variables import is_real
 from bihrl.model.agents import rival
 from bihrl.model.agents.agent import Agent
@@ -56,7 +56,8 @@ def rivals(model: pm.Model | None = None, *, full: bool = False) -> dict[str, pm
     """
     found = standard_rivals(pm.modelcontext(model), full=full)
     for gap in found.gaps:
-        warnings.warn(gap, stacklevel=2)
+        if gap != NO_SUBJECTS:  # which is just so for one agent's data
+            warnings.warn(gap, stacklevel=2)
     return found.models
 
 

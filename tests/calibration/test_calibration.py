@@ -100,7 +100,6 @@ def test_nuts_on_25_real_rewards():
     assert p.min() * len(p) > LEVEL
 
 
-@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
 def test_compare_finds_options_in_hierarchical_agents_and_none_in_flat_ones_that_perseverate():
     mdp = bihrl.MDP.from_grid("......\n" * 5 + ".....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in ("x0y5", "x5y1", "x2y2")]

@@ -53,7 +53,6 @@ def test_loo_of_fits_equals_arviz():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
 @pytest.mark.parametrize(
     ("agent", "wanted"),
     [({"omega": [0, 0, 0], "perseveration": 2.0}, "flat + habits"), ({"omega": [0, 1, 0]}, "options")],

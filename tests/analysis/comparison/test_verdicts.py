@@ -21,8 +21,6 @@ from bihrl.model.distributions.observations import only_planner
 from processes import run
 from worlds import small_model, small_problem
 
-pytestmark = pytest.mark.filterwarnings("ignore:no rival lets subjects differ")
-
 PRIORS = {"omega": partial(pm.Bernoulli, p=0.5), "beta": partial(pm.Gamma, mu=1, sigma=0.5)}
 SLOW = pytest.mark.slow
 
