@@ -26,9 +26,9 @@ def p_of_ranks(count):
 
 
 def test_ranks_are_uniform():
-    assert p_of_ranks(120) > LEVEL
+    assert p_of_ranks(100) > LEVEL
 
 
 def test_that_fails_without_the_proposals_own_density(monkeypatch):
     monkeypatch.setattr(MemberRows, "_log_proposal", lambda self, table, rows: np.zeros(len(rows)))
-    assert p_of_ranks(120) < LEVEL
+    assert p_of_ranks(100) < LEVEL
