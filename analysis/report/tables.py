@@ -32,7 +32,7 @@ def sets(idata: xr.DataTree) -> dict[str, pd.DataFrame]:
 def kinds(found: xr.Dataset) -> pd.DataFrame:
     """Return the posterior mean of each quantity that has a value for each kind, with a column for each kind."""
     dim = found["share"].dims[0]
-    rows = {}
+    rows: dict[str, np.ndarray] = {}
     for name, means in found.drop_vars([MEMBERSHIP, "share_q5", "share_q95"]).transpose(..., dim).items():
         names = [quantity_name(str(name), label) for label in labels_of(means.isel({dim: 0}))]
         rows |= dict(zip(names, means.to_numpy().reshape(len(names), -1), strict=True))

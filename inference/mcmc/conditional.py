@@ -119,7 +119,7 @@ class ConditionalDensity:
     def widths(self, position: Floats, guess: Floats) -> Floats:
         """Estimate each real coordinate's standard deviation given all the others, which scales its differences."""
         widths = guess.copy()
-        for at, axis in enumerate(self.reals):
+        for at, axis in enumerate(self.reals.tolist()):
             for _ in range(_WIDTH_TRIES):
                 sides = (replaced(position, axis, position[axis] + sign * widths[at]) for sign in (1, -1))
                 curvature = 2 * self.logp(position) - sum(map(self.logp, sides))

@@ -189,7 +189,7 @@ class ModeJump:
         is_indicator = coordinates.belong_to(self._structure.max_sizes)
         drawn = point if self._draw_prior is None or is_indicator.all() else self._draw_prior(rng)
         start = coordinates.read(drawn)
-        share = min(_RESTART_SIZE / max((is_indicator & is_leading).sum(), 1), 0.5)
+        share = min(_RESTART_SIZE / max(int((is_indicator & is_leading).sum()), 1), 0.5)
         start[is_indicator] = is_leading[is_indicator] & (rng.random(is_indicator.sum()) < share)
         # A transform such as `ordered` is undefined for most draws.
         return np.where(np.isfinite(start), start, coordinates.read(point))

@@ -59,6 +59,10 @@ class PolicyWalk(BlockedStep):
     name = "policy_walk"
     default_tune_steps = TUNING_DRAWS
     _state_class = _State
+    tune: bool
+    progress: Tuning
+    tuned: list[Any]
+    _density: Density
 
     def __init__(
         self,
