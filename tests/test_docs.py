@@ -52,11 +52,14 @@ def test_the_tutorial_finds_what_it_says():
 
 @pytest.mark.slow
 def test_the_experiment_goes_from_files_to_figures():
-    truth = runpy.run_path(str(PROJECT / "examples/ring/make_study.py"))["make_study"](Path(), n_people=20)
+    truth = runpy.run_path(str(PROJECT / "examples/ring/make_study.py"))["make_study"](
+        Path(), n_people=20, crossing=-0.5
+    )
     page = DOCS / "tutorials/experiment.md"
     print(*run_code_of(page)["outputs"], sep="\n")
     ranking = pd.read_csv("clusters-results/tables/comparison.csv", index_col="model")
-    assert (ranking["elpd"]["study"] - ranking["elpd"][["clockwise", "anticlockwise"]]).between(50, 150).all()
+    assert ranking["elpd"].idxmax() == "study"
+    assert (ranking["elpd"]["study"] - ranking["elpd"][["clockwise", "anticlockwise"]]).between(8, 24).all()
     evidence = pd.read_csv("clusters-results/tables/subjects.csv")["log_bayes_factor"]
     assert evidence[truth["has_clusters"]].median() > 0 > evidence[~truth["has_clusters"]].median()
     delta = bihrl.load_result("people-results/posterior.nc")["posterior"]["time_delta"]
