@@ -184,7 +184,7 @@ def _judge_approximation(checks: Mapping[Any, Any]) -> tuple[str, bool]:
 def _mixing_problem(table: pd.DataFrame, modes: pd.DataFrame, ascents: int, *, is_frozen: bool) -> str | None:
     """Name the gravest sign that the draws do not follow the posterior, with its remedy."""
     if not table.index.get_level_values(0).intersection(list(EFFECTS)).empty:
-        remedy = 'use the method "nuts"'
+        remedy = 'with link or turn effects, give any options real weights, or use the method "nuts"'
     elif ascents:
         remedy = "raise tune fivefold, which lengthens the search for modes"
     else:
