@@ -23,7 +23,13 @@ def test_example(name, project, tmp_path):
 
     table, truth = bihrl.diagnose(bihrl.load_result(tmp_path / "posterior.nc")).table, study["simulation"]
     omega = table.loc["omega", "mean"]
-    assert omega[truth["omega"]].min() > 0.9
+    if "link_effects" in truth:  # then the weights are real
+        present = table.loc["omega"].loc[truth["omega"]]
+        assert (abs(present["mean"] - 1) < 3 * present["sd"]).all()
+        sd = table.loc["link_effects_sd", ""]
+        assert 3 * sd["sd"] < sd["mean"] == pytest.approx(truth["link_effects"], abs=3 * sd["sd"])
+    else:
+        assert omega[truth["omega"]].min() > 0.9
     assert omega.drop(truth["omega"]).max() < 0.1
     beta = table.loc["beta"].iloc[0]
     assert abs(beta["mean"] - truth["beta"]) < 3 * beta["sd"]

@@ -30,7 +30,8 @@ def log_posterior(data: TrainingData, estimate: Estimate, weights: Floats | Bool
         total, gradient = data.total_and_gradient(estimate.moved_to(position), weights)
         if not np.isfinite(total + gradient.position.sum()):
             return -math.inf, np.zeros(len(position))
-        return total - precision @ (position - centre) ** 2 / 2, gradient.position - precision * (position - centre)
+        pull = precision * (centre - position)
+        return total + float(pull @ (position - centre)) / 2, gradient.position + pull
 
     return objective
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import digamma, expit, polygamma
@@ -81,7 +81,7 @@ class Rivals:
         agent = Agent(
             planner, [own.cues, {name: self._rival.agent.cues[name] for name in ingredients.cues}], own.memory
         )
-        rows = [(("beta", None), *self._beta, 0.0, math.inf)]
+        rows: list[tuple[Any, ...]] = [(("beta", None), *self._beta, 0.0, math.inf)]
         for name, parameter in agent.parameters.items():
             is_extra = ingredients.has_habits and name in (*self._habits, *flat.SHARES)
             if (is_extra or parameter.is_always_stated) and name != "beta" and parameter.axis not in _OWN_AXES:

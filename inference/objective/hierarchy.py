@@ -40,7 +40,9 @@ class Hierarchy:
         if self.blocks:
             logs = [pt.log(sd) for sd in model.replace_rvs_by_values(sds)]
             inputs = list(parents)
-            derivatives = [pt.grad(log, inputs[block.parent]) for log, block in zip(logs, self.blocks, strict=True)]
+            derivatives: list[Any] = [
+                pt.grad(log, inputs[block.parent]) for log, block in zip(logs, self.blocks, strict=True)
+            ]
             self._log_sds = pm.compile(inputs, [pt.stack(logs), pt.stack(derivatives)], **BY_NUMPY)
 
     def log_sds(self, position: Floats) -> tuple[Floats, Floats]:
@@ -59,5 +61,5 @@ def _parent_of_sd(model: pm.Model, rv: Any) -> Any:
     of_mean, of_sd = (set(ancestors([part], model.basic_RVs)) & {*model.basic_RVs} for part in (mean, sd))
     if of_mean or len(of_sd) != 1 or not all(sd.broadcastable):
         return None
-    (parent,) = of_sd
+    parent: Any = of_sd.pop()
     return parent if parent in model.free_RVs and parent.dtype == "float64" and not parent.ndim else None

@@ -42,7 +42,7 @@ class Standardised:
         self._shares, self._pulls = np.zeros((2, len(hierarchy.blocks), len(mode.position)))
         for at, (entries, mean, _) in enumerate(hierarchy.blocks):
             precision = math.exp(-2 * self._log_sds[at])
-            self._shares[at] = precision * np.vecdot(mode.scale[entries], mode.scale[entries], axis=0)
+            self._shares[at] = precision * np.linalg.norm(mode.scale[entries], axis=0) ** 2
             self._pulls[at] = precision * (mode.position[entries] - mean) @ mode.scale[entries]
         self._shares /= np.maximum(self._shares.sum(axis=0), 1) + 1e-9
 
@@ -103,7 +103,7 @@ def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats, sca
         return find_mode(objective, start, scale)
     require_memory(_COPIES * 8 * size**2, f"the curvature in {size:,} variables", "use fewer")
     is_parent = np.isin(np.arange(size), hierarchy.parents)
-    rough = find_mode_diagonally(objective, start, UNKNOWN_SCALE * ~is_parent, enough=_ROUGHLY)
+    rough = find_mode_diagonally(objective, start, np.where(is_parent, 0.0, UNKNOWN_SCALE), enough=_ROUGHLY)
     position, guess = rough.position, np.diag(rough.scale)[:, ~is_parent]
     for _ in range(_ROUNDS):
         basis, curvatures = dense_scale(objective, position, objective(position)[1], guess / 4)

@@ -40,8 +40,8 @@ def _call_numpy(_: FunctionGraph, node: Apply) -> list[Any] | None:
     is_folded = name in ("add", "multiply") and len(node.inputs) > n_inputs
     operands = node.inputs[name == "where" :]
     # NumPy and PyTensor agree on the type of these results.
-    is_double = any(operand.dtype == "float64" for operand in operands[:2])
-    has_same_type = node.outputs[0].dtype == "bool" or (node.outputs[0].dtype == "float64" and is_double)
+    is_double = any(operand.type.dtype == "float64" for operand in operands[:2])
+    has_same_type = node.outputs[0].type.dtype in (("bool", "float64") if is_double else ("bool",))
     if function is None or n_outputs != 1 or not has_same_type or not (is_folded or len(node.inputs) == n_inputs):
         return None
     return _replacement(node, _NumpyCall(function, is_folded=is_folded))

@@ -28,7 +28,7 @@ _COSTS = 2.0 ** np.arange(-2, 8)  # of a step, for each feature that it has
 
 def start_where_there_are_values(model: pm.Model, planner: Any, design: Design) -> None:
     """Make steps dearer until the rewards have values, by the unbounded variables that θ depends on."""
-    theta = parameters_of(planner)["theta"]
+    theta: Any = parameters_of(planner)["theta"]
     sources = set(ancestors([theta], model.free_RVs))
     movable = [
         rv
