@@ -80,6 +80,8 @@ class ModelObjective:
                 gradient = self._pullback(point, [by_input for _, by_input in found])
                 if np.isfinite(gradient).all():
                     return logp, gradient
-            if logp != -math.inf and not is_search:
+            # A prior's gradient may overflow far out, as where a probability rounds to 1. That is only a divergence.
+            has_failed = math.isnan(logp) or any(np.isnan(by_input.settings).any() for _, by_input in found)
+            if has_failed and not is_search:
                 report_failure()
         return -math.inf, np.zeros(len(position))

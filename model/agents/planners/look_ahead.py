@@ -20,6 +20,7 @@ from bihrl.model.support.errors import InputError
 
 BUILT_IN = ("unsolved", "distance")
 _USUAL_DEPTH = 10  # to size pieces of work by, where the depth is a parameter
+_LEAST_CHANCE = 1e-300
 _MANY_JOBS = 50  # among which some may well have the same plan
 
 
@@ -159,7 +160,7 @@ class _LookAheadSolver(ValueSolver):
         if "foresight" in self._columns:
             p = jobs.settings[:, self._columns["foresight"].start]
             going, stopping = ((cotangents.log_mixture * counts).sum(axis=1) for counts in self._exponents(jobs))
-            by_p = going / np.where(p > 0, p, 1) - stopping / np.where(p < 1, 1 - p, 1)
+            by_p = going / p.clip(_LEAST_CHANCE) - stopping / (1 - p).clip(_LEAST_CHANCE)
             cotangents.settings[:, self._columns["foresight"].start] += by_p
         return super().pull_back(jobs, solution, cotangents)
 
