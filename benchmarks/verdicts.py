@@ -98,7 +98,7 @@ class Experiment:
 
     def discover(self, walks: list[bihrl.Trajectory], seed: int) -> dict:
         """Search for skills."""
-        skills = [option.name for option in bihrl.discover(self.tasks, walks, seed=seed, progressbar=False).options]
+        skills = [option.name for option in bihrl.discover(self.tasks, walks, seed=seed).options]
         return {"side": "options" if skills else "flat", "skills": skills}
 
 

@@ -55,7 +55,7 @@ class Search:
         start = max(self._borrowing(centre, neighbours), centre, key=self._objective.log_density)
         if self._objective.log_density(start) == -math.inf:
             start = self._borrowing(centre, [self.sampler.first_point(self._objective.density, rng)])
-        guess = UNKNOWN_SCALE * ~np.isin(self._variable, self.spreads)
+        guess = np.where(np.isin(self._variable, self.spreads), 0, UNKNOWN_SCALE)
         scale = diagonal_scale(self._objective, start, self._objective(start)[1], guess)
         return self.remeasured(maximise(self._objective, start, scale, enough=_ROUGHLY))
 

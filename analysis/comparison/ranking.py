@@ -100,16 +100,16 @@ class Ranking:
         others = [name for name in self.scored if name not in flat]
         if not flat or not others:
             return self._unless_doubtful(Verdict(self._simplest(list(self.scored))), self.scored)
-        obstacles = {name: self._obstacle(name, flat) for name in others}
+        obstacles = {name: self._obstacles(name, flat) for name in others}
         if credited := [name for name in others if not obstacles[name]]:
             chosen = self._simplest(self._trusted(credited))
             return self._unless_doubtful(Verdict(chosen, chosen, self.in_order(flat)[0]), [chosen, *flat])
-        contender, rival = obstacles[self.in_order(others)[0]] or ()
+        contender, rival = obstacles[self.in_order(others)[0]][0]
         chosen = self._simplest(self._trusted(flat))
         return self._unless_doubtful(Verdict(chosen, contender, rival), [chosen, rival, *others])
 
-    def _obstacle(self, name: str, flat: list[str]) -> tuple[str, str] | None:
-        """Return a model with these options, and a flat one that it does not beat.
+    def _obstacles(self, name: str, flat: list[str]) -> list[tuple[str, str]]:
+        """Return the pairs of a model with these options, and a flat one that it does not beat.
 
         A lean model may beat a rich one just because that one's idle extras cost it a little. So where the same options
         are also tried with all that a flat model has, they must beat it there too.
@@ -123,7 +123,7 @@ class Ranking:
                 if role.options == self.roles[name].options and role.variables >= self.roles[rival].variables
             ]
             pairs += [(twin, rival) for twin in self.in_order(twins)[:1] if name not in twins]
-        return next((pair for pair in pairs if not self.lead(*pair).is_clear), None)
+        return [pair for pair in pairs if not self.lead(*pair).is_clear]
 
     def _simplest(self, names: list[str]) -> str:
         best = self.in_order(names)[0]

@@ -87,7 +87,7 @@ def standard_rivals(model: pm.Model, fitted: pm.Model | None = None, *, full: bo
         for name, planner in planners.items():
             # A look-ahead is short-sighted already, and a free discount is dear.
             more = [each for key, each in extras.extensions.items() if key != "discount" or name != "look-ahead"]
-            replanned = [partial(_plan_by, planner, rival.reward_scale(problem)), *first, *more]
+            replanned: list[Extension] = [partial(_plan_by, planner, rival.reward_scale(problem)), *first, *more]
             without_own = changes | dict.fromkeys(own.parameters)
             models[f"{side} + extras + {name}"] = _quiet_variant(model, without_own, replanned)
     return RivalModels(models, gaps)
@@ -110,7 +110,10 @@ def _weights(model: pm.Model) -> tuple[dict[str, Any], list[Extension]]:
     omega = parameters_of(observation.rv)["omega"]
     if all(map(is_real, set(ancestors([omega])) & set(model.free_RVs))):
         return {}, []
-    differs = omega.ndim > 1 and len({trajectory.subject for trajectory in observation.trajectories}) > 1
+    differs = (
+        len(observation.process.shapes["omega"]) > 1
+        and len({trajectory.subject for trajectory in observation.trajectories}) > 1
+    )
     return {"omega": None}, [partial(_add_weights, observation.problem.option_names, differs)]
 
 

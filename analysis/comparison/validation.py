@@ -85,7 +85,7 @@ def refitter_of(name: str, model: pm.Model, caller: str, method: Method, start: 
     """
     model = choices_alone(model, caller)
     free = {rv.name for rv in model.free_RVs}
-    method = MODE if method == "auto" and all(map(is_real, model.free_RVs)) else method
+    method = "mode" if method == "auto" and all(map(is_real, model.free_RVs)) else method
     try:
         return Refitter(model, caller, method, {key: value for key, value in (start or {}).items() if key in free})
     except InputError as error:
