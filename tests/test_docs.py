@@ -150,6 +150,8 @@ def test_the_page_on_route_choice_finds_the_route():
     weights = second.table.loc["omega", "mean"]
     assert list(weights.index[weights > 0.5]) == ["to_25"]
     assert second.table.loc["link_effects_sd", ""]["q95"] < 0.15
+    cost = pd.read_csv("town-results/welfare.csv", index_col="scenario").loc["bridge"]
+    assert cost["in_unit_q5"] < -12 < cost["in_unit_q95"] < 0
 
 
 @pytest.mark.slow

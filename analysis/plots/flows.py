@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bihrl.analysis.plots.state_names import name_states
 from bihrl.analysis.plots.style import FONT_SIZE, INK, LITERAL, WIDTH, new_figure
 from bihrl.analysis.plots.worlds import draw_ground
-from bihrl.model.support.arrays import Floats
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_SCENARIOS = 8
 _LEAST_SHOWN = 0.005  # of the largest
@@ -37,10 +37,9 @@ def plot_flows(prediction: xr.Dataset, worlds: Sequence[xr.Dataset]) -> Figure:
         for at, (scenario, panel) in enumerate(zip(scenarios, row, strict=False)):
             draw_ground(panel, world)
             name_states(panel, world, (width, height - 0.7), clearance=4)
-            _draw_amounts(
-                panel, segments, np.bincount(line, flows[at] - flows[0] if at else flows[0]), is_change=at > 0
-            )
+            amounts = np.bincount(line, flows[at] - flows[0] if at else flows[0])
             is_closed = np.bincount(line, links["is_closed"].data[at]) > 0
+            _draw_amounts(panel, segments, amounts, is_closed, is_change=at > 0)
             panel.scatter(*segments[is_closed].mean(axis=1).T, marker="x", color=INK, s=30, zorder=7)
             title = f"{scenario}: change in flow{' (× closed)' * bool(is_closed.any())}" if at else "expected flow"
             panel.set_title(f"{world.task and f'{world.task}: '}{title}", fontsize=FONT_SIZE, **LITERAL)
@@ -49,7 +48,7 @@ def plot_flows(prediction: xr.Dataset, worlds: Sequence[xr.Dataset]) -> Figure:
     return figure
 
 
-def _segments(links: xr.Dataset, world: xr.Dataset) -> tuple[Floats, np.ndarray]:
+def _segments(links: xr.Dataset, world: xr.Dataset) -> tuple[Floats, Ints]:
     """Return the distinct lines [line, end, xy], whichever way they run, and each link's line."""
     places = world[["x", "y"]].to_dataframe()
     as_drawn = np.stack([places.reindex(links[end].data).to_numpy() for end in ("state", "next_state")], axis=1)
@@ -59,9 +58,10 @@ def _segments(links: xr.Dataset, world: xr.Dataset) -> tuple[Floats, np.ndarray]
     return np.where(np.isinf(points), np.nan, points)[pairs], line
 
 
-def _draw_amounts(panel: Axes, segments: Floats, amounts: Floats, *, is_change: bool) -> None:
+def _draw_amounts(panel: Axes, segments: Floats, amounts: Floats, is_closed: Bools, *, is_change: bool) -> None:
     amounts = amounts * (abs(segments[:, 0] - segments[:, 1]).sum(axis=1) > 0)  # a step may stay where it is
-    top = max(abs(amounts).max(initial=0), 1e-6)
+    top = max(abs(amounts[~is_closed]).max(initial=0), 1e-6)  # a closed link's loss would outshine the detours
+    amounts = amounts.clip(-top, top)
     order = np.argsort(abs(amounts))  # the largest on top
     order = order[abs(amounts[order]) > _LEAST_SHOWN * top]
     style: dict[str, Any] = {"cmap": "viridis_r", "norm": Normalize(0, top)}

@@ -30,7 +30,12 @@ def _marked(mdp: MDP, closed: Sequence[Any], whole: MDP) -> Bools:
     states = Vocabulary("state", mdp.states)
     ids = mdp.layout.link_ids or ()
     is_closed = np.zeros(len(mdp.pairs.state), bool)
-    for entry in closed:
+    is_pair_of_states = len(closed) == 2 and all(not isinstance(each, list) and each in states for each in closed)
+    if is_pair_of_states and _may_step(whole, *map(states.find, closed)).any():
+        as_ids = f", or {[[each] for each in closed]} for two links with those ids" if ids else ""
+        raise InputError(f"write {[list(closed)]} for the step between these states{as_ids}")
+    for given in closed:
+        entry = given[0] if isinstance(given, list) and len(given) == 1 else given
         if isinstance(entry, list | tuple) and len(entry) == 2:
             tail, head = map(states.find, entry)
             if not _may_step(whole, tail, head).any():

@@ -124,7 +124,7 @@ def test_a_fit_knows_its_agent(town):
     ("name", "old", "new", "message"),
     [
         ("study.toml", '["=r2"]', '[["A", "C"]]', "scenarios.works: no link leads from 'A' to 'C'"),
-        ("study.toml", '["=r2"]', '["A", "B"]', "scenarios.works: unknown link 'A'"),
+        ("study.toml", '["=r2"]', '["A", "B"]', "scenarios.works: write [['A', 'B']] for the step"),
         ("study.toml", "more.csv", "less.csv", "scenarios.<b>: world: graph: there is no file"),
         ("od.csv", "B,D", "B,E", "od.csv, line 3: unknown state 'E'"),
     ],
