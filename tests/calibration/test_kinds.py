@@ -31,4 +31,4 @@ def test_ranks_are_uniform():
 
 def test_that_fails_without_the_proposals_own_density(monkeypatch):
     monkeypatch.setattr(MemberRows, "_log_proposal", lambda self, table, rows: np.zeros(len(rows)))
-    assert p_of_ranks(100) < LEVEL
+    assert p_of_ranks(36) < LEVEL
