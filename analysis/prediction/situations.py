@@ -60,7 +60,7 @@ class Situation:
     def worlds_for(self, keys: Iterable[Key]) -> dict[Key, MDP]:
         """Return the worlds with their goals. One whose goal is no longer there is left out."""
         links_of = cache(Links)
-        found = {}
+        found = dict[Key, MDP]()
         for task, goal in dict.fromkeys(keys):
             world = self.worlds[task]
             if goal is None:

@@ -130,8 +130,9 @@ def fit(
             idata = fit_into(folder, loaded, seed, executor, overwrite=overwrite)
         print_json(summary_data(idata)) if json else typer.echo(summarise(idata))
         typer.echo(f"\nWrote {folder / POSTERIOR} and {folder / REPORT}", err=json)
-        if (folder / SEGMENTS).exists():
-            note(f"{folder / SEGMENTS} is from an earlier fit; bihrl segment renews it.")
+        for name, command in [(SEGMENTS, "segment"), ("flows.csv", "predict")]:
+            if (folder / name).exists():
+                note(f"{folder / name} is from an earlier fit; bihrl {command} renews it.")
 
 
 @app.command()

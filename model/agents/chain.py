@@ -4,7 +4,7 @@ A *node* is a state with the phase of the running option or, at a decision, with
 An *outcome* is an entry of P(s'|s,a), as `Dynamics` lays them out.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from bihrl.model.solvers.choices import choice_in, find, is_goal, job_at, option
 from bihrl.model.solvers.departures import Departures
 from bihrl.model.support.arrays import Floats, Ints
 
-type _Node = tuple[int, int, int, int]  # state, phase, and the last step's state and pair; the last three may be ABSENT
+type _Node = tuple[Any, Any, Any, Any]  # state, phase, and the last step's state and pair; all but one may be ABSENT
+type _Move = tuple[Any, Any, float]  # pair, phase and probability
 
 _NEGLIGIBLE = 1e-12  # the share of the trips that may be left unfinished
 # Trips are taken not to end if, in this many sweeps, over this share of those that were left goes on.
@@ -139,7 +140,7 @@ def _list_moves(
     found: Probabilities,
     trajectory: int,
     node: _Node,
-    moves: list[tuple[int, int, float]],
+    moves: list[_Move],
 ) -> None:
     """Replace `moves` by the pairs that may be taken from a node, each with its option's phase and its probability."""
     job, dynamics, memory = policy.job, actor.dynamics, actor.memory
@@ -167,9 +168,7 @@ def _list_moves(
 
 
 @subroutine
-def _list_option(
-    dynamics: Dynamics, pairs: range, phase: int, share: float, moves: list[tuple[int, int, float]]
-) -> None:
+def _list_option(dynamics: Dynamics, pairs: range, phase: int, share: float, moves: list[_Move]) -> None:
     for pair in pairs:
         if dynamics.phase_policy[pair, phase] > 0:
             moves.append((pair, phase, share * dynamics.phase_policy[pair, phase]))
