@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 
 import bihrl
-from bihrl.model.agents.flows import Trips
+from bihrl.model.agents.acting.flows import Trips
 from bihrl.model.distributions.observations import only_planner
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 

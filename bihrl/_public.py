@@ -27,10 +27,10 @@ from bihrl.inference.fitting.sampling import fit, sample
 from bihrl.inference.goals.fit import GoalFit, fit_goals
 from bihrl.inference.goals.posterior import GoalSeeker, GoalTracker, goal_posterior
 from bihrl.inference.mcmc.steps.policy_walk import PolicyWalk
+from bihrl.model.agents.acting.simulation import SimulatedTrajectory, simulate
 from bihrl.model.agents.agent import Agent, coords
 from bihrl.model.agents.plan import Plan, plan
 from bihrl.model.agents.planners.look_ahead import LookAhead
-from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.files import TrajectoryList, read_trajectories
 from bihrl.model.data.goals import goal_tasks
 from bihrl.model.data.trajectories import Trajectory

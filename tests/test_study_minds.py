@@ -136,6 +136,18 @@ def test_the_regressors_of_a_case_worked_by_hand():
     assert table["prediction_error"].tolist() == [-1, -1, -0.5, -0.5]
 
 
+def test_a_predictive_check_allows_for_trials_that_are_only_remembered():
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
+    walks = bihrl.simulate(mdp, (), ["x0y0"] * 30, beta=1, seed=0)
+    agent = {"agent": bihrl.Agent(cues=["familiar"]), "cues": [0], "history": walks[:10]}
+    with pm.Model():
+        bihrl.HierarchicalPlanner("walks", mdp, beta=pm.LogNormal("beta"), **agent, observed=walks[10:])
+        check = bihrl.predictive_check(bihrl.sample(seed=0, progressbar=False), draws=20, seed=0)
+    assert check["observed"].sel(statistic="mean length") == pytest.approx(
+        np.mean([len(walk.actions) for walk in walks[10:]])
+    )
+
+
 def test_check_names_what_the_data_cannot_show_or_tell_apart():
     mdp = bihrl.MDP.from_grid("....\n....\n...G", discount=0.9, bumping=False)
     walks = bihrl.simulate(mdp, (), ["x0y0", "x1y0"] * 20, beta=0.5, seed=0)

@@ -11,8 +11,8 @@ import xarray as xr
 from bihrl.analysis.checks.held_out import draws_by_label
 from bihrl.analysis.diagnostics.fits import warn_unless_converged
 from bihrl.inference.results.draws import settings_at
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.draws import draw_rows
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.runtime.limits import as_count

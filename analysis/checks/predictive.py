@@ -13,7 +13,7 @@ from bihrl.analysis.checks.tallies import Routes, Tally
 from bihrl.analysis.diagnostics.fits import require_fit_of
 from bihrl.inference.fitting.refits import Refitter, as_recorded
 from bihrl.inference.results.draws import pooled, settings_at
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, as_count, require_within
 from bihrl.model.support.arrays import Floats, Ints

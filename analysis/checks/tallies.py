@@ -51,7 +51,7 @@ class Tally:
         steps = steps_in(rows)
         trajectory = rows[steps, TRAJECTORY]
         group = self._group[trajectory]
-        state = self._design.read_steps(rows).state[:-1] + self._state_offset[rows[:, TRAJECTORY]]
+        state = self._design.read_steps(rows).state[: len(rows)] + self._state_offset[rows[:, TRAJECTORY]]
         kind = self._keys.searchsorted(self._key(state[steps], rows[steps, ACTION], rows[steps + 1, STATE]))
         counts = sparse.csr_array((np.ones(len(steps)), (group, kind)), (self._n_groups, len(self._keys)))
         totals = (counts @ self._earnings).toarray()

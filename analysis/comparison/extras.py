@@ -10,9 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from bihrl.inference.objective.density import UNCOMPILED
-from bihrl.model.agents import history, rival
 from bihrl.model.agents.agent import Agent
-from bihrl.model.agents.cues import Cue
+from bihrl.model.agents.cues import history, rival
+from bihrl.model.agents.cues.catalogue import Cue
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.variants import Extension, split_groups

@@ -11,7 +11,7 @@ from bihrl.analysis.prediction.demand import Travellers
 from bihrl.analysis.prediction.links import LinkList
 from bihrl.analysis.prediction.situations import Situation
 from bihrl.analysis.prediction.transfer import Transfer
-from bihrl.model.agents.flows import Trips
+from bihrl.model.agents.acting.flows import Trips
 from bihrl.model.agents.planners.planner import FullPlanner
 from bihrl.model.distributions.observations import Observation
 from bihrl.model.io.labels import Labels

@@ -22,8 +22,8 @@ from bihrl.analysis.prediction.transfer import Transfer
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import pooled, settings_at
-from bihrl.model.agents.draws import draw_rows
-from bihrl.model.agents.simulation import as_simulated, same_horizon
+from bihrl.model.agents.acting.draws import draw_rows
+from bihrl.model.agents.acting.simulation import as_simulated, same_horizon
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.likelihood.scorer import Scorer

@@ -16,7 +16,7 @@ from bihrl.analysis.prediction.situations import Situation
 from bihrl.analysis.prediction.transfer import with_new_effects
 from bihrl.inference.fitting.sampling import method_of, require_draws
 from bihrl.inference.results.draws import group, pooled, settings_at
-from bihrl.model.agents.flows import has_short_memory
+from bihrl.model.agents.acting.flows import has_short_memory
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.io.labels import Vocabulary
 from bihrl.model.runtime.limits import as_count, require_memory

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bihrl.model.agents.draws import draw_planned, plans_of
+from bihrl.model.agents.acting.draws import draw_planned, plans_of
 from bihrl.model.data.trajectories import steps_in
 from bihrl.model.distributions.observations import Observation
 from bihrl.model.kernels.rows import STATE, TRAJECTORY, Rows

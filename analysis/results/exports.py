@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bihrl.model.agents.simulation import SimulatedTrajectory
+from bihrl.model.agents.acting.simulation import SimulatedTrajectory
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids
 from bihrl.model.io.cells import as_number
 from bihrl.model.io.text_files import FilePath

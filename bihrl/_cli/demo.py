@@ -20,10 +20,10 @@ from bihrl.analysis.report.summary import summarise
 from bihrl.analysis.results.exports import write_trajectories
 from bihrl.analysis.results.files import save_result
 from bihrl.analysis.results.marginals import marginals
-from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
+from bihrl.model.agents.acting.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.runtime.whole_files import write_whole
-from bihrl.model.worlds.grid import cell_name
+from bihrl.model.worlds.sources.grid import cell_name
 
 _RIDES = "rides.csv"
 _STUDY = "study.toml"

@@ -18,10 +18,10 @@ from bihrl.analysis.prediction.predict import predict_in, situations_under
 from bihrl.analysis.prediction.situations import Situation
 from bihrl.analysis.prediction.transfer import Transfer
 from bihrl.inference.results.draws import pooled, settings_at
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.acting.draws import draw_rows
+from bihrl.model.agents.acting.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.plan import Plan, plan
-from bihrl.model.agents.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.trajectories import Trajectory, as_trajectories, distinct_ids, name_of
 from bihrl.model.distributions.coefficients import with_coefficients
 from bihrl.model.distributions.observations import only_planner

@@ -12,8 +12,8 @@ from bihrl._study.file import blaming
 from bihrl._study.parameters import stated_parameters
 from bihrl._study.priors import as_fixed
 from bihrl._study.study import Study
+from bihrl.model.agents.acting.simulation import SimulatedTrajectory, simulate
 from bihrl.model.agents.agent import PARAMETERS, coords
-from bihrl.model.agents.simulation import SimulatedTrajectory, simulate
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.effects import with_drawn_effects
 from bihrl.model.io.labels import Vocabulary

@@ -318,7 +318,9 @@ class Study:
     def _model_with(self, priors: dict[str, Any], section: str, held_out: Sequence[Trajectory] = ()) -> pm.Model:
         observed = held_out or self.trajectories
         mdp, options = self.worlds_for([*self.trajectories, *held_out]) if held_out else self._worlds
-        planner = self.planning | {"history": self.trajectories if held_out else self.trajectories.held_out}
+        planner: dict[str, Any] = self.planning | {
+            "history": self.trajectories if held_out else self.trajectories.held_out
+        }
         with pm.Model(coords=coords(mdp, options, self.agent)) as model, blaming(self.path):
             times = None if held_out else self.file.times  # held-out scores are of the choices alone
             parameters = build_parameters(

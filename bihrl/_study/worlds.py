@@ -15,8 +15,8 @@ from bihrl.model.io.labels import Vocabulary, unknown
 from bihrl.model.io.text_files import read_text
 from bihrl.model.runtime.limits import require_within
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.grid import has_bumps
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.sources.grid import has_bumps
 
 # For each way of giving a world, the keys that are passed on to its constructor.
 _KEYS_BY_KIND = {

@@ -6,12 +6,12 @@ import numpy as np
 
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.training_data import TrainingData
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.options.named import Named
 from bihrl.model.support.arrays import Bools, Floats, Ints
-from bihrl.model.worlds.grid import cell_name
+from bihrl.model.worlds.sources.grid import cell_name
 
 _LEAST_TIMES = 3  # that a target must have been entered, or a run taken
 _MOST_RUNS = 40

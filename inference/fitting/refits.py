@@ -12,7 +12,7 @@ from bihrl.inference.mcmc.chains import Chain
 from bihrl.inference.objective.density import FAILURES, Density, Likelihood, Point
 from bihrl.inference.objective.optimiser import Mode
 from bihrl.inference.results.kinds import Relabeller
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.kernels.rows import ABSENT, ACTION, TRAJECTORY, Rows

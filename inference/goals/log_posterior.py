@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bihrl.inference.goals.batches import BatchLikelihood, batches_of, settings_at
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.problem import Problem
 from bihrl.model.data.trajectories import Trajectory, encode
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts

@@ -6,7 +6,7 @@ import xarray as xr
 
 from bihrl.inference.results.draws import pooled, settings_at
 from bihrl.inference.results.worlds import tasks_by_world, times_taken
-from bihrl.model.agents.draws import draw_rows
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.distributions.observations import observation_of, planners_of
 
 _DRAWS = 20

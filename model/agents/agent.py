@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bihrl.model.agents.cues import CUES, HABITS, Cue, as_cues
+from bihrl.model.agents.cues.catalogue import CUES, HABITS, Cue, as_cues
 from bihrl.model.agents.parameters import COMMON, Parameter
 from bihrl.model.agents.planners.planner import FullPlanner, Planner
 from bihrl.model.agents.planners.registry import PLANNERS

@@ -1,11 +1,12 @@
 """The order in which trajectories were made, and whose memory each belongs to."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from bihrl.model.agents.compiled import CompiledAgent
-from bihrl.model.agents.history import Chronology
+from bihrl.model.agents.cues.history import Chronology
 from bihrl.model.data.columns import groups_by, require_subjects
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.kernels.rows import Starts
@@ -51,7 +52,7 @@ def with_goals_of(history: Sequence[Trajectory], mdp: Worlds) -> Worlds:
             continue
         if len({world.goal_reward for world in alike.values()}) > 1:
             raise InputError(f"history: no world has its goal {goal!r}; give goal_tasks those trajectories too")
-        (owner, _), like = next(iter(alike.items()))  # type: ignore[misc]
+        (owner, _), like = next(iter(alike.items()))
         assert like.base is not None
         worlds[owner, goal] = like.base.with_goal(goal, reward=like.goal_reward, options_see_goal=like.options_see_goal)
     return worlds if len(worlds) > len(tasks.names) else mdp
@@ -103,6 +104,6 @@ def _in_order(trajectories: Sequence[Trajectory], n_modelled: int) -> Ints:
     """Go by each subject's numbers. Where those are unknown, what is only remembered came first."""
     rank: dict[Hashable, int] = {}
     subject = [rank.setdefault(each.subject, len(rank)) for each in trajectories]
-    numbers = [each.number for each in trajectories]
+    numbers: Any = [each.number for each in trajectories]
     is_modelled = np.arange(len(trajectories)) < n_modelled
     return np.lexsort([is_modelled, subject] if None in numbers else [is_modelled, numbers, subject])

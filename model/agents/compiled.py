@@ -12,11 +12,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bihrl.model.agents import history
 from bihrl.model.agents.agent import PARAMETERS, Agent, as_agent
-from bihrl.model.agents.cues import CUES, HABITS, Cue, can_repeat_at_once, cue_tables
+from bihrl.model.agents.cues import history
+from bihrl.model.agents.cues.catalogue import CUES, HABITS, Cue, can_repeat_at_once, cue_tables
+from bihrl.model.agents.cues.learner import Columns
 from bihrl.model.agents.inputs import CUE_VALUES
-from bihrl.model.agents.learner import Columns
 from bihrl.model.agents.parameters import COEFFICIENTS, Parameter
 from bihrl.model.agents.planners.planner import FullPlanner, Planner
 from bihrl.model.agents.problem import Problem

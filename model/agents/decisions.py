@@ -102,8 +102,8 @@ def fill_odds(policy: Policy, state: Index, semiring: Index, odds: Odds, first: 
                 logit += job.beta * odds.q[level, at]
                 top = max(top, logit)
             odds.relative[level, at] = logit
-        for at in range(np.uint64(first), np.uint64(first + n_items)):
-            odds.relative[level, at] = from_log(semiring, odds.relative[level, at] - top)
+        for each in range(np.uint64(first), np.uint64(first + n_items)):
+            odds.relative[level, each] = from_log(semiring, odds.relative[level, each] - top)
 
 
 @inner_loop

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bihrl.model.agents import history as kernels
 from bihrl.model.agents.agent import Agent
 from bihrl.model.agents.chronology import chronology_of, remembered_among, with_goals_of
 from bihrl.model.agents.compiled import CompiledAgent, as_group, as_solver
-from bihrl.model.agents.function_cues import FunctionCues
+from bihrl.model.agents.cues import history as kernels
+from bihrl.model.agents.cues.functions import FunctionCues
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.agents.planners.planner import Strata
 from bihrl.model.agents.problem import Options, Problem

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bihrl.model.agents.agent import MEMORY, Agent
-from bihrl.model.agents.cues import CUES, Cue, can_repeat_at_once
+from bihrl.model.agents.cues.catalogue import CUES, Cue, can_repeat_at_once
 from bihrl.model.agents.design import unclear_step
 from bihrl.model.agents.distances import has_distances
 from bihrl.model.agents.planners.look_ahead import LookAhead

@@ -29,7 +29,7 @@ class Steps(NamedTuple):
 
 
 @inner_loop
-def outcome_of(dynamics: Dynamics, pair: int, place: Index) -> int:
+def outcome_of(dynamics: Dynamics, pair: Index, place: Index) -> int:
     """Return the entry of P(s'|s,a) that leads to a place, or ABSENT."""
     return find(dynamics.successor_place, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], place)
 

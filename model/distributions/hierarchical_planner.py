@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
+from bihrl.model.agents.acting.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.agents.agent import Agent
 from bihrl.model.agents.compiled import Backup, CompiledAgent, Repeats, as_group, require_groups
 from bihrl.model.agents.design import design_for
 from bihrl.model.agents.inputs import CUE_VALUES, STEP_LOGP, as_cue_values, as_step_logp, require_actions, require_steps
 from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.simulation import SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.files import TrajectoryList
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, fingerprint
 from bihrl.model.distributions.coefficients import split_coefficients

@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.data.trajectories import Encoded, Trajectory
 from bihrl.model.kernels.rows import ABSENT, FIELDS, Rows

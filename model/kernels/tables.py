@@ -53,7 +53,7 @@ PASSAGE = np.dtype(
     ]
 )
 
-STATE_LANES, JOB_LANES, NEWTON, LINEAR, INTRA_OPTION = range(5)
+STATE_LANES, JOB_LANES, NEWTON, LINEAR = range(4)
 
 OUTCOME = np.dtype(
     [
@@ -146,7 +146,7 @@ class Jobs(NamedTuple):
 
 
 class OptionPolicies(NamedTuple):
-    """What the learned options do. Its cotangent holds the gradients in log π_o, logit α_o and the log weight."""
+    """What the learned options do. Its cotangent holds the gradient in log π_o, logit α_o and the log weight."""
 
     option: Ints  # [learned], its number among all options
     policy: Floats  # [pair, learned], π_o(a|s)

@@ -10,12 +10,12 @@ from numbers import Real
 import numpy as np
 import xarray as xr
 
+from bihrl.model.agents.acting.draws import draw_rows
+from bihrl.model.agents.acting.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.agents.compiled import Backup, CompiledAgent, as_solver
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.planners.planner import Strata
 from bihrl.model.agents.problem import GoalFeatures, Options, Problem
-from bihrl.model.agents.simulation import DEFAULT_HORIZON, SimulatedTrajectory, as_simulated, same_horizon
 from bihrl.model.data.trajectories import Encoded, Trajectory, as_trajectories, encode, name_of
 from bihrl.model.io.labels import Labels, as_index, plain, require_distinct, unknown
 from bihrl.model.io.weights import Weights

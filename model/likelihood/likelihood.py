@@ -83,7 +83,7 @@ def log_likelihood(
     """
     parameters |= {"theta": theta, "omega": omega, "beta": beta, CUE_VALUES: cue_values}
     keywords = {"backup": backup, "repeats": repeats, "tolerance": tolerance, "max_sweeps": max_sweeps}
-    history = getattr(trajectories, "held_out", ()) if history is None else history
+    history = tuple(getattr(trajectories, "held_out", ()) if history is None else history)
     trajectories = as_trajectories(trajectories, "trajectories")
     design, encoded = design_for(
         mdp, options, trajectories, parameters, agent=agent, group=group, history=history, **keywords

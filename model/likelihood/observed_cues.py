@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from bihrl.model.agents.cues.history import cues_along
+from bihrl.model.agents.cues.learner import Experience, Learned, learn_along, pull_back_learned
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.history import cues_along
 from bihrl.model.agents.inputs import CUE_VALUES, FIRST_CUE_VALUE, Inputs
-from bihrl.model.agents.learner import Experience, Learned, learn_along, pull_back_learned
 from bihrl.model.agents.steps import Steps
 from bihrl.model.support.arrays import Floats, ranges, starts_of
 from bihrl.model.support.errors import InputError

@@ -11,4 +11,4 @@ class Departures(NamedTuple):
     start: Ints  # [job + 1]
     trajectory: Ints  # [trip]
     state: Ints  # [trip]
-    count: Floats  # [trip]
+    demand: Floats  # [trip]

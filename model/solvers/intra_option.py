@@ -117,9 +117,11 @@ def _augmented(tables: Tables, links: Links, width: int, n_learned: int) -> tupl
     choices = Choices(
         np.pad(old.label, (n_new, 0))[order[: n_new + len(old.label)]],
         np.pad(old.base_reward, (n_new, 0))[order],
-        *(part.astype(np.int64) for part in (features.indptr, features.indices)),
+        features.indptr.astype(np.int64),
+        features.indices.astype(np.int64),
         features.data,
-        *(part.astype(np.int64) for part in (exits.indptr, exits.indices)),
+        exits.indptr.astype(np.int64),
+        exits.indices.astype(np.int64),
         abs(exits.data),
     )
     tasks, passages = tables.tasks.copy(), tables.passages.copy()
@@ -132,7 +134,9 @@ def _augmented(tables: Tables, links: Links, width: int, n_learned: int) -> tupl
         choices=choices,
         pair_start=starts_of(by_state(n_actions, n_actions > 0)),
         option_start=starts_of(by_state(n_options, 0 * n_options)) + n_new + n_pairs,
-        **{name: by_state(*[getattr(tables, name)] * 2) for name in ("block", "place", "is_terminal")},
+        block=by_state(tables.block, tables.block),
+        place=by_state(tables.place, tables.place),
+        is_terminal=by_state(tables.is_terminal, tables.is_terminal),
         tasks=tasks,
         passages=passages,
         n_features=n_features,

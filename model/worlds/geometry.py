@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from bihrl.model.io.cells import as_cell, is_missing, shortened
 from bihrl.model.support.arrays import Bools, Floats, Ints, starts_of
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.network import Edge
 from bihrl.model.worlds.parts import Layout, Parts
+from bihrl.model.worlds.sources.network import Edge
 
 type Lines = NDArray[np.object_]  # of shapely.LineString
 

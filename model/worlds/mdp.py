@@ -16,16 +16,16 @@ from scipy import sparse
 from bihrl.model.io.labels import plain, unknown
 from bihrl.model.io.text_files import FilePath, read_text
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.edge_attributes import Missing
 from bihrl.model.worlds.edits import with_state_feature_parts
-from bihrl.model.worlds.from_arrays import array_parts
-from bihrl.model.worlds.graph import graph_parts
-from bihrl.model.worlds.grid import grid_parts
 from bihrl.model.worlds.parts import checked
 from bihrl.model.worlds.places import Places, placed_layout
+from bihrl.model.worlds.sources.edge_attributes import Missing
+from bihrl.model.worlds.sources.from_arrays import array_parts
+from bihrl.model.worlds.sources.graph import graph_parts
+from bihrl.model.worlds.sources.grid import grid_parts
+from bihrl.model.worlds.sources.table import table_parts
+from bihrl.model.worlds.sources.toy_text import toy_text_parts
 from bihrl.model.worlds.structure import Structure
-from bihrl.model.worlds.table import table_parts
-from bihrl.model.worlds.toy_text import toy_text_parts
 from bihrl.model.worlds.turns import with_turn_parts
 
 

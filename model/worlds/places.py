@@ -16,9 +16,9 @@ from bihrl.model.io.text_files import FilePath, ending_of
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.geometry import LONGITUDE_AND_LATITUDE, PLANE, as_crs, fitted_to_places, is_in_degrees
-from bihrl.model.worlds.network import Network, name_among
 from bihrl.model.worlds.parts import Layout, Parts
-from bihrl.model.worlds.spaced_tables import read_tntp_nodes
+from bihrl.model.worlds.sources.network import Network, name_among
+from bihrl.model.worlds.sources.spaced_tables import read_tntp_nodes
 
 type Places = Mapping[Any, Sequence[float]] | FilePath | pd.DataFrame
 

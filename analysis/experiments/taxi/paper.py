@@ -17,8 +17,8 @@ from bihrl.analysis.experiments.taxi.maps import plot_over_candidates
 from bihrl.inference.exact.enumeration import MAX_POINTS, score_prior
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.objective.density import Likelihood, likelihoods_of
+from bihrl.model.agents.acting.simulation import simulate
 from bihrl.model.agents.agent import coords
-from bihrl.model.agents.simulation import simulate
 from bihrl.model.data.files import read_trajectories
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
@@ -27,7 +27,7 @@ from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.grid import cell_name
+from bihrl.model.worlds.sources.grid import cell_name
 
 FIGURES = ("figure1.png", "figure2.png", "figure5.png")
 VALUES = "values.csv"

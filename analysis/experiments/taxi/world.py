@@ -25,9 +25,9 @@ from scipy import sparse
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.grid import HEADINGS, cell_name
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.parts import Layout
+from bihrl.model.worlds.sources.grid import HEADINGS, cell_name
 
 type Cell = tuple[int, int]
 

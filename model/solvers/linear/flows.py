@@ -45,7 +45,7 @@ def add_linear_flows(
             for trip in range(departures.start[number], departures.start[number + 1]):
                 at = system.row_of[departures.state[trip]]
                 if at != ABSENT and is_planned[at, k]:
-                    y[at, k] += departures.count[trip] / z[at, k]
+                    y[at, k] += departures.demand[trip] / z[at, k]
         solve_pinned(factors, Goals(goals.rows, aligned_table(np.int64(1), width, like)), np.bool_(True), y, space)
         _add_products(system, is_planned, y, z, products)
     for entry in range(len(products)):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bihrl.model.agents.acting.rollout import Actor, choice_probabilities
+from bihrl.model.agents.cues.history import enter, fill_cues, take
 from bihrl.model.agents.decisions import Odds, Policy, Probabilities, empty_odds
-from bihrl.model.agents.history import enter, fill_cues, take
-from bihrl.model.agents.rollout import Actor, choice_probabilities
 from bihrl.model.kernels.compilation import kernel, subroutine
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.kernels.tables import Dynamics, Jobs, Tables
@@ -68,7 +68,7 @@ def add_chain_flows(
             job, actor.dynamics, values[number], n_states, mixture[number], unforeseen, actor.cues.reaches_options
         )
         chain = _explore(actor, policy, odds, found, recalls, trajectory, departures.state[first:stop])
-        n_sweeps = _push_forward(chain, departures.count[first:stop], horizon, flows)
+        n_sweeps = _push_forward(chain, departures.demand[first:stop], horizon, flows)
         if n_sweeps == ABSENT:
             return False
         if len(returns):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.history import Chronology
+from bihrl.model.agents.cues.history import Chronology
 from bihrl.model.agents.steps import Steps, outcome_of, pair_taken
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.rows import ABSENT
@@ -58,7 +58,7 @@ class Lesson(NamedTuple):
     rate: float
     trace: float
     discount: float
-    first_time: int
+    first_time: Index
 
 
 @subroutine

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.agents.agent import Agent
 from bihrl.model.agents.compiled import Backup, Repeats, as_group, as_one_setting
 from bihrl.model.agents.design import design_for
-from bihrl.model.agents.draws import draw_rows
 from bihrl.model.agents.problem import Options, Problem
 from bihrl.model.data.trajectories import Trajectory, decode
 from bihrl.model.io.weights import Weights

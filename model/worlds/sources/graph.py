@@ -14,13 +14,13 @@ from bihrl.model.io.labels import plain
 from bihrl.model.io.text_files import FilePath, ending_of
 from bihrl.model.runtime.limits import MAX_STATES, require_within
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.edge_attributes import EdgeAttributes, Missing
-from bihrl.model.worlds.edge_lists import read_edge_list
 from bihrl.model.worlds.geometry import with_geometry
-from bihrl.model.worlds.graphml import read_graphml
-from bihrl.model.worlds.network import Edge, Network, edges_of, id_attribute, network_of, renamed
 from bihrl.model.worlds.parts import Layout, Outcomes, Parts, pairs_of, terminal_mask, twin_label
 from bihrl.model.worlds.places import with_places_of_nodes
+from bihrl.model.worlds.sources.edge_attributes import EdgeAttributes, Missing
+from bihrl.model.worlds.sources.edge_lists import read_edge_list
+from bihrl.model.worlds.sources.graphml import read_graphml
+from bihrl.model.worlds.sources.network import Edge, Network, edges_of, id_attribute, network_of, renamed
 
 _UNREAD_ENDINGS = (".gml", ".gexf", ".geojson", ".gpkg", ".osm", ".pbf", ".shp")
 

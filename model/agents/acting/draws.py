@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bihrl.model.agents.acting.rollout import Actor, new_actor, roll_out
 from bihrl.model.agents.design import Design
 from bihrl.model.agents.inputs import CUE_VALUES
-from bihrl.model.agents.rollout import Actor, new_actor, roll_out
 from bihrl.model.kernels.rows import ABSENT, FIELDS, Rows
 from bihrl.model.kernels.tables import Jobs, Solution
 from bihrl.model.runtime.parallel import run_pieces
@@ -48,7 +48,7 @@ def plans_of(
     in_turn = in_turn or bool(design.problem.learned)
     most_jobs = planner.piece_size(len(design.group)) if in_turn else max(_VALUES_AT_A_TIME // planner.n_values, 1)
     changes = np.flatnonzero(np.diff(stratum)) + 1
-    cuts = changes[most_jobs - 1 :: most_jobs] if len(design.group) > most_jobs else []
+    cuts = changes[most_jobs - 1 :: most_jobs] if len(design.group) > most_jobs else changes[:0]
     for trajectories, their_strata in zip(np.split(order, cuts), np.split(stratum, cuts), strict=True):
         strata, their_jobs = np.unique(their_strata, return_inverse=True)
         jobs = design.jobs(strata, design.rows_for(strata, settings))

@@ -13,7 +13,7 @@ from bihrl.model.io.labels import refuse_respelt_numbers
 from bihrl.model.io.text_files import read_bytes
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.geometry import GEOMETRY, PLANE
-from bihrl.model.worlds.network import Link, Network, as_truth, require_agreement, with_defaults
+from bihrl.model.worlds.sources.network import Link, Network, as_truth, require_agreement, with_defaults
 
 _YED = ".//{http://www.yworks.com/xml/graphml}"
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents import history
-from bihrl.model.agents.chain import add_chain_flows, add_drawn_flows
+from bihrl.model.agents.acting.chain import add_chain_flows, add_drawn_flows
+from bihrl.model.agents.acting.draws import Plans, actor_for, draw_planned, plans_of
 from bihrl.model.agents.compiled import CompiledAgent
+from bihrl.model.agents.cues import history
 from bihrl.model.agents.design import Design
-from bihrl.model.agents.draws import Plans, actor_for, draw_planned, plans_of
 from bihrl.model.agents.planners.planner import FullPlanner
 from bihrl.model.kernels.rows import ABSENT, CUT, TRAJECTORY, Rows
 from bihrl.model.runtime.limits import MAX_ROWS, require_memory

@@ -1,4 +1,4 @@
-"""Cues: a number for each action at each decision, whose weight times it is added to the action's logit.
+"""The cues that an agent can have. Each gives every action a number, whose weight times it is added to the logit.
 
 `history.py` works out their values. A cue that is a Python function needs nothing but its line in `CUES`.
 """
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents import history
+from bihrl.model.agents.cues import history
 from bihrl.model.agents.distances import distances
 from bihrl.model.agents.keyed_tables import KeyedTable, is_table, read_keyed_table
 from bihrl.model.agents.parameters import PROBABILITY, Parameter

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.agents.decisions import CueValues, Odds, Policy, Probabilities, decide, empty_odds, fill_odds
-from bihrl.model.agents.history import (
+from bihrl.model.agents.cues.history import (
     LEARNED,
     Chronology,
     Cues,
@@ -16,7 +15,8 @@ from bihrl.model.agents.history import (
     fill_cues,
     take,
 )
-from bihrl.model.agents.learner import Columns, Learner, empty_learner, learn, lesson_of
+from bihrl.model.agents.cues.learner import Columns, Learner, empty_learner, learn, lesson_of
+from bihrl.model.agents.decisions import CueValues, Odds, Policy, Probabilities, decide, empty_odds, fill_odds
 from bihrl.model.agents.steps import Steps, pair_taken
 from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
 from bihrl.model.kernels.rows import ABSENT, ACTION, CUT, DECISION, OPTION, STATE, TRAJECTORY, Rows

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bihrl.model.agents.cues import Cue
-from bihrl.model.agents.history import LOGGED_PAIR, Chronology
+from bihrl.model.agents.cues.catalogue import Cue
+from bihrl.model.agents.cues.history import LOGGED_PAIR, Chronology
 from bihrl.model.agents.problem import Problem
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.kernels.rows import ABSENT

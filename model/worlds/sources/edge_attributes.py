@@ -12,7 +12,7 @@ from bihrl.model.io.cells import as_cell, as_list, as_number, is_missing, looks_
 from bihrl.model.io.labels import check_spellings, unknown
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.network import Edge, Network, name_among
+from bihrl.model.worlds.sources.network import Edge, Network, name_among
 
 type Missing = float | Mapping[str, float] | None  # what an absent number counts as, for all attributes or by name
 

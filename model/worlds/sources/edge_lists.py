@@ -14,10 +14,10 @@ from bihrl.model.io.table import Table
 from bihrl.model.io.table_files import read_table
 from bihrl.model.io.text_files import FilePath, ending_of, read_text
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.edge_attributes import STEP, as_amount, holds_text, parse_term
 from bihrl.model.worlds.geometry import GEOMETRY
-from bihrl.model.worlds.network import Link, Network, as_truth, require_agreement
-from bihrl.model.worlds.spaced_tables import read_snap, read_tntp_links
+from bihrl.model.worlds.sources.edge_attributes import STEP, as_amount, holds_text, parse_term
+from bihrl.model.worlds.sources.network import Link, Network, as_truth, require_agreement
+from bihrl.model.worlds.sources.spaced_tables import read_snap, read_tntp_links
 
 _ROLES = ("source", "target", "directed", GEOMETRY)
 _USUAL_ENDS = (("source", "target"), ("from", "to"), ("from_node_id", "to_node_id"), ("u", "v"))  # also GMNS, OSMnx

@@ -1,0 +1,1 @@
+"""What an agent does: simulated trajectories, and expected flows."""

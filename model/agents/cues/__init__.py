@@ -1,0 +1,1 @@
+"""Cues, and the memory that they read."""

@@ -1,0 +1,1 @@
+"""The ways of describing a world, and their files."""
