@@ -104,7 +104,7 @@ def test_compare_finds_options_in_hierarchical_agents_and_none_in_flat_ones_that
     mdp = bihrl.MDP.from_grid("......\n" * 5 + ".....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to(f"go_{cell}", cell) for cell in ("x0y5", "x5y1", "x2y2")]
     options += [bihrl.Option.sequence(moves, moves) for moves in ("EEE", "SSS")]  # which look like perseveration
-    problem = mdp, options, bihrl.simulate(mdp, options, ["x0y0", "x2y0", "x0y2"] * 20, beta=1, seed=0)
+    problem = mdp, options, bihrl.simulate(mdp, options, ["x0y0", "x2y0", "x0y2"] * 60, beta=1, seed=0)
     skills, habits = {"omega": ["go_x5y1", "SSS"]}, {"perseveration": 1.5, "lapse": 0.05}
     agents = [{"omega": {}}, {"omega": {}} | habits, skills, skills | habits]
     field = bihrl.rivals(small_model(problem, omega=partial(pm.Bernoulli, p=0.3), beta=1))
