@@ -10,8 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from bihrl.inference.objective.density import UNCOMPILED
+from bihrl.model.agents import rival
 from bihrl.model.agents.agent import Agent
-from bihrl.model.agents.cues import history, rival
+from bihrl.model.agents.cues import history
 from bihrl.model.agents.cues.catalogue import Cue
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.distributions.ops import parameters_of

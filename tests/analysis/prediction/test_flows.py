@@ -10,7 +10,7 @@ from forecasts import as_matrix, flows_of, predicted, starting_in
 
 import bihrl
 import oracles
-from bihrl.model.agents import flows as flows_module
+from bihrl.model.agents.acting import flows as flows_module
 from worlds import BACKUPS, Chunk, as_options, linked_nodes, random_case
 
 HABITS = {"perseveration": 0.7, "backtracking": -0.9, "lapse": 0.1}
