@@ -28,6 +28,7 @@ _PAGES = {
     "Results": ("analysis.diagnostics", "analysis.results", "analysis.report"),
     "Plots": ("analysis.plots",),
     "Discovery": ("analysis.discovery",),
+    "Prediction": ("analysis.prediction", "_study"),
     "Analyses": ("analysis",),
 }
 _NOTICE = "<!-- Written by `make api` from the docstrings. Edit those, and not this file. -->"

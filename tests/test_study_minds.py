@@ -142,8 +142,8 @@ def test_a_predictive_check_allows_for_trials_that_are_only_remembered():
     agent = {"agent": bihrl.Agent(cues=["familiar"]), "cues": [0], "history": walks[:10]}
     with pm.Model():
         bihrl.HierarchicalPlanner("walks", mdp, beta=pm.LogNormal("beta"), **agent, observed=walks[10:])
-        check = bihrl.predictive_check(bihrl.sample(seed=0, progressbar=False), draws=20, seed=0)
-    assert check["observed"].sel(statistic="mean length") == pytest.approx(
+        check = bihrl.predictive_check(bihrl.sample(seed=0, progressbar=False), draws=200, seed=0)
+    assert check["observed"].sel(statistic="mean length").values == pytest.approx(
         np.mean([len(walk.actions) for walk in walks[10:]])
     )
 
