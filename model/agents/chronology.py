@@ -106,4 +106,5 @@ def _in_order(trajectories: Sequence[Trajectory], n_modelled: int) -> Ints:
     subject = [rank.setdefault(each.subject, len(rank)) for each in trajectories]
     numbers: Any = [each.number for each in trajectories]
     is_modelled = np.arange(len(trajectories)) < n_modelled
-    return np.lexsort([is_modelled, subject] if None in numbers else [is_modelled, numbers, subject])
+    keys: list[Any] = [is_modelled, subject] if None in numbers else [is_modelled, numbers, subject]
+    return np.lexsort(keys)

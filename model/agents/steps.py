@@ -31,7 +31,8 @@ class Steps(NamedTuple):
 @inner_loop
 def outcome_of(dynamics: Dynamics, pair: Index, place: Index) -> int:
     """Return the entry of P(s'|s,a) that leads to a place, or ABSENT."""
-    return find(dynamics.successor_place, dynamics.successor_start[pair], dynamics.successor_start[pair + 1], place)
+    first, stop = dynamics.successor_start[pair], dynamics.successor_start[pair + 1]
+    return find(dynamics.successor_place, first, stop, place)  # type: ignore[arg-type]  # one index gives one number
 
 
 @inner_loop
