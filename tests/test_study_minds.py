@@ -140,9 +140,10 @@ def test_a_predictive_check_allows_for_trials_that_are_only_remembered():
     mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
     walks = bihrl.simulate(mdp, (), ["x0y0"] * 30, beta=1, seed=0)
     agent = {"agent": bihrl.Agent(cues=["familiar"]), "cues": [0], "history": walks[:10]}
-    with pm.Model():
+    with pm.Model() as model:
         bihrl.HierarchicalPlanner("walks", mdp, beta=pm.LogNormal("beta"), **agent, observed=walks[10:])
-        check = bihrl.predictive_check(bihrl.sample(seed=0, progressbar=False), draws=200, seed=0)
+        idata = bihrl.sample(seed=0, progressbar=False)
+    check = bihrl.predictive_check(idata, model, draws=200, seed=0)
     assert check["observed"].sel(statistic="mean length").values == pytest.approx(
         np.mean([len(walk.actions) for walk in walks[10:]])
     )

@@ -99,6 +99,9 @@ def find_mode(objective: Objective, start: Floats, scale: Floats | None = None) 
         if np.linalg.norm(gradient @ scale) >= _NEAR_ENOUGH:
             position, log_density, *_ = maximise(objective, position, scale)
         elif surprises.min() > 1 / _MOST_SURPRISE and surprises.max() < _MOST_SURPRISE:  # or the differences were off
+            closer = position + scale @ (gradient @ scale)  # one Newton step gives the digits that people report
+            if (higher := objective(closer)[0]) > log_density:
+                position, log_density = closer, higher
             return Mode(position, log_density, scale, converged=True)
     return Mode(position, log_density, scale, converged=False)
 
