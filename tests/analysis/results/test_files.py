@@ -120,7 +120,8 @@ def test_large_scores_that_all_differ_are_rounded_and_give_the_same_loo(tmp_path
     scores[..., -2:] = 0
     scores[0, 0, -1] = -np.inf
     bihrl.save_result(idata, tmp_path / "fit.nc")
-    assert (tmp_path / "fit.nc").stat().st_size < scores.nbytes / 3
+    unrounded = idata["posterior"]["theta"].nbytes  # random, so it does not compress
+    assert (tmp_path / "fit.nc").stat().st_size - unrounded < scores.nbytes / 3
     loaded = bihrl.load_result(tmp_path / "fit.nc")
     xr.testing.assert_equal(loaded["posterior"], idata["posterior"])
     found = loaded["log_likelihood"]["walks"].data
