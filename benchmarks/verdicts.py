@@ -18,9 +18,10 @@ import pymc as pm
 from minds import DISCOUNT, FLAT_FIRST, FLAT_LATER, SKILLED, Maze, Planner
 
 import bihrl
-from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role, clusters_of
+from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role
 from bihrl.analysis.comparison.validation import FOLDS, Split, Validation, refitter_of
 from bihrl.inference.fitting.methods import CHAINS, Lengths
+from bihrl.inference.results.totals import clusters_of
 from bihrl.model.data.trajectories import encode
 from measures import print_row
 

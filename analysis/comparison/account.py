@@ -6,10 +6,11 @@ from concurrent.futures import Executor
 import numpy as np
 
 from bihrl.analysis.comparison.extras import INGREDIENTS
-from bihrl.analysis.comparison.ranking import Ranking, Total
+from bihrl.analysis.comparison.ranking import Ranking
 from bihrl.analysis.comparison.rivals import FORESIGHT
 from bihrl.analysis.comparison.validation import Validation
 from bihrl.inference.objective.optimiser import Mode
+from bihrl.inference.results.totals import Total
 from bihrl.model.runtime.parallel import run_pieces
 from bihrl.model.support.arrays import Floats
 

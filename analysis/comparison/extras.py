@@ -40,6 +40,7 @@ INGREDIENTS = {
         ("perseveration", "backtracking", "lapse"),
     ),
     "cues": Ingredient("cues of where a step leads", {"step_cues": 0}, ("step_cues",)),
+    "pairs": Ingredient("habits of following one action with another", {"pair_habits": 0}, ("pair_habits",)),
     "repetition": Ingredient("repeating earlier choices", {"repetition": 0}, ("repetition",)),
     "learning": Ingredient("model-free learning", {"learned": 0}, ("learned", "learning_rate")),
     "places": Ingredient("liking for places", {"liking": 0}, ("liking",)),
@@ -80,7 +81,8 @@ class Extras:
             "rewards": self._rewards(),
             "discount": self._discount(),
             "habits": self._habits(),
-            "cues": self._cues("step_cues", lambda cue: not cue.has_memory),
+            "cues": self._cues("step_cues", lambda cue: not cue.has_memory and not cue.table),
+            "pairs": self._cues("pair_habits", lambda cue: cue.table is not None),
             "repetition": self._cues("repetition", lambda cue: cue.kind in (history.FAMILIAR, history.LAST_CHOICE)),
             "learning": self._cues("learned", lambda cue: cue.kind == history.LEARNED),
             "places": self._places([observation, *(only_planner(other, "rivals") for other in others)]),
@@ -223,16 +225,10 @@ def _add_cues(variable: str, cues: dict[str, Cue], widths: list[float], argument
 
 
 def _add_liking(places: rival.Places, scale: float, arguments: dict[str, Any]) -> None:
-    tasks = Tasks(arguments["mdp"])
-    larger = {
-        base: base.with_state_features({name: by_base.get(base, ()) for name, by_base in places.items()})
-        for base in tasks.bases
-    }
-    mdps = {name: mdp.with_base(larger[mdp.base or mdp]) for name, mdp in zip(tasks.names, tasks.mdps, strict=True)}
-    arguments["mdp"] = mdps if tasks.named else mdps[None]
+    listed = [*Tasks(arguments["mdp"]).feature_names, *places]
+    arguments["mdp"] = rival.with_places(arguments["mdp"], places)
     pm.modelcontext(None).add_coord("liked_place", list(places))
     liking = pm.Normal("liking", 0, rival.LIKING_SD * scale, dims="liked_place")
-    listed = [*tasks.feature_names, *places]
     joined = _followed_by(arguments["theta"], liking, len(places))
     arguments["theta"] = joined[..., [listed.index(name) for name in Tasks(arguments["mdp"]).feature_names]]
 

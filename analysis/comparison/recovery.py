@@ -9,13 +9,14 @@ import pymc as pm
 import xarray as xr
 from scipy import stats
 
-from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role, clusters_of
+from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role
 from bihrl.analysis.comparison.validation import FOLDS, Split, Validation, refitter_of
 from bihrl.analysis.results.marginals import labels_of
 from bihrl.inference.fitting.methods import LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.fitting.sampling import as_seed, labelled, require_draws
 from bihrl.inference.mcmc.variables import is_binary
+from bihrl.inference.results.totals import clusters_of
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.io.labels import unknown

@@ -37,9 +37,10 @@ def rivals(model: pm.Model | None = None, *, full: bool = False) -> dict[str, pm
     """Return the standard models for `compare`: the strongest flat rivals, and their twins with options.
 
     The *extras* are all that the data can show and the model lacks: a free β, discount and θ, habits, the built-in cues
-    with memory within and across goals, the learner, a liking for each candidate's target, and differences between
-    subjects. The model's own priors, planner and cues are kept, but indicators of options become continuous weights.
-    Step times are left out. A warning names any rival that is missing or blunted.
+    with memory within and across goals, the learner, a liking for each candidate's target, a habit for each pair of
+    actions in a candidate sequence, and differences between subjects. The model's own priors, planner and cues are
+    kept, but indicators of options become continuous weights. Step times are left out. A warning names any rival that
+    is missing or blunted.
 
     Parameters
     ----------

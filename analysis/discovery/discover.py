@@ -62,8 +62,8 @@ def discover(
 
     Subgoals and sequences of actions are searched by what they add to the likelihood. Learned options (see
     `Option.learned`) join them if they clearly predict better. They are weighed against the strongest flat rival, with
-    habits, cues, a learner and limited foresight. How many there are, and how strong the priors, is chosen on a random
-    fifth of the trajectories. The result is a mode, fitted to all of them.
+    habits, cues, a learner, limited foresight and a liking for their targets. How many there are, and how strong the
+    priors, is chosen on a random fifth of the trajectories. The result is a mode, fitted to all of them.
 
     Parameters
     ----------

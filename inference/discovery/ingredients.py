@@ -46,6 +46,11 @@ class Priors(NamedTuple):
         values = lowest + np.select(kinds, [span * share, growth], coordinates)
         return values, np.select(kinds, [span * share * (1 - share), growth], 1)
 
+    def starting_from(self, other: "Priors", coordinates: Floats) -> Floats:
+        """Carry over another agent's `coordinates`. Those that it lacks are at their centres."""
+        known = dict(zip(other.entries, coordinates, strict=True))
+        return np.array(list(map(known.get, self.entries, self.centre)))
+
 
 class Rivals:
     """The flat agents that some trajectories can tell apart. β is fixed only where there is no base reward."""

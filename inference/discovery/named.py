@@ -8,6 +8,7 @@ from bihrl.inference.discovery import proposals
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.fitting import fitted
 from bihrl.inference.discovery.training_data import TrainingData
+from bihrl.inference.results.totals import Total, clusters_of
 from bihrl.model.options.named import Named
 from bihrl.model.support.arrays import Bools, Floats
 
@@ -45,7 +46,7 @@ def search(data: TrainingData, flat: Estimate, is_fitted: Bools, most: int, rng:
         estimate, gain, best = grown, reached - best, reached
         if gain < _WORTH_ANOTHER_ROUND * data.lengths[is_fitted].sum():
             break
-    return estimate
+    return _without_mimicked(data, estimate, is_fitted)
 
 
 def prices(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Floats:
@@ -96,6 +97,22 @@ def _shortlist(ranked: list[Named]) -> list[Named]:
     first_by_length = {len(skill.actions): skill for skill in reversed(sequences)}
     short = [first_by_length[length] for length in sorted(first_by_length)[:_SHORT_LENGTHS]]
     return subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short
+
+
+def _without_mimicked(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Estimate:
+    """Drop the skills that a flat mind imitates: each must pay beside its mimics, and together they must clearly lead.
+
+    The prices take steps to be independent. So the lead is judged over subjects, whose own ways may pass for a skill.
+    """
+    if not estimate.named:
+        return estimate
+    wider, start = data.with_mimics(estimate)
+    twin = _pruned(wider, fitted(wider, start, is_fitted), is_fitted, len(estimate.named))
+    flat = fitted(wider, twin.without(range(len(twin.named))), is_fitted)
+    _, subject = np.unique(data.encoded.subject[is_fitted], return_inverse=True)
+    lead = Total.of((wider.scores(twin) - wider.scores(flat))[is_fitted], clusters_of(subject))
+    dropped = [at for at, skill in enumerate(estimate.named) if skill not in twin.named or not lead.is_clear]
+    return fitted(data, estimate.without(dropped), is_fitted) if dropped else estimate
 
 
 def _pruned(data: TrainingData, estimate: Estimate, is_fitted: Bools, most: int) -> Estimate:

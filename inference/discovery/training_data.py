@@ -9,11 +9,11 @@ from bihrl.inference.discovery.estimate import Estimate, by_column, prior_sds
 from bihrl.inference.discovery.ingredients import Ingredients, Priors, Rivals
 from bihrl.model.agents.agent import Agent
 from bihrl.model.agents.compiled import CompiledAgent
-from bihrl.model.agents.design import Design, require_known_actions
+from bihrl.model.agents.design import Design, require_known_actions, unclear_step
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.agents.parameters import COEFFICIENTS
 from bihrl.model.agents.problem import Options, Problem
-from bihrl.model.agents.rival import feature_sizes
+from bihrl.model.agents.rival import feature_sizes, pair_cues, places_of, with_places
 from bihrl.model.data.trajectories import Trajectory, encode
 from bihrl.model.kernels.rows import TRAJECTORY
 from bihrl.model.kernels.tables import Solver
@@ -66,6 +66,7 @@ class TrainingData:
         self.rivals = Rivals(problem, self.encoded, trajectories, agent, repeats, beta)
         self.size = feature_sizes(problem)
         self._trajectories, self._solver, self._repeats = trajectories, solver, repeats
+        self._agent, self._beta = agent, beta
         self._sds = prior_sds(problem.feature_names)
         turns = {name for base in problem.bases if base.turns for name in base.turns.names}
         self._is_turn = np.array([name in turns for name in problem.feature_names], bool)
@@ -87,11 +88,25 @@ class TrainingData:
 
     def with_ingredients(self, estimate: Estimate, ingredients: Ingredients) -> Estimate:
         """Change an estimate's ingredients. The new ones start at the centres of their priors."""
-        known = dict(zip(self.priors(estimate.ingredients).entries, estimate.others, strict=True))
-        priors = self.priors(ingredients)
-        return estimate._replace(
-            ingredients=ingredients, others=np.array(list(map(known.get, priors.entries, priors.centre)))
+        others = self.priors(ingredients).starting_from(self.priors(estimate.ingredients), estimate.others)
+        return estimate._replace(ingredients=ingredients, others=others)
+
+    def with_mimics(self, estimate: Estimate) -> tuple["TrainingData", Estimate]:
+        """Let an agent also like each subgoal, and follow each action of a sequence with the next, as flat ones may."""
+        problem, own = self.scorer(estimate).design.problem, self._agent
+        mdp = with_places(self.mdp, places_of(problem, self._trajectories)[0])
+        habits = {} if unclear_step(problem, self.encoded) is not None else pair_cues(problem)
+        agent = Agent(own.planner, [own.cues, habits], own.memory)
+        data = TrainingData(mdp, self._trajectories, self._solver, agent, self._repeats, self._beta)
+        reward = dict(zip(self.problem.feature_names, estimate.reward, strict=True))
+        start = data.flat(estimate.ingredients)._replace(
+            named=estimate.named,
+            spread=estimate.spread,
+            reward=np.array([reward.get(name, 0.0) for name in data.problem.feature_names]),
+            others=data.priors(estimate.ingredients).starting_from(self.priors(estimate.ingredients), estimate.others),
+            root_weight=estimate.root_weight,
         )
+        return data, start
 
     def obstacle_to_learning(self) -> str:
         """Say why the agent cannot have learned skills, if it cannot."""

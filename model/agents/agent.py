@@ -43,8 +43,8 @@ class Agent:
 
         - The name of a built-in cue: ``"stay"``, ``"toward_goal"``, ``"revisit"``, ``"familiar"``, ``"last_choice"``
           or ``"learned"``.
-        - A table or its file, keyed by any of the columns ``previous``, ``state``, ``action``, ``next`` and ``goal``.
-          Each other column is a cue, which is 0 where no row matches.
+        - A table or its file, keyed by any of the columns ``previous``, ``previous_action``, ``state``, ``action``,
+          ``next`` and ``goal``. Each other column is a cue, which is 0 where no row matches.
         - A function ``f(history, action, next_state)``, or a mapping from names to such. The cue is its expectation
           over the next state. ``history`` has the ``states`` and ``actions`` of this trajectory so far, its
           ``subject``, ``task``, ``goal`` and ``extra``, and the ``earlier`` histories in the same memory.

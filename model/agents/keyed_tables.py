@@ -14,6 +14,7 @@ from bihrl.model.io.table_files import read_table
 from bihrl.model.support.arrays import Floats, Ints, distinct_rows
 from bihrl.model.support.errors import InputError
 
+ACTION_KEYS = ("action", "previous_action")  # the others name states
 _ALIASES = {"next": ("next_state",), "previous": ("previous_state",)}
 
 
@@ -28,7 +29,7 @@ class KeyedTable(NamedTuple):
         """Return [row, key]: each key's place among these labels."""
         numbers = np.column_stack(
             [
-                label_numbers(self.table, name, *(("action", actions) if key == "action" else ("state", states)))
+                label_numbers(self.table, name, *(("action", actions) if key in ACTION_KEYS else ("state", states)))
                 for key, name in self.keys.items()
             ]
         )

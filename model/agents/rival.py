@@ -6,12 +6,14 @@ that is absent costs at most about half a nat in prediction. Comparisons and the
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bihrl.model.agents.agent import MEMORY, Agent
-from bihrl.model.agents.cues.catalogue import CUES, Cue, can_repeat_at_once
+from bihrl.model.agents.cues.catalogue import CUES, Cue, as_cues, can_repeat_at_once
 from bihrl.model.agents.design import unclear_step
 from bihrl.model.agents.distances import has_distances
 from bihrl.model.agents.planners.look_ahead import LookAhead
@@ -19,10 +21,12 @@ from bihrl.model.agents.problem import Problem
 from bihrl.model.data.columns import require_subjects
 from bihrl.model.data.trajectories import Encoded, Trajectory
 from bihrl.model.io.labels import Labels
+from bihrl.model.options.behaviour import ActionSequence
 from bihrl.model.options.models import behaviour_of
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
+from bihrl.model.worlds.tasks import Tasks, Worlds
 
 type Places = dict[str, dict[MDP, Labels]]  # by name, the states of each in each world
 
@@ -39,9 +43,10 @@ SHARES = {"lapse": (1, 9), "learning_rate": (2, 3), "trace": (2, 2), "foresight"
 
 _HABIT_SD = {"perseveration": 2.0, "backtracking": 3.0}
 _CUE_SD = {"stay": 3.0, "toward_goal": 1.0, "revisit": 1.0, "familiar": 0.5, "last_choice": 1.0, "learned": 1.0}
+_PAIR_SD = 1.0
 _ACROSS_GOALS = ("subject",)
 _DEPTH = 6
-_MOST_PLACES = 20
+_MOST_PLACES, _MOST_PAIRS = 20, 20
 
 
 class Rival(NamedTuple):
@@ -54,7 +59,7 @@ class Rival(NamedTuple):
 
 
 def strongest_flat(problem: Problem, encoded: Encoded, trajectories: Sequence[Trajectory], agent: Agent) -> Rival:
-    """Add to an agent the habits and the built-in cues, with memory both within and across goals."""
+    """Add the habits, the built-in cues with memory within and across goals, and the `pair_cues`."""
     knows_actions = unclear_step(problem, encoded) is None
     graphs = [base.graph for base in problem.bases]
     is_shown = {
@@ -87,8 +92,24 @@ def strongest_flat(problem: Problem, encoded: Encoded, trajectories: Sequence[Tr
             widths[label] = _CUE_SD[name.removesuffix("_across_goals")]
     if "learned" in widths:
         widths["learned"] /= reward_scale(problem)
+    if knows_actions:
+        pairs = pair_cues(problem)
+        if len(pairs) > _MOST_PAIRS:
+            gaps.append(f"only {_MOST_PAIRS} of the candidates' {len(pairs):,} pairs of actions can be habits")
+        further |= dict(islice(pairs.items(), _MOST_PAIRS))
+        widths |= {name: _PAIR_SD for name in pairs if name in further}
     habits = {name: sd for name, sd in _HABIT_SD.items() if is_shown[name] and name not in agent.cues}
     return Rival(Agent(agent.planner, [agent.cues, further], agent.memory), habits, widths, gaps)
+
+
+def pair_cues(problem: Problem) -> dict[str, Cue]:
+    """Return a habit for each two actions that follow each other in a candidate sequence, the commonest first."""
+    kinds = dict.fromkeys(option.kind for options in problem.options for option in options)
+    pairs = Counter(pair for kind in kinds if isinstance(kind, ActionSequence) for pair in pairwise(kind.actions))
+    return as_cues(
+        pd.DataFrame({"previous_action": [first], "action": [second], f"{second!r} after {first!r}": 1.0})
+        for (first, second), _ in pairs.most_common()
+    )
 
 
 def _obstacle_to_memory(knows_actions: bool, trajectories: Sequence[Trajectory]) -> str:
@@ -134,3 +155,14 @@ def places_of(problem: Problem, trajectories: Sequence[Trajectory]) -> tuple[Pla
         gaps.append(f"only the {_MOST_PLACES} most visited of the candidates' {len(names):,} targets can be liked")
         names.sort(key=lambda name: -sum(visits[state] for states in places[name].values() for state in states))
     return {f"place of {name}": places[name] for name in names[:_MOST_PLACES]}, gaps
+
+
+def with_places(mdp: Worlds, places: Places) -> Worlds:
+    """Give the worlds a feature for entering each place."""
+    tasks = Tasks(mdp)
+    larger = {
+        base: base.with_state_features({name: by_base.get(base, ()) for name, by_base in places.items()})
+        for base in tasks.bases
+    }
+    mdps = {name: mdp.with_base(larger[mdp.base or mdp]) for name, mdp in zip(tasks.names, tasks.mdps, strict=True)}
+    return mdps if tasks.named else mdps[None]

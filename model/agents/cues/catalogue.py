@@ -11,7 +11,7 @@ import numpy as np
 
 from bihrl.model.agents.cues import history
 from bihrl.model.agents.distances import distances
-from bihrl.model.agents.keyed_tables import KeyedTable, is_table, read_keyed_table
+from bihrl.model.agents.keyed_tables import ACTION_KEYS, KeyedTable, is_table, read_keyed_table
 from bihrl.model.agents.parameters import PROBABILITY, Parameter
 from bihrl.model.agents.problem import Problem
 from bihrl.model.io.labels import require_distinct
@@ -32,7 +32,7 @@ class Cue(NamedTuple):
     @property
     def needs_actions(self) -> bool:
         """Whether it must know which action made each step."""
-        return self.kind <= history.LEARNED
+        return self.kind <= history.LEARNED or (self.table is not None and "previous_action" in self.table.keys)
 
     @property
     def has_memory(self) -> bool:
@@ -105,7 +105,7 @@ def cue_tables(cues: Mapping[str, Cue], problem: Problem) -> history.Cues:
 def _radices(table: KeyedTable, problem: Problem) -> Sequence[int]:
     if "goal" in table.keys and all(mdp.goal is None for mdp in problem.mdps):
         raise InputError(f"{table.table.header_place}: it has a column 'goal', but no trajectory has a goal")
-    sizes = [1 + len(problem.action_labels if key == "action" else problem.state_labels) for key in table.keys]
+    sizes = [1 + len(problem.action_labels if key in ACTION_KEYS else problem.state_labels) for key in table.keys]
     if math.prod(sizes) >= 2**63:
         raise InputError(f"{table.table.header_place}: a world of this size cannot have a table with so many keys")
     return np.cumprod([1, *sizes[:-1]]).tolist()

@@ -19,8 +19,8 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 
 # The kinds of cue. Those from `STAY` to `REVISIT` are expectations over the next state, as a `TABLE` is.
 REPEAT, REPEAT_IN_STATE, FAMILIAR, LAST_CHOICE, LEARNED, FUNCTION, STAY, BACK, TOWARD_GOAL, REVISIT, TABLE = range(11)
-KEYS = ("previous", "state", "action", "next", "goal")  # of a table
-_PREVIOUS, _STATE, _ACTION, _NEXT, _GOAL = range(len(KEYS))
+KEYS = ("previous", "previous_action", "state", "action", "next", "goal")  # of a table
+_PREVIOUS, _PREVIOUS_ACTION, _STATE, _ACTION, _NEXT, _GOAL = range(len(KEYS))
 LOGGED_TRAJECTORY, LOGGED_STATE, LOGGED_PAIR = range(3)
 _COUNTS, _LAST_CHOICES, _LAST_OF_SUBJECT = range(3)  # what the hash table holds
 
@@ -191,6 +191,8 @@ def _of_outcome(
     radix = cues.radix[cue]
     key = radix[_PREVIOUS] * (1 + previous) + radix[_STATE] * (1 + here) + radix[_NEXT] * (1 + there)
     key += radix[_ACTION] * (1 + dynamics.action_key[pair]) + radix[_GOAL] * (1 + goal)
+    if radix[_PREVIOUS_ACTION] and previous != ABSENT:
+        key += radix[_PREVIOUS_ACTION] * (1 + dynamics.action_key[memory.log[now - 1, LOGGED_PAIR]])
     row = find(cues.row_key, cues.row_start[cue], cues.row_start[cue + 1], key)
     return 0.0 if row == ABSENT else cues.row_value[row]
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from bihrl.analysis.comparison.pointwise import Pointwise
-from bihrl.analysis.comparison.ranking import Ranking, Role, Total, Verdict, clusters_of
+from bihrl.analysis.comparison.ranking import Ranking, Role, Verdict
+from bihrl.inference.results.totals import Total, clusters_of
 
 N = 100
 NOISE = np.resize([1.0, -1.0], N) / np.sqrt(N)  # sums to 0, with a standard error of about 1

@@ -85,6 +85,18 @@ def test_liking_a_place_is_told_from_a_skill_that_goes_there(agent, side):
 
 
 @SLOW
+def test_a_habit_of_turning_left_is_not_taken_for_sequences_that_turn_left():
+    room = bihrl.MDP.from_grid("......\n" * 4 + ".....G", discount=0.95, goal_reward=10)
+    left = pd.DataFrame({"previous_action": list("NWSE"), "action": list("WSEN"), "left": 1.0})
+    data = bihrl.simulate(room, (), ["x0y0", "x3y1"] * 50, beta=0.7, agent=bihrl.Agent(cues=[left]), cues=[2], seed=0)
+    options = [bihrl.Option.sequence(run, run) for run in ("NW", "WS", "SE", "EN")]
+    found = choices(small_model((room, options, data), **PRIORS))
+    assert found.attrs["chosen"].startswith("flat + extras")
+    assert found["gain"].idxmax() == "pairs"
+    assert found["elpd"].sel(model="options") > found["elpd"].sel(model="flat") + 10
+
+
+@SLOW
 def test_subjects_who_differ_are_called_flat():
     room = bihrl.MDP.from_grid("...mmm\n...mmm\n......\n......\n.....G", discount=0.95, goal_reward=10)
     options = [bihrl.Option.go_to("east", "x5y0"), bihrl.Option.go_to("south", "x0y4")]

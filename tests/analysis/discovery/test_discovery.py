@@ -110,6 +110,19 @@ def test_a_short_sighted_walker_is_given_no_skill(yard):
     assert np.isfinite(bihrl.log_likelihood(yard, (), walks, **found.parameters)).all()
 
 
+def test_a_walker_who_likes_a_place_is_given_no_skill_that_goes_there():
+    room = bihrl.MDP.from_grid("......\n" * 4 + ".....G", discount=0.95, goal_reward=10)
+    liked = room.with_state_features({"corner": ["x5y0"]})
+    walks = bihrl.simulate(liked, (), ["x0y0", "x3y1", "x4y0"] * 60, beta=1.5, theta=[1.5], seed=0)
+    assert bihrl.discover(room, walks, starts=1, seed=0).skills.empty
+
+
+def test_a_walker_with_a_habit_of_turning_left_is_given_no_sequence(yard):
+    left = pd.DataFrame({"previous_action": list("NWSE"), "action": list("WSEN"), "left": 1.0})
+    walks = walks_in(yard, (), agent=bihrl.Agent(cues=[left]), cues=[1.5])
+    assert bihrl.discover(yard, walks, starts=1, seed=0).skills.empty
+
+
 def test_the_weight_of_a_users_cue_is_fitted(yard):
     agent = bihrl.Agent(cues=[pd.DataFrame({"action": ["N"], "north": [1.0]})])
     found = bihrl.discover(yard, walks_in(yard, (), agent=agent, cues=[1]), agent=agent, max_named=0, starts=1, seed=0)

@@ -272,6 +272,16 @@ def test_a_subgoal_equals_an_option_written_out_for_each_goal():
     np.testing.assert_allclose(found, expected)
 
 
+def test_a_table_of_each_action_after_itself_is_perseveration():
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9, slip=0.2)
+    walks = bihrl.simulate(mdp, (), ["x0y0"] * 9, beta=0.5, seed=0)
+    agent = bihrl.Agent(cues=[pd.DataFrame({"previous_action": mdp.actions, "action": mdp.actions, "again": 1})])
+    found = bihrl.log_likelihood(mdp, (), walks, beta=1, agent=agent, cues=[0.8])
+    np.testing.assert_allclose(found, bihrl.log_likelihood(mdp, (), walks, beta=1, perseveration=0.8))
+    with pytest.raises(ValueError, match="again needs to know which was taken"):
+        bihrl.log_likelihood(mdp, (), [bihrl.Trajectory(["x0y0", "x0y0"])], beta=1, agent=agent, cues=[0.8])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -280,7 +290,7 @@ def test_a_subgoal_equals_an_option_written_out_for_each_goal():
         ("state,mine\nx0y0,1\nx1y0,", r"line 3: the mine is missing"),
         ("state,mine\nx0y0,1\n,2", r"line 3: the state is missing"),
         ("goal,mine\nx0y0,1", r"no trajectory has a goal"),
-        ("place,mine\n1,1", r"needs some of the columns previous, state"),
+        ("place,mine\n1,1", r"needs some of the columns previous, previous_action, state"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_line(text, cause, tmp_path):
