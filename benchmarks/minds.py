@@ -238,6 +238,69 @@ class PrivateCosts(Planner):
         self.cost *= self.rng.lognormal(0, 0.6, self.cost.shape)
 
 
+class EpisodicController(Planner):
+    """Leans to the action that once led to this goal soonest from here (Lengyel & Dayan 2007)."""
+
+    beta = 0.8
+
+    def prepare(self) -> None:  # noqa: D102
+        self.best = dict[tuple[int, int], tuple[int, int]]()  # by goal and state, the steps left and the action
+
+    def walk(self, start: int, goal: int) -> tuple[list[int], list[int]]:  # noqa: D102
+        states, actions = super().walk(start, goal)
+        for t, action in enumerate(actions if states[-1] == goal else []):
+            episode = len(actions) - t, action
+            self.best[goal, states[t]] = min(self.best.get((goal, states[t]), episode), episode)
+        return states, actions
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        logits = super().logits(state)
+        if episode := self.best.get((self.goal, state)):
+            logits[episode[1]] += 1.5
+        return logits
+
+
+class Momentum(Planner):
+    """Leans to the actions of the last few steps, the more the more recent."""
+
+    beta = 0.9
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        recency = 0.6 ** np.arange(len(self.taken))[::-1]
+        return super().logits(state) + np.bincount(np.array(self.taken, int), recency, self.n_actions)
+
+
+class Tiring(Planner):
+    """Differs widely from other people in care, and grows careless with every step."""
+
+    def prepare(self) -> None:  # noqa: D102
+        self.beta *= self.rng.lognormal(0.3, 0.6)
+        self.care = 1.0
+
+    def logits(self, state: int) -> np.ndarray:  # noqa: D102
+        self.care *= 0.997
+        return self.care * super().logits(state)
+
+
+class PlaceAvoider(Planner):
+    """Shuns the two places beside the landmark, as everybody does."""
+
+    def prepare(self) -> None:  # noqa: D102
+        beside = np.setdiff1d(self.maze.after[self.maze.landmark], self.maze.landmark)
+        self.cost += 1.5 * np.isin(self.maze.after, beside)
+
+
+class Sampler(Planner):
+    """Draws new beliefs about the steps' costs for each trip, and plans under them (Thompson 1933)."""
+
+    beta, sweeps = 1.6, 60
+
+    def walk(self, start: int, goal: int) -> tuple[list[int], list[int]]:  # noqa: D102
+        self.cost = self.rng.lognormal(0, 0.7, self.cost.shape)
+        self._plans.clear()
+        return super().walk(start, goal)
+
+
 class Skilled(Planner):
     """Plans with the maze's skills."""
 
@@ -271,18 +334,23 @@ class LearningSkilled(Skilled):
         q[state, action] += 0.4 * (target - q[state, action])
 
 
-FLAT_FIRST = {
+FLAT_SEEN = {  # these shaped the rules of `compare` or `discover`
     "another β and γ": Impatient,
     "liking a place": PlaceLover,
     "fading habits": FadingHabit,
     "wall follower": WallFollower,
     "Dyna": Dyna,
-}
-FLAT_LATER = {  # written after the rule of the verdict was fixed
     "successor learner": SuccessorLearner,
     "learning across goals": SharingLearner,
     "tree search on a budget": TreeSearcher,
     "drifting attention": Drifter,
     "private costs": PrivateCosts,
+}
+FLAT_UNSEEN = {  # written after both rules were fixed
+    "episodic control": EpisodicController,
+    "momentum over several steps": Momentum,
+    "tiring, and differing widely": Tiring,
+    "shunning places": PlaceAvoider,
+    "new beliefs on each trip": Sampler,
 }
 SKILLED = {"options": Skilled, "options, bounded": BoundedSkilled, "options, learning": LearningSkilled}

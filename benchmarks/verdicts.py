@@ -15,7 +15,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pymc as pm
-from minds import DISCOUNT, FLAT_FIRST, FLAT_LATER, SKILLED, Maze, Planner
+from minds import DISCOUNT, FLAT_SEEN, FLAT_UNSEEN, SKILLED, Maze, Planner
 
 import bihrl
 from bihrl.analysis.comparison.ranking import UNDECIDED, Ranking, Role
@@ -25,7 +25,7 @@ from bihrl.inference.results.totals import clusters_of
 from bihrl.model.data.trajectories import encode
 from measures import print_row
 
-KINDS = FLAT_FIRST | FLAT_LATER | SKILLED
+KINDS = FLAT_SEEN | FLAT_UNSEEN | SKILLED
 SUBJECTS = 12
 FREQUENT_TRIPS, FREQUENT_SHARE = 3, 0.6
 ROOMS = """\
