@@ -14,7 +14,7 @@ from pymc.util import get_default_varnames
 
 from bihrl.inference.mcmc.chain_log import Chain, ChainLog, ChainState
 from bihrl.inference.mcmc.coordinates import REAL
-from bihrl.inference.mcmc.mixture_start import mixture_start
+from bihrl.inference.mcmc.population_start import population_start
 from bihrl.inference.mcmc.populations import DependentMembersError
 from bihrl.inference.mcmc.steps import random_walk, set_walk
 from bihrl.inference.mcmc.steps.assignment import local_steps
@@ -157,7 +157,7 @@ class Sampler:
         steps = self.steps(structure)
 
         def begin() -> ChainState:
-            point = mixture_start(rng, density, self.first_point(density, rng), structure, tune, self.start)
+            point = population_start(rng, density, self.first_point(density, rng), structure, tune, self.start)
             return ChainState(0, point, [step.init(point) for step in steps], rng)
 
         log = ChainLog(begin, density, store)

@@ -17,6 +17,9 @@ from bihrl.inference.mcmc.structure import Structure
 from bihrl.model.support.arrays import Bools
 
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
+# A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
+_FEW_DISCRETE = 12
+_FEW_FLIPS = 3  # columns that a draw then tries
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -30,13 +33,7 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
         steps += _member_steps(structure, population, hyperparameters, is_parent, held)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
     steps += [SetWalk(name, max_size) for name, max_size in structure.max_sizes.items() if name in shared]
-    blocks = _shared_blocks(structure, held, hyperparameters, is_real_parent)
-    if rows := [step for step in steps if isinstance(step, MemberRows)]:
-        # What is shared and the members' rows hold each other in place, so they gain more by alternating.
-        walks = [RandomWalk(block, n_sweeps=1) for block in blocks]
-        steps += [*walks, *rows, *walks] if walks else []
-    else:
-        steps += map(RandomWalk, blocks)
+    steps += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
     others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
     return [*steps, *(IntegerWalk(name, levels) for name, levels in others.items())]
 
@@ -47,16 +44,18 @@ def _member_steps(
     def block_of(is_kept: Bools) -> Block:
         return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1))
 
+    is_free = ~population.columns_of(held)
+    discrete = np.flatnonzero((population.n_levels != REAL) & is_free)
+    is_real = (population.n_levels == REAL) & is_free
+    is_covered = 1 < len(discrete) <= _FEW_DISCRETE
+    share = _FEW_FLIPS / len(discrete) if is_covered else 1.0
     steps: list[Step[Any]] = []
     for name in population.names:
         if structure.levels[name] != REAL and name not in held:
             columns = np.flatnonzero(population.columns_of([name]))
-            steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns]))))
-    is_free = ~population.columns_of(held)
-    if len(indicators := np.flatnonzero(population.columns_of(structure.max_sizes) & is_free)) > 1:
+            steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns])), share))
+    if not is_covered and len(indicators := np.flatnonzero(population.columns_of(structure.max_sizes) & is_free)) > 1:
         steps.append(MemberSwaps(population, indicators))
-    discrete = np.flatnonzero((population.n_levels != REAL) & is_free)
-    is_real = (population.n_levels == REAL) & is_free
     if is_real.any() or len(discrete) > 1:
         steps.append(MemberRows(population, discrete, np.flatnonzero(is_real), block_of(is_parent.any(axis=0))))
     if is_real.any():

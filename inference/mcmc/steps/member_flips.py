@@ -43,22 +43,27 @@ class FlipProposal(NamedTuple):
 
     acceptances: list[Acceptance]
     directions: list[Directions]
+    share: float  # of the columns, that a draw tries
 
 
 @dataclass(frozen=True)
 class MemberFlips:
-    """Changes of each entry of the variable `name` to another value, with its `parents` [column] moving too."""
+    """Changes of each entry of the variable `name` to another value, with its `parents` [column] moving too.
+
+    From halfway through tuning, a draw tries only a random `share` of the columns.
+    """
 
     population: Population
     name: str
     columns: Ints
     parents: list[Block]
+    share: float
 
     def init(self, point: Point) -> FlipProposal:
         """Try every flip."""
         n_levels = self.population.n_levels[self.columns[0]]
         acceptances = [Acceptance.untried(self.population.size, n_levels) for _ in self.columns]
-        return FlipProposal(acceptances, list(map(Directions.untuned, self.parents)))
+        return FlipProposal(acceptances, list(map(Directions.untuned, self.parents)), 1.0)
 
     def step(
         self, rng: np.random.Generator, density: Density, point: Point, proposal: FlipProposal
@@ -66,21 +71,22 @@ class MemberFlips:
         """Go through the columns."""
         population = self.population
         members = np.arange(population.size)
-        outcomes = []
-        for column, parents, acceptance, directions in zip(self.columns, self.parents, *proposal, strict=True):
+        outcomes = {}
+        for at in np.flatnonzero(rng.random(len(self.columns)) < proposal.share).tolist():
+            column, parents = self.columns[at], (self.parents[at], proposal.directions[at])
             lowest, n_levels = population.lowest[column], population.n_levels[column]
             rows = population.read(point)
             level = rows[:, column].astype(int) - lowest
             other = (level + rng.integers(1, n_levels, population.size)) % n_levels
             rows[:, column] = lowest + other
-            chances = acceptance.chance(_FLIPS_A_SUCCESS)[members, [level, other]]
+            chances = proposal.acceptances[at].chance(_FLIPS_A_SUCCESS)[members, [level, other]]
             is_tried = rng.random(population.size) < chances[0]
             log_weights = _only_where(is_tried, np.log(chances))
-            choice = choose(rng, density, point, population, [rows], log_weights, (parents, directions))
+            choice = choose(rng, density, point, population, [rows], log_weights, parents)
             point = choice.point
-            outcomes.append((is_tried[:, None] & (level[:, None] == range(n_levels)), choice))
-        n_tried = sum(is_tried.sum() for is_tried, _ in outcomes)
-        share = sum(choice.has_moved.sum() for _, choice in outcomes) / max(n_tried, 1)
+            outcomes[at] = is_tried[:, None] & (level[:, None] == range(n_levels)), choice
+        n_tried = sum(is_tried.sum() for is_tried, _ in outcomes.values())
+        share = sum(choice.has_moved.sum() for _, choice in outcomes.values()) / max(n_tried, 1)
         return point, Info({f"{self.name}_accepted": share}, outcomes)
 
     def adapt(
@@ -93,12 +99,11 @@ class MemberFlips:
         tuning: Tuning,
     ) -> tuple[Point, FlipProposal]:
         """Count the flips, and tune the parents' steps."""
-        adapted = FlipProposal([], [])
-        for parents, acceptance, directions, outcome in zip(self.parents, *proposal, info.outcomes, strict=True):
-            is_tried, choice = outcome
-            adapted.acceptances.append(acceptance.counting(is_tried, is_tried & choice.has_moved[:, None], tuning))
-            adapted.directions.append(adapt_parents(parents, directions, point, choice, tuning))
-        return point, adapted
+        acceptances, directions = list(proposal.acceptances), list(proposal.directions)
+        for at, (is_tried, choice) in info.outcomes.items():
+            acceptances[at] = acceptances[at].counting(is_tried, is_tried & choice.has_moved[:, None], tuning)
+            directions[at] = adapt_parents(self.parents[at], directions[at], point, choice, tuning)
+        return point, FlipProposal(acceptances, directions, 1.0 if tuning.draw < tuning.length // 2 else self.share)
 
 
 @dataclass(frozen=True)

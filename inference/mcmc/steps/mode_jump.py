@@ -91,7 +91,6 @@ class JumpProposal(NamedTuple):
 
     jumps: list[Jumps]
     n_ascents: int
-    earlier: Point  # halfway to the search, which shows the members that have been moving least
 
 
 class _Scope(NamedTuple):
@@ -121,7 +120,7 @@ class ModeJump:
 
     def init(self, point: Point) -> JumpProposal:
         """Know of no mode."""
-        return JumpProposal([], 0, point)
+        return JumpProposal([], 0)
 
     def step(
         self, rng: np.random.Generator, density: Density, point: Point, proposal: JumpProposal
@@ -142,12 +141,10 @@ class ModeJump:
         tuning: Tuning,
     ) -> tuple[Point, JumpProposal]:
         """Search when the time has come, and go on from the heaviest mode."""
-        if tuning.draw == tuning.length // 8:
-            return point, proposal._replace(earlier=point)
         if tuning.draw != tuning.length // 4 or tuning.length < LEAST_TUNE:
             return point, proposal
         found, n_ascents = [], 0
-        for coordinates, costs, populations, effort in self._scopes(point, proposal.earlier):
+        for coordinates, costs, populations, effort in self._scopes():
             conditional = ConditionalDensity(density, point, coordinates, costs, populations)
             if conditional.logp(origin := coordinates.read(point)) == -np.inf:
                 continue
@@ -160,10 +157,10 @@ class ModeJump:
             n_ascents += search.n_ascents
             if modes := search.modes():
                 found.append(Jumps.between(coordinates, modes))
-        return point, JumpProposal(found, n_ascents, {})
+        return point, JumpProposal(found, n_ascents)
 
-    def _scopes(self, point: Point, earlier: Point) -> Iterator[_Scope]:
-        """Give what is shared, and then some members' own coordinates, which plan for that member alone."""
+    def _scopes(self) -> Iterator[_Scope]:
+        """Give what is shared, and then a few members' own coordinates, which plan for that member alone."""
         structure = self._structure
         populations = structure.populations
         shared = {name: levels for name, levels in self._levels.items() if name in structure.shared}
@@ -178,8 +175,7 @@ class ModeJump:
         for population in populations:
             own = structure.coordinates_of({name: structure.levels[name] for name in population.names})
             columns = population.index[:, population.columns_of(self._levels)]
-            n_changes = (population.read(point) != population.read(earlier)).sum(axis=1)
-            for row in columns[np.argsort(n_changes, stable=True)[:_MOST_SEARCHED_MEMBERS]]:
+            for row in columns if population.size <= _MOST_SEARCHED_MEMBERS else []:
                 if len(row) > 1:
                     yield _Scope(own.subset(np.isin(np.arange(len(own)), row)), np.ones(len(row)), [], _MEMBER_EFFORT)
 
