@@ -136,9 +136,9 @@ print(model.compile_logp()({"beta": 1.0}), bihrl.log_likelihood(mdp, (), data, b
     edited = shutil.copytree(library, tmp_path / "library")
     before = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited)
     # The edit is to a callee in another file than the entry point's, which Numba's own cache does not notice.
-    kernel = edited / "bihrl" / "model" / "solvers" / "state_lanes" / "backup.py"
-    code, line = kernel.read_text("utf-8"), "partition += load(odds, entry)"
+    kernel = edited / "bihrl" / "model" / "kernels" / "semiring.py"
+    code, line = kernel.read_text("utf-8"), "return math.log(a) if"
     assert line in code
-    kernel.write_text(code.replace(line, "partition += 2 * load(odds, entry)"), "utf-8")
+    kernel.write_text(code.replace(line, "return 2 * math.log(a) if"), "utf-8")
     after = run(sys.executable, "-S", "-c", script, cwd=tmp_path, library=edited)
     assert list(map(float, f"{before} {after}".split())) == pytest.approx([-0.693147] * 2 + [-1.386294] * 2, abs=1e-6)

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.extras import Extras, split_by_subject
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
+from bihrl.inference.fitting.methods import CHAINS, HMC, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
 from bihrl.model.distributions.kinds import add_kinds
@@ -33,8 +33,8 @@ def subject_evidence(
     model: pm.Model | None = None,
     *,
     rivals: bool = True,
-    method: Method = "metropolis",
-    draws: int = DRAWS,
+    method: Method = "auto",
+    draws: int | None = None,
     tune: int | None = None,
     chains: int = CHAINS,
     start: Start = None,
@@ -55,7 +55,8 @@ def subject_evidence(
         Whether both kinds get the extras of the strongest flat rival; see `rivals`. The evidence is then the options'
         own.
     method, draws, tune, chains, start, seed, executor, progressbar
-        As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``.
+        As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``. With `rivals` it has
+        dozens of real ones too, and ``"auto"`` is then ``"hmc"``.
 
     Returns
     -------
@@ -74,7 +75,8 @@ def subject_evidence(
         raise InputError("the model has no candidate option, so there is no evidence for options to weigh")
     require_draws(method, "subject_evidence")
     if method == LAPLACE:
-        raise InputError('whether a subject has options is discrete, so use the method "nuts" or "metropolis"')
+        raise InputError('whether a subject has options is discrete, so use the method "hmc" or "metropolis"')
+    method = HMC if method == "auto" and rivals else method
     extras = Extras(model) if rivals else None
     gaps = extras.gaps if extras else []
     mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), _add_two_kinds])

@@ -10,12 +10,15 @@ from bihrl.inference.mcmc.nuts import GradientSampler, near_mode
 from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.hamiltonian import SplitHamiltonian
 from bihrl.inference.mcmc.steps.sd_walk import SdWalk
-from bihrl.inference.mcmc.steps.step import Step
+from bihrl.inference.mcmc.steps.step import Step, sweep
 from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Likelihood, Point
 from bihrl.inference.objective.gradient import ModelObjective
-from bihrl.inference.objective.standardised import Standardised, marginal_mode
+from bihrl.inference.objective.optimiser import Mode
+from bihrl.inference.objective.standardised import Standardised, marginal_mode, rough_mode
 from bihrl.model.runtime.store import stage
+
+_EM_ROUNDS, _SWEEPS_A_ROUND = 3, 5
 
 
 class HamiltonianSampler(GradientSampler):
@@ -27,12 +30,28 @@ class HamiltonianSampler(GradientSampler):
     def around_mode(self, likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> Self:
         """Return a sampler for these data."""
         density = Density(self.graph, likelihoods)
-        objective = ModelObjective(density, self.pullback, self.first_point(density, rng))
-        mode = stage("mode", lambda: marginal_mode(objective, self.hierarchy, objective.position))
+
+        def find() -> tuple[Point, Mode]:
+            objective = ModelObjective(density, self.pullback, self._with_typical_discrete(density, rng))
+            return objective.point, marginal_mode(objective, self.hierarchy, objective.position)
+
+        centre, mode = stage("mode", find)
         ready = copy(self)
-        ready.centre = objective.point
+        ready.centre = centre
         ready.standardised = Standardised(self.hierarchy, mode)
         return ready
+
+    def _with_typical_discrete(self, density: Density, rng: np.random.Generator) -> Point:
+        """Sample any discrete variables and maximise the real ones in turn: stochastic EM (Celeux & Diebolt 1985)."""
+        point = self.first_point(density, rng)
+        steps = local_steps(self.structure, held=self.reals)
+        proposals = [step.init(point) for step in steps]
+        for _ in range(_EM_ROUNDS if steps else 0):
+            objective = ModelObjective(density, self.pullback, point)
+            point = objective.moved_to(rough_mode(objective, self.hierarchy, objective.position).position)
+            for _ in range(_SWEEPS_A_ROUND):
+                point, *_ = sweep(steps, rng, density, point, proposals, None)
+        return point
 
     def first_point(self, density: Density, rng: np.random.Generator) -> Point:
         """Return a draw from Laplace's approximation, once there is one."""

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
 
 from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, Point
 from bihrl.inference.objective.uncompiled import BY_NUMPY
@@ -13,11 +14,16 @@ from bihrl.model.support.arrays import Floats, starts_of
 
 
 class Block(NamedTuple):
-    """An array whose entries are Normal around a constant, with an sd that one real number decides."""
+    """An array whose entries, or their logarithms, are Normal with an sd that one real number decides."""
 
     entries: slice  # of the position
-    mean: Floats
-    parent: int  # that number's place among `Hierarchy.parents`
+    mean: Floats  # 0 if it is a variable
+    mean_at: int | None  # then its place in the position
+    parent: int  # the sd's number's place among `Hierarchy.parents`
+
+    def less_mean(self, steps: Floats) -> Floats:
+        """Return how steps [coordinate, ...] move the entries away from their mean."""
+        return steps[self.entries] - (0 if self.mean_at is None else steps[self.mean_at])
 
 
 class Hierarchy:
@@ -31,10 +37,13 @@ class Hierarchy:
         for rv in model.free_RVs:
             if (parent := _parent_of_sd(model, rv)) is not None:
                 mean, sd = rv.owner.op.dist_params(rv.owner)
-                shape, first = point[rv.name].shape, start[rv.name]
-                mean = np.broadcast_to(mean.eval(**UNCOMPILED), shape).ravel()
+                name = model.rvs_to_values[rv].name
+                shape, first = point[name].shape, start[name]
+                location = _parents_of(model, mean)
+                mean_at = start[location.pop().name] if location else None
+                mean = np.broadcast_to(mean.eval(**UNCOMPILED) if mean_at is None else 0.0, shape).ravel()
                 place = parents.setdefault(model.rvs_to_values[parent], len(parents))
-                self.blocks.append(Block(slice(first, first + len(mean)), mean, place))
+                self.blocks.append(Block(slice(first, first + len(mean)), mean, mean_at, place))
                 sds.append(sd.sum())
         self.parents = np.array([start[parent.name] for parent in parents], np.int64)
         if self.blocks:
@@ -55,11 +64,25 @@ class Hierarchy:
 
 
 def _parent_of_sd(model: pm.Model, rv: Any) -> Any:
-    if not isinstance(rv.owner.op, pm.Normal) or not rv.ndim or model.rvs_to_transforms[rv] is not None:
+    """Return the variable that decides a block's sd, or None if this is no block."""
+    transform = model.rvs_to_transforms[rv]
+    is_normal = isinstance(rv.owner.op, pm.Normal) and transform is None
+    is_log_normal = isinstance(rv.owner.op, pm.LogNormal) and transform is pm.distributions.transforms.log
+    if not (is_normal or is_log_normal) or not rv.ndim:
         return None
     mean, sd = rv.owner.op.dist_params(rv.owner)
-    of_mean, of_sd = (set(ancestors([part], model.basic_RVs)) & {*model.basic_RVs} for part in (mean, sd))
-    if of_mean or len(of_sd) != 1 or not all(sd.broadcastable):
+    while mean.owner and isinstance(mean.owner.op, DimShuffle):
+        (mean,) = mean.owner.inputs
+    is_linear = _is_free_number(model, mean) and model.rvs_to_transforms[mean] is None
+    of_sd = _parents_of(model, sd)
+    if (_parents_of(model, mean) and not is_linear) or len(of_sd) != 1 or mean in of_sd or not all(sd.broadcastable):
         return None
-    parent: Any = of_sd.pop()
-    return parent if parent in model.free_RVs and parent.dtype == "float64" and not parent.ndim else None
+    return parent if _is_free_number(model, parent := of_sd.pop()) else None
+
+
+def _parents_of(model: pm.Model, argument: Any) -> set[Any]:
+    return set(ancestors([argument], model.basic_RVs)) & set(model.basic_RVs)
+
+
+def _is_free_number(model: pm.Model, variable: Any) -> bool:
+    return variable in model.free_RVs and variable.dtype == "float64" and not variable.ndim

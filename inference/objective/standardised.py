@@ -40,10 +40,10 @@ class Standardised:
         self._log_sds = hierarchy.log_sds(mode.position)[0]
         # [block, column]: the share of the precision that each block's prior gives, and minus that prior's gradient
         self._shares, self._pulls = np.zeros((2, len(hierarchy.blocks), len(mode.position)))
-        for at, (entries, mean, _) in enumerate(hierarchy.blocks):
-            precision = math.exp(-2 * self._log_sds[at])
-            self._shares[at] = precision * np.linalg.norm(mode.scale[entries], axis=0) ** 2
-            self._pulls[at] = precision * (mode.position[entries] - mean) @ mode.scale[entries]
+        for at, block in enumerate(hierarchy.blocks):
+            precision, rows = math.exp(-2 * self._log_sds[at]), block.less_mean(mode.scale)
+            self._shares[at] = precision * np.linalg.norm(rows, axis=0) ** 2
+            self._pulls[at] = precision * (block.less_mean(mode.position) - block.mean) @ rows
         self._shares /= np.maximum(self._shares.sum(axis=0), 1) + 1e-9
 
     def position(self, z: Floats) -> tuple[Floats, float]:
@@ -102,9 +102,8 @@ def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats, sca
     if size <= _FEW and not hierarchy.blocks:
         return find_mode(objective, start, scale)
     require_memory(_COPIES * 8 * size**2, f"the curvature in {size:,} variables", "use fewer")
-    is_parent = np.isin(np.arange(size), hierarchy.parents)
-    rough = find_mode_diagonally(objective, start, np.where(is_parent, 0.0, UNKNOWN_SCALE), enough=_ROUGHLY)
-    position, guess = rough.position, np.diag(rough.scale)[:, ~is_parent]
+    rough = rough_mode(objective, hierarchy, start)
+    position, guess = rough.position, np.delete(np.diag(rough.scale), hierarchy.parents, axis=1)
     for _ in range(_ROUNDS):
         basis, curvatures = dense_scale(objective, position, objective(position)[1], guess / 4)
         given_sds = maximise(objective, position, basis)
@@ -119,12 +118,18 @@ def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats, sca
     return mode._replace(converged=False)
 
 
+def rough_mode(objective: Objective, hierarchy: Hierarchy, start: Floats) -> Mode:
+    """Come near the mode given the sds, without measuring the whole curvature."""
+    is_parent = np.isin(np.arange(len(start)), hierarchy.parents)
+    return find_mode_diagonally(objective, start, np.where(is_parent, 0.0, UNKNOWN_SCALE), enough=_ROUGHLY)
+
+
 def _rotated(basis: Floats, hierarchy: Hierarchy, position: Floats) -> Floats:
     """Turn a scale so that the precision of the blocks' priors is diagonal in it too."""
     if not hierarchy.blocks:
         return basis
     sds = np.exp(hierarchy.log_sds(position)[0])
-    rows = np.concatenate([basis[block.entries] / sd for block, sd in zip(hierarchy.blocks, sds, strict=True)])
+    rows = np.concatenate([block.less_mean(basis) / sd for block, sd in zip(hierarchy.blocks, sds, strict=True)])
     return basis @ np.linalg.eigh(rows.T @ rows)[1]
 
 

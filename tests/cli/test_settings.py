@@ -128,7 +128,7 @@ def test_a_refit_under_another_prior_begins_at_the_start_if_that_allows_it(lower
 
 def test_subjects_refuses_a_method_that_cannot_fit_it():
     Path("study.toml").write_text(STUDY.replace("cores = 1", 'method = "laplace"'))
-    assert 'use the method "nuts" or "metropolis"' in run("subjects study.toml", 1).stderr
+    assert 'use the method "hmc" or "metropolis"' in run("subjects study.toml", 1).stderr
 
 
 def test_the_hypotheses_are_among_the_models_that_are_recovered():

@@ -19,8 +19,8 @@ from bihrl.model.runtime.parallel import checkpoint
 _ANGLES = 0.45 * math.pi, 0.7 * math.pi  # of a whole path; past a quarter turn, to make up for rejections
 _FIRST_STEP = 0.4
 _STEPS = 0.1, math.pi / 2
-_ACCEPTANCE = 0.75
-_CAREFUL = 0.05  # the share of paths with a quarter of the step, which get out of steep places
+_ACCEPTANCE = 0.8
+_REFINEMENTS = 1, 1, 1, 1, 2, 4  # each path divides the step by one of these; short steps get out of steep places
 
 
 class SplitHamiltonian:
@@ -41,7 +41,7 @@ class SplitHamiltonian:
         phase = z + 1j * rng.normal(size=len(z))  # the momentum is the imaginary part
         energy = phase.imag @ phase.imag / 2 - density(point) - self._standardised.position(z)[1]
         angle = rng.uniform(*_ANGLES)
-        n_steps = math.ceil(angle / longest * (4 if rng.random() < _CAREFUL else 1))
+        n_steps = math.ceil(angle / longest * rng.choice(_REFINEMENTS))
         half_rotation = np.exp(-0.5j * angle / n_steps)
         moved, error = point, math.inf  # a path that runs into rewards with no values is rejected
         for _ in range(n_steps):
