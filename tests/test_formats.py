@@ -41,7 +41,7 @@ def test_format_1_opens_with_every_analysis(tmp_path):
     assert idata["log_likelihood"][OBSERVED].values == pytest.approx(scores)
     bihrl.write_report(idata, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    for text in ("sparse was reweighted", "17 of 47 steps", "flat + habits", "Over 2 data sets"):
+    for text in ("sparse was reweighted", "17 of 47 steps", "An earlier release", "flat + habits", "Over 2 data sets"):
         assert text in page
 
 

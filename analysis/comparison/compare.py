@@ -26,7 +26,7 @@ from bihrl.inference.fitting.sampling import as_seed, method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.inference.results.labelling import labelled
 from bihrl.inference.results.records import HAS_STEP_TIMES
-from bihrl.inference.results.totals import LEAST_LEAD, Total, clusters_of
+from bihrl.inference.results.totals import Total, clusters_of
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Bools, Floats, Ints
@@ -167,8 +167,11 @@ def run_comparison(
     if unfitted and table.attrs["chosen"] != UNDECIDED:
         explained, gains = gains_of(validation, ranking, table.attrs["chosen"], account_rng, executor)
         table = _with_gains(table, explained, gains, posteriors[explained]) if gains else table
-    by = "trajectory" if plan.by == "loo" and all(each.is_by_folds for each in scored.values()) else plan.by
-    return table.assign_attrs(by=by, seed=plan.seed, is_approximate=int(LAPLACE in methods))
+    by_folds = [each.is_by_folds for each in scored.values()]
+    by = "trajectory" if plan.by == "loo" and all(by_folds) else plan.by
+    return table.assign_attrs(
+        by=by, has_folds=int(any(by_folds)), seed=plan.seed, is_approximate=int(LAPLACE in methods)
+    )
 
 
 def _compiled(
@@ -192,7 +195,7 @@ def _table(ranking: Ranking, posteriors: Mapping[str, xr.Dataset]) -> xr.Dataset
     ]
     table = xr.concat(rows, "model").assign_coords(cluster=("unit", ranking.cluster))
     verdict = ranking.verdict()
-    table.attrs = {name: value for name, value in verdict._asdict().items() if value} | {"least_lead": LEAST_LEAD}
+    table.attrs = {name: value for name, value in verdict._asdict().items() if value}
     if verdict.rival:
         margin = ranking.lead(verdict.contender, verdict.rival)
         table.attrs |= {"margin": margin.value, "margin_se": margin.se}

@@ -8,6 +8,7 @@ import xarray as xr
 from bihrl.analysis.comparison.account import LOOK_AHEAD
 from bihrl.analysis.comparison.extras import INGREDIENTS
 from bihrl.analysis.comparison.ranking import COUNTS, UNDECIDED, lead_of
+from bihrl.inference.results.totals import LEAST_LEAD
 
 WORDS = {name: ingredient.words for name, ingredient in INGREDIENTS.items()} | {LOOK_AHEAD: "limited foresight"}
 _WAYS = {"loo": "PSIS-LOO", "trajectory": "held-out trajectories", "subject": "held-out subjects"}
@@ -21,8 +22,10 @@ def describe_comparison(table: xr.Dataset) -> str:
 
 def _choice(table: xr.Dataset) -> str:
     about = table.attrs
-    way = _WAYS[about["by"]] + (f", with errors over {about['subjects']} subjects" if about.get("subjects") else "")
-    least = f"{about['least_lead']} nats"
+    is_mixed = about["by"] == "loo" and about["has_folds"]
+    way = "PSIS-LOO and held-out trajectories" if is_mixed else _WAYS[about["by"]]
+    way += f", with errors over {about['subjects']} subjects" if about.get("subjects") else ""
+    least = f"{LEAST_LEAD} nats"
     if about["chosen"] == UNDECIDED:
         return f"Undecided, as some estimates cannot be trusted: {about['reason']}."
     if "rival" not in about:
@@ -30,10 +33,16 @@ def _choice(table: xr.Dataset) -> str:
     verb = "leads" if about["margin"] >= 0 else "trails"
     size = f"{abs(about['margin']):.1f} ± {about['margin_se']:.1f}"
     margin = f"{about['contender']!r} {verb} {about['rival']!r} by {size} nats"
-    if "has_options" not in table:  # it was saved before sides were recorded
-        return f"By {way}, the choice was {about['chosen']!r}; {margin}."
     if table["has_options"].sel(model=about["chosen"]):
         return f"The choices show options. By {way}, {margin}, and every other flat model by more."
+    best = table["model"].item(0)
+    flat = [str(name) for name in table["model"][~table["has_options"]].data if name != COUNTS]
+    if all(lead_of(table, best, name).is_clear for name in flat):
+        return (
+            f"The choices do not settle whether there are options. {best!r} leads every flat model, but idle extras "
+            f"may be all that those lose by: with the same extras on both sides, by {way}, {margin}, which is "
+            f"not a clear lead. The simplest of the best flat models is {about['chosen']!r}."
+        )
     return (
         f"The choices are explained without options, by {about['chosen']!r}. To be credited, options must beat every "
         f"flat model by both {least} and two standard errors; by {way}, {margin}."

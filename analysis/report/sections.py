@@ -16,7 +16,6 @@ from bihrl.analysis.checks.held_out import HELD_OUT
 from bihrl.analysis.checks.predictive import LEAST_P
 from bihrl.analysis.checks.repertoires import TOGETHER
 from bihrl.analysis.comparison.subjects import CLEAR_EVIDENCE, SUBJECTS
-from bihrl.analysis.comparison.verdict import describe_comparison
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots import figures
 from bihrl.analysis.plots.choices import likeliest_choices
@@ -146,7 +145,7 @@ def _comparison(table: xr.Dataset) -> Section:
         [row["model"], *(_number(row[column], style) for column, style in columns.items()), row["note"]]
         for _, row in tables.along(table, "model").iterrows()
     ]
-    return Section("Model comparison", describe_comparison(table), [["model", *columns, "note"], *rows])
+    return Section("Model comparison", table.attrs["summary"], [["model", *columns, "note"], *rows])
 
 
 def _subjects(evidence: xr.Dataset) -> Section:

@@ -16,6 +16,7 @@ from bihrl.analysis.comparison.ranking import Role
 from bihrl.analysis.comparison.recovery import recover_models
 from bihrl.analysis.comparison.rivals import RivalModels, standard_rivals, with_extras
 from bihrl.analysis.comparison.validation import By
+from bihrl.analysis.comparison.verdict import describe_comparison
 from bihrl.inference.fitting.methods import CHAINS, Lengths, Start
 from bihrl.model.distributions.kinds import n_kinds_of
 from bihrl.model.support.arrays import Bools
@@ -96,7 +97,8 @@ def compare_study(
     found = run_comparison(models, plan, executor, False, say, rebuild if is_from_data else None, held_out)
     if hypotheses:
         found["is_hypothesis"] = found["model"].isin([OWN, *hypotheses])
-    return found.assign_attrs(gaps="; ".join(gaps))
+    found.attrs["gaps"] = "; ".join(gaps)
+    return found.assign_attrs(summary=describe_comparison(found))
 
 
 def recover_study_models(entrants: Entrants, count: int, **running: Any) -> xr.Dataset:

@@ -66,6 +66,8 @@ class Agent:
     ) -> None:
         if not isinstance(planner, Planner | None):
             raise InputError(f"planner must be one such as bihrl.LookAhead(depth=3), not {planner!r}")
+        if planner and (taken := planner.parameters.keys() & _parameters_of([], CUES).keys()):
+            raise InputError(f"{planner!r} declares the parameter {min(taken)!r}, which agents have already; rename it")
         if isinstance(memory, str):
             raise InputError(f"memory must be a list of columns; try [{memory!r}]")
         vars(self).update(planner=planner or FullPlanner(), cues=as_cues(cues), memory=tuple(memory))

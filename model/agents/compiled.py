@@ -184,7 +184,7 @@ class CompiledAgent:
 def _refuse_strays(given: Collection[str], declared: Mapping[str, Parameter]) -> None:
     for name in given:
         if name in PARAMETERS and name not in declared:
-            raise InputError(f"this agent has no {name}; give it the planner or the cue that has")
+            raise InputError(f"this agent has no {name}; pass an agent whose planner or cues have it")
         if name not in (*declared, CUE_VALUES, COEFFICIENTS):
             raise InputError(unknown("parameter", name, declared))
 

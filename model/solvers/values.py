@@ -47,6 +47,10 @@ class ValueSolver:
         self.n_states = int((tables.tasks["state_stop"] - tables.tasks["state_start"]).max())
         self.n_values = self.n_states  # the usual width of a solution
 
+    def __init_subclass__(cls) -> None:
+        if "guess" in vars(cls) and cls.pull_back_guess is ValueSolver.pull_back_guess:
+            raise TypeError(f"{cls.__name__} overrides guess, and so needs a pull_back_guess, or its gradient is 0")
+
     def guess(self, jobs: Jobs) -> Floats:
         """Return V_0 [job, state]. What it says of a goal or a terminal state is replaced by the true value."""
         return np.zeros((len(jobs.task), self.n_states))
@@ -55,7 +59,7 @@ class ValueSolver:
         """Add the gradient of Σ `by_guess` · `guess` to `by_settings` [job, parameter]."""
 
     def depth(self, jobs: Jobs) -> Ints:
-        """Return how many choices ahead each job's `guess` lies."""
+        """Return how many choices ahead each job's `guess` lies, from 1. It is backed up one time fewer."""
         return np.ones(len(jobs.task), np.int64)
 
     def mixture(self, jobs: Jobs) -> Floats:
@@ -70,10 +74,10 @@ class ValueSolver:
         """Find each job's values. With `apart`, no job's numbers depend on the others, even by rounding."""
         depth = self.depth(jobs)
         values = np.zeros((len(depth), depth.max(initial=1), self.n_states))
-        values[np.arange(len(depth)), depth - 1] = self.guess(jobs)
+        values[np.arange(len(depth)), depth - 1] = guess = self.guess(jobs)
         sweep_forwards(self.packed, jobs, depth, self.solver.backup, values)
         outcome = np.zeros(len(depth), OUTCOME)
-        outcome["converged"] = True
+        outcome["converged"] = ~np.isnan(guess).any(axis=1)
         outcome["sweeps"] = depth
         return Solution(values.reshape(len(depth), values.shape[1] * self.n_states), np.empty((len(depth), 0)), outcome)
 

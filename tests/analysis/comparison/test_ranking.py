@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from bihrl.analysis.comparison.pointwise import Pointwise
 from bihrl.analysis.comparison.ranking import Ranking, Role, Verdict
+from bihrl.analysis.comparison.verdict import describe_comparison
 from bihrl.inference.results.totals import Total, clusters_of
 
 N = 100
@@ -45,6 +47,21 @@ def test_options_that_add_nothing_to_a_rich_flat_model_are_not_credited_for_bein
     flat = {"plain": (-50, 0), "rich": (0, 0)}
     assert verdict(flat, {"lean": (10, 0), "twin": (1, 0)}, variables) == Verdict("rich", "twin", "rich")
     assert verdict(flat, {"lean": (10, 0), "twin": (8, 0)}, variables) == Verdict("lean", "lean", "rich")
+
+
+@pytest.mark.parametrize(("lean", "words"), [(10, "do not settle whether"), (3, "explained without options")])
+def test_the_verdict_says_where_only_a_twin_fell_short(lean, words):
+    totals = {"lean": lean, "twin": 1, "rich": 0}
+    table = xr.Dataset(
+        {
+            "elpd_i": (("model", "unit"), np.outer([*totals.values()], np.ones(N) / N)),
+            "has_options": ("model", [True, True, False]),
+        },
+        {"model": list(totals)},
+        Verdict("rich", "twin", "rich")._asdict() | {"by": "loo", "has_folds": 1, "margin": 1, "margin_se": 0},
+    )
+    assert words in (text := describe_comparison(table))
+    assert "by PSIS-LOO and held-out trajectories, 'twin' leads 'rich' by 1.0 ± 0.0 nats" in text
 
 
 @pytest.mark.parametrize(
