@@ -17,7 +17,7 @@ def main() -> None:
     """Both have solved their options beforehand."""
     yardstick = runpy.run_path(str(shared_file("yardstick/wikispeedia.py")))
     graph, names, paths, numbers = yardstick["load"](folder := shared_file("wikispeedia"))
-    planner, goals = yardstick["FixedPointSolver"](graph), np.unique([path[-1] for path in paths])
+    planner, goals = yardstick["Planner"](graph), np.unique([path[-1] for path in paths])
     visited = yardstick["most_visited"]([path for path, n in zip(paths, numbers, strict=True) if n % 2 == 0], planner.n)
     data = Wikispeedia(folder)
     with ThreadPoolExecutor(2) as threads:
