@@ -26,7 +26,7 @@ from bihrl.model.support.errors import InputError
 type Source = FilePath | pd.DataFrame | Iterable[Trajectory]
 
 _LABELS = ("start", "goal", "task", "subject")
-_MOST_SIMULATED = 5000  # trips in one run
+_MOST_SIMULATED = 5000  # trips in one run, before small rows are given more
 _MOST_TRIPS = 2_000_000
 
 
@@ -38,13 +38,18 @@ class Demand(NamedTuple):
 
 
 class Travellers(NamedTuple):
-    """Single trips, each by one of a fit's groups. A trip stands for `scale` × `chance` real ones."""
+    """Single trips, each by one of a fit's groups. A simulation makes one with its `chance`, for `scale` real ones."""
 
     trips: Sequence[Trajectory]
     group: Ints  # [trip]
     row: Ints  # [trip], of the demand
     chance: Floats  # [trip], at most 1
-    scale: float
+    scale: Floats  # [trip], at least 1
+
+    @property
+    def weight(self) -> Floats:
+        """How many real trips each stands for."""
+        return self.scale * self.chance
 
 
 def read_demand(source: Source, situation: Situation) -> Demand:
@@ -110,7 +115,7 @@ def _as_trips(cells: Iterable[Sequence[Any]], situation: Situation, place: Calla
 def own_travellers(observation: Observation) -> Travellers:
     """Return the data's own trips, each by whoever made it."""
     trips = [trajectory.beginning() for trajectory in observation.trajectories]
-    return Travellers(trips, _groups(observation), np.arange(len(trips)), np.ones(len(trips)), 1.0)
+    return Travellers(trips, _groups(observation), np.arange(len(trips)), np.ones(len(trips)), np.ones(len(trips)))
 
 
 def travellers_of(demand: Demand, observation: Observation, situation: Situation) -> Travellers:
@@ -120,9 +125,9 @@ def travellers_of(demand: Demand, observation: Observation, situation: Situation
     """
     mix_of = cache(lambda task, subject: group_mix(observation, situation, task, subject))
     remembers = observation.design.agent.has_long_memory and any(row.subject is not None for row in demand.rows)
-    scale = 1.0 if remembers else max(demand.counts.sum() / max(_MOST_SIMULATED, len(demand.rows)), 1.0)
+    scale = np.ones(len(demand.counts)) if remembers else _scales(demand.counts)
     parts = [
-        (number, like, group, demand.counts[number] * share / scale)
+        (number, like, group, demand.counts[number] * share / scale[number])
         for number, row in enumerate(demand.rows)
         for like, group, share in mix_of(row.task, row.subject)
     ]
@@ -135,7 +140,17 @@ def travellers_of(demand: Demand, observation: Observation, situation: Situation
         trip = demand.rows[row[at]]
         subject = f"newcomer {number + 1}" if trip.subject is None else trip.subject
         trips.append(replace(trip, subject=subject, extra=likes[at].extra))
-    return Travellers(trips, np.take(group, part), np.take(row, part), np.take(expected, part) / copies[part], scale)
+    rows = np.take(row, part)
+    return Travellers(trips, np.take(group, part), rows, np.take(expected, part) / copies[part], scale[rows])
+
+
+def _scales(counts: Floats) -> Floats:
+    """Return how many of a row's trips a simulated one stands for.
+
+    A row gets its share of the simulated trips, and at least an equal one, or its counts would have too few values.
+    """
+    share = np.maximum(counts / counts.sum(), 1 / len(counts))
+    return np.maximum(counts / np.ceil(share * _MOST_SIMULATED), 1)
 
 
 def group_mix(

@@ -36,6 +36,7 @@ class _Outcome(NamedTuple):
 
     flow: Floats  # [link]
     counts: Floats  # [run, link]
+    estimates: Floats  # [run, link], of the flow
     total: Floats  # [feature]
     values: Floats  # [trip]
     returns: Floats  # [trip]
@@ -49,27 +50,28 @@ class _Run:
     ) -> None:
         self.name = name
         self.transfer = transfer
-        self._scale = travellers.scale
         self._n_features = len(features)
         if transfer.design:
             moving = transfer.moving
-            self._trips = Trips(transfer.design, travellers.chance[moving], travellers.row[moving], horizon)
+            chance, row, scale = travellers.chance[moving], travellers.row[moving], travellers.scale[moving]
+            self._trips = Trips(transfer.design, chance, row, horizon, scale)
             self._link, self._features = links.tallies(transfer.design, features)
 
     def at(self, fitted: Floats, n_links: int, n_runs: int, rng: np.random.Generator) -> _Outcome:
         """Follow the trips under one of the fit's settings."""
-        transfer, scale = self.transfer, self._scale
+        transfer = self.transfer
         values, returns = np.zeros((2, len(transfer.is_stranded)))
         if not transfer.design:
-            return _Outcome(np.zeros(n_links), np.zeros((n_runs, n_links)), np.zeros(self._n_features), values, returns)
+            none = np.zeros((n_runs, n_links))
+            return _Outcome(np.zeros(n_links), none, none, np.zeros(self._n_features), values, returns)
         with blaming_scenario(self.name):
             traffic = self._trips.traffic(transfer.settings(fitted), n_runs, rng)
-        by_link = np.array([np.bincount(self._link, some, n_links) for some in [traffic.flows, *traffic.counts]])
-        # A large demand is simulated in part, and the variance of a count grows in proportion to the demand.
-        flow, count = scale * by_link[0], scale * by_link[0] + np.sqrt(scale) * (by_link[1:] - by_link[0])
+        by_outcome = [traffic.flows, *traffic.counts, *traffic.estimates]
+        by_link = np.array([np.bincount(self._link, some, n_links) for some in by_outcome])
+        flow, counts, estimates = by_link[0], by_link[1 : 1 + n_runs], by_link[1 + n_runs :]
         values[transfer.moving] = traffic.values
         returns[transfer.moving] = traffic.returns if len(traffic.returns) else 0
-        return _Outcome(flow, count, scale * traffic.flows @ self._features, values, returns)
+        return _Outcome(flow, counts, estimates, traffic.flows @ self._features, values, returns)
 
 
 class Forecast:
@@ -120,7 +122,7 @@ class Forecast:
         settings, rng = piece
         travellers = self._travellers
         outcomes = [run.at(settings, len(self.links), self._n_runs, copy.deepcopy(rng)) for run in self.runs]
-        flow, count, total, values, returns = map(np.array, zip(*outcomes, strict=True))
+        flow, count, estimates, total, values, returns = map(np.array, zip(*outcomes, strict=True))
         is_served = ~np.array([run.transfer.is_stranded for run in self.runs])
         is_compared = is_served & is_served[0]
         theta = settings[:, self._theta]
@@ -131,11 +133,11 @@ class Forecast:
         with np.errstate(divide="ignore", invalid="ignore"):
             is_used = np.bincount(group, minlength=len(theta)) > 0
             in_units = np.array(change_by_group)[:, is_used] @ (1 / abs(theta[is_used]))
-            steps = flow.sum(axis=1) / (is_served @ travellers.chance * travellers.scale)
+            steps = flow.sum(axis=1) / (is_served @ travellers.weight)
         return {
             "flow": flow,
             "count": count,
-            "error": count.std(axis=1, ddof=1) * np.sqrt(travellers.scale / self._n_runs) if self._n_runs > 1 else 0,
+            "error": estimates.std(axis=1, ddof=1) / np.sqrt(self._n_runs) if self._n_runs > 1 else 0,
             "total": total,
             "steps": steps,
             "welfare": (self._shares(is_served) * values).sum(axis=1),
@@ -143,12 +145,12 @@ class Forecast:
             "return": (self._shares(is_served) * returns).sum(axis=1),
             "return_change": (self._shares(is_compared) * (returns - returns[0])).sum(axis=1),
             "in_units": in_units,
-            "theta": np.bincount(group, travellers.chance, len(theta)) @ theta / travellers.chance.sum(),
+            "theta": np.bincount(group, travellers.weight, len(theta)) @ theta / travellers.weight.sum(),
             "signs": [np.sign(theta[is_used]).min(axis=0), np.sign(theta[is_used]).max(axis=0)],
         }
 
     def _shares(self, is_counted: Bools) -> Floats:
         """Return each trip's share [scenario, trip] among the marked ones; NaN where there is none."""
-        weight = is_counted * self._travellers.chance
+        weight = is_counted * self._travellers.weight
         total = weight.sum(axis=1, keepdims=True)
         return weight / np.where(total > 0, total, np.nan)

@@ -142,7 +142,7 @@ def predict_in(
     result = _by_link(by_draw, factor(scatter, rng.standard_normal((n_draws, 1, len(forecast.links)))), is_exact)
     result |= {name: (("scenario", "statistic"), _summary(by_draw[name])) for name in forecast.by_trip}
     in_unit, unit = _in_unit(by_draw, forecast, unit)
-    weight = travellers.chance * travellers.scale
+    weight = travellers.weight
     result |= in_unit | {
         "total": (("scenario", "feature", "statistic"), _summary(by_draw["total"])),
         "stranded": ("scenario", [weight @ run.transfer.is_stranded for run in forecast.runs]),

@@ -223,9 +223,16 @@ def _pull_returns(chain: _Chain, discount: float, n_sweeps: int, horizon: int) -
 
 @kernel
 def add_drawn_flows(
-    tables: Tables, dynamics: Dynamics, starts: Starts, rows: Rows, jobs: Jobs, job_of: Ints, flows: Floats
+    tables: Tables,
+    dynamics: Dynamics,
+    starts: Starts,
+    rows: Rows,
+    jobs: Jobs,
+    job_of: Ints,
+    times: Floats,
+    flows: Floats,
 ) -> Floats:
-    """Add the steps of drawn `rows` to `flows` [outcome], and return each trajectory's discounted return."""
+    """Add the steps of drawn `rows` to `flows` [outcome], `times` [trajectory] over. Return the discounted returns."""
     returns = np.zeros(len(job_of))
     row = 0
     while row < len(rows):
@@ -237,7 +244,7 @@ def add_drawn_flows(
             pair = find(job.choices.label, job.pair_start[state], job.pair_start[state + 1], rows[row - 1, ACTION])
             first, stop = dynamics.successor_start[pair], dynamics.successor_start[pair + 1]
             outcome = find(dynamics.successor_place, first, stop, rows[row, STATE])
-            flows[outcome] += 1
+            flows[outcome] += times[trajectory]
             state = dynamics.successor_state[outcome]
             arrival = job.discount * job.goal_value * is_goal(job, state)
             returns[trajectory] += weight * (plain_reward(job, pair) + arrival)

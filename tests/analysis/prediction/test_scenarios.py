@@ -7,6 +7,7 @@ import pymc as pm
 import pytest
 from forecasts import flows_of, posterior_of, predicted, starting_in
 from scipy.special import expit, logit, logsumexp
+from scipy.stats import binom
 
 import bihrl
 
@@ -172,6 +173,25 @@ def test_counts_of_a_large_demand_have_the_binomial_spread():
     share = expit(0.5)
     assert (low + high) / 2 == pytest.approx(1e6 * share, abs=200)
     assert high - low == pytest.approx(3.29 * np.sqrt(1e6 * share * (1 - share)), rel=0.15)
+
+
+@pytest.mark.parametrize("memory", [{}, {"agent": bihrl.Agent(cues=["revisit"]), "cues": [1]}])
+def test_a_small_row_beside_a_large_one_has_the_binomial_spread(memory):
+    demand = pd.DataFrame({"start": ["ford", "island"], "goal": "work", "count": [1e6, 10]})
+    found = in_town(demand, agent=LOGIT | memory, simulations=200)
+    low, high = (flows_of(found, name="count", statistic=end) for end in ("q5", "q95"))
+    assert low["island", "bridge"] == high["island", "bridge"] == 10
+    share, link = expit(0.5), ("bridge", "work")
+    assert [low[link], high[link]] == pytest.approx(binom.ppf([0.05, 0.95], 10, share), abs=1)
+
+
+def test_a_simulated_part_of_a_large_demand_states_its_error():
+    demand = pd.DataFrame({"start": ["bridge"], "goal": "work", "count": 1e6})
+    found = in_town(demand, agent=LOGIT | {"agent": bihrl.Agent(cues=["revisit"]), "cues": [1]}, simulations=100)
+    share = expit(0.5)
+    error = 1e6 * np.sqrt(share * (1 - share) / (5000 * 100))
+    assert found["flow_error"].max().item() == pytest.approx(error, rel=0.2)
+    assert flows_of(found)["bridge", "work"] == pytest.approx(1e6 * share, abs=3 * error)
 
 
 @pytest.mark.filterwarnings("ignore:the fit did not converge")
