@@ -64,7 +64,7 @@ def read_demand(source: Source, situation: Situation) -> Demand:
             table.labels("start"),
             table.labels("goal") if has_goals else blank,
             table.labels("task") if has_tasks else blank,
-            table.labels("subject") if table.name_of("subject") else blank,
+            table.require("subject") if table.name_of("subject") else blank,
         )
         return Demand(_as_trips(zip(*columns, strict=True), situation, table.place), count)
     if not (given := as_trajectories(source, "demand, unless it is a table,")):

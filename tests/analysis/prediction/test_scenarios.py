@@ -156,6 +156,8 @@ def test_new_demand_is_shared_among_the_groups_as_the_data_are():
     )
     found = predicted(tasks, (), trips, demand.assign(subject="b"), agent=agent)
     assert flows_of(found)["bridge", "work"] == pytest.approx(shares[1])
+    found = predicted(tasks, (), trips, pd.concat([demand.assign(subject="b"), demand]), agent=agent)
+    assert flows_of(found)["bridge", "work"] == pytest.approx(shares @ [0.75, 1.25])
 
 
 def test_a_subject_carries_its_memory_through_its_trips_and_a_newcomer_has_none():
