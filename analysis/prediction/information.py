@@ -77,7 +77,8 @@ def choose_tasks(
         ``information`` (pick,), in nats, of the tasks so far, with its standard ``error``; each pick has a ``row`` of
         the candidates, from 0, and its ``start``, ``goal`` and ``task``. ``alone`` (candidate,) is each one's own
         information. ``unidentified`` names the parameters, or sets of them, that no candidate says anything of. The
-        attribute ``is_near_limit`` is 1 if the estimate is within a nat of log L, and so is likely to be too low.
+        attribute ``is_near_limit`` is 1 if the estimate is within a nat of log L, or of the logarithm of a shorter
+        fit's draws, and so is likely to be too low.
     """
     models: Mapping[str, Any] = model if isinstance(model, Mapping) else {"": model}
     fits: Mapping[str, Any] = (
@@ -145,7 +146,7 @@ def choose_among(
         },
         {"row": ("pick", rows), "unidentified": np.array(names, object)}
         | {name: ("pick", cells) for name, cells in texts.items() if any(cells)},
-        {"is_near_limit": int(len(minds) == 1 and terms[-1].mean() > np.log(draws) - _NEAR_THE_LIMIT)},
+        {"is_near_limit": int(len(minds) == 1 and terms[-1].mean() > np.log(minds[0].n_distinct) - _NEAR_THE_LIMIT)},
     )
 
 
@@ -191,10 +192,13 @@ class _Mind:
             refitter = Refitter(model, "choosing tasks")
             points = islice(refitter.prior_points(rng), draws)
             drawn = np.array([refitter.sampler.graph(point)[1].settings for point in points])
+            self.n_distinct = draws
         else:
             require_draws(method_of(idata), "choosing tasks")
             require_fit_of(idata, model)
             drawn = rng.permutation(settings_at(model, pooled(idata, model, most=draws)))
+            sizes = idata["posterior"].sizes
+            self.n_distinct = min(draws, sizes["chain"] * sizes["draw"] * drawn.shape[1])  # a short fit's are repeated
         group = rng.choice(observation.design.group[observation.design.stratum], len(drawn))
         self._drawn = drawn[np.arange(len(drawn)), np.minimum(group, drawn.shape[1] - 1)]  # [draw, parameter]
 

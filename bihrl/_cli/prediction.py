@@ -110,7 +110,8 @@ def _as_text(found: dict[str, Any], between: tuple[str, str] | None) -> str:
         f"{found['standard_error']:.2f} nats about {target}."
     ]
     if found["is_near_limit"]:
-        lines.append("That is near the most that so few draws can show, so it is too low; raise --draws.")
+        of_fit = ", and the fit's draws if it has fewer" if found["draws_from"] == "posterior" else ""
+        lines.append(f"That is near the most that so few draws can show, so it is too low; raise --draws{of_fit}.")
     if found["unidentified"]:
         lines.append(f"No candidate task can identify: {'; '.join(found['unidentified'])}.")
     return str(Section("Tasks to set", "\n".join(lines), [[*labels, "nats so far"], *rows]))

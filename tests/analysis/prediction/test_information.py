@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from forecasts import starting_in
+from forecasts import posterior_of, starting_in
 
 import bihrl
 import oracles
@@ -90,6 +90,7 @@ def test_what_no_candidate_identifies_is_named():
         bihrl.choose_tasks(model, candidates, 3, draws=4)
 
 
+@pytest.mark.filterwarnings("ignore:the fit did not converge")
 def test_an_estimate_near_its_limit_says_so():
     mdp = bihrl.MDP.from_grid("ab\ncd", discount=0.5)
     with pm.Model() as model:
@@ -97,3 +98,5 @@ def test_an_estimate_near_its_limit_says_so():
     found = bihrl.choose_tasks(model, starting_in("x0y0"), 1, draws=20, seed=0)
     assert found.is_near_limit
     assert found["information"] <= np.log(20) + 1e-6
+    short = posterior_of(theta=np.random.default_rng(0).normal(size=(10, 4)))
+    assert bihrl.choose_tasks(model, starting_in("x0y0"), 1, idata=short, draws=100, seed=0).is_near_limit
