@@ -20,12 +20,15 @@ from bihrl.model.support.errors import InputError
 
 
 class _BeforeData(Study):
-    """A study whose model observes one subject at the start of each candidate task."""
+    """A study whose model observes a subject for each kind at the start of each candidate task."""
 
     def __init__(self, path: Path, text: str, candidates: Sequence[Trajectory]) -> None:
         super().__init__(path, text)
         self.file = self.file.model_copy(update={"slopes": SlopesSection(), "times": None})
-        self._starts = TrajectoryList(replace(row, subject="newcomer") for row in candidates)
+        priors = [self.file.priors, *(section.priors for section in self.file.hypotheses.values())]
+        n_kinds = max(each.kinds or 1 for each in priors)
+        subjects = [f"newcomer {number + 1}" for number in range(n_kinds)]
+        self._starts = TrajectoryList(replace(row, subject=subject) for subject in subjects for row in candidates)
 
     @property
     def trajectories(self) -> TrajectoryList:

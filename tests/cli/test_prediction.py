@@ -148,3 +148,9 @@ def test_design_needs_no_data_and_uses_a_fit_if_there_is_one(town):
     edit("study.toml", "[scenarios.works]", "[hypotheses.hasty]\npriors = { beta = 0.5 }\n[scenarios.works]")
     said = run("design study.toml --choose 1 --draws 100 --between study hasty").stdout
     assert "whether 'study' or 'hasty' is right" in said
+
+
+def test_design_needs_no_data_for_kinds_of_people(town):
+    Path("trips.csv").unlink()
+    edit("study.toml", "sigma = 0.8 }", 'sigma = 0.8, per = "kind" }\nkinds = 2')
+    assert json.loads(run("design study.toml --choose 1 --draws 20 --out new --json").stdout)["information"] > 0
