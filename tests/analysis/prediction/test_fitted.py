@@ -32,3 +32,12 @@ def test_it_knows_its_tasks_groups_planner_and_learned_options():
         fitted.plan(task="one", subject="cy")
     with pytest.raises(ValueError, match="the task is missing"):
         fitted.plan()
+
+
+def test_the_only_task_need_not_be_named():
+    worlds = {"one": bihrl.MDP.from_grid("..\n.G", discount=0.9)}
+    with pm.Model() as model:
+        bihrl.HierarchicalPlanner("walks", worlds, beta=pm.Flat("beta"), observed=starting_in("x0y0", task="one"))
+    walk = bihrl.Trajectory(["x0y0", "x1y0"], ["E"])
+    found = bihrl.FittedAgent(posterior_of(beta=[2]), model).log_likelihood([walk])
+    assert found.data[0] == pytest.approx(bihrl.log_likelihood(worlds["one"], (), [walk], beta=2))
