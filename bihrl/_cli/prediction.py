@@ -32,13 +32,15 @@ def predict(
 ) -> None:
     """Predict flows and welfare for the study's demand and scenarios, also as flows.csv and welfare.csv."""
     with opened(study) as loaded:
-        from bihrl._study.scenarios import Outlook
-        from bihrl.analysis.prediction.predict import PREDICTION
+        from bihrl._study.scenarios import demand_of, scenarios_of, situation_of
+        from bihrl.analysis.prediction.predict import PREDICTION, predict_in
 
-        outlook = Outlook(loaded)  # a fault in a scenario should not wait for a fit
+        situation = situation_of(loaded)
+        asked = demand_of(loaded, situation), scenarios_of(loaded, situation)  # a fault should not wait for a fit
         settings = {"horizon": horizon, "unit": unit, "draws": draws, "simulations": simulations}
-        with analysing(loaded, out, seed, as_json=json, more_hashes=[outlook.hashes]) as work:
-            found = outlook.predict(work.idata, **settings, seed=work.running["seed"], progressbar=True)
+        with analysing(loaded, out, seed, as_json=json, more_hashes=[loaded.hashes_so_far()]) as work:
+            seed = work.running["seed"]
+            found = predict_in(situation, work.idata, loaded.model, *asked, **settings, seed=seed, progressbar=True)
             work.found[PREDICTION] = found
             _write_prediction(found, out or results_of(study))
 

@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 
 from bihrl._study.results import load_recorded, require_current, study_path_of
-from bihrl._study.scenarios import Outlook, situation_of
+from bihrl._study.scenarios import demand_of, scenarios_of, situation_of
 from bihrl._study.study import Study
 from bihrl.analysis.diagnostics.fits import require_fit_of
 from bihrl.analysis.prediction.demand import Source, group_mix, read_demand
@@ -221,7 +221,8 @@ class FittedAgent:
         Parameters
         ----------
         demand, scenarios
-            As in `predict`. The defaults are those of the study file, if there is one.
+            As in `predict`. The defaults are those of the study file, if there is one; load it again after
+            editing that or its files.
         **settings
             The other arguments of `predict`.
 
@@ -229,10 +230,12 @@ class FittedAgent:
         -------
         xarray.Dataset
         """
-        outlook = self._study and Outlook(self._study)
-        situation = outlook.situation if outlook else self._situation
-        trips = read_demand(demand, situation) if demand is not None else outlook.demand if outlook else None
-        changed = outlook.scenarios if outlook and scenarios is None else situations_under(situation, scenarios or {})
+        study, situation = self._study, self._situation
+        trips = read_demand(demand, situation) if demand is not None else demand_of(study, situation) if study else None
+        if study and scenarios is None:
+            changed = scenarios_of(study, situation)
+        else:
+            changed = situations_under(situation, scenarios or {})
         return predict_in(situation, self.idata, self.model, trips, changed, **settings)
 
     def __repr__(self) -> str:

@@ -1,8 +1,6 @@
 """A study's rival hypotheses. Each is the same study, with some of its sections restated."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
@@ -25,7 +23,7 @@ def hypotheses_of(study: Study) -> dict[str, Study]:
     """Build and check each hypothesis, as a study of the choices alone."""
     found = {}
     for name, section in study.file.hypotheses.items():
-        with _blaming_hypothesis(study, name):
+        with study.blaming(f"hypotheses.{name}"):
             if _TAKEN.fullmatch(name):
                 raise InputError("compare has a use for this name already; choose another")
             if not section.model_fields_set:
@@ -38,15 +36,6 @@ def hypotheses_of(study: Study) -> dict[str, Study]:
             rival.file = _changed(rival.file, sampler=_changed(rival.file.sampler, start=start))
             found[name] = rival
     return found
-
-
-@contextmanager
-def _blaming_hypothesis(study: Study, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        cause = str(error).removeprefix(f"{study.path}: ")
-        raise InputError(f"{study.path}: hypotheses.{name}: {cause}") from None
 
 
 def _changed[Section: BaseModel](section: Section, **changes: Any) -> Section:

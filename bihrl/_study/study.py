@@ -306,6 +306,14 @@ class Study:
         with self._inputs.reading([path]):
             yield path
 
+    @contextmanager
+    def blaming(self, section: str) -> Iterator[None]:
+        """Name a section that restates the study, after the file and before the key of any bad input."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.path}: {section}: {str(error).removeprefix(f'{self.path}: ')}") from None
+
     def hashes_so_far(self) -> dict[str, str]:
         """Return the SHA-256 of every file that has been read, also for another world than the study's."""
         return self._inputs.by_name(self._inputs.paths, self.path.parent)

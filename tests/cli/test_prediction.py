@@ -115,6 +115,10 @@ def test_a_fit_knows_its_agent(town):
     assert [trip.states[-1] for trip in fitted.simulate(seed=0)] == [trip.goal for trip in fitted.trajectories]
     assert fitted.plan("C").policy.sel(state="A").sum() == pytest.approx(1)
 
+    fitted.predict(draws=1, simulations=0)
+    edit("od.csv", "A,C,100", "A,C,200")
+    assert fitted.predict("od.csv", draws=1, simulations=0).trips == 250
+
     edit("links.csv", "r4,D,C,2", "r4,D,C,3")
     with pytest.raises(ValueError, match=r"out of date: links\.csv has changed"):
         bihrl.FittedAgent.load(RESULTS / "posterior.nc")
