@@ -8,6 +8,7 @@ import xarray as xr
 
 from bihrl._cli.preflight import forecast
 from bihrl._study.hypotheses import hypotheses_of
+from bihrl._study.scenarios import demand_of, scenarios_of, situation_of
 from bihrl._study.study import OBSERVED, Study
 from bihrl.analysis.checks.identification import unidentified
 from bihrl.analysis.plots import figures
@@ -66,6 +67,12 @@ def check_study(study: Study, picture: Path) -> Iterator[str]:
         yield _line("Priors", f"{_listed(study.alternatives)}, for `bihrl priors`")
     if hypotheses := hypotheses_of(study):
         yield _line("Rivals", f"{_listed(hypotheses)}, for `bihrl compare`")
+    if study.file.demand or study.file.scenarios:
+        situation = situation_of(study)
+        if demand := demand_of(study, situation):
+            yield _line("Demand", f"{demand.counts.sum():,.10g} trips in {count(len(demand.rows), 'row')}")
+        if scenarios := scenarios_of(study, situation):
+            yield _line("Scenarios", f"{_listed(scenarios)}, for `bihrl predict`")
     yield _line("Picture", _draw(groups, picture))
     yield _line("Method", TITLES[planned.method])
     asked = study.file.sampler

@@ -136,6 +136,7 @@ def test_a_fit_knows_its_agent(town):
 def test_a_fault_is_named_before_any_fit(town, name, old, new, message):
     edit(name, old, new)
     assert message in run("predict study.toml --out new", status=1).stderr
+    assert message in run("check study.toml --out new", status=1).stderr
     assert not Path("new").exists()
 
 
