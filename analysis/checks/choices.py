@@ -21,10 +21,10 @@ from bihrl.model.support.arrays import Floats, Ints
 CHOICES, HELD_OUT_CHOICES = "choices", "held_out_choices"
 _DRAWS = 200
 _LEAST_TRIPS = 5  # with fewer, a share says next to nothing
-_MOST_MISSIONS = 200
+_MOST_PAIRS = 200
 _LABELS = ["task", "start", "goal", "first_step"]
 
-type _Mission = tuple[Hashable, Hashable, Hashable]  # task, start and goal
+type _Endpoints = tuple[Hashable, Hashable, Hashable]  # task, start and goal
 
 
 def predict_choices(
@@ -60,29 +60,29 @@ def choices_of(idata: xr.DataTree, model: pm.Model, rng: np.random.Generator, dr
     """See `predict_choices`, which also warns of a fit that did not converge."""
     observation = only_planner(model, "predict_choices")
     records = []
-    if missions := _common_missions(observation):
+    if pairs := _common_pairs(observation):
         real = _first_steps(observation.encoded.rows)
-        counted = np.concatenate(list(missions.values()))
+        counted = np.concatenate(list(pairs.values()))
         every_draw = draws_by_label(idata, model, rng)
         drawn = settings_at(model, [every_draw[at] for at in np.arange(draws) * len(every_draw) // draws])
         simulated = _simulate_first_steps(observation, counted, drawn, rng)
-        for mission, members in missions.items():
+        for pair, members in pairs.items():
             mdp = observation.problem.mdps[observation.encoded.task[members[0]]]
             has_actions = (real[members, 0] != ABSENT).all()
             column, labels = (0, mdp.actions) if has_actions else (1, mdp.states)
-            records += _shares(mission, labels, real[members, column], simulated[:, members, column])
+            records += _shares(pair, labels, real[members, column], simulated[:, members, column])
     table = pd.DataFrame(records, columns=[*_LABELS, "trips", "observed", "predicted", "q5", "q95"])
     return xr.Dataset({name: ("choice", column.to_list()) for name, column in table.items()}).set_coords(_LABELS)
 
 
-def _common_missions(observation: Observation) -> dict[_Mission, list[int]]:
+def _common_pairs(observation: Observation) -> dict[_Endpoints, list[int]]:
     """Return the trajectories of each, the commonest first."""
-    members = defaultdict[_Mission, list[int]](list)
+    members = defaultdict[_Endpoints, list[int]](list)
     for number, trajectory in enumerate(observation.trajectories):
         if len(trajectory.states) > 1:
             members[trajectory.task, trajectory.states[0], trajectory.goal].append(number)
-    commonest = Counter({mission: len(some) for mission, some in members.items()}).most_common(_MOST_MISSIONS)
-    return {mission: members[mission] for mission, n_trips in commonest if n_trips >= _LEAST_TRIPS}
+    commonest = Counter({pair: len(some) for pair, some in members.items()}).most_common(_MOST_PAIRS)
+    return {pair: members[pair] for pair, n_trips in commonest if n_trips >= _LEAST_TRIPS}
 
 
 def _first_steps(rows: Rows) -> Rows:
@@ -108,12 +108,12 @@ def _simulate_first_steps(observation: Observation, counted: Ints, drawn: Floats
     return found
 
 
-def _shares(mission: _Mission, labels: tuple[Hashable, ...], real: Rows, simulated: Rows) -> list[tuple[object, ...]]:
+def _shares(pair: _Endpoints, labels: tuple[Hashable, ...], real: Rows, simulated: Rows) -> list[tuple[object, ...]]:
     """Return a record for each step that was seen or simulated, or none if there was only ever the one."""
     steps = np.union1d(real, simulated)
     records = []
     for step in steps if len(steps) > 1 else ():
-        names = ["" if label is None else str(label) for label in (*mission, labels[step])]
+        names = ["" if label is None else str(label) for label in (*pair, labels[step])]
         shares = (simulated == step).mean(axis=1)
         interval = np.quantile(shares, [0.05, 0.95], method="inverted_cdf")
         records.append((*names, len(real), (real == step).mean(), shares.mean(), *interval))

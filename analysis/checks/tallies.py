@@ -73,7 +73,7 @@ class Routes:
     def __init__(self, observation: Observation) -> None:
         problem = observation.problem
         task, state, subject = observation.encoded.starts
-        self._mission = np.unique([task, state], axis=1, return_inverse=True)[1]
+        self._task_and_start = np.unique([task, state], axis=1, return_inverse=True)[1]
         self._subject = np.unique(subject, return_inverse=True)[1]
         self.has_subjects = 1 < len(set(subject.tolist())) < len(subject)
         self._width = max(len(base.states) for base in problem.bases)
@@ -102,7 +102,7 @@ class Routes:
     def first_choices(self, rows: Rows) -> Ints:
         """Return a number for each first step, which is the same where task, goal, start and next state are."""
         first = np.intersect1d(np.unique(rows[:, TRAJECTORY], return_index=True)[1], steps_in(rows))
-        return self._mission[rows[first, TRAJECTORY]] * self._width + rows[first + 1, STATE]
+        return self._task_and_start[rows[first, TRAJECTORY]] * self._width + rows[first + 1, STATE]
 
     def spread_between_subjects(self, rows: Rows) -> float:
         """Return the mean Hellinger distance of a subject's shares of visits to states from everyone's."""

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bihrl.analysis.comparison.verdict import WORDS
-from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.plots.style import BLUE, CATEGORIES, GREY, LITERAL, ORANGE, entitle, escaped, new_figure
 
 _MAX_ROWS = 24
@@ -131,6 +130,6 @@ def plot_recovery(recovery: xr.Dataset) -> Figure:
         below.hist(rank, 10, range=(0, 1), density=True, color=BLUE)
         below.axhline(1, color=GREY)
         below.set(xlabel="rank of the truth", yticks=[])
-        entitle(above, quantity_name(name, ""))
+        entitle(above, name)
         entitle(below)
     return figure

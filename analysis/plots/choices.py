@@ -10,7 +10,7 @@ from bihrl.analysis.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, entitle
 from bihrl.model.io.cells import shortened
 
 _MAX_ROWS = 20
-_MISSION = ["task", "start", "goal"]
+_ENDPOINTS = ["task", "start", "goal"]
 _RANGE = (-0.04, 1.04)
 
 
@@ -18,13 +18,13 @@ def likeliest_choices(choices: xr.Dataset) -> pd.DataFrame:
     """Return one row for each start and goal, the commonest first: that of the step which the fit thinks likeliest."""
     table = choices.to_dataframe()
     table["is_inside"] = table["observed"].between(table["q5"], table["q95"])
-    return table.loc[table.groupby(_MISSION, sort=False)["predicted"].idxmax()]
+    return table.loc[table.groupby(_ENDPOINTS, sort=False)["predicted"].idxmax()]
 
 
 def plot_choices(choices: xr.Dataset) -> Figure:
     """Draw the commonest starts and goals by name, and beside them all of them."""
     table = likeliest_choices(choices)
-    named = table.head(_MAX_ROWS).sort_values(_MISSION)
+    named = table.head(_MAX_ROWS).sort_values(_ENDPOINTS)
     figure = new_figure(max(3.2, 1.1 + 0.16 * len(named)))
     by_name, of_all = figure.subplots(1, 2)
     _draw_named(by_name, named)
@@ -51,5 +51,5 @@ def _draw_named(panel: Axes, table: pd.DataFrame) -> None:
 
 
 def _name(row: pd.Series) -> str:
-    task, start, goal, step = (shortened(row[column], 14) for column in (*_MISSION, "first_step"))
+    task, start, goal, step = (shortened(row[column], 14) for column in (*_ENDPOINTS, "first_step"))
     return f"{task and f'{task}: '}{start}{goal and f' → {goal}'}, by {step} (n = {row['trips']:,})"

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from bihrl.analysis.plots.state_names import name_states
 from bihrl.analysis.plots.style import FONT_SIZE, INK, LITERAL, WIDTH, new_figure
-from bihrl.analysis.plots.worlds import draw_ground
+from bihrl.analysis.plots.worlds import aspect_of, draw_ground
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_SCENARIOS = 8
@@ -26,8 +26,7 @@ def plot_flows(prediction: xr.Dataset, worlds: Sequence[xr.Dataset]) -> Figure:
     n_columns = min(len(scenarios), 2)
     n_rows = math.ceil(len(scenarios) / n_columns)
     width = min(WIDTH / n_columns, 4.5)
-    spans = [np.nanmax(worlds[0][axis]) - np.nanmin(worlds[0][axis]) + worlds[0].is_grid for axis in "xy"]
-    height = width * np.clip(spans[1] / (spans[0] or 1), 0.3, 1.3) + 0.7
+    height = width * aspect_of(worlds[0]) + 0.7
     figure = new_figure(height * n_rows * len(worlds), width * n_columns)
     panels = figure.subplots(n_rows * len(worlds), n_columns, squeeze=False).reshape(len(worlds), -1)
     for world, row in zip(worlds, panels, strict=True):

@@ -52,8 +52,7 @@ def plot_worlds(idata: xr.DataTree) -> Figure:
     has_skills = any("target" in world for world in worlds) and (skills is not None or "posterior" not in idata)
     columns = 1 + has_rewards + has_skills
     width = min(WIDTH / columns, 4.5)
-    spans = [np.nanmax(worlds[0][axis]) - np.nanmin(worlds[0][axis]) + worlds[0].is_grid for axis in "xy"]
-    height = width * np.clip(spans[1] / (spans[0] or 1), 0.3, 1.3) + 0.4 + 0.3 * has_rewards
+    height = width * aspect_of(worlds[0]) + 0.4 + 0.3 * has_rewards
     figure = new_figure(height * len(worlds), width * columns)
     for world, row in zip(worlds, figure.subplots(len(worlds), columns, squeeze=False), strict=True):
         for panel in row:
@@ -107,6 +106,12 @@ def _posterior_mean(idata: xr.DataTree, name: str, axis: str) -> pd.Series | Non
         "over": "".join(f",\naveraged over {count(draws.sizes[dim], dim)}" for dim in groups),
     }
     return means
+
+
+def aspect_of(world: xr.Dataset) -> float:
+    """Return the height of a world's map over its width, within what a page can hold."""
+    width, height = (np.nanmax(world[axis]) - np.nanmin(world[axis]) + world.is_grid for axis in "xy")
+    return float(np.clip(height / (width or 1), 0.3, 1.3))
 
 
 def _places(world: xr.Dataset) -> np.ndarray:

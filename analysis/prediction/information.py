@@ -107,17 +107,17 @@ def choose_among(
     horizon = as_count(horizon, "horizon", least=1)
     n_scores = len(candidates) * (len(beliefs) * draws) ** 2 // 2
     require_within(n_scores, 2 * MAX_TABLE_ENTRIES, "scores", "use fewer draws or candidates")
-    minds = [_Mind(*belief, draws, rng) for belief in beliefs]
-    possible = np.flatnonzero(np.all([mind.can_try(candidates) for mind in minds], axis=0))
+    agents = [_AgentDraws(*belief, draws, rng) for belief in beliefs]
+    possible = np.flatnonzero(np.all([agent.can_try(candidates) for agent in agents], axis=0))
     if as_count(choose, "choose", least=1) > len(possible):
         raise InputError(f"cannot choose {choose} of the {len(possible)} candidates that have a way to their goal")
 
     def contrast(rows: Ints, makers: Ints) -> _Contrast:
         made = [
-            trip for mind in minds for trip in mind.simulate([candidates[row] for row in rows], makers, horizon, rng)
+            trip for agent in agents for trip in agent.simulate([candidates[row] for row in rows], makers, horizon, rng)
         ]
-        scores = np.concatenate([mind.scores(made) for mind in minds])
-        return _Contrast(scores.reshape(len(scores), -1, len(rows)), len(minds))
+        scores = np.concatenate([agent.scores(made) for agent in agents])
+        return _Contrast(scores.reshape(len(scores), -1, len(rows)), len(agents))
 
     choosing = contrast(possible, np.arange(half))
     alone = np.zeros(len(candidates))
@@ -133,8 +133,8 @@ def choose_among(
     terms = np.array([judging.terms(judging.total(range(n + 1))) for n in range(choose)])
 
     names: list[str] = []
-    if len(minds) == 1:
-        names = minds[0].unidentified([candidates[row] for row in possible.tolist()], horizon, rng)
+    if len(agents) == 1:
+        names = agents[0].unidentified([candidates[row] for row in possible.tolist()], horizon, rng)
     labels = {"start": [candidates[row].states[0] for row in rows]}
     labels |= {field: [getattr(candidates[row], field) for row in rows] for field in ("goal", "task")}
     texts = {name: ["" if cell is None else str(cell) for cell in cells] for name, cells in labels.items()}
@@ -146,7 +146,7 @@ def choose_among(
         },
         {"row": ("pick", rows), "unidentified": np.array(names, object)}
         | {name: ("pick", cells) for name, cells in texts.items() if any(cells)},
-        {"is_near_limit": int(len(minds) == 1 and terms[-1].mean() > np.log(minds[0].n_distinct) - _NEAR_THE_LIMIT)},
+        {"is_near_limit": int(len(agents) == 1 and terms[-1].mean() > np.log(agents[0].n_distinct) - _NEAR_THE_LIMIT)},
     )
 
 
@@ -177,7 +177,7 @@ class _Contrast:
         return np.array([self.terms(total + self._scores[..., task]).mean() for task in range(self._scores.shape[-1])])
 
 
-class _Mind:
+class _AgentDraws:
     """A model's agent under many draws of its parameters."""
 
     def __init__(

@@ -57,7 +57,7 @@ def analysing(
         folder = out or results_of(study.path)
         _ = study.model  # bad input leaves no folder behind
         stack.enter_context(locked(folder, wait=True))
-        idata = saved_fit(study, folder, seed, note, executor)
+        idata = saved_fit(study, folder, seed, executor)
         if caveat := caveat_on(idata, "the study's fit"):
             note(f"Warning: {caveat}")
         warnings.filterwarnings("ignore", "the fit did not converge")  # the analysis would say it again

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import xarray as xr
 
-from bihrl._cli.preflight import forecast
+from bihrl._cli.preflight import fit_size
 from bihrl._study.hypotheses import hypotheses_of
 from bihrl._study.scenarios import demand_of, scenarios_of, situation_of
 from bihrl._study.study import OBSERVED, Study
@@ -29,7 +29,7 @@ _MAX_LISTED = 8
 def check_study(study: Study, picture: Path) -> Iterator[str]:
     """Read everything, draw the world into `picture`, and give the findings line by line."""
     model = study.model
-    planned = forecast(study)
+    planned = fit_size(study)
     observation = observation_of(model, model[OBSERVED])
     groups = xr.DataTree.from_dict(data_groups(observation))
     for task, mdp in study.by_task.items():

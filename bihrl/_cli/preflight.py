@@ -12,7 +12,7 @@ from bihrl.inference.results.records import data_groups
 from bihrl.model.distributions.observations import observation_of
 
 
-class Forecast(NamedTuple):
+class FitSize(NamedTuple):
     """How a study would be fitted, and the bytes that its draws would take."""
 
     method: str
@@ -21,7 +21,7 @@ class Forecast(NamedTuple):
     on_disk: int
 
 
-def forecast(study: Study) -> Forecast:
+def fit_size(study: Study) -> FitSize:
     """Refuse a fit that no folder would make possible."""
     asked = study.file.sampler
     method = choose_method(study.model, asked.method or "auto")
@@ -35,4 +35,4 @@ def forecast(study: Study) -> Forecast:
         coords = {dim: list(map(str, labels or ())) for dim, labels in model.coords.items()}
         require_storable_text(xr.Dataset(coords=coords))
     n_draws = lengths.chains * draws
-    return Forecast(method, lengths, footprint.in_memory(n_draws), footprint.on_disk(n_draws))
+    return FitSize(method, lengths, footprint.in_memory(n_draws), footprint.on_disk(n_draws))

@@ -1,7 +1,7 @@
 """A study's saved result: making it, opening it, and adding analyses to it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 import typer
 import xarray as xr
 
-from bihrl._cli.common import print_json
+from bihrl._cli.common import note, print_json
 from bihrl._cli.outputs import POSTERIOR, REPORT, claim_folder, write_results
-from bihrl._cli.preflight import forecast
+from bihrl._cli.preflight import fit_size
 from bihrl._cli.progress import resumable
 from bihrl._study.results import load_recorded, require_current
 from bihrl._study.study import Study
@@ -36,7 +36,7 @@ def fit_into(
             return idata
         claim_folder(folder, [POSTERIOR, REPORT], overwrite=overwrite)
         if not is_marked(_SAMPLED):
-            require_room(folder, forecast(study).on_disk)
+            require_room(folder, fit_size(study).on_disk)
         idata = study.fit(seed, executor, folder)
         mark(_SAMPLED)
         write_results(idata, folder, overwrite=overwrite)
@@ -52,13 +52,11 @@ def _if_saved(path: Path, study: Study, seed: int) -> xr.DataTree | None:
     return idata if is_same else None
 
 
-def saved_fit(
-    study: Study, folder: Path, seed: int | None, say: Callable[[str], None], executor: Executor | None
-) -> xr.DataTree:
+def saved_fit(study: Study, folder: Path, seed: int | None, executor: Executor | None) -> xr.DataTree:
     """Open the study's result in `folder`, or make it. One of another model or other data is refused."""
     path = folder / POSTERIOR
     if not path.exists():
-        say(f"There is no {path} yet, so the study is fitted first.")
+        note(f"There is no {path} yet, so the study is fitted first.")
         fit_into(folder, study, seed, executor, overwrite=False)
     idata = load_recorded(path)
     require_current(idata, path, study, "Run bihrl fit again, or choose another --out")
