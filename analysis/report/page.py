@@ -36,8 +36,8 @@ def write_report(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite:
     idata : xarray.DataTree
         From `sample`, `load_result` or ``pm.sample``. What it lacks, such as the prior, is left out. The results of
         further analyses get their sections if they are added as the groups ``segments``, ``comparison``,
-        ``held_out``, ``choices``, ``held_out_choices``, ``prediction``, ``prior_check``, ``posterior_check``,
-        ``recovery`` and ``confusion``.
+        ``subjects``, ``other_priors``, ``held_out``, ``choices``, ``held_out_choices``, ``prediction``,
+        ``prior_check``, ``posterior_check``, ``recovery`` and ``confusion``.
     path : path
     overwrite : bool
         Without it, an existing file raises ``FileExistsError``.
