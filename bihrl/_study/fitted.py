@@ -154,8 +154,8 @@ class FittedAgent:
         if trajectories is None:
             scores = self._observation.scorer().by_trajectory(drawn)
         else:
-            scored = [
-                replace(trip, task=start.task, goal=start.goal)
+            scored = [  # a copy would forget the file that it was read from
+                trip if trip.beginning() == start else replace(trip, task=start.task, goal=start.goal)
                 for trip, start in zip(scored, self._checked(scored), strict=True)
             ]
             group = [self._group_of(trip, name_of(scored, number)) for number, trip in enumerate(scored)]
