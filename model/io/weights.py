@@ -1,6 +1,6 @@
 """Vectors over features, options or goals, however a user gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,22 @@ def as_weights(given: Weights, argument: str, axis: str, labels: Labels, default
         for label in given:
             if label not in labels:
                 raise InputError(f"{argument}: {unknown(axis, label, labels)}")
-        given = [given.get(label, 0.0) for label in labels]
+        given = _side_by_side([given.get(label, 0.0) for label in labels], argument)
     weights = as_floats(given, argument)
     require_last_axis(weights.shape, argument, axis, len(labels))
     if len(bad := np.argwhere(~np.isfinite(weights))):
         raise InputError(f"{argument} for {axis} {labels[bad[0, -1]]!r} is {weights[tuple(bad[0])]}; it must be finite")
     return weights
+
+
+def _side_by_side(entries: Sequence[Any], argument: str) -> Floats:
+    """Join an entry for each label, which may have leading axes of its own, along the last axis."""
+    arrays = [as_floats(entry, argument) for entry in entries]
+    try:
+        return np.stack(np.broadcast_arrays(*arrays), axis=-1) if arrays else np.zeros(0)
+    except ValueError:
+        shapes = sorted({array.shape for array in arrays})
+        raise InputError(f"the entries of {argument} have the shapes {shapes}, which do not broadcast") from None
 
 
 def _in_order(given: xr.DataArray, argument: str, axis: str, labels: Labels) -> xr.DataArray:
