@@ -12,7 +12,6 @@ from bihrl.analysis.prediction.situations import Situation
 from bihrl.model.agents.design import Design
 from bihrl.model.io.labels import Labels
 from bihrl.model.support.arrays import Floats, Ints, row_of_each_entry
-from bihrl.model.worlds.closures import named_states
 from bihrl.model.worlds.geometry import link_lines
 from bihrl.model.worlds.mdp import MDP
 
@@ -110,7 +109,7 @@ def _steps_in(task: str, base: MDP) -> Iterator[tuple[_Link, int, list[int]]]:
     can_tell_apart = ids is not None or base.layout.geometry is not None
     pairs, successors = np.divmod(_keys(base), len(base.states))
     seen = Counter[Hashable]()
-    ends = np.column_stack([base.pairs.state[pairs], named_states(base)[successors]])
+    ends = np.column_stack([base.pairs.state[pairs], base.original[successors]])
     for pair, (tail, head) in zip(pairs.tolist(), ends.tolist(), strict=True):
         named = base.states[tail], base.states[head], ids[pair] if ids else None
         yield _Link(task, *named, seen[named]), pair, [tail, head]

@@ -1,6 +1,7 @@
 """The order in which trajectories were made, and whose memory each belongs to."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bihrl.model.agents.compiled import CompiledAgent
 from bihrl.model.agents.cues.history import Chronology
 from bihrl.model.data.columns import groups_by, require_subjects
+from bihrl.model.data.links import Links, world_with
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.kernels.rows import Starts
 from bihrl.model.support.arrays import Ints
@@ -23,6 +25,10 @@ def remembered_among(
     """Return those of `history` that come before a modelled trajectory that can recall them."""
     if not history or not agent.has_long_memory:
         return []
+    numbered = {(each.subject, each.number) for each in trajectories}
+    if any(each.number is None or (each.subject, each.number) in numbered for each in history):
+        # Its numbers are of another count, as where it was read from a file of its own.
+        history = [Trajectory(each.states, each.actions, **each.names() | {"number": None}) for each in history]
     everything = [*trajectories, *history]
     memories = _memories(everything, agent)
     later: set[int] = set()
@@ -42,6 +48,7 @@ def with_goals_of(history: Sequence[Trajectory], mdp: Worlds) -> Worlds:
     """Add a task for each goal that only `history` has, like the other goals in its world."""
     tasks = Tasks(mdp)
     worlds = dict(zip(tasks.names, tasks.mdps, strict=True))
+    links_of = cache(Links)
     for task, goal in dict.fromkeys((each.task, each.goal) for each in history if each.goal is not None):
         alike = {
             name: world
@@ -54,7 +61,8 @@ def with_goals_of(history: Sequence[Trajectory], mdp: Worlds) -> Worlds:
             raise InputError(f"history: no world has its goal {goal!r}; give goal_tasks those trajectories too")
         (owner, _), like = next(iter(alike.items()))
         assert like.base is not None
-        worlds[owner, goal] = like.base.with_goal(goal, reward=like.goal_reward, options_see_goal=like.options_see_goal)
+        world = world_with(goal, like.base.before_link_goal or like.base, links_of)
+        worlds[owner, goal] = world.with_goal(goal, reward=like.goal_reward, options_see_goal=like.options_see_goal)
     return worlds if len(worlds) > len(tasks.names) else mdp
 
 

@@ -94,7 +94,7 @@ class Design:
 
     def locate_inputs(self, inputs: Inputs) -> int:
         """Say the same of all the inputs. A log density may be −inf, but no other number that is not finite."""
-        place = locate(inputs.settings, self.agent.support)
+        place = self.locate(inputs.settings)
         return UNDEFINED if place == INSIDE and inputs.step_logp.size and not inputs.step_logp.max() < np.inf else place
 
     def read_steps(self, rows: Rows) -> Steps:
@@ -136,16 +136,14 @@ def design_for(
     """Check the arguments that the likelihood, the simulation and the PyMC variable share."""
     solver = as_solver(backup, tolerance, max_sweeps)
     given = [name for name, value in parameters.items() if value is not None]
-    beta = (
-        np.asarray(parameters["beta"]) if isinstance(parameters["beta"], int | float | np.number | np.ndarray) else None
-    )
-    plans = beta is None or bool(beta.any())
+    beta = parameters["beta"]
+    plans = not isinstance(beta, int | float | np.number | np.ndarray) or bool(np.any(beta))
 
     def compiled(worlds: Worlds) -> CompiledAgent:
         problem = Problem(worlds, options, free_discount="discount" in given)
         return CompiledAgent(problem, solver, agent, given, repeats, plans=plans)
 
-    options = options if isinstance(options, Mapping) or not isinstance(options, Iterator) else list(options)
+    options = list(options) if isinstance(options, Iterator) else options
     mind = compiled(mdp)
     if remembered := remembered_among(as_trajectories(history, "history"), trajectories, mind):
         mind = compiled(with_goals_of(remembered, mdp))

@@ -1,13 +1,14 @@
 """Users' tables of numbers by state, action or goal: cues, and a heuristic's features."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bihrl.model.agents.problem import Problem
 from bihrl.model.io.labels import Labels, Vocabulary, unknown
 from bihrl.model.io.table import Table
 from bihrl.model.io.table_files import read_table
@@ -25,11 +26,15 @@ class KeyedTable(NamedTuple):
     keys: Mapping[str, str]  # each one's spelling in the header
     columns: Mapping[str, Floats]
 
-    def key_numbers(self, states: Labels, actions: Labels) -> Ints:
-        """Return [row, key]: each key's place among these labels."""
+    def key_numbers(self, problem: Problem) -> Ints:
+        """Return [row, key]: each key's place among the problem's states or actions. No ending twin can be named."""
+        originals = np.unique(np.concatenate(list(problem.state_keys.values())))
+        states = tuple(problem.state_labels[state] for state in originals.tolist())
         numbers = np.column_stack(
             [
-                label_numbers(self.table, name, *(("action", actions) if key in ACTION_KEYS else ("state", states)))
+                label_numbers(self.table, name, "action", problem.action_labels)
+                if key in ACTION_KEYS
+                else originals[label_numbers(self.table, name, "state", states)]
                 for key, name in self.keys.items()
             ]
         )
@@ -53,6 +58,14 @@ def label_numbers(table: Table, column: str, kind: str, labels: Labels) -> Ints:
             except InputError as error:
                 raise InputError(f"{table.place(row)}: {column}: {error}") from None
     return np.array([found[cell] for cell in cells], np.int64)
+
+
+def require_list(given: Any, argument: str) -> None:
+    """Refuse one name or one table in place of a list of them."""
+    if isinstance(given, pd.DataFrame):
+        raise InputError(f"{argument} must be a list; try [table]")
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"{argument} must be a list; try [{given!r}]")
 
 
 def is_table(given: Any, kind: str, built_in: Sequence[str]) -> bool:

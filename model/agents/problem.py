@@ -107,6 +107,11 @@ class Problem(Tasks):
         return tuple(dict.fromkeys(state for base in self.bases for state in base.states))
 
     @cached_property
+    def state_keys(self) -> dict[MDP, Ints]:
+        """For each base, its states' places among `state_labels`. An ending twin has that of its original."""
+        return {base: _numbered(base.states, self.state_labels)[base.original] for base in self.bases}
+
+    @cached_property
     def action_labels(self) -> Labels:
         """The actions of all worlds, in the order of `Dynamics.action_key`."""
         return tuple(dict.fromkeys(action for base in self.bases for action in base.actions))
@@ -179,7 +184,7 @@ class Problem(Tasks):
         by_place = np.lexsort(
             [successor_place, np.repeat(np.arange(len(successor_start) - 1), np.diff(successor_start))]
         )
-        state_keys = [_numbered(world.base.states, self.state_labels)[world.base.unfolded.place] for world in worlds]
+        state_keys = [self.state_keys[world.base][world.base.unfolded.place] for world in worlds]
         action_key = np.concatenate([_numbered(base.actions, self.action_labels)[base.pairs.action] for base in bases])
         state_of_pair = np.concatenate([key[base.pairs.state] for key, base in zip(state_keys, bases, strict=True)])
         return Dynamics(
@@ -245,8 +250,8 @@ class Problem(Tasks):
             for option in self.options[task]:
                 if option.name in mdp.action_number:
                     raise InputError(f"option {option.name!r} has the name of an action; give it another")
-                acting = option.kind.by_goal.get(mdp.goal, option) if isinstance(option.kind, Subgoals) else option
-                models[number_of[option.name]] = model = option_model(acting, mdp.base or mdp, stop_at)
+                for_goal = option.kind.option_in(mdp) if isinstance(option.kind, Subgoals) else None
+                models[number_of[option.name]] = model = option_model(for_goal or option, mdp.base or mdp, stop_at)
                 _require_small_models(n_entries := n_entries + _n_entries(model))
         except InputError as error:
             raise InputError(f"task {self.names[task]!r}: {error}" if self.named else str(error)) from None

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from functools import cache
 
-from bihrl.model.data.links import Links
+from bihrl.model.data.links import Links, world_with
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
@@ -41,8 +41,6 @@ def goal_tasks(
     for task, goal in wanted:
         world = tasks.mdps[task]
         if goal is not None:
-            if goal not in world.state_number and world.layout.link_ids and goal in links_of(world).goals:
-                world = links_of(world).world_for(goal)
-            world = world.with_goal(goal, reward=reward, options_see_goal=options_see_goal)
+            world = world_with(goal, world, links_of).with_goal(goal, reward=reward, options_see_goal=options_see_goal)
         worlds[tasks.names[task], goal] = world
     return worlds

@@ -1,6 +1,6 @@
 """Trips as a map matcher gives them: the ids of their links, the last of which is their goal."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -96,6 +96,13 @@ class Links:
 
     def _goal_of(self, pair: int) -> str:
         return f"link {self._ids[pair]} to {self._mdp.states[self._head[pair]]}"
+
+
+def world_with(goal: Hashable, mdp: MDP, links_of: Callable[[MDP], Links]) -> MDP:
+    """Return the world in which `goal` is a state: this one, unless it is a link. `links_of` caches `Links`."""
+    if goal not in mdp.state_number and mdp.layout.link_ids and goal in links_of(mdp).goals:
+        return links_of(mdp).world_for(goal)
+    return mdp
 
 
 def _turns_left(pairs: Pairs, last: int) -> Ints:

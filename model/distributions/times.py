@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from bihrl.model.data.columns import by_step, step_times
 from bihrl.model.data.trajectories import Trajectory, as_trajectories
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.support.arrays import Ints
 from bihrl.model.support.errors import InputError
 
@@ -74,7 +75,7 @@ def lognormal_times(
 
 def _for_each_step(name: str, given: Any, owner: Ints, n_trajectories: int) -> Any:
     tensor = pt.as_tensor_variable(given).astype("float64")
-    shape = tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
+    shape = shape_of(tensor)
     if shape not in ((), (n_trajectories,)):
         raise InputError(
             f"{name} must be one number, or one for each of the {n_trajectories} trajectories, not {shape}"

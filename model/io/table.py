@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.model.io.cells import as_number, shortened
-from bihrl.model.io.header import Record as Record
-from bihrl.model.io.header import folded
+from bihrl.model.io.header import Record, folded
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 

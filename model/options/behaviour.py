@@ -31,6 +31,14 @@ class Behaviour(NamedTuple):
         _, place, pair = unfolding
         return Behaviour(self.initiation[place], self.policy[:, pair], self.termination[:, place], self.next_phase)
 
+    def with_last_state(self) -> "Behaviour":
+        """Return the same behaviour in a world with the same pairs and one more state, in which it ends."""
+        return self._replace(
+            initiation=np.append(self.initiation, False),
+            termination=np.pad(self.termination, [(0, 0), (0, 1)], constant_values=1),
+            target=None if self.target is None else np.append(self.target, False),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class FixedPolicy:

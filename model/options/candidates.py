@@ -238,11 +238,10 @@ def frequent_sequences(
 def _implied_actions(mdp: MDP) -> dict[tuple[Hashable, Hashable], Hashable]:
     """Return the action of each step (state, next state), or None where several can make it."""
     pairs = mdp.pairs
-    original = {twin: state for state, twin in mdp.ending_twin.items()}
     implied: dict[tuple[Hashable, Hashable], Hashable] = {}
     for pair, successor in zip(row_of_each_entry(pairs.transitions), pairs.transitions.indices.tolist(), strict=True):
         action = mdp.actions[pairs.action[pair]]
-        for named in {successor, original.get(successor, successor)}:
+        for named in {successor, mdp.original[successor]}:
             step = mdp.states[pairs.state[pair]], mdp.states[named]
             implied[step] = action if implied.get(step, action) == action else None
     return implied

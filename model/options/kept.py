@@ -14,7 +14,6 @@ from bihrl.model.options.navigation import Subgoals
 from bihrl.model.options.option import Option
 from bihrl.model.support.arrays import Ints, row_of_each_entry
 from bihrl.model.support.errors import InputError
-from bihrl.model.worlds.closures import named_states
 from bihrl.model.worlds.mdp import MDP
 
 
@@ -65,7 +64,7 @@ def _same_pairs(before: MDP, after: MDP) -> Ints:
     """Give each pair its number `before`, or ABSENT. An action that now misses its likeliest outcome is another."""
 
     def steps(mdp: MDP, pair: Ints, successor: Ints) -> list[tuple[Any, Any, Any]]:
-        columns = mdp.pairs.state[pair], mdp.pairs.action[pair], named_states(mdp)[successor]
+        columns = mdp.pairs.state[pair], mdp.pairs.action[pair], mdp.original[successor]
         return [(mdp.states[s], mdp.actions[a], mdp.states[t]) for s, a, t in zip(*columns, strict=True)]
 
     each = np.arange(len(before.pairs.state))

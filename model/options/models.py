@@ -49,7 +49,11 @@ def behaviour_of(option: Option, base: MDP) -> Behaviour:
     """Return how an option acts in a world without a goal. It is worked out once for as long as both exist."""
     by_world = _behaviours.setdefault(option, WeakKeyDictionary())
     if base not in by_world:
-        by_world[base] = option.kind.behaviour_in(base)
+        if base.before_link_goal and not isinstance(option.kind, Learned):
+            # Planned in `base`, it would take the goal's link for a dead end.
+            by_world[base] = behaviour_of(option, base.before_link_goal).with_last_state()
+        else:
+            by_world[base] = option.kind.behaviour_in(base)
     return by_world[base]
 
 

@@ -50,7 +50,7 @@ class GoTo:
             if self.beta is None and self.cost == "steps" and is_deterministic:
                 q = -hops[mdp.pairs.transitions.indices][acting]
             else:
-                q = self._plan_errand(mdp, arrived, hops, step_reward)
+                q = self._plan_for_target(mdp, arrived, hops, step_reward)
             shunned = np.where(_is_needless_risk(np.isinf(hops) & mdp.dead, mdp)[acting], -np.inf, 0)
             if self.beta is None:
                 policy[acting] = best_actions(q + shunned, acting, self.ties, mdp)
@@ -59,7 +59,7 @@ class GoTo:
         starts = on_the_way if self.initiation is None else on_the_way & states_in(self.initiation, mdp)
         return Behaviour(starts, policy[None], np.where(on_the_way, 0.0, 1.0)[None], np.zeros(1, np.int64), arrived)
 
-    def _plan_errand(self, mdp: MDP, arrived: Bools, hops: Floats, step_reward: Floats) -> Floats:
+    def _plan_for_target(self, mdp: MDP, arrived: Bools, hops: Floats, step_reward: Floats) -> Floats:
         """Plan, without options, for reaching the target and nothing else; return Q by the pairs on the way."""
         lost = np.isinf(hops)
         discount = 1.0 if self.beta is None else mdp.discount
@@ -68,13 +68,13 @@ class GoTo:
         arrival = np.where(lost, steps_if_lost * min(step_reward.min(), 0), self.goal_reward * arrived)
         pairs = mdp.pairs._replace(base_reward=step_reward, features=sparse.csr_array((len(step_reward), 0)))
         parts = with_endings(mdp.parts._replace(feature_names=(), pairs=pairs), arrived | lost, arrival)
-        errand = MDP(*parts, discount)
+        task = MDP(*parts, discount)
         solver = (
             Solver(MAX, _SOLVER_TOLERANCE, MAX_SWEEPS)
             if self.beta is None
             else Solver(BOLTZMANN, TOLERANCE, MAX_SWEEPS)
         )
-        return whole_q(build_tables([World(errand, [])], [(0, errand)], (), 0), errand, solver, self.beta or 0)
+        return whole_q(build_tables([World(task, [])], [(0, task)], (), 0), task, solver, self.beta or 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +82,12 @@ class Subgoals:
     """The argument of `Option.subgoal`: a go-to option for each goal."""
 
     by_goal: Mapping[Hashable, Any]
+
+    def option_in(self, task: MDP) -> Any:
+        """Return the option for a task's goal, if there is one. A goal that is a link may go by its end node."""
+        if task.base is None:
+            return None
+        return self.by_goal.get(task.goal) or self.by_goal.get(task.states[task.original[task.goal_number]])
 
     def behaviour_in(self, mdp: MDP) -> Behaviour:
         """Start nowhere, as there is no goal."""

@@ -6,17 +6,10 @@ from typing import Any
 import numpy as np
 
 from bihrl.model.io.labels import Vocabulary
-from bihrl.model.support.arrays import Bools, Ints
+from bihrl.model.support.arrays import Bools
 from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.mdp import MDP
 from bihrl.model.worlds.turns import turns_among
-
-
-def named_states(mdp: MDP) -> Ints:
-    """Return the state [state] by which the user knows each: itself or, for an ending twin, its original."""
-    known_as = np.arange(len(mdp.states))
-    known_as[list(mdp.ending_twin.values())] = list(mdp.ending_twin)
-    return known_as
 
 
 def with_closures(mdp: MDP, closed: Iterable[Any]) -> MDP:
@@ -50,7 +43,7 @@ def _marked(mdp: MDP, closed: Sequence[Any], whole: MDP) -> Bools:
 
 
 def _may_step(mdp: MDP, tail: Hashable, head: Hashable) -> Bools:
-    may_arrive = mdp.pairs.transitions @ (named_states(mdp) == mdp.state_number[head]) > 0
+    may_arrive = mdp.pairs.transitions @ (mdp.original == mdp.state_number[head]) > 0
     return may_arrive & (mdp.pairs.state == mdp.state_number[tail])
 
 

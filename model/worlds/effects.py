@@ -1,7 +1,8 @@
 """Link and turn effects: an unobserved reward for each link or turn. The agent foresees them, so each is a feature.
 
 A link is a step from one state to another, so parallel roads share an effect. Its feature is named as the entry of the
-variable that holds its reward: ``link_effects[a>b]``, or ``turn_effects[a>b>c]``.
+variable that holds its reward: ``link_effects[a>b]``, or ``turn_effects[a>b>c]``. A step into an ending twin has the
+effect of the step into its original.
 """
 
 from collections.abc import Collection, Hashable, Mapping
@@ -52,12 +53,13 @@ def _base_with_effects(base: MDP, kinds: Collection[str]) -> MDP:
     names, features = parts.feature_names, parts.pairs.features
     if LINK_EFFECTS in kinds:
         moves = parts.pairs.transitions.tocoo()
-        links, link = np.unique([parts.pairs.state[moves.row], moves.col], axis=1, return_inverse=True)
+        links, link = np.unique([parts.pairs.state[moves.row], base.original[moves.col]], axis=1, return_inverse=True)
         names += _names(LINK_EFFECTS, links.T, parts.states)
         by_link = sparse.csr_array((moves.data, (moves.row, link)), (len(parts.pairs.state), links.shape[1]))
         features = sparse.hstack([features, by_link], "csr")
     if TURN_EFFECTS in kinds:
-        triples, triple = triples_of(every_turn(parts), len(parts.states))
+        every = every_turn(parts)
+        triples, triple = triples_of(every._replace(following=base.original[every.following]), len(parts.states))
         of_turns = _names(TURN_EFFECTS, triples, parts.states)
         names += of_turns
         on_first_steps = sparse.csr_array((len(parts.pairs.state), len(triples)))

@@ -143,6 +143,16 @@ class Structure:
         return self.unfolding.place if self.unfolding else np.arange(len(self.states))
 
     @cached_property
+    def original(self) -> Ints:
+        """The state by which the user knows each: itself or, for an ending twin, the state that it doubles."""
+        if self.base:
+            return self.base.original
+        original = np.arange(len(self.states))
+        for world in filter(None, [self.before_link_goal, self]):  # a link into a zone gives that a second twin
+            original[list(world.ending_twin.values())] = list(world.ending_twin)
+        return original
+
+    @cached_property
     def has_actions(self) -> Bools:
         """Whether each state has any, if there were no goal."""
         return self.base.has_actions if self.base else np.bincount(self.pairs.state, minlength=len(self.states)) > 0

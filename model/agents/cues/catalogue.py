@@ -4,14 +4,14 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bihrl.model.agents.cues import history
 from bihrl.model.agents.distances import distances
-from bihrl.model.agents.keyed_tables import ACTION_KEYS, KeyedTable, is_table, read_keyed_table
+from bihrl.model.agents.keyed_tables import ACTION_KEYS, KeyedTable, is_table, read_keyed_table, require_list
 from bihrl.model.agents.parameters import PROBABILITY, Parameter
 from bihrl.model.agents.problem import Problem
 from bihrl.model.io.labels import require_distinct
@@ -62,8 +62,7 @@ HABITS = ("perseveration", "backtracking")  # any agent has these if it is given
 
 def as_cues(given: Any) -> dict[str, Cue]:
     """Name the cues in a list of built-in names, tables, functions, and mappings from names to functions."""
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(f"cues must be a list; try [{given!r}]")
+    require_list(given, "cues")
     named: list[tuple[str, Cue]] = []
     for entry in [given] if isinstance(given, Mapping) else given:
         if isinstance(entry, Mapping):
@@ -89,7 +88,7 @@ def cue_tables(cues: Mapping[str, Cue], problem: Problem) -> history.Cues:
         if cue.table:
             used = [history.KEYS.index(key) for key in cue.table.keys]
             radix[at, used] = _radices(cue.table, problem)
-            key = (1 + cue.table.key_numbers(problem.state_labels, problem.action_labels)) @ radix[at, used]
+            key = (1 + cue.table.key_numbers(problem)) @ radix[at, used]
             keys[at], values[at] = np.sort(key), cue.table.columns[name][np.argsort(key)]
     return history.Cues(
         kind,

@@ -52,7 +52,8 @@ class FunctionCues:
         for at, pair in enumerate(range(tables.pair_start[state], tables.pair_start[state + 1])):
             action = mdp.actions[tables.choices.label[pair]]
             outcomes = range(dynamics.successor_start[pair], dynamics.successor_start[pair + 1])
-            chances = [(dynamics.successor_probability[k], mdp.states[dynamics.successor_place[k]]) for k in outcomes]
+            successors = [mdp.states[mdp.original[dynamics.successor_place[k]]] for k in outcomes]
+            chances = list(zip(dynamics.successor_probability[outcomes], successors, strict=True))
             for column, name, function in self._functions:
                 values[at, column] = sum(chance * function(history, action, there) for chance, there in chances)
                 if not math.isfinite(values[at, column]):
@@ -73,5 +74,5 @@ class FunctionCues:
             histories[-1].actions.append(
                 None if pair == ABSENT else mdp.actions[self._problem.tables.choices.label[pair]]
             )
-        histories[-1].states.append(mdp.states[self._problem.tables.place[state]])
+        histories[-1].states.append(mdp.states[mdp.original[self._problem.tables.place[state]]])
         return histories[-1]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bihrl.model.agents.distances import distances
-from bihrl.model.agents.keyed_tables import KeyedTable, is_table, read_keyed_table
+from bihrl.model.agents.keyed_tables import KeyedTable, is_table, read_keyed_table, require_list
 from bihrl.model.agents.parameters import PROBABILITY, Parameter
 from bihrl.model.agents.planners.planner import Planner, Strata
 from bihrl.model.agents.problem import Problem
@@ -58,8 +58,7 @@ class LookAhead(Planner):
     def __init__(self, depth: int | None = None, heuristic: Iterable[Any] = ()) -> None:
         if depth is not None:
             require_within(as_count(depth, "depth", least=1), MAX_DEPTH, "choices to look ahead")
-        if isinstance(heuristic, str):
-            raise InputError(f"heuristic must be a list; try [{heuristic!r}]")
+        require_list(heuristic, "heuristic")
         named: list[tuple[str, KeyedTable | None]] = []
         for entry in heuristic:
             table = (
@@ -106,17 +105,16 @@ def heuristic_features(heuristic: Mapping[str, KeyedTable | None], problem: Prob
 
 def _from_table(table: KeyedTable, name: str, problem: Problem) -> list[Floats]:
     table.table.require("state")
-    states = problem.state_labels
-    state, *goals = table.key_numbers(states, ()).T
-    number = {label: at for at, label in enumerate(states)}
-    keys_of_base = [[number[label] for label in base.states] for base in problem.bases]
+    state, *goals = table.key_numbers(problem).T
     found = []
-    for mdp, base in zip(problem.mdps, problem.base_number, strict=True):
-        applies = goals[0] == number.get(mdp.goal) if goals else np.ones(len(state), bool)
+    for mdp in problem.mdps:
+        keys = problem.state_keys[mdp.base or mdp]
+        goal = keys[mdp.goal_number] if mdp.base else None
+        applies = goals[0] == goal if goals else np.ones(len(state), bool)
         if not applies.any():
             cause = "trajectories with no goal" if mdp.goal is None else f"the goal {mdp.goal!r}"
             raise InputError(f"{table.table.header_place}: the heuristic has no row for {cause}")
-        found.append(np.bincount(state[applies], table.columns[name][applies], len(states))[keys_of_base[base]])
+        found.append(np.bincount(state[applies], table.columns[name][applies], len(problem.state_labels))[keys])
     return found
 
 

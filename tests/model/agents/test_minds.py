@@ -315,3 +315,32 @@ def test_a_faulty_table_is_refused_with_its_line(text, cause, tmp_path):
 def test_a_parameter_that_does_not_suit_the_agent_is_refused(given, cause):
     with pytest.raises(ValueError, match=cause):
         bihrl.simulate(bihrl.MDP.from_grid("..G", discount=1), (), ["x0y0"], beta=1, **given)
+
+
+@pytest.mark.parametrize("build", [lambda table: bihrl.Agent(cues=table), lambda table: bihrl.LookAhead(2, table)])
+def test_a_table_belongs_in_a_list(build, tmp_path):
+    for table in [pd.DataFrame({"state": [0], "mine": 1}), tmp_path / "mine.csv"]:
+        with pytest.raises(ValueError, match="must be a list"):
+            build(table)
+
+
+def test_a_history_that_was_numbered_apart_came_first():
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
+    walks = bihrl.simulate(mdp, (), ["x0y0"] * 6, beta=0.5, seed=0)
+    first_day, second_day = (
+        bihrl.read_trajectories(pd.DataFrame(paths_of(some), columns=["path", "actions"]), mdp)
+        for some in (walks[:3], walks[3:])
+    )
+    given = {"beta": 0, "agent": bihrl.Agent(cues=["familiar"]), "cues": [1]}
+    found = bihrl.log_likelihood(mdp, (), second_day, history=first_day, **given)
+    np.testing.assert_allclose(found, bihrl.log_likelihood(mdp, (), walks, **given)[3:])
+
+
+@pytest.mark.parametrize("revisit", [[-1, -2], -1])
+def test_weights_by_name_may_differ_by_group(revisit):
+    mdp = bihrl.MDP.from_grid("...\n..G", discount=0.9)
+    walks = bihrl.simulate(mdp, (), ["x0y0"] * 2, beta=0.1, seed=0)
+    given = {"beta": 1, "agent": bihrl.Agent(cues=["stay", "revisit"]), "group": [0, 1]}
+    found = bihrl.log_likelihood(mdp, (), walks, cues={"stay": [1, 2], "revisit": revisit}, **given)
+    table = np.column_stack([[1, 2], np.broadcast_to(revisit, 2)])
+    np.testing.assert_allclose(found, bihrl.log_likelihood(mdp, (), walks, cues=table, **given))

@@ -9,6 +9,7 @@ import pytest
 import bihrl
 from bihrl import MDP
 from bihrl._study import Study
+from bihrl.model.worlds.effects import with_effects
 
 CASE = Path(__file__).parents[2] / "cases" / "fmm-link-paths"
 LINKS = {1: "ab", 2: "bc", 3: "cb", 4: "ba", 5: "ac", 6: "ca", 7: "ab"}  # 7 runs beside 1
@@ -96,3 +97,74 @@ def test_a_two_way_link_takes_its_direction_from_the_next():
 def test_faults_are_named(path, message):
     with pytest.raises(ValueError, match=message):
         trips_of([path])
+
+
+# Link 5 is the only way into d, so it is the same goal as that node. The short way to e is through it.
+FORK = MDP.from_graph(
+    pd.DataFrame(
+        [(at, *ends) for at, ends in enumerate(["ab", "ba", "ac", "cb", "de", "bd", "cf", "fg", "ge", "ea"])],
+        columns=["id", "source", "target"],
+    ),
+    directed=True,
+    discount=0.9,
+)
+TO_LINK = [bihrl.Trajectory(path, goal="link 5 to d") for path in ["abd", "acbd", "babd"]]
+TO_NODE = [bihrl.Trajectory(trip.states, goal="d") for trip in TO_LINK]
+
+
+@pytest.mark.parametrize(
+    ("options", "cues"),
+    [
+        ([bihrl.Option.go_to("there", "d")], []),
+        ([bihrl.Option.go_to("beyond", "e")], []),
+        ([bihrl.Option.subgoal("first", {"d": "b"})], []),
+        ([], [pd.DataFrame({"state": ["b"], "next": "d", "sign": 1})]),
+        ([], [pd.DataFrame({"goal": ["d"], "next": "c", "sign": 1})]),
+        ([], [lambda _history, _action, there: there == "d"]),
+    ],
+)
+def test_options_and_cues_take_the_last_link_for_a_step_to_its_node(options, cues):
+    given = {"beta": 1} | ({"agent": bihrl.Agent(cues=cues), "cues": [2]} if cues else {})
+    found, expected = (
+        bihrl.log_likelihood(bihrl.goal_tasks(FORK, trips, reward=3), options, trips, **given)
+        for trips in (TO_LINK, TO_NODE)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("cue", ["backtracking", "revisit"])
+def test_the_last_link_may_lead_back(cue):
+    trips = trips_of([[2, 3]])  # b, c, b: two ways on from each
+    tasks = bihrl.goal_tasks(TOWN, trips, reward=0)
+    found = bihrl.log_likelihood(tasks, (), trips, beta=0, agent=bihrl.Agent(cues=[cue]), cues=[np.log(3)])
+    np.testing.assert_allclose(np.exp(found), 1 / 2 * 3 / 4)
+
+
+def test_a_link_has_one_effect_whether_or_not_it_is_the_last():
+    kinds = ["link_effects", "turn_effects"]
+    whole = with_effects(TOWN, kinds)
+    theta = dict(zip(whole.feature_names, -np.random.default_rng(0).uniform(1, 2, 99), strict=False))
+    trips = trips_of(TRIPS)
+    tasks = with_effects(bihrl.goal_tasks(TOWN, trips, reward=0), kinds)
+    found, expected = (
+        bihrl.log_likelihood(worlds, (), trips, beta=1, theta=theta, backup="logsumexp")
+        for worlds in (tasks, bihrl.goal_tasks(whole, trips, reward=0))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_remembered_trip_may_have_a_last_link_of_its_own():
+    first, second = trips_of([[1, 2], [1, 2, 3]])
+    given = {"beta": 0, "agent": bihrl.Agent(cues=["familiar"], memory=["subject"]), "cues": [1]}
+    whole = bihrl.log_likelihood(bihrl.goal_tasks(TOWN, [first, second], reward=0), (), [first, second], **given)
+    found = bihrl.log_likelihood(bihrl.goal_tasks(TOWN, [second], reward=0), (), [second], history=[first], **given)
+    np.testing.assert_allclose(found, whole[1:])
+
+
+def test_a_heuristic_names_a_last_link_by_its_node():
+    agent = bihrl.Agent(bihrl.LookAhead(1, [pd.DataFrame({"goal": ["d"], "state": "b", "near": 1})]))
+    found, expected = (
+        bihrl.log_likelihood(bihrl.goal_tasks(FORK, trips, reward=3), (), trips, beta=1, agent=agent, heuristic=[2])
+        for trips in (TO_LINK, TO_NODE)
+    )
+    np.testing.assert_allclose(found, expected)
