@@ -56,6 +56,18 @@ def test_the_result_is_the_same_on_any_executor(client):
                 xr.testing.assert_equal(found, own)
 
 
+@pytest.mark.slow
+def test_a_population_with_kinds_has_the_same_draws_on_a_cluster(client):
+    mdp, options, walks = small_problem()
+    with pm.Model(coords=bihrl.coords(mdp, options) | {"subject": range(len(walks)), "kind": range(2)}):
+        kind = pm.Categorical("subject_kind", pm.Dirichlet("share", [1, 1], dims="kind"), dims="subject")
+        omega = pm.Bernoulli("omega", pm.Beta("rate", 1, 1, dims=("kind", "option"))[kind], dims=("subject", "option"))
+        own = {"omega": omega, "beta": pm.LogNormal("beta", dims="subject"), "group": range(len(walks))}
+        bihrl.HierarchicalPlanner("walks", mdp, options, **own, observed=walks)
+        here, there = (bihrl.sample(**SHORT, executor=executor) for executor in (None, client.get_executor()))
+    xr.testing.assert_equal(here["posterior"].to_dataset(), there["posterior"].to_dataset())
+
+
 def test_a_command_takes_a_scheduler(client, project, tmp_path):
     study = project / "tests" / "formats" / "1" / "study.toml"
     with distributed.get_task_stream(client) as stream:
