@@ -67,7 +67,7 @@ class GoalFilter:
         in_blocks = advance(self._tables, self._dynamics, steps, self._job, self._solved, belief.ready)
         n_steps, n_blocks, width = in_blocks.shape
         scores = in_blocks.reshape(n_steps, n_blocks * width)[:, : len(self._goal)].astype(np.float64)
-        for by_goal, state in zip(scores, rows[:-1, STATE], strict=True):
+        for by_goal, state in zip(scores, rows[:n_steps, STATE], strict=True):
             belief.is_passed[self._goal == state] = True  # a trajectory would have ended at its goal
             by_goal[belief.is_passed] = -np.inf
         return scores

@@ -40,20 +40,22 @@ def goal_posterior(
     Returns
     -------
     xarray.DataArray, dims (step, goal)
-        Step 0 is before the first step. The coordinate ``state`` says where the agent is.
+        Step 0 is before the first step. The coordinate ``state`` says where the agent is; it is None after a last
+        action whose outcome was not recorded.
     """
     if not isinstance(trajectory, Trajectory):
         raise InputError("trajectory must be one Trajectory, such as bihrl.Trajectory(states)")
     log_prior = _log_prior(plan, prior)
     goal_filter = GoalFilter(plan)
     scores = goal_filter.prefix_scores(goal_filter.rows_of(trajectory))
+    states = (*trajectory.states, None)[: len(scores)]
     rows = [
-        _normalised(goal_filter, log_prior + by_goal, state, unfinished)
-        for by_goal, state in zip(scores, trajectory.states, strict=True)
+        _normalised(goal_filter, log_prior + by_goal, state, unfinished and state is not None)
+        for by_goal, state in zip(scores, states, strict=True)
     ]
     coords = {
         "step": np.arange(len(rows)),
-        "state": ("step", as_index(trajectory.states)),
+        "state": ("step", as_index(states)),
         "goal": as_index(plan.goals),
     }
     return xr.DataArray(np.array(rows), coords, ("step", "goal"), "probability")

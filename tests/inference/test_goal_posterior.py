@@ -49,6 +49,21 @@ def test_it_equals_brute_force_and_the_tracker(case, recorded):
         assert tracker.step(state, walk.actions and walk.actions[step]).data == pytest.approx(posterior[step + 1].data)
 
 
+@pytest.mark.parametrize("case", [graph_case(1), stochastic_case(0)])
+def test_a_last_action_with_no_outcome_is_a_step(case):
+    mdp, options, setting = case
+    [walk] = bihrl.simulate(mdp, options, [0], beta=0.2, horizon=2, seed=4)
+    walk = bihrl.Trajectory(walk.states[:-1], walk.actions)
+    scores = np.full(len(mdp.states), -np.inf)
+    for goal in set(mdp.states) - set(walk.states):
+        world = mdp.with_goal(goal, reward=5, options_see_goal=False)
+        [scores[goal]] = bihrl.log_likelihood(world, options, [walk], **setting)
+    plan = bihrl.plan_goals(mdp, options, goal_reward=5, **setting)
+    posterior = bihrl.goal_posterior(plan, walk, unfinished=True)
+    assert posterior["state"].data.tolist() == [*walk.states, None]
+    assert posterior[-1].data == pytest.approx(softmax(scores), abs=1e-6)
+
+
 def test_an_unfinished_walk_is_not_at_its_goal():
     mdp, options, setting = graph_case(1)
     plan = bihrl.plan_goals(mdp, options, goal_reward=5, **setting)
