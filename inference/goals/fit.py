@@ -82,10 +82,10 @@ def fit_goals(
 ) -> GoalFit:
     """Fit θ, β and the options' weights to trajectories on a graph whose goals are known.
 
-    The mode is found by quasi-Newton steps on the exact gradient, which end once they gain no more than a fifth of a
-    standard error in each parameter would. Around it the log-likelihood is taken to be quadratic, with the Fisher
-    information of trajectories simulated from the fit; Gibbs sampling under that approximation gives the intervals and
-    each option's probability.
+    The mode is found by quasi-Newton steps on the exact gradient, which end once they gain less than half a nat, or
+    than a fifth of a standard error in each parameter would. So it may be off by about one standard error. Around it
+    the log-likelihood is taken to be quadratic, with the Fisher information of trajectories simulated from the fit;
+    Gibbs sampling under that approximation gives the intervals and each option's probability.
 
     Parameters
     ----------
@@ -121,6 +121,8 @@ def fit_goals(
     ]:
         if not isinstance(value, Real) or not 0 < value < most:
             raise InputError(f"{name} must be a number between 0 and {most}, not {value!r}")
+    if start is not None and not isinstance(start, GoalFit):
+        raise InputError("start must be an earlier result of fit_goals")
     require_base_world(mdp, goal_reward)
     solver = as_solver(backup, tolerance, max_sweeps)
     trajectories = as_trajectories(trajectories, "trajectories")

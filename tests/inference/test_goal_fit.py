@@ -109,3 +109,8 @@ def test_the_interval_from_unfinished_walks_follows_the_curvature_of_their_likel
     curvature = -np.diff([own.log_likelihood(walks).sum() for own in plans], 2)[0] / 0.01**2
     row = fit.table.loc["beta", ""]
     assert row["q95"] - row["q5"] == pytest.approx(3.29 * np.sqrt(fit.overdispersion / curvature), rel=0.2)
+
+
+def test_a_start_must_be_an_earlier_fit():
+    with pytest.raises(ValueError, match="start must be an earlier result"):
+        bihrl.fit_goals(bihrl.taxi.mdp(), (), (), goal_reward=5, start={"beta": 1})
