@@ -21,7 +21,7 @@ from bihrl.inference.results.kinds import KINDS, MEMBERSHIP
 from bihrl.inference.results.labelling import labelled
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.distributions.ops import settings_of
+from bihrl.model.distributions.ops import inputs_of
 from bihrl.model.io.labels import unknown
 from bihrl.model.kernels.support import INSIDE, OUTSIDE, UNDEFINED
 from bihrl.model.likelihood.scorer import Scorer
@@ -249,11 +249,11 @@ def _score_points(shared: tuple[CompiledModel, Scorer, bool], points: dict[str, 
 
 
 def _seconds_a_point(model: pm.Model, likelihood: Likelihood) -> float:
-    from_prior = pm.draw(settings_of(only_planner(model, "exact").rv), _TIMED_POINTS, 0, **UNCOMPILED)
+    from_prior = pm.draw(inputs_of(only_planner(model, "exact").rv), _TIMED_POINTS, 0, **UNCOMPILED)
     times = []
-    for settings in from_prior:
+    for tables in zip(*from_prior, strict=True):
         began = time.perf_counter()
-        likelihood.by_trajectory(Inputs(settings))
+        likelihood.by_trajectory(Inputs(*tables))
         times.append(time.perf_counter() - began)
         if sum(times[1:]) > 1:  # the first may have loaded the kernels
             break

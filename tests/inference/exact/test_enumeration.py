@@ -76,3 +76,13 @@ def test_what_cannot_be_enumerated_is_refused(theta, message, taxi):
         bihrl.HierarchicalPlanner("rides", taxi, theta=theta(), beta=1, observed=[bihrl.Trajectory(["x0y0_R_B"])])
         with pytest.raises(ValueError, match=message):
             bihrl.exact()
+
+
+def test_a_prior_that_is_too_large_is_named_as_such_under_cue_values():
+    mdp = bihrl.MDP.from_grid("m.G", discount=0.9)
+    walks = [bihrl.Trajectory(["x0y0", "x1y0"], ["E"])]
+    with pm.Model():
+        theta, cue_values = pm.Bernoulli("theta", 0.5, shape=1), np.ones((1, len(mdp.actions)))
+        bihrl.HierarchicalPlanner("walks", mdp, theta=theta, beta=1, cue_values=cue_values, observed=walks)
+        with pytest.raises(ValueError, match="2 combinations, past the limit"):
+            bihrl.exact(max_points=1)
