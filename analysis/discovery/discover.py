@@ -1,6 +1,5 @@
 """Finding an agent's skills from a world and trajectories alone, and saying what they add."""
 
-import secrets
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
@@ -23,6 +22,7 @@ from bihrl.analysis.discovery.skill_file import SkillFile
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.search import LEAST_TRAJECTORIES, Found, Ladder, Limits, find_skills
 from bihrl.inference.discovery.training_data import TrainingData
+from bihrl.inference.fitting.sampling import as_seed
 from bihrl.inference.results.worlds import drawable_worlds, tasks_by_world
 from bihrl.model.agents.agent import Agent, as_agent
 from bihrl.model.agents.compiled import Backup, Repeats, as_solver
@@ -115,7 +115,7 @@ def discover(
         as_count(max_learned, "max_learned", least=0),
         as_count(starts, "starts", least=1),
     )
-    seed = secrets.randbits(32) if seed is None else as_count(seed, "seed", least=0)
+    seed = as_seed(seed)
     solver = as_solver(backup, _TOLERANCE_OF_SEARCH, max_sweeps)
     data = TrainingData(mdp, trajectories, solver, as_agent(agent), repeats, beta)
     counts = Counts(_observation(mdp, (), trajectories + held_out, backup))  # which also checks the held-out steps

@@ -10,7 +10,7 @@ from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.objective.density import Density, Likelihood, Point
 from bihrl.inference.objective.gradient import ModelObjective
 from bihrl.inference.objective.importance import resampled, weigh
-from bihrl.inference.objective.optimiser import Mode, find_mode_diagonally, maximise
+from bihrl.inference.objective.optimiser import Mode, find_mode_diagonally
 from bihrl.inference.objective.standardised import Standardised, marginal_mode
 from bihrl.model.runtime.parallel import checkpoint, run_pieces
 from bihrl.model.runtime.store import stage
@@ -35,20 +35,15 @@ class Approximation(NamedTuple):
 
 
 def at_mode(
-    sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator, near: Mode | None
+    sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator
 ) -> tuple[list[Chain], Approximation]:
     """Return the mode as one chain of one draw."""
-    objective, near = _at_start(sampler, likelihoods, rng, near)
+    objective = _at_start(sampler, likelihoods, rng)
 
     def find() -> Mode:
-        position, scale = objective.position, None
-        if near is not None and not sampler.hierarchy.blocks:
-            position, _, scale, converged = found = maximise(objective, position, near.scale)
-            if converged:
-                return found
-        if len(position) > _MOST_DENSE and not sampler.hierarchy.blocks:
-            return find_mode_diagonally(objective, position)
-        return marginal_mode(objective, sampler.hierarchy, position, scale)
+        if len(objective.position) > _MOST_DENSE and not sampler.hierarchy.blocks:
+            return find_mode_diagonally(objective, objective.position)
+        return marginal_mode(objective, sampler.hierarchy, objective.position)
 
     mode = stage("mode", find)
     draw = _draw_at(sampler, objective.density, objective.moved_to(mode.position), {})
@@ -61,17 +56,14 @@ def approximate(
     draws: int,
     rngs: Sequence[np.random.Generator],
     share: float,
-    near: Mode | None,
     **running: Any,
 ) -> tuple[list[Chain], Approximation]:
     """Return independent draws, as one chain for each generator. `running` goes to `run_pieces`.
 
     Where the importance weights can be trusted, the draws are resampled by them.
     """
-    objective, near = _at_start(sampler, likelihoods, rngs[0], near)
-    mode = stage(
-        "mode", lambda: marginal_mode(objective, sampler.hierarchy, objective.position, near.scale if near else None)
-    )
+    objective = _at_start(sampler, likelihoods, rngs[0])
+    mode = stage("mode", lambda: marginal_mode(objective, sampler.hierarchy, objective.position))
     standardised = Standardised(sampler.hierarchy, mode)
     shared = sampler, likelihoods, objective.point, standardised, share
     normals = [rng.normal(size=(draws, len(mode.position))) for rng in rngs]
@@ -92,16 +84,9 @@ def approximate(
     return _rearranged(chains, chosen), Approximation(mode, _estimates(sampler, objective, standardised), checks)
 
 
-def _at_start(
-    sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator, near: Mode | None
-) -> tuple[ModelObjective, Mode | None]:
-    """Return the objective, with its point at the start; and `near`, unless these data are impossible there."""
+def _at_start(sampler: GradientSampler, likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> ModelObjective:
     density = Density(sampler.graph, likelihoods)
-    objective = ModelObjective(density, sampler.pullback, sampler.centre)
-    if near is not None and objective.log_density(near.position) == -np.inf:
-        near = None
-    objective.point = sampler.first_point(density, rng) if near is None else objective.moved_to(near.position)
-    return objective, near
+    return ModelObjective(density, sampler.pullback, sampler.first_point(density, rng))
 
 
 def _draw_at(sampler: GradientSampler, density: Density, point: Point, stats: dict[str, Any]) -> Chain:

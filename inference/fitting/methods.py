@@ -13,8 +13,8 @@ from bihrl.inference.mcmc.chain_log import Chain
 from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.hmc import HamiltonianSampler
 from bihrl.inference.mcmc.nuts import GradientSampler
+from bihrl.inference.mcmc.variables import is_real
 from bihrl.inference.objective.density import Likelihood, Point, shape_of
-from bihrl.inference.objective.optimiser import Mode
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.io.labels import unknown
 from bihrl.model.io.weights import as_weights
@@ -87,19 +87,15 @@ class Fitter:
         lengths: Lengths,
         rngs: Sequence[np.random.Generator],
         share: float = 1,
-        near: Mode | None = None,
         **running: Any,
     ) -> tuple[list[Chain], Approximation | None]:
-        """Make a chain from each generator. Each is this `share` of a piece of work; `running` goes to `run_pieces`.
-
-        An approximation starts from `near`, if that is given: the mode of the same model on like data.
-        """
+        """Make a chain from each generator, each this `share` of a piece of work; `running` goes to `run_pieces`."""
         draws, tune = self.draws_and_tune(lengths)
         self.footprint.require_memory(len(rngs), draws)
         if self.method in APPROXIMATIONS and isinstance(self.sampler, GradientSampler):
             if self.method == MODE:
-                return at_mode(self.sampler, likelihoods, rngs[0], near)
-            return approximate(self.sampler, likelihoods, draws, rngs, share, near, **running)
+                return at_mode(self.sampler, likelihoods, rngs[0])
+            return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
         sampler = self.sampler
         if isinstance(sampler, HamiltonianSampler):
             sampler = sampler.around_mode(likelihoods, rngs[0])
@@ -111,7 +107,7 @@ def choose_method(model: pm.Model, method: str) -> str:
     """Check a method, or pick HMC for link and turn effects, and NUTS for other reals if the likelihood cannot jump."""
     if method not in ("auto", *TITLES):
         raise InputError(unknown("method", method, ("auto", *TITLES)))
-    discrete = [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]
+    discrete = [rv.name for rv in model.free_RVs if not is_real(rv)]
     if method in APPROXIMATIONS and discrete:
         raise InputError(
             f'the method "{method}" needs real variables, but {discrete[0]} is discrete; give it a real prior'

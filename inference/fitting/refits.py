@@ -10,7 +10,6 @@ from bihrl.inference.fitting.laplace import Approximation
 from bihrl.inference.fitting.methods import METROPOLIS, Fitter, Lengths, Start
 from bihrl.inference.mcmc.chains import Chain
 from bihrl.inference.objective.density import FAILURES, Density, Likelihood, Point
-from bihrl.inference.objective.optimiser import Mode
 from bihrl.inference.results.kinds import Relabeller
 from bihrl.model.agents.acting.draws import draw_rows
 from bihrl.model.distributions.observations import only_planner
@@ -69,20 +68,10 @@ class Refitter:
         drawn = draw_rows(self.design, self.horizons, self.sampler.graph(point)[1].settings, rng)
         return point, as_recorded(drawn, self.rows)
 
-    def fit(
-        self,
-        likelihood: Likelihood,
-        lengths: Lengths,
-        rng: np.random.Generator,
-        share: float = 1,
-        near: Mode | None = None,
-    ) -> Refit:
-        """Run the chains, one after another if this is itself a piece of work.
-
-        An approximation is much quicker from `near`, the ``approximation.mode`` of an earlier fit to like data.
-        """
+    def fit(self, likelihood: Likelihood, lengths: Lengths, rng: np.random.Generator) -> Refit:
+        """Run the chains, one after another if this is itself a piece of work."""
         rngs = rng.spawn(lengths.chains)
-        return Refit(*self.fitter.run_chains([likelihood], lengths, rngs, share / lengths.chains, near))
+        return Refit(*self.fitter.run_chains([likelihood], lengths, rngs, 1 / lengths.chains))
 
 
 def as_recorded(drawn: Rows, observed: Rows) -> Rows:

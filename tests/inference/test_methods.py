@@ -104,12 +104,11 @@ def test_the_mode_alone_is_never_taken_for_a_posterior(lattice, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["mode", "laplace"])
-def test_a_refit_to_some_trajectories_starts_near_the_mode_of_all(lattice, method):
+def test_a_refit_to_some_trajectories_finds_their_own_mode(lattice, method):
     model, town, trips, grid, _ = lattice
     refitter, rng = Refitter(model, "this", method), np.random.default_rng(0)
-    whole = refitter.fit(refitter.likelihood(refitter.rows), Lengths(20, None, 1), rng)
     some = refitter.likelihood(refitter.rows, np.arange(40) < 10)
-    mode = refitter.fit(some, Lengths(20, None, 1), rng, near=whole.approximation.mode).approximation.mode
+    mode = refitter.fit(some, Lengths(20, None, 1), rng).approximation.mode
     tasks = bihrl.goal_tasks(town, trips, reward=0)
     scores = bihrl.log_likelihood(tasks, (), trips[:10], theta=grid[:, None], beta=1, **SMOOTH).sum(axis=1)
     assert mode.converged
