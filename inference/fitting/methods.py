@@ -98,7 +98,8 @@ class Fitter:
             return approximate(self.sampler, likelihoods, draws, rngs, share, **running)
         sampler = self.sampler
         if isinstance(sampler, HamiltonianSampler):
-            sampler = sampler.around_mode(likelihoods, rngs[0])
+            # A resumed run skips this search, so it must leave the first chain's generator as it is.
+            sampler = sampler.around_mode(likelihoods, *rngs[0].spawn(1))
         shared = sampler, likelihoods, draws, tune, share
         return run_pieces(_run_chain, shared, rngs, kept_as="chains", **running), None
 

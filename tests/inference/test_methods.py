@@ -20,6 +20,7 @@ from bihrl.inference.fitting.methods import Lengths
 from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.goals import mode
 from bihrl.inference.objective.optimiser import Mode
+from bihrl.model.runtime.store import Disk, Store, keeping
 from worlds import small_model, small_problem
 
 pytestmark = [pytest.mark.filterwarnings("ignore:the fit.* did not converge")]  # these fits are short
@@ -188,6 +189,21 @@ def test_the_draws_do_not_depend_on_the_cores(lattice, method):
 def test_bad_arguments_are_named(lattice, arguments, message):
     with pytest.raises(ValueError, match=message):
         bihrl.fit(lattice[0], **arguments, **QUIET)
+
+
+@pytest.mark.parametrize("method", ["hmc", "laplace"])
+def test_a_fit_that_is_stopped_after_finding_its_mode_goes_on_to_the_same_draws(method, tmp_path):
+    with pm.Model() as model:
+        pm.Normal("seen", pm.Normal("mean", shape=2), observed=[1.0, 2.0])
+
+    def draws():
+        with keeping(Store(Disk(tmp_path))):
+            return bihrl.fit(model, method=method, draws=3, tune=2, chains=2, **QUIET)["posterior"]["mean"]
+
+    unbroken = draws()
+    [of_chains] = [path for path in tmp_path.iterdir() if path.is_dir()]
+    shutil.rmtree(of_chains)
+    assert_array_equal(draws(), unbroken)
 
 
 def test_laplace_refuses_discrete_variables():
