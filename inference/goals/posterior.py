@@ -40,7 +40,7 @@ def goal_posterior(
     Returns
     -------
     xarray.DataArray, dims (step, goal)
-        Step 0 is before the first step. The coordinate ``state`` says where the agent is; it is None after a last
+        Step 0 is before the first step. The coordinate ``state`` says where the agent is; it is missing after a last
         action whose outcome was not recorded.
     """
     if not isinstance(trajectory, Trajectory):

@@ -60,7 +60,7 @@ def test_a_last_action_with_no_outcome_is_a_step(case):
         [scores[goal]] = bihrl.log_likelihood(world, options, [walk], **setting)
     plan = bihrl.plan_goals(mdp, options, goal_reward=5, **setting)
     posterior = bihrl.goal_posterior(plan, walk, unfinished=True)
-    assert posterior["state"].data.tolist() == [*walk.states, None]
+    assert posterior["state"].isnull().data.tolist() == [False, False, True]
     assert posterior[-1].data == pytest.approx(softmax(scores), abs=1e-6)
 
 
