@@ -60,7 +60,8 @@ def sample(
     """Sample a model by Metropolis, and return a result that is ready to diagnose, compare and save.
 
     Every chain starts from its own draw of the prior. `Subset` and Bernoulli variables get the moves of `PolicyWalk`,
-    and all others random-walk Metropolis. While tuning, each chain searches for the posterior's modes, and it then
+    and all others random-walk Metropolis. Subjects with variables of their own all move at once, also by proposals for
+    all of a subject's variables together. While tuning, each chain searches for the posterior's modes, and it then
     jumps between them. A proposal for one group plans for that group alone. Points whose likelihood fails are counted.
     An interrupted run raises ``KeyboardInterrupt``.
 
@@ -124,7 +125,7 @@ def fit(
     draws : int, optional
         For each chain. The default is 1,000, or 500 under ``"hmc"`` and 100 under ``"laplace"``.
     tune, chains, cores, seed, progressbar, executor
-        As in `sample`.
+        As in `sample`, except that ``"hmc"`` tunes for 100 draws by default.
     start : mapping, optional
         Values of free variables at which to begin, such as ``{"theta": [2, 10]}``. A vector may be given by label.
 
