@@ -34,7 +34,7 @@ def remembered_among(
     later: set[int] = set()
     later_subjects: set[Hashable] = set()
     kept = []
-    for at in _in_order(everything, len(trajectories))[::-1]:
+    for at in _in_order(everything, len(trajectories), agent)[::-1]:
         subject = everything[at].subject
         if at < len(trajectories):
             later.update(memories[:, at])
@@ -79,7 +79,7 @@ def chronology_of(agent: CompiledAgent, starts: Starts, group: Ints, trajectorie
     memory = memories[0]
     group = np.pad(group, (0, n_all - n_modelled))
     if n_all > n_modelled:
-        order = _in_order(trajectories, n_modelled)
+        order = _in_order(trajectories, n_modelled, agent)
         next_group: dict[int, int] = {}
         for at in order[::-1]:
             if at < n_modelled:
@@ -108,11 +108,18 @@ def _memories(trajectories: Sequence[Trajectory], agent: CompiledAgent) -> Ints:
     return np.array(memories, np.int64)
 
 
-def _in_order(trajectories: Sequence[Trajectory], n_modelled: int) -> Ints:
+def _in_order(trajectories: Sequence[Trajectory], n_modelled: int, agent: CompiledAgent) -> Ints:
     """Go by each subject's numbers. Where those are unknown, what is only remembered came first."""
     rank: dict[Hashable, int] = {}
     subject = [rank.setdefault(each.subject, len(rank)) for each in trajectories]
     numbers: Any = [each.number for each in trajectories]
     is_modelled = np.arange(len(trajectories)) < n_modelled
-    keys: list[Any] = [is_modelled, subject] if None in numbers else [is_modelled, numbers, subject]
-    return np.lexsort(keys)
+    is_shared = "subject" not in agent.description.memory and any(cue.has_memory for cue in agent.cues.values())
+    if None in numbers:
+        return np.lexsort([is_modelled] if is_shared else [is_modelled, subject])
+    if is_shared and len(rank) > 1:
+        raise InputError(
+            "several subjects share a memory, and the order of held-out trials is known only within each subject; "
+            "add subject to memory, or put the trials that came first in a file of their own, as history"
+        )
+    return np.lexsort([is_modelled, numbers, subject])

@@ -77,6 +77,8 @@ class Problem(Tasks):
         """The learned options, if there are any."""
         if not (kinds := self.learned_kinds):
             return None
+        if any(base.before_link_goal for base in self.bases):  # their own policies would take that link for a dead end
+            raise InputError("learned options cannot serve a goal that is a link; give trips a goal column of nodes")
         for mdp in dict.fromkeys(self.mdps):
             _require_no_trap(mdp)
         fixed = None

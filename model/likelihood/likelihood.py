@@ -61,7 +61,8 @@ def log_likelihood(
         Which action perseveration favours: the one just taken, or the subject's last in this state.
     history : sequence of Trajectory, optional
         Others that enter the agent's memory, but are not scored. A subject's trajectories are remembered in the order
-        of the list or, with these, of their `number`. The default is those on the other side of a ``hold_out``.
+        of the list or, with these, of their `number`; if their numbers repeat the scored ones', they came first. The
+        default is those on the other side of a ``hold_out``.
     step_logp : array, shape (2, step), optional
         The log density of something else that was observed of each step, such as its time: first if the step was a
         decision, and then if it was inside an option. The steps of all trajectories lie end to end.

@@ -161,6 +161,18 @@ def test_memories_are_kept_apart_by_their_columns():
         scores(walks, ["blok"])
 
 
+def test_a_memory_that_subjects_share_keeps_the_order_of_the_data_or_is_refused():
+    world, options, *_ = random_mind(3)
+    paths = paths_of(some_walks(world, options, 3, n=8))
+    mind = {"beta": 0, "agent": bihrl.Agent(cues=["last_choice"], memory=[]), "cues": [1]}
+    walks = [bihrl.Trajectory(*path, subject=at % 2) for at, path in enumerate(paths)]
+    found = bihrl.log_likelihood(world.mdp(), (), walks[5:], history=walks[:5], **mind)
+    np.testing.assert_allclose(found, bihrl.log_likelihood(world.mdp(), (), walks, **mind)[5:])
+    walks = [bihrl.Trajectory(*path, subject=at % 2, number=1 + at // 2) for at, path in enumerate(paths)]
+    with pytest.raises(ValueError, match="several subjects share a memory"):
+        bihrl.log_likelihood(world.mdp(), (), walks[5:], history=walks[:5], **mind)
+
+
 @pytest.mark.parametrize(
     "agent",
     [

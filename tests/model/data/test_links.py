@@ -168,3 +168,9 @@ def test_a_heuristic_names_a_last_link_by_its_node():
         for trips in (TO_LINK, TO_NODE)
     )
     np.testing.assert_allclose(found, expected)
+
+
+def test_a_learned_option_is_refused_where_the_goal_is_a_link():
+    option = bihrl.Option.learned("wander", {}, 0)
+    with pytest.raises(ValueError, match="cannot serve a goal that is a link"):
+        bihrl.log_likelihood(bihrl.goal_tasks(FORK, TO_LINK, reward=0), [option], TO_LINK, beta=1, backup="max")
