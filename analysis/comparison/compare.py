@@ -16,7 +16,7 @@ from bihrl.analysis.comparison.account import gains_of
 from bihrl.analysis.comparison.extras import INGREDIENTS
 from bihrl.analysis.comparison.pointwise import Pointwise, leave_one_out
 from bihrl.analysis.comparison.ranking import COUNTS, UNDECIDED, Ranking, Role
-from bihrl.analysis.comparison.validation import FOLDS, By, Say, Split, Validation, refitter_of, subjects_numbered
+from bihrl.analysis.comparison.validation import FOLDS, By, Say, Split, Validation, refitter_of
 from bihrl.analysis.comparison.verdict import describe_comparison
 from bihrl.analysis.diagnostics.convergence import quantity_name
 from bihrl.analysis.diagnostics.fits import have_same_data, warn_unless_converged
@@ -26,7 +26,7 @@ from bihrl.inference.fitting.sampling import as_seed, method_of, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group
 from bihrl.inference.results.labelling import labelled
 from bihrl.inference.results.records import HAS_STEP_TIMES
-from bihrl.inference.results.totals import Total, clusters_of
+from bihrl.inference.results.totals import Total, clusters_of, subjects_numbered
 from bihrl.model.distributions.observations import Observation, only_planner
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Bools, Floats, Ints

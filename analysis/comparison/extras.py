@@ -19,6 +19,7 @@ from bihrl.model.distributions.ops import parameters_of
 from bihrl.model.distributions.variants import Extension, split_groups
 from bihrl.model.io.labels import coordinate
 from bihrl.model.support.arrays import Floats, Ints
+from bihrl.model.support.errors import InputError
 from bihrl.model.worlds.tasks import Tasks
 
 
@@ -43,7 +44,7 @@ INGREDIENTS = {
     "pairs": Ingredient("habits of following one action with another", {"pair_habits": 0}, ("pair_habits",)),
     "repetition": Ingredient("repeating earlier choices", {"repetition": 0}, ("repetition",)),
     "learning": Ingredient("model-free learning", {"learned": 0}, ("learned", "learning_rate")),
-    "places": Ingredient("liking for places", {"liking": 0}, ("liking",)),
+    "places": Ingredient("liking for places", {"place_liking": 0}, ("place_liking",)),
     "subjects": Ingredient("differences between subjects", {"beta_difference": 0, "theta_difference": 0}, ()),
 }
 
@@ -89,6 +90,9 @@ class Extras:
             "subjects": self._subjects(),
         }
         self.extensions = {name: extension for name, extension in found.items() if extension}
+        added = {variable for name in self.extensions.keys() - {"habits"} for variable in INGREDIENTS[name].absent}
+        if taken := added & model.named_vars.keys():
+            raise InputError(f"the rivals add a variable called {min(taken)!r}, so rename the model's own")
 
     def _sources(self, name: str) -> set[Any]:
         """Return the free variables that a parameter depends on."""
@@ -228,7 +232,7 @@ def _add_liking(places: rival.Places, scale: float, arguments: dict[str, Any]) -
     listed = [*Tasks(arguments["mdp"]).feature_names, *places]
     arguments["mdp"] = rival.with_places(arguments["mdp"], places)
     pm.modelcontext(None).add_coord("liked_place", list(places))
-    liking = pm.Normal("liking", 0, rival.LIKING_SD * scale, dims="liked_place")
+    liking = pm.Normal("place_liking", 0, rival.LIKING_SD * scale, dims="liked_place")
     joined = _followed_by(arguments["theta"], liking, len(places))
     arguments["theta"] = joined[..., [listed.index(name) for name in Tasks(arguments["mdp"]).feature_names]]
 

@@ -23,6 +23,7 @@ class Pointwise(NamedTuple):
     elpd: Floats  # [unit]
     is_by_folds: bool = True  # or else by importance sampling
     pareto_k: float = np.nan  # the largest
+    n_parameters: float = np.nan  # the effective number, p_loo
     n_unreliable: int = 0
     r_hat: float = 1.0
     n_failures: int = 0  # points at which planning did not converge
@@ -57,6 +58,7 @@ def leave_one_out(scores: Floats) -> Pointwise:
         np.array(elpd),
         is_by_folds=False,
         pareto_k=float(np.fmax.reduce(pareto_k)),
+        n_parameters=float(logsumexp(by_trajectory, axis=1, b=1 / by_trajectory.shape[1]).sum() - np.sum(elpd)),
         n_unreliable=sum(not weights.is_reliable for weights in all_weights),
         r_hat=r_hat_of(scores.sum(axis=-1)),
         notes=(f"plain weights for {n_plain}",) if n_plain else (),

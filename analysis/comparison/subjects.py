@@ -1,7 +1,6 @@
 """Which subjects have options, and what share of the population does."""
 
 import math
-from collections.abc import Hashable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -15,7 +14,9 @@ from bihrl.analysis.comparison.extras import Extras, split_by_subject
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.inference.fitting.methods import CHAINS, HMC, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
-from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, settings_at
+from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, scores_at
+from bihrl.inference.results.totals import subjects_numbered
+from bihrl.model.agents.planners.planner import FullPlanner
 from bihrl.model.distributions.kinds import add_kinds
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone, variant
@@ -79,6 +80,8 @@ def subject_evidence(
     method = HMC if method == "auto" and rivals else method
     extras = Extras(model) if rivals else None
     gaps = extras.gaps if extras else []
+    if extras and isinstance(observation.design.agent.description.planner, FullPlanner):
+        gaps.append("no rival has limited foresight, unless the study itself is given a depth")
     mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), _add_two_kinds])
     free = {rv.name for rv in mixture.free_RVs}
     start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
@@ -89,17 +92,12 @@ def subject_evidence(
     has_any = posterior[_HAS_ANY]
     share = posterior[_SHARE].isel({_PLANS: 1}) * has_any.mean(_SUBJECT)
     found = {
-        "log_bayes_factor": ("subject", _log_bayes_factors(idata, mixture, _numbered(subjects))),
+        "log_bayes_factor": ("subject", _log_bayes_factors(idata, mixture, subjects_numbered(subjects))),
         "probability": ("subject", (posterior[_KIND] * has_any).mean(SAMPLE_DIMS).to_numpy()),
         "share": ("sample", share.to_numpy().ravel()),
     }
     about = {"seed": idata.attrs["seed"], "caveat": _caveat_on(share, idata), "gaps": "; ".join(gaps)}
     return xr.Dataset(found, {"subject": posterior[_SUBJECT].to_numpy()}, about)
-
-
-def _numbered(subjects: list[Hashable]) -> Ints:
-    number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
-    return np.array([number[subject] for subject in subjects])
 
 
 def _add_two_kinds(arguments: dict[str, Any]) -> None:
@@ -127,7 +125,7 @@ def _log_bayes_factors(idata: xr.DataTree, mixture: pm.Model, subject: Ints) -> 
     def log_likelihoods(kind: int) -> Floats:
         for draw in drawn:
             draw[names.index(_KIND)] = np.full(subject.max() + 1, kind)
-        return np.array([np.bincount(subject, scorer.by_trajectory(each)) for each in settings_at(mixture, drawn)])
+        return np.array([np.bincount(subject, scores) for scores in scores_at(mixture, scorer, drawn)])
 
     flat, skilled = log_likelihoods(0), log_likelihoods(1)
     either = np.logaddexp(np.log1p(-share) + flat, np.log(share) + skilled)

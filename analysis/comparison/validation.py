@@ -16,6 +16,7 @@ from bihrl.inference.fitting.refits import Refitter
 from bihrl.inference.mcmc.chain_log import Chain, stacked
 from bihrl.inference.mcmc.variables import is_real
 from bihrl.inference.objective.optimiser import Mode
+from bihrl.inference.results.totals import subjects_numbered
 from bihrl.model.data.trajectories import Trajectory
 from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.kernels.rows import Rows
@@ -33,6 +34,7 @@ FOLDS = 5
 NO_FOLD = -1  # is left out
 _LONGER = 4  # times the draws and the tuning, for chains that disagree
 _KEPT_DRAWS = 200
+_MOST_SPARED = 1.0  # nats
 
 
 class Split(NamedTuple):
@@ -70,12 +72,6 @@ class Split(NamedTuple):
         by_unit = np.array([np.bincount(self.unit, by_trajectory) for by_trajectory in scores])
         with np.errstate(invalid="ignore"):
             return np.where(self.fold == fold, logsumexp(by_unit, axis=0) - np.log(len(by_unit)), 0)
-
-
-def subjects_numbered(subjects: Sequence[object]) -> Ints:
-    """Give each subject a number, or everyone 0 if some are unknown."""
-    number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
-    return np.array([0 if None in number else number[subject] for subject in subjects], np.int64)
 
 
 def refitter_of(name: str, model: pm.Model, caller: str, method: Method, start: Start) -> Refitter:
@@ -126,6 +122,10 @@ class Validation(NamedTuple):
         is_loo = self.split.by == "loo"
         whole = fitted([(name, NO_FOLD) for name in sampled if is_loo or self.needs_whole])
         scored = {name: loo for (name, _), loo in whole.items() if is_loo and not loo.n_unreliable}
+        if len(scored) < len(self.refitters):
+            # A fit to k − 1 of k folds loses about p / 2(k − 1) nats, which only some models would then be spared.
+            most = 2 * (len(self.split.folds) - 1) * _MOST_SPARED
+            scored = {name: loo for name, loo in scored.items() if loo.n_parameters <= most}
         folded = [name for name in self.refitters if name not in scored]
         parts = fitted([(name, fold) for name in folded for fold in self.split.folds])
         for name in folded:
@@ -133,7 +133,8 @@ class Validation(NamedTuple):
             if name in modes:
                 found = self._with_whole_mode(name, found, modes[name])
             elif loo := whole.get((name, NO_FOLD)):
-                notes = (f"by folds, as PSIS was unreliable for {loo.n_unreliable}",) if is_loo else ()
+                cause = f"PSIS was unreliable for {loo.n_unreliable}" if loo.n_unreliable else "other models are"
+                notes = (f"by folds, as {cause}",) if is_loo else ()
                 found = found._replace(draws=loo.draws, notes=notes)
             scored[name] = found
         return {name: scored[name] for name in self.refitters}

@@ -93,8 +93,8 @@ class ChainLog:
 
 
 def stacked(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
-    """Join dictionaries with the same keys along a new first axis."""
-    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    """Join dictionaries along a new first axis. Only the keys that all have are kept, as chains' steps may differ."""
+    return {name: np.array([row[name] for row in rows]) for name in rows[0] if all(name in row for row in rows)}
 
 
 def _name_after(n_made: int) -> str:

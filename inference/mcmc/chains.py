@@ -14,7 +14,7 @@ from pymc.util import get_default_varnames
 
 from bihrl.inference.mcmc.chain_log import Chain, ChainLog, ChainState
 from bihrl.inference.mcmc.coordinates import REAL
-from bihrl.inference.mcmc.population_start import population_start
+from bihrl.inference.mcmc.population_start import with_all_kinds, with_spread_members
 from bihrl.inference.mcmc.populations import DependentMembersError
 from bihrl.inference.mcmc.steps import random_walk, set_walk
 from bihrl.inference.mcmc.steps.assignment import local_steps
@@ -30,6 +30,7 @@ from bihrl.model.support.errors import InputError
 
 _MAX_START_TRIES = 100
 _PRIOR_THINNING = 5
+_SPREAD_DRAWS = 8
 _PROBES = 100  # draws in which a transform must show that it is a constraint
 
 
@@ -83,10 +84,17 @@ class Sampler:
         return _finite((self.draw_prior(rng) for _ in count()), density)
 
     def first_point(self, density: Density, rng: np.random.Generator) -> Point:
-        """Return where a chain starts."""
+        """Return a point that has a likelihood, with the values of `start`."""
         if self.start.keys() == set(self._value_names) and not np.isfinite(density(self.graph.own_copy(self.start))):
             raise InputError("the start has no likelihood: its rewards have no values, or planning did not converge")
         return next(_finite((self.graph.own_copy(self.draw_prior(rng) | self.start) for _ in count()), density))
+
+    def start_of_chain(self, structure: Structure, density: Density, tune: int, rng: np.random.Generator) -> Point:
+        """Return a `first_point` in which any population is spread out, and uses all its kinds."""
+        point = self.first_point(density, rng)
+        if own := [name for name in self.reals if name not in (*structure.shared, *self.start)]:
+            point = with_spread_members(density, point, [self.draw_prior(rng) for _ in range(_SPREAD_DRAWS)], own)
+        return with_all_kinds(rng, density, point, structure, tune, self.start)
 
     @cached_property
     def has_constraints(self) -> bool:
@@ -157,7 +165,7 @@ class Sampler:
         steps = self.steps(structure)
 
         def begin() -> ChainState:
-            point = population_start(rng, density, self.first_point(density, rng), structure, tune, self.start)
+            point = self.start_of_chain(structure, density, tune, rng)
             return ChainState(0, point, [step.init(point) for step in steps], rng)
 
         log = ChainLog(begin, density, store)

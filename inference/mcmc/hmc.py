@@ -53,10 +53,9 @@ class HamiltonianSampler(GradientSampler):
                 point, *_ = sweep(steps, rng, density, point, proposals, None)
         return point
 
-    def first_point(self, density: Density, rng: np.random.Generator) -> Point:
-        """Return a draw from Laplace's approximation, once there is one."""
-        if self.standardised is None:
-            return super().first_point(density, rng)
+    def start_of_chain(self, structure: Structure, density: Density, tune: int, rng: np.random.Generator) -> Point:
+        """Return a draw from Laplace's approximation."""
+        assert self.standardised is not None
         return near_mode(ModelObjective(density, self.pullback, self.centre), self.standardised, rng)
 
     def steps(self, structure: Structure) -> list[Step[Any]]:

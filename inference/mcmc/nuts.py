@@ -12,6 +12,7 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 from pytensor.graph import Apply, Op
 
 from bihrl.inference.mcmc.chains import Sampler
+from bihrl.inference.mcmc.population_start import with_all_kinds
 from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.mode_jump import ModeJump
 from bihrl.inference.mcmc.steps.step import Info, Step, Tuning
@@ -56,6 +57,10 @@ class GradientSampler(Sampler):
             if (position := best_on_line(objective.log_density, centre, objective.position)) is not None:
                 return objective.moved_to(position)
         return super().first_point(density, rng)
+
+    def start_of_chain(self, structure: Structure, density: Density, tune: int, rng: np.random.Generator) -> Point:
+        """Leave the members as they are, since the chain first ascends to a mode."""
+        return with_all_kinds(rng, density, self.first_point(density, rng), structure, tune, self.start)
 
     def steps(self, structure: Structure) -> list[Step[Any]]:
         """Return the steps of a draw. With real variables alone, each chain's ascent to a mode is all its search."""

@@ -1,44 +1,37 @@
 """Where a chain starts in a model with a population, as a draw of the prior can be a trap."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bihrl.inference.mcmc.coordinates import REAL
 from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.step import Tuning, sweep
 from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.runtime.parallel import checkpoint
 
-_JITTER = 0.5  # on the unconstrained scale
 _FLAT_SHARE, _EVEN_SHARE = 1 / 10, 1 / 10  # the two stages' lengths, against that of tuning
 
 
-def population_start(
-    rng: np.random.Generator, density: Density, point: Point, structure: Structure, tune: int, stated: Collection[str]
-) -> Point:
-    """Improve on a draw of the prior. A start that the user `stated` is kept."""
-    return _with_all_kinds(rng, density, _jittered(rng, density, point, structure, stated), structure, tune, stated)
+def with_spread_members(density: Density, point: Point, others: Sequence[Point], names: Collection[str]) -> Point:
+    """Deal out the rows of some variables from `others`, which are further draws of the prior.
+
+    In any one draw the members' sd may be near 0. That is the neck of a funnel, where nothing can move.
+    """
+    spread = density.graph.own_copy(point)
+    for name in names:
+        for at, other in enumerate(others):
+            spread[name][at :: len(others)] = other[name][at :: len(others)]
+    return spread if np.isfinite(density.unreported(spread)) else point
 
 
-def _jittered(
-    rng: np.random.Generator, density: Density, point: Point, structure: Structure, stated: Collection[str]
-) -> Point:
-    """Spread the members' real variables. Where their sd is near 0, in the neck of the funnel, nothing can move."""
-    shared = structure.shared
-    own = [name for name, levels in structure.levels.items() if levels == REAL and name not in (*shared, *stated)]
-    spread = point | {name: point[name] + rng.normal(0, _JITTER, point[name].shape) for name in own}
-    return spread if own and np.isfinite(density.unreported(spread := density.graph.own_copy(spread))) else point
-
-
-def _with_all_kinds(
+def with_all_kinds(
     rng: np.random.Generator, density: Density, point: Point, structure: Structure, tune: int, stated: Collection[str]
 ) -> Point:
     """Sample with equal shares, at first with no member's indicator on.
 
     From the prior, one kind soon takes everybody. The others are then fitted to nobody, and so attract nobody. But a
-    kind that is not needed empties easily.
+    kind that is not needed empties easily. A start that the user `stated` is kept.
     """
     if structure.kinds is None:
         return point

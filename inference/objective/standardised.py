@@ -93,14 +93,14 @@ class Standardised:
             return -(growth - 1) @ self._pulls / precision, precision, by_parent
 
 
-def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats, scale: Floats | None = None) -> Mode:
+def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats) -> Mode:
     """Find the mode of the sds, that of the rest given them, and a scale for `Standardised`.
 
     Among many coordinates the curvature is measured once, unless the sds then change several times over.
     """
     size = len(start)
     if size <= _FEW and not hierarchy.blocks:
-        return find_mode(objective, start, scale)
+        return find_mode(objective, start)
     require_memory(_COPIES * 8 * size**2, f"the curvature in {size:,} variables", "use fewer")
     rough = rough_mode(objective, hierarchy, start)
     position, guess = rough.position, np.delete(np.diag(rough.scale), hierarchy.parents, axis=1)

@@ -1,5 +1,6 @@
 """Sums of log-likelihood differences, and the rule for when one is clearly positive."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ class Total(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value:.1f} ± {self.se:.1f}"
+
+
+def subjects_numbered(subjects: Sequence[object]) -> Ints:
+    """Give each subject a number, or everyone 0 if some are unknown."""
+    number = {subject: at for at, subject in enumerate(dict.fromkeys(subjects))}
+    return np.array([0 if None in number else number[subject] for subject in subjects], np.int64)
 
 
 def clusters_of(subject: Ints) -> Ints:

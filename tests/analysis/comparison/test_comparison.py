@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bihrl
+from bihrl.analysis.comparison import validation
 from bihrl.inference.objective.importance import ImportanceWeights
 from bihrl.model.distributions.observations import only_planner
 from oracles import binary_vectors, subset_prior
@@ -34,6 +35,23 @@ def test_each_way_equals_exact_cross_validation(by, units):
     assert_allclose(found["elpd_i"].sel(model="options"), wanted, atol=0.08)
     assert_allclose(found["elpd_i"].sel(model="flat"), scores[0])
     assert ("plain weights" in str(found["note"].sel(model="options").item())) == (by == "loo")
+
+
+def test_a_model_that_would_gain_by_being_spared_the_folds_is_scored_on_them(monkeypatch):
+    problem = small_problem(n_trajectories=12)
+    models = {"by its mode": small_model(problem, theta=pm.Normal, omega=[0] * 4), "sampled": small_model(problem)}
+    assert bihrl.compare(models, **SHORT).attrs["by"] == "loo"
+    monkeypatch.setattr(validation, "_MOST_SPARED", 0.01)
+    found = bihrl.compare(models, **SHORT)
+    assert found.attrs["by"] == "trajectory"
+    assert "as other models are" in found["note"].sel(model="sampled").item()
+
+
+def test_a_variable_with_an_extras_name_is_refused():
+    with small_model(small_problem()):
+        pm.Normal("step_cues")
+        with pytest.raises(ValueError, match="rename the model's own"):
+            bihrl.rivals()
 
 
 def test_loo_of_fits_equals_arviz():

@@ -154,7 +154,7 @@ def test_the_extras_leave_a_model_with_groups_and_tasks_as_it_was_when_they_are_
     )
     assert score(point) == pytest.approx(bihrl.log_likelihood(worlds, options, data, **setting).sum())
 
-    point |= {"liking": np.array([0.7]), "theta_difference": np.array([[0, 0], [0, 0], [0, 1.0]])}
+    point |= {"place_liking": np.array([0.7]), "theta_difference": np.array([[0, 0], [0, 0], [0, 1.0]])}
     liked = {task: mdp.with_state_features({"corner": ["x2y0"]}) for task, mdp in worlds.items()}
     thetas = [{"m": -1, "w": 0.5 + (start.subject == "c"), "corner": 0.7} for start in starts]
     each = [
