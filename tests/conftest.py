@@ -1,5 +1,7 @@
 import gc
 import json
+import os
+import shutil
 from pathlib import Path
 
 import matplotlib
@@ -11,6 +13,10 @@ from bihrl.model.solvers.fixed_point import FixedPointSolver
 
 matplotlib.use("agg")
 gc.set_threshold(100_000)  # as the command line does
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    # The workers fill the processors, so threads within each would only contend for the GIL.
+    processors = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [processors[int(worker.removeprefix("gw")) % len(processors)]])
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +69,9 @@ def outcomes(monkeypatch):
 
     monkeypatch.setattr(FixedPointSolver, "solve", recording)
     return seen
+
+
+@pytest.fixture
+def in_a_copy(fitted, tmp_path, monkeypatch):
+    """Work in a copy of the folder that a module's own fixture `fitted` gives."""
+    monkeypatch.chdir(shutil.copytree(fitted, tmp_path, dirs_exist_ok=True))

@@ -69,7 +69,7 @@ def run_pieces[Shared, Piece, Result](
         raise InputError("executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()")
     run = _Run(work, shared, pieces, kept_as, on_finish)
     is_nested = hasattr(_local, "report")  # then the cores are taken
-    if executor is None and (is_nested or (progress is None and n_cores() == 1)):
+    if executor is None and (is_nested or (progress is None and n_cores() == (cores or 1) == 1)):
         run.in_turn()
     elif run.left:
         with _progress_bar(progress, len(pieces), len(run.results)) as advance, ExitStack() as stack:

@@ -18,6 +18,8 @@ from bihrl.model.runtime import parallel
 from oracles import binary_vectors
 from processes import run
 
+pytestmark = pytest.mark.usefixtures("in_a_copy")
+
 STUDY = """\
 trajectories = "walks.csv"
 [world]
@@ -60,11 +62,6 @@ def fitted(tmp_path_factory):
         run("simulate study.toml")
         assert "earlier fit" not in run("fit study.toml --out fit").stderr
         return Path.cwd()
-
-
-@pytest.fixture(autouse=True)
-def in_a_copy(fitted, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(fitted, tmp_path, dirs_exist_ok=True))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import shutil
+import os
 import threading
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from bihrl._study import Study
 from bihrl.inference.fitting.methods import Fitter
 from bihrl.model.runtime import parallel
 from processes import run
+
+pytestmark = pytest.mark.usefixtures("in_a_copy")
 
 STUDY = """\
 trajectories = "walks.csv"
@@ -37,11 +39,6 @@ def fitted(tmp_path_factory):
         run("simulate study.toml")
         run("fit study.toml")
         return Path.cwd()
-
-
-@pytest.fixture(autouse=True)
-def in_a_copy(fitted, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(fitted, tmp_path, dirs_exist_ok=True))
 
 
 @pytest.fixture
@@ -87,6 +84,8 @@ def test_a_file_that_changes_as_it_is_read_is_refused(monkeypatch):
     ["compare {}", "subjects {}", "recover {}", "recover {} --models", "discover {}", "exact {}", f"rerun {RESULT}"],
 )
 def test_every_command_keeps_to_the_studys_cores(command, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
+
     def note_threads(*_):
         allowed.append(parallel.n_cores())
         raise KeyboardInterrupt
