@@ -56,7 +56,9 @@ def test_the_experiment_goes_from_files_to_figures():
         Path(), n_people=20, crossing=-0.5
     )
     page = DOCS / "tutorials/experiment.md"
-    print(*run_code_of(page)["outputs"], sep="\n")
+    outputs = run_code_of(page)["outputs"]
+    assert [output.count("Converged") for output in outputs[1:5:3]] == [1, 1]
+    print(*outputs, sep="\n")  # TMP
     ranking = pd.read_csv("clusters-results/tables/comparison.csv", index_col="model")
     assert ranking["elpd"].idxmax() == "study"
     assert (ranking["elpd"]["study"] - ranking["elpd"][["clockwise", "anticlockwise"]]).between(8, 24).all()

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.extras import Extras, split_by_subject
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.inference.fitting.methods import CHAINS, HMC, LAPLACE, Method, Start
+from bihrl.inference.fitting.methods import CHAINS, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, scores_at
 from bihrl.inference.results.totals import subjects_numbered
@@ -77,7 +77,7 @@ def subject_evidence(
     require_draws(method, "subject_evidence")
     if method == LAPLACE:
         raise InputError('whether a subject has options is discrete, so use the method "hmc" or "metropolis"')
-    method = HMC if method == "auto" and rivals else method
+    method = "hmc" if method == "auto" and rivals else method
     extras = Extras(model) if rivals else None
     gaps = extras.gaps if extras else []
     if extras and isinstance(observation.design.agent.description.planner, FullPlanner):

@@ -36,11 +36,12 @@ def predict(
         from bihrl.analysis.prediction.predict import PREDICTION, predict_in
 
         situation = situation_of(loaded)
-        asked = demand_of(loaded, situation), scenarios_of(loaded, situation)  # a fault should not wait for a fit
-        settings = {"horizon": horizon, "unit": unit, "draws": draws, "simulations": simulations}
+        # A fault in these should not wait for a fit.
+        demand, scenarios = demand_of(loaded, situation), scenarios_of(loaded, situation)
+        settings: dict[str, Any] = {"horizon": horizon, "unit": unit, "draws": draws, "simulations": simulations}
         with analysing(loaded, out, seed, as_json=json, more_hashes=[loaded.hashes_so_far()]) as work:
-            seed = work.running["seed"]
-            found = predict_in(situation, work.idata, loaded.model, *asked, **settings, seed=seed, progressbar=True)
+            settings |= {"seed": work.running["seed"], "progressbar": True}
+            found = predict_in(situation, work.idata, loaded.model, demand, scenarios, **settings)
             work.found[PREDICTION] = found
             _write_prediction(found, out or results_of(study))
 

@@ -154,10 +154,10 @@ class FittedAgent:
         if trajectories is None:
             scores = self._observation.scorer().by_trajectory(drawn)
         else:
-            scored = [  # a copy would forget the file that it was read from
+            scored = tuple(  # a copy would forget the file that it was read from
                 trip if trip.beginning() == start else replace(trip, task=start.task, goal=start.goal)
                 for trip, start in zip(scored, self._checked(scored), strict=True)
-            ]
+            )
             group = [self._group_of(trip, name_of(scored, number)) for number, trip in enumerate(scored)]
             is_held_out = set(scored) <= set(self.trajectories.held_out)
             history = getattr(trajectories, "held_out", self.trajectories if is_held_out else ())

@@ -116,7 +116,7 @@ def _in_order(trajectories: Sequence[Trajectory], n_modelled: int, agent: Compil
     is_modelled = np.arange(len(trajectories)) < n_modelled
     is_shared = "subject" not in agent.description.memory and any(cue.has_memory for cue in agent.cues.values())
     if None in numbers:
-        return np.lexsort([is_modelled] if is_shared else [is_modelled, subject])
+        return np.argsort(is_modelled, stable=True) if is_shared else np.lexsort([is_modelled, np.array(subject)])
     if is_shared and len(rank) > 1:
         raise InputError(
             "several subjects share a memory, and the order of held-out trials is known only within each subject; "

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import threading
 from pathlib import Path
 
@@ -84,8 +83,6 @@ def test_a_file_that_changes_as_it_is_read_is_refused(monkeypatch):
     ["compare {}", "subjects {}", "recover {}", "recover {} --models", "discover {}", "exact {}", f"rerun {RESULT}"],
 )
 def test_every_command_keeps_to_the_studys_cores(command, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
-
     def note_threads(*_):
         allowed.append(parallel.n_cores())
         raise KeyboardInterrupt

@@ -46,7 +46,9 @@ def edge(tail, head, metres=1):
 
 
 @pytest.fixture
-def saved(tmp_path):
+def saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where commands write
+
     def save(name, text):
         (tmp_path / name).write_text(text)
         return tmp_path / name
