@@ -11,7 +11,7 @@ from bihrl.inference.mcmc.steps.step import Tuning
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats
 
-_FEW_PARENTS, _SWEEPS_OVER_FEW = 4, 3
+_PARENT_SWEEPS = 3
 _LEAST_IN_DOUBT = 3  # members; fewer do not hold their parents back
 
 
@@ -73,9 +73,8 @@ def choose(
     place = order.argmin(axis=0)
     quantile = (rng.uniform(bounds[place, members], bounds[place + 1, members]) + 0.5) % 1
     if parents:
-        n_sweeps = _SWEEPS_OVER_FEW if parents[0].shape[1] <= _FEW_PARENTS else 1
         with np.errstate(invalid="ignore"):  # a NaN is rejected
-            point, _, is_accepted = walk(rng, summed_out, point, *parents, n_sweeps)
+            point, _, is_accepted = walk(rng, summed_out, point, *parents, _PARENT_SWEEPS)
         priors = log_priors(point)[0]
         bounds = _quantiles((priors + fixed)[order, members])
     chosen = order[(bounds[1:] <= quantile).sum(axis=0), members]
