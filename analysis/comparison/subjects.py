@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.extras import Extras, split_by_subject
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.inference.fitting.methods import CHAINS, LAPLACE, Method, Start
+from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
 from bihrl.inference.fitting.sampling import fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, scores_at
 from bihrl.inference.results.totals import subjects_numbered
@@ -35,7 +35,7 @@ def subject_evidence(
     *,
     rivals: bool = True,
     method: Method = "auto",
-    draws: int | None = None,
+    draws: int = DRAWS,
     tune: int | None = None,
     chains: int = CHAINS,
     start: Start = None,

@@ -9,6 +9,7 @@ from bihrl.inference.mcmc.steps.step import Tuning, sweep
 from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.runtime.parallel import checkpoint
+from bihrl.model.support.failures import failures_ignored
 
 _FLAT_SHARE, _EVEN_SHARE = 1 / 10, 1 / 10  # the two stages' lengths, against that of tuning
 
@@ -48,6 +49,7 @@ def with_all_kinds(
         steps = local_steps(structure, held)
         proposals = [step.init(point) for step in steps]
         for number in range(length := int(share * tune)):
-            point, proposals, _ = sweep(steps, rng, density, point, proposals, Tuning(number, length))
+            with failures_ignored():
+                point, proposals, _ = sweep(steps, rng, density, point, proposals, Tuning(number, length))
             checkpoint(0)
     return point

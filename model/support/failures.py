@@ -5,6 +5,8 @@ A sampler sees only −inf, which looks like any other rejection. The tally is k
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -38,6 +40,8 @@ _tally = threading.local()
 
 def report_failure() -> None:
     """Count one rejected point, and warn."""
+    if getattr(_tally, "is_paused", False):
+        return
     _tally.count = failures_so_far() + 1
     warnings.warn(
         "a point was rejected because its log-likelihood is NaN or soft value iteration did not converge, so the "
@@ -45,6 +49,16 @@ def report_failure() -> None:
         ConvergenceWarning,
         stacklevel=1,
     )
+
+
+@contextmanager
+def failures_ignored() -> Iterator[None]:
+    """Report none in this thread. A search for a start may stray where planning fails, and that biases no draw."""
+    _tally.is_paused = True
+    try:
+        yield
+    finally:
+        _tally.is_paused = False
 
 
 def failures_so_far() -> int:
