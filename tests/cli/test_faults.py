@@ -156,7 +156,7 @@ class TestStopping:
 
     @pytest.mark.slow
     def test_a_killed_discovery_goes_on_to_the_same_skills(self):
-        edit("count = 6", "count = 60")
+        edit("count = 6", "count = 240")
         run("simulate study.toml --overwrite")
         line = "discover study.toml --seed 0 --starts 2 --json"
         assert Command(line).until(lambda: len(saved("*.npz")) >= 2).kill() == -signal.SIGKILL
