@@ -58,7 +58,6 @@ def test_the_experiment_goes_from_files_to_figures():
     page = DOCS / "tutorials/experiment.md"
     outputs = run_code_of(page)["outputs"]
     assert [output.count("Converged") for output in outputs[1:5:3]] == [1, 1]
-    print(*outputs, sep="\n")  # TMP
     ranking = pd.read_csv("clusters-results/tables/comparison.csv", index_col="model")
     assert ranking["elpd"].idxmax() == "study"
     assert (ranking["elpd"]["study"] - ranking["elpd"][["clockwise", "anticlockwise"]]).between(8, 24).all()
