@@ -5,14 +5,15 @@
 Q_d comes from the planner's level d of values. An action's bonus is its cues times their weights, and an option's is
 the mean of those of its first action. The lapse's term is for available actions alone.
 
-A state's choices are its *items*, actions first. Arrays by item hold several states or decisions, end to end.
+A state's choices are its *items*, actions first. Arrays by item hold several states or decisions, end to end. An item
+is *open* if it is available and has ω > 0. Most candidate options are not, so the loops pass over them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.compilation import inner_loop, subroutine, views
 from bihrl.model.kernels.semiring import (
     LEAST_NORMALISER,
     PROBABILITY,
@@ -38,7 +39,7 @@ from bihrl.model.solvers.choices import (
     pull_back_q,
     q_of,
 )
-from bihrl.model.support.arrays import Bools, Floats
+from bihrl.model.support.arrays import Bools, Floats, Ints
 
 LAPSE, FIRST_CUE = range(2)  # the columns of a setting that follow the planner's
 
@@ -65,7 +66,9 @@ class CueValues(NamedTuple):
 class Odds(NamedTuple):
     """What the planner makes of some states' choices."""
 
-    is_open: Bools  # [item], whether it is available and has ω > 0
+    open_items: Ints  # [item], a list for each state
+    n_open: Ints  # [2, item], of the actions and of all items; at the state's first item
+    log_weight: Floats  # [item], log ω
     q: Floats  # [level, item]
     relative: Floats  # [level, item], ω exp β Q over its largest in the state
 
@@ -80,30 +83,39 @@ class Probabilities(NamedTuple):
 @subroutine
 def empty_odds(n_levels: int, n_items: int) -> Odds:
     """Allocate odds."""
-    return Odds(np.empty(n_items, np.bool_), np.empty((n_levels, n_items)), np.empty((n_levels, n_items)))
+    lists, by_level = np.empty((3, n_items), np.uint32), np.empty((2, n_levels, n_items))
+    return Odds(lists[0], lists[1:], np.empty(n_items), by_level[0], by_level[1])
+
+
+@views
+def _open_items(odds: Odds, first: Index) -> Ints:
+    return odds.open_items[first:][: odds.n_open[1, first]]
 
 
 @inner_loop
 def fill_odds(policy: Policy, state: Index, semiring: Index, odds: Odds, first: Index) -> None:
     """Write one state's odds, from the item `first` on."""
-    job = policy.job
-    n_items = n_choices_in(job, state)
+    job, log_weight = policy.job, odds.log_weight[first:]
+    n_open = 0
+    for item in range(n_choices_in(job, state)):
+        log_weight[item] = log_weight_of(job, choice_in(job, state, item))
+        odds.open_items[first + n_open] = item
+        n_open += log_weight[item] > -np.inf
+        if item < len(pairs_in(job, state)):
+            odds.n_open[0, first] = n_open
+    odds.n_open[1, first] = n_open
     for level in range(len(policy.mixture)):
         if policy.mixture[level] == 0:
             continue
         values = policy.values[level * policy.n_states :]
+        q, relative = odds.q[level, first:], odds.relative[level, first:]
         top = -np.inf
-        for item in range(n_items):
-            at, choice = np.uint64(first + item), choice_in(job, state, item)
-            logit = log_weight_of(job, choice)
-            odds.is_open[at] = logit > -np.inf
-            if logit > -np.inf:
-                odds.q[level, at] = q_of(job, values, choice)
-                logit += job.beta * odds.q[level, at]
-                top = max(top, logit)
-            odds.relative[level, at] = logit
-        for each in range(np.uint64(first), np.uint64(first + n_items)):
-            odds.relative[level, each] = from_log(semiring, odds.relative[level, each] - top)
+        for item in _open_items(odds, first):
+            q[item] = q_of(job, values, choice_in(job, state, np.int64(item)))
+            relative[item] = log_weight[item] + job.beta * q[item]
+            top = max(top, relative[item])
+        for item in _open_items(odds, first):
+            relative[item] = from_log(semiring, relative[item] - top)
 
 
 @inner_loop
@@ -117,11 +129,11 @@ def _shared_bonus(policy: Policy, cues: CueValues, entry: Index) -> float:
 
 
 @inner_loop
-def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, is_open: Bools, boost: Floats) -> float:
-    """Write each item's bonus, and return the largest."""
+def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, items: Ints, boost: Floats) -> float:
+    """Write the bonus of each of the open `items`, and return the largest."""
     job, dynamics = policy.job, policy.dynamics
     pairs, options = pairs_in(job, state), options_in(job, state)
-    for item in range(len(pairs), len(pairs) + len(options)):
+    for item in items:
         boost[item] = 0.0
     for action, pair in enumerate(pairs):
         shared = own = _shared_bonus(policy, cues, entry + action)
@@ -129,33 +141,23 @@ def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, is_
             if not policy.reaches_options[cue]:
                 own += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
         boost[action] = own
-        for at, choice in enumerate(options):
-            if shared != 0 and is_open[len(pairs) + at]:
-                share = dynamics.phase_policy[pair, dynamics.phase_start[option_of(job, choice)]]
-                if share > 0:
-                    boost[len(pairs) + at] += share * shared
+        for item in items[: len(items) * (shared != 0)]:
+            if item >= len(pairs):
+                option = option_of(job, options.start + item - len(pairs))
+                share = dynamics.phase_policy[pair, dynamics.phase_start[option]]
+                boost[item] += share * shared if share > 0 else 0.0
     top = -np.inf
-    for item in range(len(pairs) + len(options)):
-        if not is_open[item]:
-            boost[item] = -np.inf
+    for item in items:
         top = max(top, boost[item])
     return top
 
 
 @inner_loop
-def _normaliser(semiring: Index, relative: Floats, boost: Floats) -> float:
+def _normaliser(semiring: Index, items: Ints, relative: Floats, boost: Floats) -> float:
     total = zero(semiring)
-    for item in range(len(boost)):
+    for item in items:
         total = plus(semiring, total, times(semiring, relative[item], boost[item]))
     return total
-
-
-@inner_loop
-def _n_open(is_open: Bools, n_actions: int) -> int:
-    count = 0
-    for item in range(n_actions):
-        count += is_open[item]
-    return count
 
 
 @inner_loop
@@ -171,32 +173,31 @@ def decide(
     first: Index,
 ) -> bool:
     """Write one decision's probabilities, from the item `first` on. Say whether the semiring could hold them."""
-    n_actions, n_items = len(pairs_in(policy.job, state)), n_choices_in(policy.job, state)
-    is_open = odds.is_open[first_odds:]
-    boost, probability = found.boost[first : first + n_items], found.of_choice[first : first + n_items]
+    items, n_actions = _open_items(odds, first_odds), odds.n_open[0, first_odds]
+    boost, probability = found.boost[first:], found.of_choice[first:]
     has_cues = len(policy.reaches_options) > 0 or len(cues.bonus) > 0
-    top = _fill_boost(policy, state, cues, entry, is_open, boost) if has_cues else 0.0
-    for item in range(n_items):
+    top = _fill_boost(policy, state, cues, entry, items, boost) if has_cues else 0.0
+    for each in range(n_choices_in(policy.job, state)):
+        probability[each] = zero(semiring)
+    for item in items:
         boost[item] = from_log(semiring, boost[item] - top if has_cues else 0.0)
-        probability[item] = zero(semiring)
 
     lapse = policy.unforeseen[LAPSE]
     for level in range(len(policy.mixture)):
         if policy.mixture[level] == 0:
             continue
         relative = odds.relative[level, first_odds:]
-        normaliser = _normaliser(semiring, relative, boost)
+        normaliser = _normaliser(semiring, items, relative, boost)
         if semiring == PROBABILITY and not normaliser >= LEAST_NORMALISER:
             return False
         scale = over(semiring, from_probability(semiring, (1 - lapse) * policy.mixture[level]), normaliser)
-        for item in range(n_items):
+        for item in items:
             heeded = times(semiring, times(semiring, relative[item], boost[item]), scale)
             probability[item] = plus(semiring, probability[item], heeded)
     if lapse > 0:
-        at_random = from_probability(semiring, lapse / _n_open(is_open, n_actions))
-        for item in range(n_actions):
-            if is_open[item]:
-                probability[item] = plus(semiring, probability[item], at_random)
+        at_random = from_probability(semiring, lapse / n_actions)
+        for item in items[:n_actions]:
+            probability[item] = plus(semiring, probability[item], at_random)
     return True
 
 
@@ -226,24 +227,25 @@ def pull_back_decision(
     by: DecisionCotangents,
 ) -> None:
     """Add the gradient of Σ counts · log P(c), where `counts` is laid out as `found` is."""
-    n_actions, n_items = len(pairs_in(policy.job, state)), n_choices_in(policy.job, state)
-    boost, probability, count = found.boost[first : first + n_items], found.of_choice[first:], counts[first:]
+    items, n_actions = _open_items(odds, first_odds), odds.n_open[0, first_odds]
+    boost, probability, count = found.boost[first:], found.of_choice[first:], counts[first:]
     lapse = policy.unforeseen[LAPSE]
-    at_random = from_probability(semiring, 1 / _n_open(odds.is_open[first_odds:], n_actions))
+    at_random = from_probability(semiring, 1 / n_actions)
     by_bonus, chosen = by.room[0], by.room[1]
-    for item in range(n_items):
-        by_bonus[item] = 0.0
-        if item < n_actions and count[item] != 0:
+    for each in range(n_choices_in(policy.job, state)):
+        by_bonus[each] = 0.0
+    for item in items[:n_actions]:
+        if count[item] != 0:
             by.unforeseen[LAPSE] += count[item] * ratio(semiring, at_random, probability[item])
 
     for level in range(len(policy.mixture)):
         if policy.mixture[level] == 0:
             continue
         relative, by_logit = odds.relative[level, first_odds:], by.logit[level, first_odds:]
-        inverse = over(semiring, from_probability(semiring, 1.0), _normaliser(semiring, relative, boost))
+        inverse = over(semiring, from_probability(semiring, 1.0), _normaliser(semiring, items, relative, boost))
         scale = times(semiring, from_probability(semiring, policy.mixture[level]), inverse)
         total = 0.0
-        for item in range(n_items):
+        for item in items:
             chosen[item] = 0.0
             if count[item] != 0:
                 intended = times(semiring, times(semiring, relative[item], boost[item]), scale)
@@ -251,7 +253,7 @@ def pull_back_decision(
                 total += chosen[item]
         by.unforeseen[LAPSE] -= total
         by.log_mixture[level] += (1 - lapse) * total
-        for item in range(n_items):
+        for item in items:
             share = to_probability(semiring, times(semiring, times(semiring, relative[item], boost[item]), inverse))
             gradient = (1 - lapse) * (chosen[item] - total * share)
             by_logit[item] += gradient

@@ -59,6 +59,7 @@ _SWEEPS_BEFORE_NEWTON = 500  # and one for each state, as factorising gets deare
 _NO_ORDER = np.zeros(0, np.int64)
 
 _MOST_JOBS = 256  # in a piece
+_LEAST_VALUES = 10_000  # jobs × states; a smaller piece spends much of its time in Python
 _VALUES_PER_PIECE = 1_000_000
 _FEW_VALUES = 1000  # jobs × states, for which sorting into batches costs as much as it saves
 _LEAST_PLANS_KEPT = 4  # for each job, or they would be forgotten before they are asked for again
@@ -218,7 +219,7 @@ class FixedPointSolver(ValueSolver):
             width = BYTES // precisions_for(self.solver)[0].itemsize
             n_blocks = math.ceil(min(_VALUES_PER_PIECE / self.n_states, n_jobs / _LEAST_PIECES) / width)
             size = max(size, width * n_blocks)
-        return min(size, _MOST_JOBS)
+        return min(size, max(_MOST_JOBS, _LEAST_VALUES // self.n_states))
 
     def can_be_apart(self, n_jobs: int) -> bool:
         """Say whether this many jobs would gain little from being solved together."""
