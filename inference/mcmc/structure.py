@@ -8,7 +8,7 @@ import pymc as pm
 
 from bihrl.inference.mcmc.coordinates import ORDERED, REAL, Coordinates
 from bihrl.inference.mcmc.populations import parents_of, populations_of, probes_from
-from bihrl.inference.mcmc.variables import is_binary, is_real, levels_of, max_size_of
+from bihrl.inference.mcmc.variables import is_binary, is_probability, is_real, levels_of, max_size_of
 from bihrl.inference.objective.density import CompiledModel, Point
 from bihrl.model.distributions.kinds import kinds_of
 from bihrl.model.distributions.observations import planners_of
@@ -28,6 +28,8 @@ class Structure:
         Of each set of indicators; None for no limit.
     hyperparameters : list
         The real variables that bear on priors alone.
+    probabilities : list
+        Those of which `is_probability` holds.
     kinds : tuple or None
         The shares of any kinds of people, and each subject's kind.
     """
@@ -39,6 +41,7 @@ class Structure:
         self.levels = {name: _levels(rv) for name, rv in named.items()}
         self.max_sizes = {name: max_size_of(rv) for name, rv in named.items() if is_binary(rv)}
         self.hyperparameters = [name for name, rv in named.items() if is_real(rv) and rv not in planned_with]
+        self.probabilities = [name for name, rv in named.items() if is_probability(model, rv)]
         kinds = kinds_of(model)
         self.kinds = kinds and (str(model.rvs_to_values[model[kinds.shares]].name), kinds.assignment)
         self.probes = probes_from(model, point)

@@ -19,6 +19,14 @@ def is_real(rv: Any) -> bool:
     return bool(rv.dtype.startswith("float"))
 
 
+def is_probability(model: pm.Model, rv: Any) -> bool:
+    """Say whether a free variable is held as a logit, and has a Beta prior that is no more U-shaped than Jeffreys's."""
+    if not isinstance(rv.owner.op, pm.Beta) or model.rvs_to_transforms[rv] is not pm.distributions.transforms.logodds:
+        return False
+    shapes = rv.owner.op.dist_params(rv.owner)
+    return not pm.pytensorf.rvs_in_graph(shapes) and all(shape.eval(**UNCOMPILED).min() >= 0.5 for shape in shapes)
+
+
 def max_size_of(rv: Any) -> int | None:
     """Return the most members that a `Subset` allows, or None for any other variable."""
     prior = log_size_probabilities(rv)

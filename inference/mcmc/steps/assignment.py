@@ -42,7 +42,7 @@ def _member_steps(
     structure: Structure, population: Population, hyperparameters: Coordinates, is_parent: Bools, held: Collection[str]
 ) -> list[Step[Any]]:
     def block_of(is_kept: Bools) -> Block:
-        return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1))
+        return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1), structure.probabilities)
 
     is_free = ~population.columns_of(held)
     discrete = np.flatnonzero((population.n_levels != REAL) & is_free)
@@ -92,5 +92,5 @@ def _shared_blocks(
         axis[block] = len(shifts) + block + len(reals) * is_parent[block]
         if moved[block[0]].all():
             axis[len(reals) :] = shifts
-        blocks.append(Block.of_shared(coordinates, axis))
+        blocks.append(Block.of_shared(coordinates, axis, set(structure.probabilities) - own.keys()))
     return blocks

@@ -43,14 +43,15 @@ class FlipProposal(NamedTuple):
 
     acceptances: list[Acceptance]
     directions: list[Directions]
-    share: float  # of the columns, that a draw tries
+    shares: Floats  # [column], of the draws that try it
 
 
 @dataclass(frozen=True)
 class MemberFlips:
     """Changes of each entry of the variable `name` to another value, with its `parents` [column] moving too.
 
-    From halfway through tuning, a draw tries only a random `share` of the columns.
+    From halfway through tuning, a draw tries only about this `share` of the columns. It favours those that change most
+    often: the data leave them in doubt, so they and their parents hold each other back.
     """
 
     population: Population
@@ -63,7 +64,7 @@ class MemberFlips:
         """Try every flip."""
         n_levels = self.population.n_levels[self.columns[0]]
         acceptances = [Acceptance.untried(self.population.size, n_levels) for _ in self.columns]
-        return FlipProposal(acceptances, list(map(Directions.untuned, self.parents)), 1.0)
+        return FlipProposal(acceptances, list(map(Directions.untuned, self.parents)), np.ones(len(self.columns)))
 
     def step(
         self, rng: np.random.Generator, density: Density, point: Point, proposal: FlipProposal
@@ -72,7 +73,7 @@ class MemberFlips:
         population = self.population
         members = np.arange(population.size)
         outcomes = {}
-        for at in np.flatnonzero(rng.random(len(self.columns)) < proposal.share).tolist():
+        for at in np.flatnonzero(rng.random(len(self.columns)) < proposal.shares).tolist():
             column, parents = self.columns[at], (self.parents[at], proposal.directions[at])
             lowest, n_levels = population.lowest[column], population.n_levels[column]
             rows = population.read(point)
@@ -103,7 +104,11 @@ class MemberFlips:
         for at, (is_tried, choice) in info.outcomes.items():
             acceptances[at] = acceptances[at].counting(is_tried, is_tried & choice.has_moved[:, None], tuning)
             directions[at] = adapt_parents(self.parents[at], directions[at], point, choice, tuning)
-        return point, FlipProposal(acceptances, directions, 1.0 if tuning.draw < tuning.length // 2 else self.share)
+        shares = proposal.shares
+        if tuning.draw == tuning.length // 2 and self.share < 1:
+            changes = 1 + np.array([each.accepted.sum() for each in acceptances])
+            shares = self.share * changes / changes.mean()
+        return point, FlipProposal(acceptances, directions, shares)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ _N_CANDIDATES = 2
 _N_DRAWS, _N_FOUND = 48, 48  # rows in a member's table: its own tuning draws, and those that a search found
 _SHARE_OF_DRAWS = 0.2  # in the proposal, once there has been a search
 _N_SEARCHES = 4  # in all of tuning, the last at its end
-_N_BORROWED, _N_NEIGHBOURS = 16, 48  # further rows that a search scores
-_N_RECENT = 24  # draws over which a row's prior is averaged, and the fewest between searches
-_TRIES = 8  # for a neighbour that has not been scored
+_N_COMMONEST = 32  # of the whole population's rows, that a search scores for each member
+_N_RECENT = 24  # draws over which a row's prior is averaged, and the fewest before a search
+_TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
 _TEMPERING = 0.6  # of the scores, which hold for one value of what is shared
 _UNSCORED = -1e30  # finite, so that a member with no scored row gets even weights
 _BANDWIDTHS = 0.6, 1.1  # around the two kinds of row, in a real column's standard deviations
@@ -97,7 +97,8 @@ class MemberRows:
         table.levels[at], table.centres[at] = self._split(self.population.read(point)[at[0]])
         shared = {name: value for name, value in point.items() if name not in self.population.names}
         recent = [*proposal.recent, shared][-_N_RECENT:]
-        if len(self.discrete) and (tuning.length - 1 - tuning.draw) % max(tuning.length // _N_SEARCHES, _N_RECENT) == 0:
+        is_due = (tuning.length - 1 - tuning.draw) % max(tuning.length // _N_SEARCHES, _N_RECENT) == 0
+        if len(self.discrete) and is_due and tuning.draw >= _N_RECENT:
             table = self._search(rng, density, point, recent, table)
         directions = adapt_parents(self.parents, proposal.directions, point, info.outcomes, tuning)
         return point, RowProposal(table, directions, recent)
@@ -105,7 +106,7 @@ class MemberRows:
     def _search(
         self, rng: np.random.Generator, density: Density, point: Point, recent: list[Point], table: RowTable
     ) -> RowTable:
-        """Score the table's rows, some other members', and then neighbours of the better ones; and keep the best."""
+        """Score the commonest rows and the table's, with new neighbours in place of any repeats; and keep the best."""
         population, present = self.population, self.population.read(point)
         members, n_levels = np.arange(population.size), population.n_levels[self.discrete]
         drawn = np.s_[:, :_N_DRAWS]
@@ -119,16 +120,18 @@ class MemberRows:
             found = log_priors + population.log_likelihoods(density, moved)[:-1]
             return np.where(is_new & np.isfinite(found), _TEMPERING * found, _UNSCORED)
 
-        borrowed = self._split(present)[0][rng.integers(population.size, size=(population.size, _N_BORROWED))]
-        pool = np.concatenate([table.levels, borrowed, np.zeros_like(table.levels[:, :_N_NEIGHBOURS])], axis=1)
+        distinct, counts = np.unique(np.concatenate(table.levels[drawn]), axis=0, return_counts=True)
+        borrowed = np.tile(distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]], (population.size, 1, 1))
+        pool = np.concatenate([borrowed, table.levels[:, ::-1]], axis=1)
         scores = np.full(pool.shape[:2], _UNSCORED)
         hashing = rng.integers(2**62, size=len(n_levels))
         for at in range(pool.shape[1]):
             tries = pool[:, at, None]
-            if at >= pool.shape[1] - _N_NEIGHBOURS:
-                tries = pool[members[:, None], _choice(rng, scores[:, :at], _TRIES)]
-                is_changed = rng.integers(len(n_levels), size=(len(members), _TRIES, 1)) == np.arange(len(n_levels))
-                tries = (tries + is_changed * rng.integers(1, n_levels, tries.shape)) % n_levels
+            if at:
+                near = np.hstack([_choice(rng, scores[:, :at], _TRIES), rng.integers(at, size=(len(pool), _TRIES))])
+                is_changed = rng.integers(len(n_levels), size=near.shape)[..., None] == np.arange(len(n_levels))
+                steps = is_changed * rng.integers(1, n_levels, is_changed.shape)
+                tries = np.concatenate([tries, (pool[members[:, None], near] + steps) % n_levels], axis=1)
             is_new = ((tries @ hashing)[..., None] != (pool[:, :at] @ hashing)[:, None]).all(axis=2)
             pool[:, at] = tries[members, is_new.argmax(axis=1)]
             if is_new.any():

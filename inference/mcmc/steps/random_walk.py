@@ -1,6 +1,6 @@
 """Random-walk Metropolis on real variables, for one agent or for all the members of a population at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
@@ -24,32 +24,52 @@ class Block(NamedTuple):
     """Real coordinates that are updated together, as a table [member, axis]. What is shared is a single member.
 
     Several coordinates may have one place in the table. They then move by the same amount.
+
+    Shared `probabilities` move on the arcsine scale, and not in their logits. Where a lapse or a rate may be near 0,
+    its logit has a long tail, and trades off against the other variables along a curve.
     """
 
     coordinates: Coordinates
     place: Ints  # [coordinate], flat
     shape: tuple[int, int]
+    probabilities: Ints  # among the coordinates
 
     @classmethod
-    def of_shared(cls, coordinates: Coordinates, axis: Ints) -> Self:
+    def of_shared(cls, coordinates: Coordinates, axis: Ints, probabilities: Iterable[str]) -> Self:
         """Take the coordinates that have an `axis` of 0 or more, and number their axes in that order."""
         axes, place = np.unique(axis[axis >= 0], return_inverse=True)
-        return cls(coordinates.subset(axis >= 0), place, (1, len(axes)))
+        kept = coordinates.subset(axis >= 0)
+        return cls(kept, place, (1, len(axes)), np.flatnonzero(kept.belong_to(probabilities)))
 
     @classmethod
     def of_members(cls, population: Population, is_kept: Bools) -> Self:
         """Take some columns of a population."""
         index = population.index[:, is_kept]
         coordinates = population.coordinates.subset(np.isin(np.arange(population.index.size), index))
-        return cls(coordinates, np.argsort(index, axis=None), (population.size, index.shape[1]))
+        return cls(coordinates, np.argsort(index, axis=None), (population.size, index.shape[1]), np.zeros(0, np.int64))
 
     def read(self, point: Point) -> Floats:
         """Return the mean in each place."""
-        return (np.bincount(self.place, self.coordinates.read(point)) / np.bincount(self.place)).reshape(self.shape)
+        position = self.coordinates.read(point)
+        position[self.probabilities] = _angle(position[self.probabilities])
+        return (np.bincount(self.place, position) / np.bincount(self.place)).reshape(self.shape)
 
-    def shifted(self, point: Point, offset: Floats) -> Point:
-        """Return `point` moved by an `offset` [member, axis]."""
-        return self.coordinates.write(self.coordinates.read(point) + offset.take(self.place), point)
+    def shifted(self, point: Point, offset: Floats) -> tuple[Point, float]:
+        """Return `point` moved by an `offset` [member, axis], and the log Jacobian. Out of bounds, that is −inf."""
+        before, steps = self.coordinates.read(point), offset.take(self.place)
+        after, log_jacobian = before + steps, 0.0
+        if len(at := self.probabilities[steps[self.probabilities] != 0]):
+            angles = _angle(before[at]) + steps[at]
+            if abs(angles).max() >= np.pi:
+                return point, -np.inf
+            after[at] = 2 * np.arcsinh(np.tan(angles / 2))
+            log_jacobian = np.log(np.cosh(after[at] / 2) / np.cosh(before[at] / 2)).sum()
+        return self.coordinates.write(after, point), log_jacobian
+
+
+def _angle(logit: Floats) -> Floats:
+    """Return 4 arcsin √p − π, which is as steep as the logit at p = ½."""
+    return 2 * np.arctan(np.sinh(logit / 2))
 
 
 class Directions(NamedTuple):
@@ -108,11 +128,11 @@ def walk(
     logp = np.atleast_1d(log_density(point))
     for sweep, direction in np.ndindex(n_sweeps, block.shape[1]):
         offset = lengths[sweep, :, direction, None] * directions.factor[:, :, direction]
-        moved = block.shifted(point, offset)
+        moved, log_jacobian = block.shifted(point, offset)
         proposed = log_density(moved)
-        is_accepted[sweep, :, direction] = accepts = proposed + slacks[sweep, :, direction] > logp
+        is_accepted[sweep, :, direction] = accepts = proposed + log_jacobian + slacks[sweep, :, direction] > logp
         if n_accepted := np.count_nonzero(accepts):
-            point = moved if n_accepted == len(accepts) else block.shifted(point, offset * accepts[:, None])
+            point = moved if n_accepted == len(accepts) else block.shifted(point, offset * accepts[:, None])[0]
             logp = np.where(accepts, proposed, logp)
     return point, logp, is_accepted
 
