@@ -201,7 +201,7 @@ class TestFormats:
             ("a.csv", ",".join(map(str, range(5000))) + "\n1\n", "have a column 'trajectory'"),
             ("a.csv", "path\n" + "x0y0 " * 100_000, "line 2: unknown state 'x0y0 x0y0"),
             ("a.csv", "sep=;\npath;rt\nx0y0;1\nx9y9;1\n", "line 4: unknown state"),
-            ("a.csv.gz", gzip.compress(b"path\nx0y0\n")[:-9], "not a whole gzip file"),
+            ("a.csv.gz", gzip.compress(b"path\nx0y0\n", mtime=0)[:-9], "not a whole gzip file"),
             ("a.csv.gz", "path\nx0y0\n", "not a whole gzip file"),
             ("a.xlsx", "path\nx0y0\n", "cannot be read as Excel"),
             ("a.parquet", "path\nx0y0\n", "cannot be read as Parquet"),
