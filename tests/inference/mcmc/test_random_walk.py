@@ -3,6 +3,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import bihrl
 
@@ -23,6 +24,17 @@ def test_strongly_correlated_variables_of_unlike_scales_from_a_distant_start():
     ).all()
     assert_allclose(np.cov(np.concatenate(draws.values), rowvar=False), wanted, rtol=0.15)
     assert idata["posterior"]["positive"].mean() == pytest.approx(1.5, abs=0.1)
+
+
+@pytest.mark.parametrize("shapes", [(1, 40), (30, 0.5), (0.2, 0.2)])
+def test_a_probability_near_its_bound_that_another_variable_follows(shapes):
+    with pm.Model():
+        pm.Normal("x", 10 * pm.Beta("p", *shapes), 1)
+        draws = bihrl.sample(cores=1, seed=0, progressbar=False)["posterior"]["p"]
+    quantiles = draws.copy(data=stats.beta(*shapes).cdf(draws))
+    for level in (0.05, 0.5, 0.95):
+        is_below = 1.0 * (quantiles < level)
+        assert abs(is_below.mean() - level) < 4 * az.mcse(is_below) < 0.2
 
 
 def test_integers_that_are_not_indicators():
