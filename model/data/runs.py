@@ -133,7 +133,7 @@ def _runs_by_step(rows: Rows, fates: Sequence[Fate]) -> Iterator[Run]:
     for span in rows.spans:
         # The conditions may cut a trajectory, or tell apart two that have the same name.
         for fate, group in groupby(
-            (row for row in span if rows.has_state(row) or fates[row] != Fate.DROPPED), fates.__getitem__
+            (row for row in span if fates[row] != Fate.DROPPED or rows.has_state(row)), fates.__getitem__
         ):
             if fate == Fate.DROPPED:
                 continue

@@ -42,11 +42,12 @@ def separated_records(path: Path, text: str, known: Collection[str]) -> tuple[li
             n_columns = len(cells)
         if reader.line_num > line and _hides_rows(cells, lines[line - 1 : reader.line_num], separator, n_columns):
             raise _stray_quote(path, line)
-        raw = "".join(lines[line - 1 : reader.line_num])
-        is_split = len(cells) > n_columns and raw.count('"') % 2 == 1  # as "5", wide" would be, after the 5
-        is_garbled = '"' in raw and reader.line_num < len(lines) and (is_split or not well_quoted.fullmatch(raw))
-        values = _with_inner_quotes(path, line, raw, separator, n_columns) if is_garbled else cells
-        records.append((line, [cell.strip() or None for cell in values]))
+        if '"' in lines[line - 1] and reader.line_num < len(lines):
+            raw = "".join(lines[line - 1 : reader.line_num])
+            is_split = len(cells) > n_columns and raw.count('"') % 2 == 1  # as "5", wide" would be, after the 5
+            if is_split or not well_quoted.fullmatch(raw):
+                cells = _with_inner_quotes(path, line, raw, separator, n_columns)
+        records.append((line, [cell.strip() or None for cell in cells]))
         line = reader.line_num + 1
     last_line, last_cells = records[-1]
     if last_cells:

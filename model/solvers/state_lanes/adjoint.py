@@ -123,8 +123,10 @@ def _add_gradients(
     ∂B/∂log ω_c is π (Q − B) under "boltzmann", π / β under "logsumexp" and 0 under "max". In each case
     ∂B/∂β = Σ_c (Q − B) ∂B/∂log ω_c.
     """
+    by_beta = 0.0
     for position in table.order:
-        entry = first_entry(table, position)
+        entry = np.uint64(first_entry(table, position))
+        by_odds = adjoint[position] / sweep.partition[position]
         for slot in range(table.n_choices[position]):
             choice = table.choice[entry]
             by_q = adjoint[position] * sweep.gradient[entry]
@@ -132,10 +134,10 @@ def _add_gradients(
             add_discount_gradient(job, values, choice, by_q, by_setting)
             if backup != MAX:
                 advantage = sweep.q[entry] - sweep.backed_up[position]
-                policy = sweep.odds[entry] / sweep.partition[position]
-                by_log_weight = adjoint[position] * policy * (1 / job.beta if backup == LOGSUMEXP else advantage)
-                by_setting[BETA] += by_log_weight * advantage
+                by_log_weight = by_odds * sweep.odds[entry] * (1 / job.beta if backup == LOGSUMEXP else advantage)
+                by_beta += by_log_weight * advantage
                 if slot >= table.n_actions[position]:
                     option = option_of(job, choice)
                     by_setting[omega_column(job, option)] += by_log_weight / job.omega[option]
-            entry += WIDTH
+            entry += np.uint64(WIDTH)
+    by_setting[BETA] += by_beta
