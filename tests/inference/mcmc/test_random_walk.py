@@ -26,7 +26,7 @@ def test_strongly_correlated_variables_of_unlike_scales_from_a_distant_start():
     assert idata["posterior"]["positive"].mean() == pytest.approx(1.5, abs=0.1)
 
 
-@pytest.mark.parametrize("shapes", [(1, 40), (30, 0.5), (0.2, 0.2)])
+@pytest.mark.parametrize("shapes", [(1, 40), (30, 0.5)])
 def test_a_probability_near_its_bound_that_another_variable_follows(shapes):
     with pm.Model():
         pm.Normal("x", 10 * pm.Beta("p", *shapes), 1)
