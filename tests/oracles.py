@@ -57,13 +57,14 @@ def with_turns(world, skills, turn_features):
 def dead_states(world):
     """Strike out states until each that is left has a safe action and, with no discount, a safe way to the end."""
     dead = np.zeros(len(world.terminal), bool)
-    for _ in dead:
+    while True:
         safe = world.available & (world.transitions @ dead == 0)
         live = world.terminal.copy() if world.discount == 1 else world.terminal | safe.any(1)
-        for _ in dead:
-            live |= (safe & (world.transitions @ live > 0)).any(1)
+        while (found := (safe & (world.transitions @ live > 0)).any(1) & ~live).any():
+            live |= found
+        if (dead == ~live).all():
+            return dead
         dead = ~live
-    return dead
 
 
 def choice_models(world, skills, theta):

@@ -40,6 +40,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_finds_what_it_says():
     page = DOCS / "tutorials/first-study.md"
     _, checked, fitted, flat, _ = run_code_of(page)["outputs"]
@@ -125,6 +126,7 @@ def test_the_page_on_minds_recovers_them():
         assert (abs(drawn.mean(("chain", "draw")) - truth) < 3 * drawn.std(("chain", "draw"))).all()
 
 
+@pytest.mark.slow
 def test_the_page_on_continuous_rewards_recovers_them():
     names = run_code_of(DOCS / "how-to/continuous-rewards.md")
     theta, table = names["idata"]["posterior"]["theta"], names["fit"].table
@@ -132,6 +134,7 @@ def test_the_page_on_continuous_rewards_recovers_them():
     assert list(table.query("inclusion > 0.5").index) == [("omega", "go_1_5")]
 
 
+@pytest.mark.slow
 def test_the_page_on_methods_gets_the_same_answer_twice():
     names = run_code_of(DOCS / "reference/methods.md")
     quick, full = (names[name]["posterior"]["theta"] for name in ("quick", "full"))

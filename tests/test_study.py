@@ -247,6 +247,7 @@ def tables_in(value):
 
 
 @pytest.mark.filterwarnings("ignore:these (features|options)")
+@pytest.mark.slow
 def test_any_damage_to_a_study_gives_a_model_or_a_clear_error(write):
     keys = """world tasks options priors files columns where path_separator graph table arrays builtin state_features
         goal goal_reward step_reward slip floor_symbols goals features terminal name sequence candidates cost ties

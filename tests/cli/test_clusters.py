@@ -48,6 +48,7 @@ def every_kind_of_work(executor):
     ]
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_on_any_executor(client):
     wanted = every_kind_of_work(None)
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -154,6 +155,7 @@ def test_a_lost_scheduler_gets_one_line(long_study):
     assert command.stderr == "Error: the Dask scheduler was lost, or it cancelled the work\n"
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_in_the_middle_changes_nothing(client):
     settings = SHORT | {"count": 8, "draws": 100}
     wanted = bihrl.recover(model := small_model(small_problem(), theta=pm.Normal), **settings)

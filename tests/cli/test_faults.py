@@ -93,6 +93,7 @@ def in_a_copy(fitted, tmp_path, monkeypatch):
 
 
 class TestStopping:
+    @pytest.mark.slow
     def test_a_fit_that_is_killed_at_random_moments_of_its_chains_gives_the_same_draws(self):
         rng = np.random.default_rng(0)
         for _ in range(3):

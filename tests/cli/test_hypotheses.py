@@ -109,6 +109,7 @@ def test_hypotheses_get_the_same_extras_and_are_ranked_on_held_out_trials_too(wa
     assert np.isfinite(found["held_out"]).all()
 
 
+@pytest.mark.slow
 def test_the_true_partition_wins_over_its_rotations(project):
     example = runpy.run_path(str(project / "examples" / "ring" / "make_study.py"))
     example["make_study"](Path("ring"), n_people=20)

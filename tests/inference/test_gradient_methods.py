@@ -5,6 +5,7 @@ from functools import partial
 import arviz as az
 import numpy as np
 import pymc as pm
+import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
@@ -13,6 +14,7 @@ from oracles import binary_vectors, subset_prior
 from worlds import small_model, small_problem
 
 
+@pytest.mark.slow
 def test_nuts_and_policy_walk_in_one_model_agree_with_quadrature():
     problem, direction = small_problem(n_trajectories=8), np.array([1.0, 0, 0])
     priors = {

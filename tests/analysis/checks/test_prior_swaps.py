@@ -45,6 +45,7 @@ def test_swapped_priors_match_exact(fitted, change, prior, method, reason):
     assert max(abs(idata["posterior"][name].mean(("chain", "draw")) - wanted[name]).max() for name in wanted) > 0.06
 
 
+@pytest.mark.slow
 def test_a_real_prior_is_smoothed_and_a_wider_support_is_refitted():
     model = small_model(problem := small_problem(), omega=[1, 0, 1, 0], beta=partial(pm.Uniform, lower=0, upper=3))
     idata = bihrl.sample(1500, seed=0, progressbar=False, model=model)

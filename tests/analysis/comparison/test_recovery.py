@@ -13,6 +13,7 @@ SHORT = {"count": 100, "draws": 40, "tune": 40, "chains": 1, "seed": 0}
 
 
 @pytest.mark.parametrize("is_broken", [False, True])
+@pytest.mark.slow
 def test_ranks_are_uniform_unless_the_hastings_ratio_is_dropped(is_broken, monkeypatch):
     if is_broken:
         monkeypatch.setattr("bihrl.inference.mcmc.steps.set_walk.propose", lambda *given: (*propose(*given)[:2], 0))

@@ -130,6 +130,7 @@ def test_summing_out_subjects_equals_the_whole_enumeration():
         bihrl.exact(model, max_points=23)
 
 
+@pytest.mark.slow
 def test_the_subjects_evidence_equals_enumeration():
     scores = np.array([by_subject(omega=omega, beta=0.7) for omega in SETS])
     given_gate = np.array([scores[0], logsumexp(scores, axis=0) - np.log(4)])

@@ -122,6 +122,7 @@ def test_chains_cross_between_two_options_that_explain_the_same_steps(taxi, skil
     assert (abs(rivals.diff("draw")).sum("option") == 2).sum("draw").min() > 50
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_draws_as_one_core_with_a_world_built_from_lambdas():
     step = np.vectorize(lambda state, action: (state + action + 1) % 5)
     mdp = bihrl.MDP.from_arrays(

@@ -33,6 +33,7 @@ def test_the_mode_is_that_of_the_sd_with_the_effects_integrated_out():
 
 
 @pytest.mark.parametrize(("method", "draws"), [("hmc", 700), ("nuts", 300)])
+@pytest.mark.slow
 def test_chains_follow_a_funnel_that_reaches_zero(method, draws):
     counts = np.random.default_rng(0).poisson(2 * np.exp(np.random.default_rng(1).normal(0, 0.4, 30)))
     with pm.Model():

@@ -26,6 +26,7 @@ def test_reference_fixed_points_whatever_was_solved_before():
             assert_array_equal(bihrl.plan(mdp, beta=1).values, first)
 
 
+@pytest.mark.slow
 def test_agrees_with_small_steps_on_thousands_of_deterministic_worlds():
     rng = np.random.default_rng(0)
     for _ in range(3000):
