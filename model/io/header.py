@@ -9,7 +9,7 @@ from typing import Any
 from bihrl.model.io.cells import as_number
 from bihrl.model.support.errors import InputError
 
-type Record = tuple[Any, list[Any]]  # a row's name, such as its line, and its cells
+type Record = tuple[Any, Sequence[Any]]  # a row's name, such as its line, and its cells
 
 MOST_TITLE_ROWS = 30
 # bihrl's own names for columns of labels
@@ -64,7 +64,7 @@ def under_first_header(header: Sequence[str], records: Sequence[Record], row_pre
         if order is None:
             yield name, cells
         else:
-            yield name, [None if at is None or at >= len(cells) else cells[at] for at in order] + cells[width:]
+            yield name, [*(None if at is None or at >= len(cells) else cells[at] for at in order), *cells[width:]]
 
 
 def _is_another_header(cells: Sequence[str], names: Sequence[str]) -> bool:

@@ -47,14 +47,15 @@ def separated_records(path: Path, text: str, known: Collection[str]) -> tuple[li
             is_split = len(cells) > n_columns and raw.count('"') % 2 == 1  # as "5", wide" would be, after the 5
             if is_split or not well_quoted.fullmatch(raw):
                 cells = _with_inner_quotes(path, line, raw, separator, n_columns)
-        records.append((line, [cell.strip() or None for cell in cells]))
+        # The garbage collector loses interest in a tuple of text, but would visit a million lists again and again.
+        records.append((line, tuple([cell.strip() or None for cell in cells])))
         line = reader.line_num + 1
     last_line, last_cells = records[-1]
     if last_cells:
         raise _stray_quote(path, last_line)
     records = [(line, cells) for line, cells in records if any(cells)]
     if _has_row_names(records, lines, separator):
-        records[0][1].insert(0, None)
+        records[0] = records[0][0], (None, *records[0][1])
     return records, separator
 
 

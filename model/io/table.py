@@ -81,7 +81,7 @@ def as_table(header_place: str, header: list[str], row_prefix: str, records: Seq
             )
         if cells.count(None) < len(cells):
             row_names.append(name)
-            rows.append(cells + [None] * (len(header) - len(cells)) if len(cells) < len(header) else cells)
+            rows.append([*cells, *[None] * (len(header) - len(cells))] if len(cells) < len(header) else cells)
     if not rows:
         raise InputError(f"{header_place}: there is a header, but no row")
     columns: dict[str, Sequence[Any]] = {name: [cells[at] for cells in rows] for at, name in named.items()}
