@@ -1,7 +1,7 @@
 """The rivals to hierarchy: what else an agent with options can be mistaken for."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,6 +31,22 @@ class RivalModels(NamedTuple):
 
     models: dict[str, pm.Model]
     gaps: list[str]  # the rivals that could not be built, or only in part
+
+
+class Recipe(NamedTuple):
+    """The arguments of `variant`, which make one model out of another."""
+
+    changes: dict[str, Any]
+    extensions: list[Extension]
+
+    def then(self, other: "Recipe") -> "Recipe":
+        """Follow this with another."""
+        return Recipe(self.changes | other.changes, self.extensions + other.extensions)
+
+    def applied_to(self, model: pm.Model) -> pm.Model:
+        """Return the new model."""
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the model itself has given them
+            return variant(model, *self)
 
 
 def rivals(model: pm.Model | None = None, *, full: bool = False) -> dict[str, pm.Model]:
@@ -64,13 +80,24 @@ def rivals(model: pm.Model | None = None, *, full: bool = False) -> dict[str, pm
 
 def standard_rivals(model: pm.Model, fitted: pm.Model | None = None, *, full: bool = False) -> RivalModels:
     """See `rivals`. For a `model` of held-out trajectories, the extras are those of the one that is `fitted`."""
-    observation = only_planner(model, "rivals")
-    problem = observation.problem
-    if not problem.option_names:
+    if not only_planner(model, "rivals").problem.option_names:
         raise InputError("the model has no candidate option, so there is nothing to compare flat planning with")
     model, fitted = choices_alone(model, "rivals"), fitted or model
     extras = Extras(fitted)
-    gaps = list(extras.gaps)
+    minds, gaps = minds_of(model, extras)
+    models = {}
+    for side, plain in {FLAT: Recipe({"options": (), "omega": None}, []), OPTIONS: continuous_weights(fitted)}.items():
+        models[side] = plain.applied_to(model)
+        for name, extension in extras.extensions.items() if full and side == FLAT else ():
+            models[f"{side} + {name}"] = plain.then(Recipe({}, [extension])).applied_to(model)
+        models |= {f"{side} + {name}": plain.then(mind).applied_to(model) for name, mind in minds.items()}
+    return RivalModels(models, gaps)
+
+
+def minds_of(model: pm.Model, extras: Extras) -> tuple[dict[str, Recipe], list[str]]:
+    """Return the extras under the model's own planner and under each rival one, by name; and the gaps."""
+    observation = only_planner(model, "rivals")
+    problem, gaps = observation.problem, list(extras.gaps)
     planners: dict[str, Planner] = {}
     if problem.learned_kinds:
         gaps.append("no rival has limited foresight, as learned options need the full planner")
@@ -78,44 +105,32 @@ def standard_rivals(model: pm.Model, fitted: pm.Model | None = None, *, full: bo
         planners["look-ahead"] = rival.short_sighted(problem)
     if not isinstance(own := observation.design.agent.description.planner, FullPlanner):
         planners["full planner"] = FullPlanner()
-
-    models = {}
-    for side, (changes, first) in {FLAT: ({"options": (), "omega": None}, []), OPTIONS: _weights(fitted)}.items():
-        models[side] = _quiet_variant(model, changes, first)
-        for name, extension in extras.extensions.items() if full and side == FLAT else ():
-            models[f"{side} + {name}"] = _quiet_variant(model, changes, [extension])
-        models[f"{side} + extras"] = _quiet_variant(model, changes, [*first, *extras.extensions.values()])
-        for name, planner in planners.items():
-            # A look-ahead is short-sighted already, and a free discount is dear.
-            more = [each for key, each in extras.extensions.items() if key != "discount" or name != "look-ahead"]
-            replanned: list[Extension] = [partial(_plan_by, planner, rival.reward_scale(problem)), *first, *more]
-            without_own = changes | dict.fromkeys(own.parameters)
-            models[f"{side} + extras + {name}"] = _quiet_variant(model, without_own, replanned)
-    return RivalModels(models, gaps)
+    minds = {"extras": Recipe({}, [*extras.extensions.values()])}
+    for name, planner in planners.items():
+        # A look-ahead is short-sighted already, and a free discount is dear.
+        more = [each for key, each in extras.extensions.items() if key != "discount" or name != "look-ahead"]
+        replanned = partial(_plan_by, planner, rival.reward_scale(problem))
+        minds[f"extras + {name}"] = Recipe(dict.fromkeys(own.parameters), [replanned, *more])
+    return minds, gaps
 
 
 def with_extras(model: pm.Model, extras: Extras) -> pm.Model:
     """Return any model as it would be among the standard ones: with its extras, and with continuous weights."""
-    changes, first = _weights(model)
-    return _quiet_variant(choices_alone(model, "rivals"), changes, [*first, *extras.extensions.values()])
+    recipe = continuous_weights(model).then(Recipe({}, [*extras.extensions.values()]))
+    return recipe.applied_to(choices_alone(model, "rivals"))
 
 
-def _quiet_variant(model: pm.Model, changes: dict[str, Any], extensions: Sequence[Extension]) -> pm.Model:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the model itself has given them
-        return variant(model, changes, extensions)
-
-
-def _weights(model: pm.Model) -> tuple[dict[str, Any], list[Extension]]:
-    """Return the changes that put continuous weights in place of a discrete ω, which include its values 0 and 1."""
+def continuous_weights(model: pm.Model) -> Recipe:
+    """Put continuous weights in place of a discrete ω, which include its values 0 and 1."""
     observation = only_planner(model, "rivals")
     omega = parameters_of(observation.rv)["omega"]
     if all(map(is_real, set(ancestors([omega])) & set(model.free_RVs))):
-        return {}, []
+        return Recipe({}, [])
     differs = (
         len(observation.process.shapes["omega"]) > 1
         and len({trajectory.subject for trajectory in observation.trajectories}) > 1
     )
-    return {"omega": None}, [partial(_add_weights, observation.problem.option_names, differs)]
+    return Recipe({"omega": None}, [partial(_add_weights, observation.problem.option_names, differs)])
 
 
 def _add_weights(options: Iterable[str], differs: bool, arguments: dict[str, Any]) -> None:

@@ -11,15 +11,16 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.extras import Extras, split_by_subject
+from bihrl.analysis.comparison.rivals import FLAT, Recipe, continuous_weights, minds_of
+from bihrl.analysis.comparison.validation import FOLDS, Split, Validation, refitter_of
 from bihrl.analysis.diagnostics.convergence import diagnose
-from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Method, Start
-from bihrl.inference.fitting.sampling import fit, require_draws
+from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Lengths, Method, Start
+from bihrl.inference.fitting.sampling import as_seed, fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, scores_at
 from bihrl.inference.results.totals import subjects_numbered
-from bihrl.model.agents.planners.planner import FullPlanner
 from bihrl.model.distributions.kinds import add_kinds
 from bihrl.model.distributions.observations import only_planner
-from bihrl.model.distributions.variants import choices_alone, variant
+from bihrl.model.distributions.variants import choices_alone
 from bihrl.model.support.arrays import Floats, Ints
 from bihrl.model.support.errors import InputError
 
@@ -53,8 +54,8 @@ def subject_evidence(
     model : pymc.Model, optional
         The default is the current one. It observes one `HierarchicalPlanner`, whose trajectories name their subjects.
     rivals : bool
-        Whether both kinds get the extras of the strongest flat rival; see `rivals`. The evidence is then the options'
-        own.
+        Whether both kinds get the extras of the strongest flat rival, and whichever planner of `rivals` predicts best.
+        The evidence is then the options' own.
     method, draws, tune, chains, start, seed, executor, progressbar
         As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``. With `rivals` it has
         dozens of real ones too, and ``"auto"`` is then ``"hmc"``.
@@ -65,7 +66,7 @@ def subject_evidence(
         ``log_bayes_factor`` says how many nats better a subject's trajectories are predicted with options than
         without, given everyone else's. Beyond about ±7 its size is rough. ``probability`` is that of having some
         option. ``share`` holds draws of the population's share. The attribute ``caveat`` is empty if the chains
-        agree on that.
+        agree on that, and ``rival`` names the flat kind's model.
     """
     model = choices_alone(pm.modelcontext(model), "subject_evidence")
     observation = only_planner(model, "subject_evidence")
@@ -78,11 +79,13 @@ def subject_evidence(
     if method == LAPLACE:
         raise InputError('whether a subject has options is discrete, so use the method "hmc" or "metropolis"')
     method = "hmc" if method == "auto" and rivals else method
-    extras = Extras(model) if rivals else None
-    gaps = extras.gaps if extras else []
-    if extras and isinstance(observation.design.agent.description.planner, FullPlanner):
-        gaps.append("no rival has limited foresight, unless the study itself is given a depth")
-    mixture = variant(model, {}, [*(extras.extensions.values() if extras else ()), _add_two_kinds])
+    seed = as_seed(seed)
+    mind, recipe, gaps = "", Recipe({}, []), list[str]()
+    if rivals:
+        minds, gaps = minds_of(model, Extras(model))
+        mind = _best_mind(model, minds, Lengths(draws, tune, chains), start, seed, executor)
+        recipe = minds[mind]
+    mixture = recipe.then(Recipe({}, [_add_two_kinds])).applied_to(model)
     free = {rv.name for rv in mixture.free_RVs}
     start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
     settings: dict[str, Any] = {"method": method, "draws": draws, "tune": tune, "chains": chains, "start": start}
@@ -96,8 +99,25 @@ def subject_evidence(
         "probability": ("subject", (posterior[_KIND] * has_any).mean(SAMPLE_DIMS).to_numpy()),
         "share": ("sample", share.to_numpy().ravel()),
     }
-    about = {"seed": idata.attrs["seed"], "caveat": _caveat_on(share, idata), "gaps": "; ".join(gaps)}
+    about = {"seed": seed, "caveat": _caveat_on(share, idata), "gaps": "; ".join(gaps)}
+    about |= {"rival": f"{FLAT} + {mind}"} if mind else {}
     return xr.Dataset(found, {"subject": posterior[_SUBJECT].to_numpy()}, about)
+
+
+def _best_mind(
+    model: pm.Model, minds: dict[str, Recipe], lengths: Lengths, start: Start, seed: int, executor: Executor | None
+) -> str:
+    """Cross-validate each, with options of any weight. Under the wrong planner, options would make up for it."""
+    if len(minds) == 1:
+        return next(iter(minds))
+    weights, rng = continuous_weights(model), np.random.default_rng(seed)
+    refitters = {
+        name: refitter_of(name, weights.then(mind).applied_to(model), "subject_evidence", "auto", start)
+        for name, mind in minds.items()
+    }
+    split = Split.of(only_planner(model, "subject_evidence").trajectories, "loo", FOLDS, rng)
+    scored = Validation(refitters, split, lengths.checked()).run(rng, executor)
+    return max(scored, key=lambda name: np.nan_to_num(scored[name].elpd.sum(), nan=-np.inf))
 
 
 def _add_two_kinds(arguments: dict[str, Any]) -> None:

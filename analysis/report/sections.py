@@ -161,6 +161,8 @@ def _subjects(evidence: xr.Dataset) -> Section:
         f"By a Bayes factor of 3 or more, {n_for:,} of {len(table):,} subjects have options and {n_against:,} do not. "
         f"Their share in the population is {share:.0%} (90% interval {low:.0%} to {high:.0%})."
     )
+    if rival := evidence.attrs.get("rival"):
+        verdict += f" The others follow the model {rival!r}."
     if evidence.attrs["caveat"]:
         verdict = f"Not converged: {evidence.attrs['caveat']}.\n{verdict}"
     if evidence.attrs["gaps"]:

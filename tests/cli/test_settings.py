@@ -108,7 +108,8 @@ def test_pieces_run_on_that_many_threads(cores):
 
 
 @pytest.mark.parametrize("command", ["compare", "subjects", "recover", "recover --models"])
-def test_every_command_fits_by_the_studys_method_from_its_start(command, first_fit):
+def test_every_command_fits_by_the_studys_method_from_its_start(command, first_fit, monkeypatch):
+    monkeypatch.setattr("bihrl.analysis.comparison.subjects._best_mind", lambda *_: "extras")  # which takes modes
     Path("study.toml").write_text(STUDY.replace("cores = 1", 'method = "nuts"'))
     run(f"{command} study.toml", 130)
     assert first_fit == {"method": "nuts", "start": {"beta": 0.9}}

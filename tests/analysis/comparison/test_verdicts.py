@@ -285,3 +285,16 @@ def test_summaries_say_what_they_leave_out():
     section = section_of(xr.DataTree.from_dict({"segments": segments}), "segments")
     assert sum(float(row[1]) for row in section.table[1:]) == 60
     assert "An expected 60 of 100" in section.verdict
+
+
+@SLOW
+def test_short_sighted_subjects_are_not_given_options():
+    yard = bihrl.MDP.from_grid(".....\n...#.\n...#G\n...#.\n.....", discount=0.95, goal_reward=5)
+    options = [bihrl.Option.go_to(cell, cell) for cell in ("x2y2", "x3y0")]
+    starts = [bihrl.Trajectory([f"x0y{trip % 5}"], subject=subject) for subject in range(6) for trip in range(20)]
+    mind = {"agent": bihrl.Agent(bihrl.LookAhead(4, ["distance"])), "heuristic": [-2], "foresight": 0.7}
+    data = bihrl.simulate(yard, (), starts, **mind, beta=1.5, seed=0)
+    model = small_model((yard, options, data), omega=pm.LogNormal, beta=1)
+    found = bihrl.subject_evidence(model, draws=100, tune=50, chains=1, seed=0)
+    assert found.attrs["rival"] == "flat + extras + look-ahead"
+    assert (found["log_bayes_factor"] < np.log(3)).all()
