@@ -12,6 +12,7 @@ is *open* if it is available and has ω > 0. Most candidate options are not, so 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bihrl.model.kernels.compilation import inner_loop, subroutine, views
 from bihrl.model.kernels.semiring import (
@@ -39,9 +40,11 @@ from bihrl.model.solvers.choices import (
     pull_back_q,
     q_of,
 )
-from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats
 
 LAPSE, FIRST_CUE = range(2)  # the columns of a setting that follow the planner's
+
+type _Items = NDArray[np.uint32]  # unsigned, which spares the check for wrap-around
 
 
 class Policy(NamedTuple):
@@ -66,8 +69,8 @@ class CueValues(NamedTuple):
 class Odds(NamedTuple):
     """What the planner makes of some states' choices."""
 
-    open_items: Ints  # [item], a list for each state
-    n_open: Ints  # [2, item], of the actions and of all items; at the state's first item
+    open_items: _Items  # [item], a list for each state
+    n_open: _Items  # [2, item], of the actions and of all items; at the state's first item
     log_weight: Floats  # [item], log ω
     q: Floats  # [level, item]
     relative: Floats  # [level, item], ω exp β Q over its largest in the state
@@ -88,7 +91,7 @@ def empty_odds(n_levels: int, n_items: int) -> Odds:
 
 
 @views
-def _open_items(odds: Odds, first: Index) -> Ints:
+def _open_items(odds: Odds, first: Index) -> _Items:
     return odds.open_items[first:][: odds.n_open[1, first]]
 
 
@@ -129,7 +132,7 @@ def _shared_bonus(policy: Policy, cues: CueValues, entry: Index) -> float:
 
 
 @inner_loop
-def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, items: Ints, boost: Floats) -> float:
+def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, items: _Items, boost: Floats) -> float:
     """Write the bonus of each of the open `items`, and return the largest."""
     job, dynamics = policy.job, policy.dynamics
     pairs, options = pairs_in(job, state), options_in(job, state)
@@ -153,7 +156,7 @@ def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, ite
 
 
 @inner_loop
-def _normaliser(semiring: Index, items: Ints, relative: Floats, boost: Floats) -> float:
+def _normaliser(semiring: Index, items: _Items, relative: Floats, boost: Floats) -> float:
     total = zero(semiring)
     for item in items:
         total = plus(semiring, total, times(semiring, relative[item], boost[item]))

@@ -145,7 +145,7 @@ def _read_excel(path: Path, known: Collection[str]) -> Table:
 def _records_in(sheet: pd.DataFrame, known: Collection[str]) -> list[Record]:
     """Return the header and the rows below it that are not blank."""
     rows = sheet.fillna("#N/A").itertuples(name=None)  # pandas reads a formula's error as NaN
-    records = [(index + 1, [as_cell(cell) for cell in cells]) for index, *cells in rows]
+    records: list[Record] = [(index + 1, [as_cell(cell) for cell in cells]) for index, *cells in rows]
     records = [(number, cells) for number, cells in records if any(cells)]
     return records[header_among([cells for _, cells in records[:MOST_TITLE_ROWS]], known) :]
 

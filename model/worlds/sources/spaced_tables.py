@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from bihrl.model.io.cells import as_number, shortened
-from bihrl.model.io.header import Record
 from bihrl.model.io.table import Table, as_table
 from bihrl.model.io.text_files import read_text
 from bihrl.model.support.errors import InputError
@@ -69,7 +69,7 @@ def _numbered_links(path: Path, header: list[str], lines: Lines) -> Table:
 
 def _table_of(path: Path, header: list[str], lines: Lines) -> Table:
     """Split the rows. Only tabs can mark an empty cell; any other gap would shift the values after it."""
-    records: list[Record] = [(number, list(line.replace(";", " ").split())) for number, line in lines]
+    records: list[tuple[int, list[Any]]] = [(number, list(line.replace(";", " ").split())) for number, line in lines]
     n_unnamed = min((len(cells) for _, cells in records), default=0) - len(header)
     header = [*header, *(f"column{len(header) + n + 1}" for n in range(n_unnamed))]
     for (number, cells), (_, line) in zip(records, lines, strict=True):
