@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,8 +51,11 @@ def study_of(text):
 @pytest.mark.slow
 def test_a_fit_says_who_is_of_which_kind_and_the_check_asks_for_kinds_only_without_them():
     study = study_of(STUDY + "[hypotheses.alike]\npriors = { kinds = 1 }\n")
-    assert "Kind 0 is 5" in run("fit study.toml --out out").stdout  # 13 in 22, by the rule of succession
+    said = run("fit study.toml --out out").stdout
     idata = bihrl.load_result("out/posterior.nc")
+    share = idata["posterior"]["kind_share"].sel(kind=0)
+    assert f"Kind 0 is {share.mean().item():.0%}" in said
+    assert abs(share.mean() - 13 / 22) < 4 * az.mcse(share) < 0.06  # by the rule of succession
     assert (idata["kinds"]["membership"].argmax("kind") == ~HAS_SKILLS).all()
     assert (idata["kinds"]["omega_p"].round() == [[1, 1], [0, 0]]).all()
     assert "Kinds of people" in Path("out/report.html").read_text(encoding="utf-8")
