@@ -25,7 +25,9 @@ _NEGLIGIBLE = 0.3  # of its price: those that add less go without a trial
 _DOUBTFUL = 6  # times its price: the others may make up for a skill that adds less
 
 
-def search(data: TrainingData, flat: Estimate, is_fitted: Bools, most: int, rng: np.random.Generator) -> Estimate:
+def search(
+    data: TrainingData, flat: Estimate, is_fitted: Bools, most: int, rng: np.random.Generator, *, must_lead: bool = True
+) -> Estimate:
     """Return an agent with up to `most` named skills, each of which adds more than its price to the likelihood."""
     subgoals = proposals.subgoals(data, is_fitted)
     estimate = flat
@@ -46,7 +48,7 @@ def search(data: TrainingData, flat: Estimate, is_fitted: Bools, most: int, rng:
         estimate, gain, best = grown, reached - best, reached
         if gain < _WORTH_ANOTHER_ROUND * data.lengths[is_fitted].sum():
             break
-    return _without_mimicked(data, estimate, is_fitted)
+    return _without_mimicked(data, estimate, is_fitted, must_lead)
 
 
 def prices(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Floats:
@@ -99,8 +101,8 @@ def _shortlist(ranked: list[Named]) -> list[Named]:
     return subgoals[:_MOST_SUBGOALS] + retied[:_MOST_SUBGOALS] + sequences[:_MOST_SEQUENCES] + short
 
 
-def _without_mimicked(data: TrainingData, estimate: Estimate, is_fitted: Bools) -> Estimate:
-    """Drop the skills that a flat mind imitates: each must pay beside its mimics, and together they must clearly lead.
+def _without_mimicked(data: TrainingData, estimate: Estimate, is_fitted: Bools, must_lead: bool) -> Estimate:
+    """Drop the skills that a flat mind imitates: each must pay beside its mimics, and all may have to lead clearly.
 
     The prices take steps to be independent. So the lead is judged over subjects, whose own ways may pass for a skill.
     """
@@ -111,7 +113,8 @@ def _without_mimicked(data: TrainingData, estimate: Estimate, is_fitted: Bools) 
     flat = fitted(wider, twin.without(range(len(twin.named))), is_fitted)
     _, subject = np.unique(data.encoded.subject[is_fitted], return_inverse=True)
     lead = Total.of((wider.scores(twin) - wider.scores(flat))[is_fitted], clusters_of(subject))
-    dropped = [at for at, skill in enumerate(estimate.named) if skill not in twin.named or not lead.is_clear]
+    kept = twin.named if lead.is_clear or not must_lead else ()
+    dropped = [at for at, skill in enumerate(estimate.named) if skill not in kept]
     return fitted(data, estimate.without(dropped), is_fitted) if dropped else estimate
 
 

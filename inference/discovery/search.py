@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.discovery import named, selection
+from bihrl.inference.discovery import selection
 from bihrl.inference.discovery.estimate import Estimate
 from bihrl.inference.discovery.ingredients import Ingredients
 from bihrl.inference.discovery.selection import CLEARLY, Split, adjusted, is_better
@@ -55,7 +55,7 @@ def find_skills(
     n_trajectories = len(data.lengths)
     is_validating = rng.permutation(n_trajectories) < _VALIDATING * n_trajectories
     split = Split(~is_validating, is_validating)
-    rngs = iter(rng.spawn(5 + limits.starts))
+    rngs = iter(rng.spawn(6 + limits.starts))
 
     def step(name: str, work: Callable[[np.random.Generator], Estimate]) -> Estimate:
         own_rng = next(rngs)
@@ -75,6 +75,10 @@ def find_skills(
     best = with_named = add_named("Named skills", far_sighted)
     if limits.learned:
         best = step("Learned skills", partial(selection.with_learned, data, with_named, split, limits.learned))
+    if best.n_learned and limits.named and not with_named.named:  # some may matter only beside the learned ones
+        again = partial(selection.afresh, data, far_sighted, best, split.is_fitted, limits.named)
+        other = step("Named skills, beside the learned", again)
+        best = other if other.named and is_better(data, other, best, split, by=0) else best
     if with_habits.ingredients.is_short_sighted:  # for which those skills may only have stood in
         other = add_named("Named skills, with limited foresight", with_habits)
         if not best.n_skills or not is_better(data, best, other, split, by=CLEARLY * (best.n_skills > other.n_skills)):
@@ -113,12 +117,7 @@ def _restart(shared: tuple[TrainingData, Ladder, Split, int], rng: np.random.Gen
     is_resampled = np.isin(np.arange(len(split.is_fitted)), chosen)
     planning = first.with_habits.ingredients._replace(is_short_sighted=first.with_learned.ingredients.is_short_sighted)
     found = adjusted(data, data.with_ingredients(first.with_habits, planning), is_resampled, rng)
-    if most_named:
-        found = named.search(data, found, is_resampled, most_named, rng)
-    if count := first.with_learned.n_learned:
-        found = found._replace(spread=first.with_learned.spread)
-        found = selection.from_scratch(data, found, count, is_resampled, rng)
-        found = selection.without_idle_named(data, found, is_resampled, rng)
+    found = selection.afresh(data, found, first.with_learned, is_resampled, most_named, rng)
     return found, adjusted(data, found, split.is_fitted, rng)
 
 

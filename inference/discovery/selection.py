@@ -156,6 +156,20 @@ def with_learned(data: TrainingData, simpler: Estimate, split: Split, most: int,
     return without_idle_named(data, best, split.is_fitted, thinning)
 
 
+def afresh(
+    data: TrainingData, flat: Estimate, like: Estimate, is_fitted: Bools, most_named: int, rng: np.random.Generator
+) -> Estimate:
+    """Search for named skills, and fit them with as many learned ones as `like` has, under its priors.
+
+    Learned skills have already shown that the agent is not flat. Beside them, a named one need only pay its price.
+    """
+    found = named.search(data, flat, is_fitted, most_named, rng, must_lead=not like.n_learned) if most_named else flat
+    if not like.n_learned:
+        return found
+    found = from_scratch(data, found._replace(spread=like.spread), like.n_learned, is_fitted, rng)
+    return without_idle_named(data, found, is_fitted, rng)
+
+
 def from_scratch(
     data: TrainingData, simpler: Estimate, count: int, is_fitted: Bools, rng: np.random.Generator
 ) -> Estimate:
