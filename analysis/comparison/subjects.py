@@ -11,13 +11,14 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bihrl.analysis.comparison.extras import Extras, split_by_subject
+from bihrl.analysis.comparison.ranking import Ranking
 from bihrl.analysis.comparison.rivals import FLAT, Recipe, continuous_weights, minds_of
 from bihrl.analysis.comparison.validation import FOLDS, Split, Validation, refitter_of
 from bihrl.analysis.diagnostics.convergence import diagnose
 from bihrl.inference.fitting.methods import CHAINS, DRAWS, LAPLACE, Lengths, Method, Start
 from bihrl.inference.fitting.sampling import as_seed, fit, require_draws
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, pooled, scores_at
-from bihrl.inference.results.totals import subjects_numbered
+from bihrl.inference.results.totals import clusters_of, subjects_numbered
 from bihrl.model.distributions.kinds import add_kinds
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.variants import choices_alone
@@ -54,8 +55,8 @@ def subject_evidence(
     model : pymc.Model, optional
         The default is the current one. It observes one `HierarchicalPlanner`, whose trajectories name their subjects.
     rivals : bool
-        Whether both kinds get the extras of the strongest flat rival, and whichever planner of `rivals` predicts best.
-        The evidence is then the options' own.
+        Whether both kinds get the extras of the strongest flat rival, and any planner of `rivals` that clearly predicts
+        best. The evidence is then the options' own.
     method, draws, tune, chains, start, seed, executor, progressbar
         As in `fit`. The mixture has discrete variables, so the method cannot be ``"laplace"``. With `rivals` it has
         dozens of real ones too, and ``"auto"`` is then ``"hmc"``.
@@ -117,7 +118,9 @@ def _best_mind(
     }
     split = Split.of(only_planner(model, "subject_evidence").trajectories, "loo", FOLDS, rng)
     scored = Validation(refitters, split, lengths.checked()).run(rng, executor)
-    return max(scored, key=lambda name: np.nan_to_num(scored[name].elpd.sum(), nan=-np.inf))
+    ranking = Ranking(scored, {}, clusters_of(split.subject))
+    own, best = next(iter(minds)), ranking.in_order(minds)[0]
+    return best if ranking.lead(best, own).is_clear else own
 
 
 def _add_two_kinds(arguments: dict[str, Any]) -> None:
