@@ -12,8 +12,8 @@ from bihrl.model.distributions.observations import only_planner
 from bihrl.model.kernels.simd.elementary import exp
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, load
 from bihrl.model.solvers.choices import job_at
-from bihrl.model.solvers.state_lanes.backup import back_up, empty_sweep
-from bihrl.model.solvers.state_lanes.choice_table import choice_table_of
+from bihrl.model.solvers.state_lanes.backup import back_up, room_for_sweep, sweep_in
+from bihrl.model.solvers.state_lanes.choice_table import choice_table_of, price_choices
 from measures import in_turn, keep_to_one_core, print_times, shared_file
 
 ROUNDS, THETAS_PER_ROUND, BACKUPS_PER_THETA = 16, 400, 50
@@ -33,9 +33,10 @@ def exponentiate(arguments: np.ndarray, n_times: int) -> float:
 @numba.njit
 def repeat_backup(tables: Any, jobs: Any, region: np.ndarray, workspace: Any, backup: int, n_times: int) -> int:
     """Back up one job's values so many times; return the number of choices in a backup."""
-    job = job_at(tables, jobs, np.int64(0))
-    table = choice_table_of(job, jobs.stratum[0], region, workspace)
-    _back_up_often(table, job.beta, backup, empty_sweep(table), n_times)
+    job = job_at(tables.content, jobs, np.int64(0))
+    table = choice_table_of(tables, jobs, np.int64(0), np.int64(0), region, workspace)
+    price_choices(job, table)
+    _back_up_often(table, job.beta, backup, sweep_in(room_for_sweep(table), table), n_times)
     return len(table.reward)
 
 
@@ -70,9 +71,9 @@ def main() -> None:
         jobs = design.jobs(np.zeros(1, np.int64), settings)
         n_times = BACKUPS_PER_THETA * len(thetas)
         return repeat_backup(
-            planner.tables,
+            planner.packed,
             jobs,
-            planner._regions.of(jobs.stratum)[0],
+            planner._regions.of(planner._regions.kinds(jobs.stratum))[0],
             planner._workspace(jobs),
             planner.solver.backup,
             n_times,

@@ -31,7 +31,7 @@ from bihrl.model.kernels.tables import BETA, Cotangents, Dynamics, Index, Option
 from bihrl.model.solvers.choices import (
     Job,
     choice_in,
-    log_weight_of,
+    is_available,
     n_choices_in,
     omega_column,
     option_of,
@@ -95,17 +95,28 @@ def _open_items(odds: Odds, first: Index) -> _Items:
     return odds.open_items[first:][: odds.n_open[1, first]]
 
 
+@views
+def open_options(odds: Odds, first: Index) -> _Items:
+    """Return the items of the open options, in the state whose odds begin at `first`."""
+    return _open_items(odds, first)[odds.n_open[0, first] :]
+
+
 @inner_loop
 def fill_odds(policy: Policy, state: Index, semiring: Index, odds: Odds, first: Index) -> None:
     """Write one state's odds, from the item `first` on."""
     job, log_weight = policy.job, odds.log_weight[first:]
+    pairs, options = pairs_in(job, state), options_in(job, state)
     n_open = 0
-    for item in range(n_choices_in(job, state)):
-        log_weight[item] = log_weight_of(job, choice_in(job, state, item))
-        odds.open_items[first + n_open] = item
-        n_open += log_weight[item] > -np.inf
-        if item < len(pairs_in(job, state)):
-            odds.n_open[0, first] = n_open
+    for item, choice in enumerate(pairs):
+        if is_available(job, choice):
+            log_weight[item], odds.open_items[first + n_open] = 0.0, item
+            n_open += 1
+    odds.n_open[0, first] = n_open
+    for item, choice in enumerate(options, len(pairs)):
+        log_omega = job.log_omega[np.uint64(option_of(job, choice))]
+        if log_omega > -np.inf and is_available(job, choice):
+            log_weight[item], odds.open_items[first + n_open] = log_omega, item
+            n_open += 1
     odds.n_open[1, first] = n_open
     for level in range(len(policy.mixture)):
         if policy.mixture[level] == 0:
@@ -132,23 +143,23 @@ def _shared_bonus(policy: Policy, cues: CueValues, entry: Index) -> float:
 
 
 @inner_loop
-def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, items: _Items, boost: Floats) -> float:
-    """Write the bonus of each of the open `items`, and return the largest."""
+def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, odds: Odds, at: Index, boost: Floats) -> float:
+    """Write the bonus of each open item of the odds `at` some place, and return the largest."""
     job, dynamics = policy.job, policy.dynamics
-    pairs, options = pairs_in(job, state), options_in(job, state)
-    for item in items:
-        boost[item] = 0.0
-    for action, pair in enumerate(pairs):
-        shared = own = _shared_bonus(policy, cues, entry + action)
-        for cue in range(len(policy.reaches_options)):
-            if not policy.reaches_options[cue]:
-                own += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
-        boost[action] = own
-        for item in items[: len(items) * (shared != 0)]:
-            if item >= len(pairs):
-                option = option_of(job, options.start + item - len(pairs))
-                share = dynamics.phase_policy[pair, dynamics.phase_start[option]]
-                boost[item] += share * shared if share > 0 else 0.0
+    pairs, items = pairs_in(job, state), _open_items(odds, at)
+    for action in range(len(pairs)):
+        boost[action] = _shared_bonus(policy, cues, entry + action)
+    for item in open_options(odds, at):
+        phase = np.uint64(dynamics.phase_start[option_of(job, choice_in(job, state, np.int64(item)))])
+        bonus = 0.0
+        for action, pair in enumerate(pairs):
+            share = dynamics.phase_policy[np.uint64(pair), phase]
+            bonus += share * boost[action] if share > 0 else 0.0
+        boost[item] = bonus
+    for cue in range(len(policy.reaches_options)):
+        if not policy.reaches_options[cue]:
+            for action in range(len(pairs)):
+                boost[action] += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
     top = -np.inf
     for item in items:
         top = max(top, boost[item])
@@ -179,11 +190,15 @@ def decide(
     items, n_actions = _open_items(odds, first_odds), odds.n_open[0, first_odds]
     boost, probability = found.boost[first:], found.of_choice[first:]
     has_cues = len(policy.reaches_options) > 0 or len(cues.bonus) > 0
-    top = _fill_boost(policy, state, cues, entry, items, boost) if has_cues else 0.0
+    top = _fill_boost(policy, state, cues, entry, odds, first_odds, boost) if has_cues else 0.0
     for each in range(n_choices_in(policy.job, state)):
         probability[each] = zero(semiring)
+    bonus, factor = 0.0, from_log(semiring, 0.0)
     for item in items:
-        boost[item] = from_log(semiring, boost[item] - top if has_cues else 0.0)
+        if has_cues and boost[item] != top and boost[item] - top != bonus:  # many have the same, and `exp` is dear
+            bonus = boost[item] - top
+            factor = from_log(semiring, bonus)
+        boost[item] = factor if has_cues and boost[item] != top else from_log(semiring, 0.0)
 
     lapse = policy.unforeseen[LAPSE]
     for level in range(len(policy.mixture)):

@@ -20,7 +20,7 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call. Leaving out its Python wrapper shortens the first run."""
-    return _compile(function, no_cpython_wrapper=True)
+    return _compile(function, no_cpython_wrapper=True, _nrt=True)
 
 
 def inner_loop[Function: Callable[..., Any]](function: Function) -> Function:

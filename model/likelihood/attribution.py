@@ -25,6 +25,7 @@ from bihrl.model.likelihood.scores import (
     Work,
     back_for,
     decide_all,
+    decided_at,
     first_item_of,
     pull_back_one_decision,
     pull_back_trajectory,
@@ -56,9 +57,18 @@ class Attribution(NamedTuple):
 
 @kernel
 def attribute(
-    packed: Packed[Data], jobs: Jobs, given: Given, scratch: Cotangents, by_given: GivenCotangents, found: Attribution
+    packed: Packed[Data],
+    jobs: Jobs,
+    given: Given,
+    scratch: Cotangents,
+    by_given: GivenCotangents,
+    rows: Ints,
+    found: Attribution,
 ) -> None:
-    """Share out the jobs' steps among the options. Every job must have converged, and every trajectory be possible."""
+    """Share out the jobs' steps among the options, and write that to the `rows` [step] of `found`.
+
+    Every job must have converged, and every trajectory be possible.
+    """
     data = packed.content
     room = room_for(data, jobs, given)
     for number, stratum in enumerate(jobs.stratum):
@@ -75,15 +85,16 @@ def attribute(
                 seed(work.made, n_steps, semiring, 1.0, back.by_made)
                 pull_back_trajectory(work, data, trajectory, np.int64(0), semiring, back)
                 for t in range(n_steps):
+                    row = rows[first + t]
                     if semiring == LOG:
-                        _describe_step(work, data, first + t, t, back, found)
+                        _describe_step(work, data, first + t, t, back, found, row)
                     for k in range(len(work.columns.phase) * (semiring == VITERBI)):
                         if back.by_terms.decide[t, k] > 0:
-                            found.chosen[first + t] = data.tables.n_options if k == FREE else work.columns.option[k]
+                            found.chosen[row] = data.tables.n_options if k == FREE else work.columns.option[k]
 
 
 @subroutine
-def _describe_step(work: Work, data: Data, row: int, t: int, back: Back, found: Attribution) -> None:
+def _describe_step(work: Work, data: Data, step: int, t: int, back: Back, found: Attribution, row: int) -> None:
     job, by, decisions, mixture = work.policy.job, back.by_terms, data.decisions, work.policy.mixture
     found.deciding[row] = row_sum(by.decide, t, np.int64(FREE))
     found.acting[row, data.tables.n_options] = by.decide[t, FREE]
@@ -91,7 +102,7 @@ def _describe_step(work: Work, data: Data, row: int, t: int, back: Back, found: 
         found.acting[row, work.columns.option[k]] += by.act[t, k]
     found.surprise[row] = total(work.made, t, LOG) - total(work.made, t + 1, LOG)
 
-    state, decision, first = data.steps.state[row], decisions.of_row[row], first_item_of(work, decisions, row)
+    state, decision, first = data.steps.state[step], decisions.of_row[step], first_item_of(work, decisions, step)
     stop = first + n_choices_in(job, state)
     for log_probability in work.found.of_choice[first:stop]:
         found.entropy[row] -= math.exp(log_probability) * log_probability if log_probability > -np.inf else 0.0
@@ -100,9 +111,9 @@ def _describe_step(work: Work, data: Data, row: int, t: int, back: Back, found: 
     visit = np.searchsorted(decisions.decision_start, decision, "right") - 1
     back.counts[first:stop] = 0.0
     back.by.log_mixture[:] = 0.0
-    pull_back_decide(job, work.columns, data.steps, row, LOG, work.found.of_choice[first:], by, t, back.counts[first:])
+    pull_back_decide(job, work.columns, data.steps, step, LOG, decided_at(work, decisions, step), by, t, back.counts[first:])
     pull_back_one_decision(work, decisions, visit, decision, LOG, back)
-    pair = pair_taken(data.steps, row)
+    pair = pair_taken(data.steps, step)
     item = decisions.odds_start[visit] - work.first_odds + pair - job.pair_start[state]
     for level, share in enumerate(back.by.log_mixture):
         found.heeding[row] += share

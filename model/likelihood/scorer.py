@@ -59,9 +59,9 @@ class Scorer:
         most_steps = np.zeros(len(design.group), np.int64)
         np.maximum.at(most_steps, design.stratum, steps.n_steps[: len(design.stratum)])
         members = design.member_start, design.trajectory, most_steps
-        shared = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
-        cues = self.cues.table, design.agent.cue_tables.reaches_options
-        self._data = pack(Data(planner.tables, design.dynamics, steps, *members, *shared, *cues, planner.n_states))
+        *shared, self._rows = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
+        reaches_options = design.agent.cue_tables.reaches_options
+        self._data = pack(Data(planner.tables, design.dynamics, *members, *shared, reaches_options, planner.n_states))
         in_order = np.argsort(steps.first[: len(design.stratum)])
         self.group_of_step = np.repeat(design.group[design.stratum[in_order]], steps.n_steps[in_order])
         self._strata = np.arange(len(design.group))
@@ -228,7 +228,7 @@ class Scorer:
         data, jobs, solution, given = piece
         require_solved(solution.outcome)
         scratch = GivenCotangents(np.zeros(given.settings.shape), np.zeros(0), NO_STEP_LOGP)
-        attribute(data, jobs, given, self.design.planner.zero_cotangents(jobs, solution), scratch, found)
+        attribute(data, jobs, given, self.design.planner.zero_cotangents(jobs, solution), scratch, self._rows, found)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last_plans": None}

@@ -16,6 +16,7 @@ from bihrl.model.agents.decisions import (
     decide,
     empty_odds,
     fill_odds,
+    open_options,
     pull_back_decision,
     pull_back_odds,
 )
@@ -39,6 +40,7 @@ from bihrl.model.likelihood.terms import (
     AT_DECISION,
     IN_OPTION,
     Columns,
+    Decided,
     apply_densities,
     columns_in,
     fill_decide,
@@ -60,6 +62,7 @@ class Decisions(NamedTuple):
     odds_start: Ints  # [visit + 1], in items
     decision_start: Ints  # [visit + 1]
     item_start: Ints  # [decision + 1]
+    first_odds: Ints  # [decision], its visit's `odds_start`
     entry: Ints  # [decision], where its cues' values begin
     of_row: Ints  # [row], the decision of the step that leaves it
 
@@ -76,10 +79,10 @@ class Data(NamedTuple):
 
     tables: Tables
     dynamics: Dynamics
-    steps: Steps
     member_start: Ints  # [stratum + 1]
     trajectory: Ints  # [member]
     most_steps: Ints  # [stratum], of any member
+    steps: Steps
     decisions: Decisions
     beginnings: Beginnings
     cues: Floats  # [entry, cue]
@@ -189,6 +192,13 @@ def first_item_of(work: Work, decisions: Decisions, row: Index) -> int:
     return decisions.item_start[np.uint64(decisions.of_row[row])] - work.first_item
 
 
+@views
+def decided_at(work: Work, decisions: Decisions, row: Index) -> Decided:
+    """Return what the decision of a row's step came to."""
+    first_odds = decisions.first_odds[np.uint64(decisions.of_row[row])] - work.first_odds
+    return Decided(work.found.of_choice[first_item_of(work, decisions, row) :], open_options(work.odds, first_odds))
+
+
 @inner_loop
 def score_trajectory(work: Work, data: Data, trajectory: Index, n_known: Index, semiring: Index) -> float:
     """Return a trajectory's log probability, or NaN if it underflows. `work` holds its first `n_known` steps."""
@@ -196,9 +206,8 @@ def score_trajectory(work: Work, data: Data, trajectory: Index, n_known: Index, 
     log_factor = 0.0
     for t in range(n_known, n_steps):
         row = steps.first[trajectory] + t
-        probability = work.found.of_choice[first_item_of(work, data.decisions, row) :]
         fill_option_terms(job, data.dynamics, work.columns, steps, row, semiring, work.terms, t)
-        fill_decide(job, work.columns, steps, row, semiring, probability, work.terms, t)
+        fill_decide(job, work.columns, steps, row, semiring, decided_at(work, data.decisions, row), work.terms, t)
         if work.step_logp.shape[1]:
             log_factor += apply_densities(work.step_logp, steps.number[row], semiring, work.terms, t)
     forward_pass(work.terms, work.columns.preceding, n_known, n_steps, semiring, work.made)
@@ -241,10 +250,8 @@ def pull_back_trajectory(work: Work, data: Data, trajectory: Index, n_kept: Inde
     backward_pass(work.terms, work.columns.preceding, n_kept, n_steps, semiring, work.made, back.by_made, by)
     for t in range(n_kept, n_steps):
         row = steps.first[trajectory] + t
-        first = first_item_of(work, data.decisions, row)
-        pull_back_decide(
-            job, work.columns, steps, row, semiring, work.found.of_choice[first:], by, t, back.counts[first:]
-        )
+        counts = back.counts[first_item_of(work, data.decisions, row) :]
+        pull_back_decide(job, work.columns, steps, row, semiring, decided_at(work, data.decisions, row), by, t, counts)
         pull_back_option_terms(job, data.dynamics, work.columns, steps, row, by, t, back.by.policies)
         if back.by_step_logp.shape[1]:
             back.by_step_logp[AT_DECISION, steps.number[row]] = row_sum(by.decide, t, np.int64(FREE))

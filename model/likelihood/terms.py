@@ -12,6 +12,7 @@ option. Then f₁ multiplies every `decide`, and f₀ every `carry_on`. The larg
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bihrl.model.agents.steps import Steps
 from bihrl.model.kernels.compilation import inner_loop, views
@@ -19,7 +20,7 @@ from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.semiring import LOG, PROBABILITY, from_log, from_probability, plus, ratio, times, zero
 from bihrl.model.kernels.tables import Dynamics, Index, OptionPolicies
 from bihrl.model.likelihood.forward_backward import FREE, Terms
-from bihrl.model.solvers.choices import Job, option_of, options_in, pairs_in
+from bihrl.model.solvers.choices import Job, choice_in, option_of
 from bihrl.model.support.arrays import Floats, Ints
 
 AT_DECISION, IN_OPTION = range(2)  # the rows of `step_logp`
@@ -102,21 +103,28 @@ def _by_any_action(job: Job, steps: Steps, row: Index, semiring: Index, probabil
     return found
 
 
+class Decided(NamedTuple):
+    """What a step's decision came to. Items are as in `agents/decisions.py`."""
+
+    probability: Floats  # [item]
+    options: NDArray[np.uint32]  # the items of those that are open
+
+
+@inner_loop
+def _column_of(job: Job, columns: Columns, state: Index, item: Index) -> np.uint64:
+    return np.uint64(columns.first[np.uint64(option_of(job, choice_in(job, state, np.int64(item))))])
+
+
 @inner_loop
 def fill_decide(
-    job: Job, columns: Columns, steps: Steps, row: Index, semiring: Index, probability: Floats, terms: Terms, t: Index
+    job: Job, columns: Columns, steps: Steps, row: Index, semiring: Index, decided: Decided, terms: Terms, t: Index
 ) -> None:
-    """Write `decide` for one step, given the `probability` [item] of each choice at its decision."""
-    terms.decide[t, FREE] = _by_any_action(job, steps, row, semiring, probability)
-    if len(columns.phase) == 1:
-        return
+    """Write `decide` for one step."""
+    terms.decide[t, FREE] = _by_any_action(job, steps, row, semiring, decided.probability)
     for k in range(FREE + 1, len(columns.phase)):
         terms.decide[t, k] = zero(semiring)
-    n_actions = len(pairs_in(job, steps.state[row]))
-    for at, choice in enumerate(options_in(job, steps.state[row])):
-        k = columns.first[np.uint64(option_of(job, choice))]
-        if k != ABSENT:
-            terms.decide[t, k] = probability[n_actions + at]
+    for item in decided.options:
+        terms.decide[t, _column_of(job, columns, steps.state[row], item)] = decided.probability[item]
 
 
 @inner_loop
@@ -139,13 +147,13 @@ def pull_back_decide(
     steps: Steps,
     row: Index,
     semiring: Index,
-    probability: Floats,
+    decided: Decided,
     by: Terms,
     t: Index,
     counts: Floats,
 ) -> None:
     """Add the posterior of one step's `decide` to the expected `counts` [item] of each choice at its decision."""
-    state = steps.state[row]
+    state, probability = steps.state[row], decided.probability
     if by.decide[t, FREE] != 0:
         fits = _fits(steps, row)
         by_any_action = _by_any_action(job, steps, row, semiring, probability) if len(fits) > 1 else 0.0
@@ -154,11 +162,8 @@ def pull_back_decide(
             if len(fits) > 1:
                 share = ratio(semiring, _by_action(job, steps, row, fit, semiring, probability), by_any_action)
             counts[steps.fit_pair[fit] - job.pair_start[state]] += by.decide[t, FREE] * share
-    if len(columns.phase) > 1:
-        for at, choice in enumerate(options_in(job, state)):
-            k = columns.first[np.uint64(option_of(job, choice))]
-            if k != ABSENT:
-                counts[len(pairs_in(job, state)) + at] += by.decide[t, k]
+    for item in decided.options:
+        counts[item] += by.decide[t, _column_of(job, columns, state, item)]
 
 
 @inner_loop

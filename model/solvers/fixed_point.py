@@ -170,7 +170,8 @@ class FixedPointSolver(ValueSolver):
         solve = super().remembering(apart=apart)
         if PlanMemory.capacity(self.n_values) < _LEAST_PLANS_KEPT * len(self.task):
             return solve
-        return PlanMemory(solve, self._regions.kinds() if apart else np.arange(len(self.task)), self.n_values).solve
+        strata = np.arange(len(self.task))
+        return PlanMemory(solve, self._regions.kinds(strata) if apart else strata, self.n_values).solve
 
     def own_values(self, jobs: Jobs, solution: Solution) -> Floats:
         """Return V, which one more backup would leave as it is."""
@@ -190,8 +191,8 @@ class FixedPointSolver(ValueSolver):
 
         def in_state_lanes(chosen: Ints, order: Ints, solver: Solver) -> None:
             if len(chosen):
-                regions = self._regions.of(jobs.stratum[chosen])
-                arguments = regions, order, self._workspace(jobs), solver, solution, cotangents
+                kinds = self._regions.kinds(jobs.stratum[chosen])
+                arguments = kinds, self._regions.of(kinds), order, self._workspace(jobs), solver, solution, cotangents
                 is_left[chosen] = ~adjoint_in_state_lanes(self.packed, jobs, chosen, *arguments)
 
         if self._has_newton:
@@ -258,8 +259,9 @@ class FixedPointSolver(ValueSolver):
 
     def _solve_in_state_lanes(self, jobs: Jobs, chosen: Ints, order: Ints, solver: Solver, solution: Solution) -> None:
         if len(chosen):
-            regions = self._regions.of(jobs.stratum[chosen])
-            solve_in_state_lanes(self.packed, jobs, chosen, regions, order, self._workspace(jobs), solver, solution)
+            kinds = self._regions.kinds(jobs.stratum[chosen])
+            arguments = kinds, self._regions.of(kinds), order, self._workspace(jobs), solver, solution
+            solve_in_state_lanes(self.packed, jobs, chosen, *arguments)
 
     def _by_world(self, jobs: Jobs, chosen: Ints) -> list[tuple[Ints, Ints]]:
         """Sort some jobs by their worlds, and give each world's order of elimination."""

@@ -49,10 +49,10 @@ class _RegionsWithOptions(Regions):
         super().__init__(mdps, task, starts, width)
         self._n_learned = n_learned
 
-    def of(self, strata: Ints) -> Ints:
-        own = super().of(strata)[..., None]
+    def of(self, kinds: Ints) -> Ints:
+        own = super().of(kinds)[..., None]
         further = np.where(own == ABSENT, ABSENT, own.shape[1] + own * self._n_learned + np.arange(self._n_learned))
-        return np.concatenate([further, own], axis=-1).reshape(len(strata), -1)
+        return np.concatenate([further, own], axis=-1).reshape(len(kinds), -1)
 
 
 class AugmentedSolver(FixedPointSolver):

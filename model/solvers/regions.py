@@ -23,22 +23,24 @@ class Regions:
         self._task = task
         self._starts = starts
         self._n_states = n_states
-        self._of_stratum: dict[int, Ints] = {}
-        self._of_starts: dict[tuple[int, bytes], Ints] = {}
-        self._distinct: dict[tuple[int, bytes], Ints] = {}
+        self._kind = np.full(len(task), ABSENT)  # [stratum], once it has been asked for
+        self._kind_by_starts: dict[tuple[int, bytes], int] = {}
+        self._kind_by_states: dict[tuple[int, bytes], int] = {}
+        self._of_kind: dict[int, Ints] = {}
 
-    def of(self, strata: Ints) -> Ints:
-        """Return a row for each stratum: its states, backwards from the end as values spread, and then ABSENT."""
-        if len(strata) == 1:
-            return self._region(strata.item())[None]
-        return np.array([self._region(stratum) for stratum in strata.tolist()])
+    def kinds(self, strata: Ints) -> Ints:
+        """Give strata the same number if they have the same task and states."""
+        kinds = self._kind[strata]
+        if ABSENT in kinds:
+            self._kind[strata] = kinds = np.array([self._find_kind(stratum) for stratum in strata.tolist()])
+        return kinds
 
-    def kinds(self) -> Ints:
-        """Give each stratum the number of the first that has its task and its states."""
-        first_with: dict[int, int] = {}
-        return np.array(
-            [first_with.setdefault(id(self._region(stratum)), stratum) for stratum in range(len(self._task))]
-        )
+    def of(self, kinds: Ints) -> Ints:
+        """Return a row for each: its states, backwards from the end as values spread, and then ABSENT."""
+        if len(kinds) == 1:
+            return self._of_kind[kinds.item()][None]
+        distinct, place = np.unique(kinds, return_inverse=True)
+        return np.array([self._of_kind[kind] for kind in distinct.tolist()])[place]
 
     def is_needed(self, stratum: int) -> Bools:
         """Mark one stratum's states."""
@@ -49,25 +51,18 @@ class Regions:
         is_reached = reachable_from(links, np.bincount(self._starts[stratum], minlength=len(stops)) > 0)
         return is_reached & ~mdp.terminal & ~mdp.dead
 
-    def _region(self, stratum: int) -> Ints:
-        if stratum not in self._of_stratum:
-            key = int(self._task[stratum]), self._starts[stratum].tobytes()
-            if key not in self._of_starts:
-                self._of_starts[key] = self._find_region(stratum)
-            self._of_stratum[stratum] = self._of_starts[key]
-        return self._of_stratum[stratum]
-
-    def _find_region(self, stratum: int) -> Ints:
+    def _find_kind(self, stratum: int) -> int:
         task = int(self._task[stratum])
-        mdp = self._mdps[task]
-        is_needed = self.is_needed(stratum)
-        key = task, is_needed.tobytes()
-        if key not in self._distinct:
-            order = np.lexsort([hops_from(mdp.graph.T, mdp.terminal), mdp.block])
-            region = np.full(self._n_states, ABSENT)
-            region[: is_needed.sum()] = order[is_needed[order]]
-            self._distinct.setdefault(key, region)  # another thread may have been quicker
-        return self._distinct[key]
+        if (by_starts := (task, self._starts[stratum].tobytes())) not in self._kind_by_starts:
+            mdp, is_needed = self._mdps[task], self.is_needed(stratum)
+            if (by_states := (task, is_needed.tobytes())) not in self._kind_by_states:
+                order = np.lexsort([hops_from(mdp.graph.T, mdp.terminal), mdp.block])
+                region = np.full(self._n_states, ABSENT)
+                region[: is_needed.sum()] = order[is_needed[order]]
+                self._of_kind[stratum] = region
+            # Another thread may have been quicker.
+            self._kind_by_starts[by_starts] = self._kind_by_states.setdefault(by_states, stratum)
+        return self._kind_by_starts[by_starts]
 
 
 def elimination_order(tables: Tables, first: int, stop: int) -> Ints:

@@ -12,8 +12,8 @@ from bihrl.model.kernels.simd.lanes import WIDTH
 from bihrl.model.kernels.tables import BETA, BOLTZMANN, LOGSUMEXP, MAX, Cotangents, Jobs, Solution, Solver, Tables
 from bihrl.model.solvers.choices import Job, add_discount_gradient, add_reward_gradient, job_at, omega_column, option_of
 from bihrl.model.solvers.damping import STEPS, TIE
-from bihrl.model.solvers.state_lanes.backup import Sweep, back_up, empty_sweep, linearise
-from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
+from bihrl.model.solvers.state_lanes.backup import Sweep, back_up, linearise, room_for_sweep, sweep_in
+from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry, price_choices
 from bihrl.model.solvers.state_lanes.newton import rows_of, solve_adjoint_directly
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
@@ -25,6 +25,7 @@ def adjoint_in_state_lanes(
     tables: Packed[Tables],
     jobs: Jobs,
     chosen: Ints,
+    kinds: Ints,
     regions: Ints,
     order: Ints,
     workspace: Workspace,
@@ -39,8 +40,9 @@ def adjoint_in_state_lanes(
     is_done = np.zeros(len(chosen), np.bool_)
     for at, number in enumerate(chosen):
         job = job_at(tables.content, jobs, number)
-        table = choice_table_of(job, jobs.stratum[number], regions[at], workspace)
-        sweep = empty_sweep(table)
+        table = choice_table_of(tables, jobs, number, kinds[at], regions[at], workspace)
+        price_choices(job, table)
+        sweep = sweep_in(room_for_sweep(table), table)
         direct = np.zeros(len(table.state))
         for position in table.order:
             sweep.values[position] = solution.values[number, table.state[position]]

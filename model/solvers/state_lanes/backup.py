@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop, subroutine
+from bihrl.model.kernels.compilation import inner_loop, views
 from bihrl.model.kernels.simd.aligned import aligned_zeros
 from bihrl.model.kernels.simd.elementary import exp, log
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, gather, if_below, larger, load, magnitude, store
 from bihrl.model.kernels.tables import BOLTZMANN, MAX
+from bihrl.model.solvers.damping import COURSE_LENGTH
 from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable
 from bihrl.model.support.arrays import Floats
 
@@ -33,13 +34,22 @@ class Sweep(NamedTuple):
     drift: Floats  # [position], B(V) − V
     earlier_values: Floats  # [position], some sweeps ago
     earlier_drift: Floats  # [position]
+    optimal: Floats  # [position], V*
+    course: Floats  # as in `next_step`
 
 
-@subroutine
-def empty_sweep(table: ChoiceTable) -> Sweep:
-    """Allocate the space for backups of these choices."""
-    by_position = aligned_zeros(7 * len(table.state), table.reward).reshape(7, len(table.state))
-    by_entry = aligned_zeros(3 * len(table.reward), table.reward).reshape(3, len(table.reward))
+@views
+def room_for_sweep(table: ChoiceTable) -> Floats:
+    """Allocate what `sweep_in` takes."""
+    return aligned_zeros(3 * len(table.reward) + 8 * len(table.state) + COURSE_LENGTH, table.reward)
+
+
+@views
+def sweep_in(room: Floats, table: ChoiceTable) -> Sweep:
+    """Share out the space for backups of these choices."""
+    n_entries, n_positions = len(table.reward), len(table.state)
+    by_entry = room[: 3 * n_entries].reshape(3, n_entries)
+    by_position = room[3 * n_entries : -COURSE_LENGTH].reshape(8, n_positions)
     return Sweep(
         values=by_position[0],
         q=by_entry[0],
@@ -51,6 +61,8 @@ def empty_sweep(table: ChoiceTable) -> Sweep:
         drift=by_position[4],
         earlier_values=by_position[5],
         earlier_drift=by_position[6],
+        optimal=by_position[7],
+        course=room[-COURSE_LENGTH:],
     )
 
 

@@ -1,5 +1,6 @@
 """The choices on offer in one job, laid out so that a backup works on eight states at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.aligned import aligned_zeros
 from bihrl.model.kernels.simd.lanes import WIDTH
-from bihrl.model.kernels.tables import Index, Jobs, Tables
+from bihrl.model.kernels.tables import BETA, Index, Jobs, Tables
 from bihrl.model.solvers.choices import (
     Job,
     exit_weight_of,
@@ -36,6 +37,8 @@ class ChoiceTable(NamedTuple):
     goal is one of those: its value is counted in the rewards.
     """
 
+    kind: int  # of the region, as in `Regions`; ABSENT if the table is for one discount
+    priced_at: Floats  # the setting that the rewards and weights are for; NaN at first
     is_on: Bools  # [option]
     order: Ints  # the positions, in the order that values spread
     state: Ints  # [position], or ABSENT
@@ -54,7 +57,10 @@ class ChoiceTable(NamedTuple):
     extra_weight: Floats
 
 
-type Workspace = Packed[tuple[int, ChoiceTable]]  # one thread's last stratum, and its table
+type Workspace = Packed[tuple[int, list[ChoiceTable]]]  # the number of options, and one thread's tables by their hash
+
+_MOST_TABLES, _MOST_CHOICES = 4096, 2_000_000  # in a workspace; the choices count whether or not they are on
+_GOLDEN = 0x61C8864680B583EB  # 2⁶⁴ over the square of the golden ratio
 
 
 @inner_loop
@@ -65,29 +71,49 @@ def first_entry(table: ChoiceTable, position: int) -> int:
 
 @kernel
 def empty_workspace(tables: Packed[Tables], jobs: Jobs) -> Workspace:
-    """Return a workspace that suits no stratum. `jobs` are any, and at least one."""
-    return Packed((np.int64(ABSENT), _lay_out(job_at(tables.content, jobs, np.int64(0)), jobs.stratum[:0])))
+    """Return a workspace that suits no region. `jobs` are any, and at least one."""
+    empty = _lay_out(job_at(tables.content, jobs, np.int64(0)), np.int64(ABSENT), jobs.stratum[:0])
+    n_tables = min(_MOST_CHOICES // (len(tables.content.choices.label) + 1) + 1, _MOST_TABLES)
+    return Packed((tables.content.n_options, [empty] * n_tables))
 
 
 @subroutine
-def choice_table_of(job: Job, stratum: int, padded_region: Ints, workspace: Workspace) -> ChoiceTable:
-    """Gather the choices of a region: its states in the order that values spread, and then any number of ABSENT.
+def choice_table_of(
+    tables: Packed[Tables], jobs: Jobs, number: Index, kind: int, padded_region: Ints, workspace: Workspace
+) -> ChoiceTable:
+    """Lay out one job's region: its states in the order that values spread, and then any number of ABSENT.
 
-    The last table's layout is used again if it is of the same stratum, options and discount.
+    In a small world that takes as long as the solve, so a table is used again for the same options and discount. It
+    still needs `price_choices`.
     """
-    last_stratum, table = workspace.content
-    is_same = stratum == last_stratum and len(job.by_discount) == 0
-    for option, weight in enumerate(job.omega):
-        is_same &= table.is_on[option] == (weight > 0)
-    if not is_same:
-        table = _lay_out(job, padded_region)
-        workspace.content = stratum, table
-    _price_choices(job, table)
+    n_options, recent = workspace.content
+    omega = jobs.settings[number, BETA - n_options : BETA]
+    slot = _hash(kind, omega) % len(recent)
+    table = recent[slot]
+    if not _suits(table, kind, omega):
+        table = recent[slot] = _lay_out(job_at(tables.content, jobs, number), kind, padded_region)
     return table
 
 
+@inner_loop
+def _hash(kind: int, omega: Floats) -> int:
+    """Multiply and add (Knuth 1998, section 6.4)."""
+    found = kind * _GOLDEN
+    for weight in omega:
+        found = (found + (weight > 0)) * _GOLDEN
+    return found >> 32
+
+
+@inner_loop
+def _suits(table: ChoiceTable, kind: int, omega: Floats) -> bool:
+    is_same = kind == table.kind
+    for option, weight in enumerate(omega):
+        is_same &= table.is_on[option] == (weight > 0)
+    return is_same
+
+
 @subroutine
-def _lay_out(job: Job, padded_region: Ints) -> ChoiceTable:
+def _lay_out(job: Job, kind: int, padded_region: Ints) -> ChoiceTable:
     """Fill all but the rewards and the options' weights."""
     n_states = 0
     while n_states < len(padded_region) and padded_region[n_states] != ABSENT:
@@ -113,7 +139,11 @@ def _lay_out(job: Job, padded_region: Ints) -> ChoiceTable:
     is_on = np.empty(len(job.omega), np.bool_)
     for option, weight in enumerate(job.omega):
         is_on[option] = weight > 0
+    priced_at = np.empty(len(job.setting))
+    priced_at.fill(np.nan)
     table = ChoiceTable(
+        ABSENT if len(job.by_discount) else kind,
+        priced_at,
         is_on,
         order,
         state,
@@ -240,8 +270,14 @@ def _allow_for_goal(job: Job, table: ChoiceTable) -> None:
 
 
 @inner_loop
-def _price_choices(job: Job, table: ChoiceTable) -> None:
-    """Fill what depends on the parameters."""
+def price_choices(job: Job, table: ChoiceTable) -> None:
+    """Fill what depends on the parameters, unless β alone has changed."""
+    is_same = not math.isnan(table.priced_at[BETA])
+    for column, value in enumerate(job.setting):
+        is_same &= table.priced_at[column] == value or column == len(job.setting) - 1
+        table.priced_at[column] = value
+    if is_same:
+        return
     for entry, choice in enumerate(table.choice):
         if choice == ABSENT:
             continue

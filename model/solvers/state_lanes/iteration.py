@@ -11,7 +11,6 @@ from bihrl.model.kernels.tables import BOLTZMANN, MAX, Solver
 from bihrl.model.solvers.damping import ROUNDING, next_step
 from bihrl.model.solvers.state_lanes.backup import Sweep, back_up, extrapolate, linearise
 from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable
-from bihrl.model.support.arrays import Floats
 
 _TRUST = 2.0  # the tangent typically errs by β ΔV² / 8, and serves until β ΔV² is this many residuals
 _LEAP_EVERY = 12  # sweeps; a multiple of the lengths of short cycles, round which the drift travels
@@ -34,7 +33,6 @@ def iterate(
     solver: Solver,
     tolerance: float,
     stage: int,
-    course: Floats,
     sweep: Sweep,
 ) -> Convergence:
     """Move `sweep.values` to the fixed point. With a long step, give up once they may have left the path.
@@ -60,7 +58,7 @@ def iterate(
             travelled = 0.0
             continue
         # The other backups are contractions.
-        step = next_step(course, stage, energy, agreement) if solver.backup == BOLTZMANN else 1.0
+        step = next_step(sweep.course, stage, energy, agreement) if solver.backup == BOLTZMANN else 1.0
         if step == 0:
             return Convergence(False, residual, count, False)
         # A leap needs progress since the last, so leaps that mislead cannot go on for ever.

@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
+from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.elementary import log
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, larger, load, magnitude, store
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, NEWTON, STATE_LANES, Jobs, Solution, Solver, Tables
-from bihrl.model.solvers.choices import Job, is_goal, job_at
-from bihrl.model.solvers.damping import COURSE_LENGTH, ROUNDING, STEPS
-from bihrl.model.solvers.state_lanes.backup import Sweep, empty_sweep, weigh
-from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry
+from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, NEWTON, STATE_LANES, Index, Jobs, Solution, Solver, Tables
+from bihrl.model.solvers.choices import Job, is_goal, job_at, job_in, room_for_job
+from bihrl.model.solvers.damping import ROUNDING, STEPS
+from bihrl.model.solvers.state_lanes.backup import Sweep, room_for_sweep, sweep_in, weigh
+from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry, price_choices
 from bihrl.model.solvers.state_lanes.iteration import Convergence, iterate
 from bihrl.model.solvers.state_lanes.newton import newton, rows_of
 from bihrl.model.support.arrays import Floats, Ints
@@ -26,35 +26,55 @@ def solve_in_state_lanes(
     tables: Packed[Tables],
     jobs: Jobs,
     chosen: Ints,
+    kinds: Ints,
     regions: Ints,
     order: Ints,
     workspace: Workspace,
     solver: Solver,
     solution: Solution,
 ) -> None:
-    """Solve V = B(V) for the chosen jobs, each over its row of `regions`.
+    """Solve V = B(V) for the chosen jobs, each over its row of `regions`, which is of one of the `kinds`.
 
     Each starts from scratch, so that its answer depends on (θ, ω, β) alone. If `order` lists the states of their world
     for elimination, Newton's method does what sweeps are slow at.
     """
+    content, job_room, row_of = tables.content, room_for_job(tables.content), order
     for at, number in enumerate(chosen):
-        job = job_at(tables.content, jobs, number)
-        table = choice_table_of(job, jobs.stratum[number], regions[at], workspace)
-        sweep = empty_sweep(table)
-        ending = _find_fixed_point(job, table, solver, order, sweep)
-        if solver.backup == MAX:
-            weigh(table, job.beta, solver.backup, sweep)
-        _write_solution(job, table, sweep, solution.values[number], solution.log_partition[number])
-        outcome = solution.outcome[number]
-        outcome["converged"] = ending.converged
-        outcome["has_no_values"] = ending.has_no_values
-        outcome["back_end"] = NEWTON if len(order) else STATE_LANES
-        outcome["residual"] = ending.residual
-        outcome["sweeps"] = ending.sweeps
+        table = choice_table_of(tables, jobs, number, kinds[at], regions[at], workspace)
+        if len(order):
+            row_of = rows_of(job_at(content, jobs, number), table, order)
+        _solve_job(content, jobs, number, table, row_of, solver, job_room, room_for_sweep(table), solution)
 
 
-@subroutine
-def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, order: Ints, sweep: Sweep) -> Convergence:
+@shared_loop
+def _solve_job(
+    tables: Tables,
+    jobs: Jobs,
+    number: Index,
+    table: ChoiceTable,
+    row_of: Ints,
+    solver: Solver,
+    job_room: Floats,
+    sweep_room: Floats,
+    solution: Solution,
+) -> None:
+    """Counting references to a job's arrays would take a third of a small solve, so this allocates nothing."""
+    job, sweep = job_in(job_room, tables, jobs, number), sweep_in(sweep_room, table)
+    price_choices(job, table)
+    ending = _find_fixed_point(job, table, solver, row_of, sweep)
+    if solver.backup == MAX:
+        weigh(table, job.beta, solver.backup, sweep)
+    _write_solution(job, table, sweep, solution.values[number], solution.log_partition[number])
+    outcome = solution.outcome[number]
+    outcome["converged"] = ending.converged
+    outcome["has_no_values"] = ending.has_no_values
+    outcome["back_end"] = NEWTON if len(row_of) else STATE_LANES
+    outcome["residual"] = ending.residual
+    outcome["sweeps"] = ending.sweeps
+
+
+@inner_loop
+def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, row_of: Ints, sweep: Sweep) -> Convergence:
     largest_reward = _largest_magnitude(table.reward)
     if not math.isfinite(largest_reward):
         return Convergence(False, np.nan, 0, False)
@@ -63,11 +83,10 @@ def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, order: Ints,
     tolerance = solver.tolerance * unit
     # Sweeps in lanes finish V* for a contraction.
     can_hand_over = solver.backup == MAX and job.discount < 1
-    limit = _HEAD_START if can_hand_over or len(order) else solver.max_sweeps
+    has_newton, optimal = len(row_of) > 0, sweep.optimal
+    limit = _HEAD_START if can_hand_over or has_newton else solver.max_sweeps
 
-    optimal = np.zeros(len(table.state))
-    row_of = rows_of(job, table, order) if len(order) else order
-    if len(order):
+    if has_newton:
         _optimal_values(job, table, tolerance, limit, sweep.values)
         ending = newton(job, table, MAX if solver.backup == BOLTZMANN else solver.backup, tolerance, row_of, sweep)
         if solver.backup != BOLTZMANN or not ending.converged:
@@ -78,17 +97,18 @@ def _find_fixed_point(job: Job, table: ChoiceTable, solver: Solver, order: Ints,
     sweeps = 0
     for stage in range(len(STEPS)):
         # A path that is hard to follow can magnify the error of V*, so after the first try that is only rounding.
-        is_settled = len(order) > 0 or _optimal_values(job, table, tolerance * (stage == 0), limit, optimal)
+        is_settled = has_newton or _optimal_values(job, table, tolerance * (stage == 0), limit, optimal)
         if stage == 0 and not (is_settled or can_hand_over):
             return Convergence(False, np.inf, solver.max_sweeps, False)
         for at in range(0, len(optimal), WIDTH):
             store(sweep.values, at, load(optimal, at))
             store(sweep.drift, at, 0)
-        ending = iterate(table, job.beta, job.discount, solver, tolerance, stage, np.zeros(COURSE_LENGTH), sweep)
+        sweep.course.fill(0)
+        ending = iterate(table, job.beta, job.discount, solver, tolerance, stage, sweep)
         sweeps += ending.sweeps
         if ending.converged or ending.sweeps == solver.max_sweeps or solver.backup != BOLTZMANN:
             break
-    if len(order) and not ending.converged and ending.sweeps == solver.max_sweeps:  # slow, but on the path
+    if has_newton and not ending.converged and ending.sweeps == solver.max_sweeps:  # slow, but on the path
         ending = newton(job, table, solver.backup, tolerance, row_of, sweep)
         sweeps += ending.sweeps
     return Convergence(ending.converged, ending.residual, sweeps, False)
