@@ -1,4 +1,4 @@
-"""The curvature of a log density, by differences of its gradient (Nocedal & Wright 2006, section 8.1).
+"""The curvature of a log density, by differences of its gradient or its values (Nocedal & Wright 2006, section 8.1).
 
 A *scale* turns steps in standard errors into steps of the position. It is a vector of standard errors, or a matrix
 [coordinate, direction] whose product with its transpose is the covariance. Differences are taken over a small part of a
@@ -61,6 +61,29 @@ def diagonal_scale(objective: Objective, position: Floats, gradient: Floats, gue
         products = scale * np.array([curvature_along(objective, position, gradient, scale * row) for row in signs])
         scale = scale / np.sqrt(_bounded_below(np.sqrt((products**2).mean(axis=0))))
     return scale
+
+
+def central_differences(evaluate: Callable[[Floats], Floats], steps: Floats) -> tuple[Floats, Floats]:
+    """Return the first and second differences of some values, [value, step] and [value, step, step].
+
+    `evaluate` takes an offset, such as a row of `steps`.
+    """
+    centre = evaluate(np.zeros(steps.shape[1]))
+    first, second = np.empty((len(centre), len(steps))), np.empty((len(centre), len(steps), len(steps)))
+    for i, step in enumerate(steps):
+        checkpoint(0)
+        ahead, behind = evaluate(step), evaluate(-step)
+        first[:, i], second[:, i, i] = (ahead - behind) / 2, ahead + behind - 2 * centre
+        for j in range(i):
+            along_both = evaluate(step + steps[j]) + evaluate(-step - steps[j]) - 2 * centre
+            second[:, i, j] = second[:, j, i] = (along_both - second[:, i, i] - second[:, j, j]) / 2
+    return first, second
+
+
+def covariance_of(hessian: Floats, least_curvature: float) -> Floats:
+    """Return minus the inverse of each Hessian [..., axis, axis], after raising its curvatures to a least one."""
+    curvatures, vectors = np.linalg.eigh(-hessian)
+    return vectors / np.maximum(curvatures, least_curvature)[..., None, :] @ vectors.mT
 
 
 def _bounded_below(sizes: Floats) -> Floats:

@@ -1,8 +1,10 @@
 """Plans that have been made before. Cues and step times leave them as they are, and subjects can share them."""
 
+import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable
-from itertools import repeat
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ _BYTES_A_KEY = 300
 
 
 class PlanMemory:
-    """Calls `solve` for those jobs alone that it has not seen. Threads may share it.
+    """Calls `solve` for those jobs alone that it does not remember: a direct-mapped cache. Threads may share it.
 
     Strata of one `kind` have the same plan under the same θ, ω and β. That plan must not depend on which other jobs
     `solve` is given, or else a chain's draws would depend on what was remembered.
@@ -24,12 +26,15 @@ class PlanMemory:
 
     def __init__(self, solve: Callable[[Jobs], Solution], kind: Ints, n_states: int) -> None:
         self._solve = solve
-        self._kind = kind
+        distinct, self._kind = np.unique(kind, return_inverse=True)
+        self._n_kinds = len(distinct)
         self._n_states = n_states
         size = self.capacity(n_states)
+        while math.gcd(size, self._n_kinds) > 1:  # or else one kind could use only some of the slots
+            size += 1
         self._plans = Solution(np.empty((size, n_states)), np.empty((size, n_states)), np.empty(size, OUTCOME))
-        self._slots: dict[bytes, int] = {}
-        self._n_used = 0
+        self._keys = np.full(size, ABSENT)
+        self._number_of_setting = defaultdict[bytes, int](count().__next__)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -41,33 +46,29 @@ class PlanMemory:
         return _MOST_BYTES // (16 * n_states + _BYTES_A_KEY)
 
     def solve(self, jobs: Jobs) -> Solution:
-        """Find the fixed points of at most `capacity` jobs."""
-        keys = bytes_of_rows(np.column_stack([self._kind[jobs.stratum], jobs.settings]))
+        """Find the jobs' fixed points."""
+        begins_run = np.ones(len(jobs.stratum), bool)  # a group's jobs are neighbours, and have one setting
+        begins_run[1:] = (jobs.settings[1:] != jobs.settings[:-1]).any(axis=1)
         with self._lock:
-            slots = np.fromiter(map(self._slots.get, keys, repeat(ABSENT)), np.int64, len(keys))
+            if len(self._number_of_setting) > len(self._keys):
+                self._number_of_setting.clear()
+            numbers = np.array([self._number_of_setting[row] for row in bytes_of_rows(jobs.settings[begins_run])])
+            keys = numbers[begins_run.cumsum() - 1] * self._n_kinds + self._kind[jobs.stratum]
+            slots = keys % len(self._keys)
+            missing = np.flatnonzero(self._keys[slots] != keys)
             solution = Solution(*[table.take(slots, axis=0) for table in self._plans])
-        missing = np.flatnonzero(slots == ABSENT).tolist()
-        if not missing:
-            return solution
-        standing_for = {keys[job]: job for job in missing}
-        chosen = np.array(list(standing_for.values()))
-        solved = self._solve(Jobs._make(part.take(chosen, axis=0) for part in jobs))
-        place = dict(zip(standing_for, range(len(chosen)), strict=True))
-        places = [place[keys[job]] for job in missing]
-        for table, new in zip(solution, solved, strict=True):
-            table[missing] = new.take(places, axis=0)
-        self._keep(list(standing_for), solved)
+        if len(missing):
+            new_keys, first, place = np.unique(keys[missing], True, True)
+            solved = self._solve(Jobs._make(part.take(missing[first], axis=0) for part in jobs))
+            for table, new in zip(solution, solved, strict=True):
+                table[missing] = new.take(place, axis=0)
+            self._keep(new_keys, solved)
         return solution
 
-    def _keep(self, keys: list[bytes], solved: Solution) -> None:
+    def _keep(self, keys: Ints, solved: Solution) -> None:
         if not solved.outcome["converged"].all():  # one job's lack of values may have been put down to its whole group
             return
-        with self._lock:
-            if self._n_used + len(keys) > len(self._plans.outcome):
-                self._slots.clear()
-                self._n_used = 0
-            first = self._n_used
-            self._n_used += len(keys)
-            for table, new in zip(self._plans, solved, strict=True):
-                table[first : self._n_used] = new
-            self._slots.update(zip(keys, range(first, self._n_used), strict=True))
+        slots = keys % len(self._keys)
+        with self._lock:  # where a slot comes twice, NumPy keeps the last
+            for table, new in zip([self._keys, *self._plans], [keys, *solved], strict=True):
+                table[slots] = new

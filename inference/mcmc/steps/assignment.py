@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from bihrl.inference.mcmc.coordinates import REAL, Coordinates, blocks_of
+from bihrl.inference.mcmc.expansion import RowSpace
 from bihrl.inference.mcmc.populations import Population
 from bihrl.inference.mcmc.steps.integer_walk import IntegerWalk
+from bihrl.inference.mcmc.steps.marginal_walk import MarginalWalk
 from bihrl.inference.mcmc.steps.member_flips import MemberFlips, MemberSwaps
 from bihrl.inference.mcmc.steps.member_rows import MemberRows
 from bihrl.inference.mcmc.steps.random_walk import Block, RandomWalk
@@ -19,47 +21,62 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
-_FEW_FLIPS = 3  # columns that a draw then tries
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
-    """Return the steps of a sweep: each population's, and then those of what is shared. None moves what is `held`."""
+    """Return the steps of a sweep: on discrete entries, whole rows and reals. None moves what is `held`."""
     shared = {name: levels for name, levels in structure.shared.items() if name not in held}
     hyperparameters = structure.coordinates_of({name: REAL for name in structure.hyperparameters if name in shared})
     steps: list[Step[Any]] = []
+    rows, walks = [], []
     is_real_parent = np.zeros(len(hyperparameters), bool)
     for population in structure.populations:
         is_parent = population.parents_by_column(hyperparameters, structure.probes)
-        steps += _member_steps(structure, population, hyperparameters, is_parent, held)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
+        space = _row_space(structure, population, held)
+        steps += _discrete_member_steps(structure, space, hyperparameters, is_parent, held)
+        if len(space.discrete) or len(space.real):
+            rows.append(MemberRows(space))
+        if len(space.real):
+            n_sweeps = 1 + (len(space.real) > _FEW_REALS)
+            walks.append(RandomWalk(Block.of_members(population, space.real), population, n_sweeps))
     steps += [SetWalk(name, max_size) for name, max_size in structure.max_sizes.items() if name in shared]
-    steps += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
     others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
-    return [*steps, *(IntegerWalk(name, levels) for name, levels in others.items())]
+    steps += [IntegerWalk(name, levels) for name, levels in others.items()]
+    walks += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
+    if len(structure.populations) == len(rows) == 1 and len(reals := rows[0].space.shared.coordinates):
+        block = Block.of_shared(reals, np.arange(len(reals)), structure.probabilities)
+        return [*steps, MarginalWalk(rows[0], block, walks)]
+    return [*steps, *rows, *walks]
 
 
-def _member_steps(
-    structure: Structure, population: Population, hyperparameters: Coordinates, is_parent: Bools, held: Collection[str]
+def _row_space(structure: Structure, population: Population, held: Collection[str]) -> RowSpace:
+    is_free, is_real = ~population.columns_of(held), population.n_levels == REAL
+    names = [name for name, levels in structure.shared.items() if levels == REAL and name not in held]
+    planned = [name for name in names if name not in structure.hyperparameters]
+    reals = structure.coordinates_of(dict.fromkeys([*planned, *names], REAL))
+    shared = Block.of_shared(reals, np.arange(len(reals)), set(structure.probabilities) & set(planned))
+    discrete, real = np.flatnonzero(is_free & ~is_real), np.flatnonzero(is_free & is_real)
+    return RowSpace(population, discrete, real, shared, int(reals.belong_to(planned).sum()))
+
+
+def _discrete_member_steps(
+    structure: Structure, space: RowSpace, hyperparameters: Coordinates, is_parent: Bools, held: Collection[str]
 ) -> list[Step[Any]]:
     def block_of(is_kept: Bools) -> Block:
         return Block.of_shared(hyperparameters, np.where(is_kept, np.arange(len(is_kept)), -1), structure.probabilities)
 
-    is_free = ~population.columns_of(held)
-    discrete = np.flatnonzero((population.n_levels != REAL) & is_free)
-    is_real = (population.n_levels == REAL) & is_free
-    is_covered = 1 < len(discrete) <= _FEW_DISCRETE
-    share = _FEW_FLIPS / len(discrete) if is_covered else 1.0
+    population = space.population
+    is_covered = len(space.discrete) <= _FEW_DISCRETE
     steps: list[Step[Any]] = []
     for name in population.names:
         if structure.levels[name] != REAL and name not in held:
             columns = np.flatnonzero(population.columns_of([name]))
+            share = 1 / len(columns) if is_covered else 1.0
             steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns])), share))
-    if not is_covered and len(indicators := np.flatnonzero(population.columns_of(structure.max_sizes) & is_free)) > 1:
+    indicators = space.discrete[population.columns_of(structure.max_sizes)[space.discrete]]
+    if not is_covered and len(indicators) > 1:
         steps.append(MemberSwaps(population, indicators))
-    if is_real.any() or len(discrete) > 1:
-        steps.append(MemberRows(population, discrete, np.flatnonzero(is_real), block_of(is_parent.any(axis=0))))
-    if is_real.any():
-        steps.append(RandomWalk(Block.of_members(population, is_real), population, 1 + (is_real.sum() > _FEW_REALS)))
     return steps
 
 

@@ -14,6 +14,7 @@ from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _FLIPS_A_SUCCESS = 1.5
+_FULL_DRAWS = 30  # of tuning, in which every column is tried
 _SWAPS_A_SUCCESS = 0.5
 
 
@@ -105,7 +106,7 @@ class MemberFlips:
             acceptances[at] = acceptances[at].counting(is_tried, is_tried & choice.has_moved[:, None], tuning)
             directions[at] = adapt_parents(self.parents[at], directions[at], point, choice, tuning)
         shares = proposal.shares
-        if tuning.draw == tuning.length // 2 and self.share < 1:
+        if tuning.draw >= _FULL_DRAWS and self.share < 1:
             changes = 1 + np.array([each.accepted.sum() for each in acceptances])
             shares = self.share * changes / changes.mean()
         return point, FlipProposal(acceptances, directions, shares)

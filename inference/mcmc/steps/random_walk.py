@@ -42,9 +42,9 @@ class Block(NamedTuple):
         return cls(kept, place, (1, len(axes)), np.flatnonzero(kept.belong_to(probabilities)))
 
     @classmethod
-    def of_members(cls, population: Population, is_kept: Bools) -> Self:
+    def of_members(cls, population: Population, columns: Ints) -> Self:
         """Take some columns of a population."""
-        index = population.index[:, is_kept]
+        index = population.index[:, columns]
         coordinates = population.coordinates.subset(np.isin(np.arange(population.index.size), index))
         return cls(coordinates, np.argsort(index, axis=None), (population.size, index.shape[1]), np.zeros(0, np.int64))
 
@@ -88,10 +88,20 @@ class Directions(NamedTuple):
         n_members, n_axes = block.shape
         return cls(np.tile(np.eye(n_axes), (n_members, 1, 1)), np.zeros(block.shape), np.zeros((0, *block.shape)))
 
-    def adapted(self, position: Floats, is_accepted: Bools, tuning: Tuning) -> "Directions":
-        """Scale the steps by Robbins–Monro, and estimate the covariance at the end of each window."""
+    @classmethod
+    def of_covariance(cls, covariance: Floats) -> Self:
+        """Suit a normal distribution, [member, axis, axis]."""
+        shape = covariance.shape[:2]
+        return cls(np.linalg.cholesky(covariance), np.full(shape, np.log(_BEST_SCALE)), np.zeros((0, *shape)))
+
+    def scaled(self, position: Floats, is_accepted: Bools) -> "Directions":
+        """Scale the steps by Robbins–Monro."""
         log_scales = self.log_scales + (is_accepted - _BEST_ACCEPTANCE).sum(axis=0) / np.sqrt(1 + len(self.window))
-        window = np.concatenate([self.window, position[None]])
+        return Directions(self.factor, log_scales, np.concatenate([self.window, position[None]]))
+
+    def adapted(self, position: Floats, is_accepted: Bools, tuning: Tuning) -> "Directions":
+        """Scale the steps, and estimate the covariance at the end of each window."""
+        _, log_scales, window = self.scaled(position, is_accepted)
         length = max(tuning.length // (_WINDOWS + 1), _LEAST_WINDOW)
         if len(window) < length or tuning.draw >= _WINDOWS * length:
             return Directions(self.factor, log_scales, window)
@@ -114,11 +124,14 @@ def walk(
     block: Block,
     directions: Directions,
     n_sweeps: int,
+    *,
+    is_reversible: bool = False,
 ) -> tuple[Point, Floats, Bools]:
     """Step along each direction in turn. Each member accepts by itself, under its own entry of `log_density`.
 
     A step is seldom short, which mixes half as fast again as a normal one (Yang & Rodríguez 2013, "Bactrian"). Return
-    the point, its log density, and which steps were accepted, [sweep, member, direction].
+    the point, its log density, and which steps were accepted, [sweep, member, direction]. A walk that `is_reversible`
+    takes the directions backwards half the time.
     """
     shape = n_sweeps, *block.shape
     sign, spread = rng.standard_normal((2, *shape))
@@ -126,9 +139,12 @@ def walk(
     slacks = rng.standard_exponential(shape)
     is_accepted = np.zeros(shape, bool)
     logp = np.atleast_1d(log_density(point))
-    for sweep, direction in np.ndindex(n_sweeps, block.shape[1]):
+    order = list(np.ndindex(n_sweeps, block.shape[1]))
+    for sweep, direction in order[::-1] if is_reversible and rng.random() < 0.5 else order:
         offset = lengths[sweep, :, direction, None] * directions.factor[:, :, direction]
         moved, log_jacobian = block.shifted(point, offset)
+        if log_jacobian == -np.inf:
+            continue
         proposed = log_density(moved)
         is_accepted[sweep, :, direction] = accepts = proposed + log_jacobian + slacks[sweep, :, direction] > logp
         if n_accepted := np.count_nonzero(accepts):

@@ -1,0 +1,81 @@
+"""A search for each member's likeliest rows. One evaluation scores a row for every member."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import softmax
+
+from bihrl.inference.mcmc.expansion import NO_ROW, Rows, RowSpace
+from bihrl.inference.objective.density import Density, Point
+from bihrl.model.runtime.parallel import checkpoint
+from bihrl.model.support.arrays import Bools, Floats, Ints
+
+_MOST_ROWS = 96  # for each member
+_COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
+_N_COMMONEST = 32  # of the whole population's rows, which are scored for each member
+_TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
+_TEMPERING = 0.8  # of the scores, which hold for one value of what is shared
+
+
+def likeliest_rows(
+    rng: np.random.Generator,
+    density: Density,
+    point: Point,
+    space: RowSpace,
+    recent: list[Point],
+    draws: Rows,
+    earlier: Rows,
+) -> tuple[Rows, Bools]:
+    """Score the commonest `draws`, each member's `earlier` rows and its own draws, with neighbours in place of repeats.
+
+    A row's prior is averaged over what was shared in `recent` draws. Return the best, in order, and which of them were
+    scored, [member, row].
+    """
+    population, present, n_levels = space.population, space.population.read(point), space.n_levels
+    members, reals_at = np.arange(population.size), _regression(draws)
+    if not len(n_levels):
+        return Rows(draws.levels[:, :1], reals_at(draws.levels[:, :1])), np.ones((len(members), 1), bool)
+
+    def score(levels: Ints, is_new: Bools) -> Floats:
+        checkpoint(0)
+        rows = np.where(is_new[:, None], space.joined(present, levels, reals_at(levels[:, None])[:, 0]), present)
+        moved = point | population.values_of(rows, point)
+        log_priors = np.logaddexp.reduce([population.log_priors(moved | shared)[0] for shared in recent])
+        found = log_priors + population.log_likelihoods(density, moved)[:-1]
+        return np.where(is_new & np.isfinite(found), _TEMPERING * found, NO_ROW)
+
+    distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
+    borrowed = np.tile(distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]], (population.size, 1, 1))
+    pool = np.concatenate([borrowed, earlier.levels, draws.levels], axis=1)
+    scores = np.full(pool.shape[:2], NO_ROW)
+    hashing = rng.integers(2**62, size=len(n_levels))
+    for at in range(pool.shape[1]):
+        tries = pool[:, at, None]
+        if at:
+            near = np.hstack([pick_rows(rng, scores[:, :at], _TRIES), rng.integers(at, size=(len(pool), _TRIES))])
+            is_changed = rng.integers(len(n_levels), size=near.shape)[..., None] == np.arange(len(n_levels))
+            steps = is_changed * rng.integers(1, n_levels, is_changed.shape)
+            tries = np.concatenate([tries, (pool[members[:, None], near] + steps) % n_levels], axis=1)
+        is_new = ((tries @ hashing)[..., None] != (pool[:, :at] @ hashing)[:, None]).all(axis=2)
+        pool[:, at] = tries[members, is_new.argmax(axis=1)]
+        if is_new.any():
+            scores[:, at] = score(pool[:, at], is_new.any(axis=1))
+
+    order = np.argsort(-scores, axis=1)
+    covered = softmax(scores[members[:, None], order], axis=1).mean(axis=0).cumsum()
+    best = members[:, None], order[:, : min(covered.searchsorted(_COVERAGE) + 1, _MOST_ROWS)]
+    return Rows(pool[best], reals_at(pool[best])), scores[best] > NO_ROW
+
+
+def pick_rows(rng: np.random.Generator, log_weights: Floats, count: int) -> Ints:
+    """Draw [member, count] rows, by `log_weights` [member, row]."""
+    totals = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
+    return (totals[:, None] <= rng.random((len(totals), count, 1)) * totals[:, None, -1:]).sum(axis=2)
+
+
+def _regression(draws: Rows) -> Callable[[Ints], Floats]:
+    """Predict each member's reals at other levels, by ridge regression within members: skills may change β."""
+    mean_levels, mean_reals = draws.levels.mean(axis=1, keepdims=True), draws.reals.mean(axis=1, keepdims=True)
+    x, y = np.concatenate(draws.levels - mean_levels), np.concatenate(draws.reals - mean_reals)
+    coefficients = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
+    return lambda levels: (mean_reals + (levels - mean_levels) @ coefficients).astype(draws.reals.dtype)

@@ -1,0 +1,176 @@
+"""Moves of what is shared, with the members' discrete entries all but summed out.
+
+Given everybody's sets, a habit or a rate is known far better than the data alone can tell, so steps that hold the sets
+still must be short. Here each member's row is the Gumbel-max choice among the rows of an `Expansion`. With the Gumbel
+noise held still, the rows follow the shared variables: a non-centred parameterisation (Papaspiliopoulos, Roberts &
+Sköld 2007). The walk runs on the expansion's likelihood, and one true evaluation then corrects for that: a surrogate
+transition (Liu 2001, section 9.4.3). A poor expansion costs speed, and never exactness.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, RowSpace
+from bihrl.inference.mcmc.steps.member_flips import Acceptance
+from bihrl.inference.mcmc.steps.member_rows import MemberRows, RowProposal
+from bihrl.inference.mcmc.steps.random_walk import Block, Directions, RandomWalk, walk
+from bihrl.inference.mcmc.steps.step import Info, Tuning
+from bihrl.inference.objective.curvature import central_differences, covariance_of
+from bihrl.inference.objective.density import Density, Point
+from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
+
+_SWEEPS = 2
+_STEP, _LEAST_STEP = 0.5, 1e-3  # of a difference, in the standard deviations of recent draws and outright
+_LEAST_CURVATURE = (_STEP / 3) ** 2  # over a step
+_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # how often the plain walks run, by this one's rate of acceptance
+
+
+class MarginalProposal(NamedTuple):
+    """Those of the parts, and how often the true likelihood has accepted a walk."""
+
+    rows: RowProposal
+    directions: Directions
+    plain: list[Directions]
+    acceptance: Acceptance
+
+
+class _Outcomes(NamedTuple):
+    rows: Info
+    steps: Bools | None  # as `walk` returns them
+    is_accepted: bool
+    plain: list[Info]
+
+
+@dataclass(frozen=True)
+class MarginalWalk:
+    """The step `rows`, which finds the expansion; a walk on `block`; and the `plain` walks, as often as it fails."""
+
+    rows: MemberRows
+    block: Block
+    plain: list[RandomWalk]
+
+    def init(self, point: Point) -> MarginalProposal:
+        """Begin with no expansion, and so with the plain walks alone."""
+        plain = [each.init(point) for each in self.plain]
+        return MarginalProposal(self.rows.init(point), Directions.untuned(self.block), plain, Acceptance.untried())
+
+    def step(
+        self, rng: np.random.Generator, density: Density, point: Point, proposal: MarginalProposal
+    ) -> tuple[Point, Info]:
+        """Take the three in turn."""
+        point, by_rows = self.rows.step(rng, density, point, proposal.rows)
+        steps, is_accepted, chance, plain = None, False, 1.0, []
+        if expansion := proposal.rows.expansion:
+            surrogate = _Surrogate(rng, self.rows.space, expansion, point)
+            end, _, steps = walk(rng, surrogate, point, self.block, proposal.directions, _SWEEPS, is_reversible=True)
+            error = surrogate.error(density, point)
+            is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
+            point = surrogate.carried(end).point if is_accepted else point
+            chance = np.interp(proposal.acceptance.chance(1), _ACCEPTANCES, _CHANCES)
+        if rng.random() < chance:
+            for each, directions in zip(self.plain, proposal.plain, strict=True):
+                point, info = each.step(rng, density, point, directions)
+                plain.append(info)
+        stats = by_rows.stats | {"marginal_accepted": is_accepted}
+        return point, Info(stats, _Outcomes(by_rows, steps, is_accepted, plain))
+
+    def adapt(
+        self,
+        rng: np.random.Generator,
+        density: Density,
+        point: Point,
+        proposal: MarginalProposal,
+        info: Info,
+        tuning: Tuning,
+    ) -> tuple[Point, MarginalProposal]:
+        """Tune each part that ran."""
+        outcomes, (rows, directions, plain, acceptance) = info.outcomes, proposal
+        point, rows = self.rows.adapt(rng, density, point, rows, outcomes.rows, tuning)
+        if outcomes.steps is not None:
+            directions = directions.scaled(self.block.read(point), outcomes.steps)
+            acceptance = acceptance.counting(np.ones(()), np.array(outcomes.is_accepted), tuning)
+        if rows.expansion and rows.expansion is not proposal.rows.expansion:
+            directions, acceptance = self._directions_for(rng, rows.expansion, point, rows.recent), Acceptance.untried()
+        if outcomes.plain:
+            parts = zip(self.plain, plain, outcomes.plain, strict=True)
+            plain = [each.adapt(rng, density, point, tuned, by, tuning)[1] for each, tuned, by in parts]
+        return point, MarginalProposal(rows, directions, plain, acceptance)
+
+    def _directions_for(
+        self, rng: np.random.Generator, expansion: Expansion, point: Point, recent: list[Point]
+    ) -> Directions:
+        """Suit the curvature of the surrogate with the rows summed out, at the mean of the `recent` draws."""
+        surrogate = _Surrogate(rng, self.rows.space, expansion, point)
+        positions = np.concatenate([self.block.read(shared) for shared in recent])
+        to_centre = positions.mean(axis=0) - self.block.read(point)
+        steps = np.maximum(_STEP * positions.std(axis=0), _LEAST_STEP)
+
+        def summed_out(offset: Floats) -> Floats:
+            moved, log_jacobian = self.block.shifted(point, to_centre + offset)
+            return np.array([surrogate(moved, keeps_rows=True) + log_jacobian])
+
+        with np.errstate(invalid="ignore"):
+            hessian = np.nan_to_num(central_differences(summed_out, np.diag(steps))[1], posinf=0, neginf=0)
+        return Directions.of_covariance(covariance_of(hessian, _LEAST_CURVATURE) * np.outer(steps, steps))
+
+
+class _Carried(NamedTuple):
+    point: Point
+    log_likelihood: float  # by the expansion
+    log_share: float  # the probability of the members' choices of rows
+
+
+class _Surrogate:
+    """The log density of what is shared, with the members carried along from `start`, by the expansion's likelihood.
+
+    A member whose row is not in the expansion keeps it, and the nearest stands in for it.
+    """
+
+    def __init__(self, rng: np.random.Generator, space: RowSpace, expansion: Expansion, start: Point) -> None:
+        self._space, self._expansion = space, expansion
+        self._rows = space.population.read(start)
+        levels, (known_levels, centres) = space.split(self._rows)[0], expansion.rows
+        distances = np.where(expansion.log_density > NO_ROW, (known_levels != levels[:, None]).sum(axis=2), np.inf)
+        self._nearest = nearest = np.arange(len(levels)), distances.argmin(axis=1)
+        is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
+        self._log_allowed = np.where(is_nearest | (distances[nearest] == 0)[:, None], 0, -np.inf)
+        self._levels = levels[:, None] + known_levels - known_levels[nearest][:, None]
+        self._reals = self._rows[:, None, space.real] + (centres - centres[nearest][:, None].astype(float))
+        self._start = space.shared.read(start)[0] - expansion.origin
+        self._residuals = self._rows[:, space.real] - centres[nearest] - expansion.regression @ self._start
+
+        # Draw the noise given that the present row wins: exponential clocks, of which its own rings first.
+        log_shares = self._log_shares(expansion.offsets(self._residuals, self._start))
+        log_times = np.log(rng.standard_exponential(log_shares.shape))
+        first = log_shares + log_times[nearest][:, None]
+        self._noise = -np.where(is_nearest, first, np.logaddexp(first, log_times))
+
+    def __call__(self, point: Point, *, keeps_rows: bool = False) -> float:
+        carried = self.carried(point, keeps_rows=keeps_rows)
+        return self._log_prior(carried.point) + carried.log_likelihood - carried.log_share
+
+    def error(self, density: Density, point: Point) -> float:
+        """Return the true log density, less the surrogate's."""
+        carried = self.carried(point)
+        return density(carried.point) - self._log_prior(carried.point) - carried.log_likelihood
+
+    def carried(self, point: Point, *, keeps_rows: bool = False) -> _Carried:
+        """Give the members the rows that go with what is shared at `point`, or only the reals."""
+        space, expansion = self._space, self._expansion
+        shared = space.shared.read(point)[0] - expansion.origin
+        offsets = expansion.offsets(self._residuals, shared)
+        log_shares = self._log_shares(offsets)
+        chosen = self._nearest if keeps_rows else (self._nearest[0], (log_shares + self._noise).argmax(axis=1))
+        reals = self._reals[chosen] + expansion.regression @ (shared - self._start)
+        values = space.population.values_of(space.joined(self._rows, self._levels[chosen], reals), point)
+        return _Carried(point | values, expansion.total_log_likelihood(chosen[1], offsets), log_shares[chosen].sum())
+
+    def _log_shares(self, offsets: Floats) -> Floats:
+        scores = self._expansion.log_densities(offsets) + self._log_allowed
+        return scores - log_sum_of_rows(scores)[:, None]
+
+    def _log_prior(self, point: Point) -> float:
+        by_member, rest = self._space.population.log_priors(point)
+        return float(by_member.sum()) + rest
