@@ -73,7 +73,7 @@ def main() -> None:
         return repeat_backup(
             planner.packed,
             jobs,
-            planner._regions.of(planner._regions.kinds(jobs.stratum))[0],
+            planner._regions.of(planner._regions.keys(jobs.stratum))[0],
             planner._workspace(jobs),
             planner.solver.backup,
             n_times,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bihrl.inference.mcmc.coordinates import NUDGE
 from bihrl.inference.mcmc.populations import Population
 from bihrl.inference.mcmc.steps.random_walk import Block
 from bihrl.inference.objective.curvature import central_differences, covariance_of
@@ -86,7 +87,7 @@ class RowSpace:
     def expand(self, density: Density, point: Point, rows: Rows, is_row: Bools, spreads: Floats) -> Expansion:
         """Expand about `rows`, and what is shared at `point`, by differences over part of `spreads` [member, axis]."""
         population, present = self.population, self.population.read(point)
-        n_own, n_axes, steps = len(self.real), spreads.shape[1], _STEP * spreads
+        n_own, n_axes, steps = len(self.real), spreads.shape[1], steps_for(spreads)
         n_first = n_own + self.n_planned
 
         def evaluate(row: int, n_steps: Floats) -> Floats:
@@ -116,7 +117,8 @@ class RowSpace:
             forward = log_likelihood[..., 1 : 1 + n_first] - log_likelihood[..., :1]
             by_likelihood = gradient[:, None] + forward - forward[:, :1]
             by_density = log_density[..., 1:] - log_density[..., :1]
-            mixed = np.transpose([own_gradient(step) - own_gradient(-step) for step in stencil[1:]]) / 2
+            across = [own_gradient(step) - own_gradient(-step) for step in stencil[1:]]
+            mixed = np.reshape(across, (n_axes, n_own, population.size)).T / 2
         first = steps[:, :n_first]
         return Expansion(
             rows,
@@ -128,6 +130,11 @@ class RowSpace:
             _finite(hessian / first[:, None] / first[:, :, None]),
             _regression(_finite(mixed)) * steps[:, :n_own, None] / steps[:, None, n_own:],
         )
+
+
+def steps_for(spreads: Floats) -> Floats:
+    """Return the steps of differences along axes that have these standard deviations."""
+    return _STEP * np.where(spreads > 0, spreads, NUDGE)
 
 
 def _regression(hessian: Floats) -> Floats:

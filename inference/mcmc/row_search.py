@@ -26,10 +26,10 @@ def likeliest_rows(
     draws: Rows,
     earlier: Rows,
 ) -> tuple[Rows, Bools]:
-    """Score the commonest `draws`, each member's `earlier` rows and its own draws, with neighbours in place of repeats.
+    """Score the empty row, the commonest `draws`, and each member's own `earlier` rows and draws.
 
-    A row's prior is averaged over what was shared in `recent` draws. Return the best, in order, and which of them were
-    scored, [member, row].
+    A neighbour takes the place of any repeat. A row's prior is averaged over what was shared in `recent` draws. Return
+    the best, in order, and which of them were scored, [member, row].
     """
     population, present, n_levels = space.population, space.population.read(point), space.n_levels
     members, reals_at = np.arange(population.size), _regression(draws)
@@ -46,7 +46,7 @@ def likeliest_rows(
 
     distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
     borrowed = np.tile(distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]], (population.size, 1, 1))
-    pool = np.concatenate([borrowed, earlier.levels, draws.levels], axis=1)
+    pool = np.concatenate([0 * borrowed[:, :1], borrowed, earlier.levels, draws.levels], axis=1)
     scores = np.full(pool.shape[:2], NO_ROW)
     hashing = rng.integers(2**62, size=len(n_levels))
     for at in range(pool.shape[1]):

@@ -123,13 +123,10 @@ def fill_odds(policy: Policy, state: Index, semiring: Index, odds: Odds, first: 
             continue
         values = policy.values[level * policy.n_states :]
         q, relative = odds.q[level, first:], odds.relative[level, first:]
-        top = -np.inf
         for item in _open_items(odds, first):
             q[item] = q_of(job, values, choice_in(job, state, np.int64(item)))
             relative[item] = log_weight[item] + job.beta * q[item]
-            top = max(top, relative[item])
-        for item in _open_items(odds, first):
-            relative[item] = from_log(semiring, relative[item] - top)
+        _exponentiate(semiring, _open_items(odds, first), relative)
 
 
 @inner_loop
@@ -143,27 +140,38 @@ def _shared_bonus(policy: Policy, cues: CueValues, entry: Index) -> float:
 
 
 @inner_loop
-def _fill_boost(policy: Policy, state: Index, cues: CueValues, entry: Index, odds: Odds, at: Index, boost: Floats) -> float:
-    """Write the bonus of each open item of the odds `at` some place, and return the largest."""
+def _fill_bonus(
+    policy: Policy, state: Index, cues: CueValues, entry: Index, odds: Odds, first_odds: Index, bonus: Floats
+) -> None:
+    """Write the `bonus` [item] of each action, and of each open option."""
     job, dynamics = policy.job, policy.dynamics
-    pairs, items = pairs_in(job, state), _open_items(odds, at)
+    pairs = pairs_in(job, state)
     for action in range(len(pairs)):
-        boost[action] = _shared_bonus(policy, cues, entry + action)
-    for item in open_options(odds, at):
+        bonus[action] = _shared_bonus(policy, cues, entry + action)
+    for item in open_options(odds, first_odds):
         phase = np.uint64(dynamics.phase_start[option_of(job, choice_in(job, state, np.int64(item)))])
-        bonus = 0.0
+        mean = 0.0
         for action, pair in enumerate(pairs):
             share = dynamics.phase_policy[np.uint64(pair), phase]
-            bonus += share * boost[action] if share > 0 else 0.0
-        boost[item] = bonus
+            mean += share * bonus[action] if share > 0 else 0.0
+        bonus[item] = mean
     for cue in range(len(policy.reaches_options)):
         if not policy.reaches_options[cue]:
             for action in range(len(pairs)):
-                boost[action] += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
+                bonus[action] += policy.unforeseen[FIRST_CUE + cue] * cues.table[entry + action, cue]
+
+
+@inner_loop
+def _exponentiate(semiring: Index, items: _Items, logs: Floats) -> None:
+    """Take some items into the semiring, over the largest of them. Many are equal, which spares an `exp`."""
     top = -np.inf
     for item in items:
-        top = max(top, boost[item])
-    return top
+        top = max(top, logs[item])
+    last = value = np.nan
+    for item in items:
+        if logs[item] != last:
+            last, value = logs[item], from_log(semiring, logs[item] - top)
+        logs[item] = value
 
 
 @inner_loop
@@ -190,15 +198,14 @@ def decide(
     items, n_actions = _open_items(odds, first_odds), odds.n_open[0, first_odds]
     boost, probability = found.boost[first:], found.of_choice[first:]
     has_cues = len(policy.reaches_options) > 0 or len(cues.bonus) > 0
-    top = _fill_boost(policy, state, cues, entry, odds, first_odds, boost) if has_cues else 0.0
+    if has_cues:
+        _fill_bonus(policy, state, cues, entry, odds, first_odds, boost)
+        _exponentiate(semiring, items, boost)
+    else:
+        for item in items:
+            boost[item] = from_log(semiring, 0.0)
     for each in range(n_choices_in(policy.job, state)):
         probability[each] = zero(semiring)
-    bonus, factor = 0.0, from_log(semiring, 0.0)
-    for item in items:
-        if has_cues and boost[item] != top and boost[item] - top != bonus:  # many have the same, and `exp` is dear
-            bonus = boost[item] - top
-            factor = from_log(semiring, bonus)
-        boost[item] = factor if has_cues and boost[item] != top else from_log(semiring, 0.0)
 
     lapse = policy.unforeseen[LAPSE]
     for level in range(len(policy.mixture)):

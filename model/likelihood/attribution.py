@@ -111,7 +111,8 @@ def _describe_step(work: Work, data: Data, step: int, t: int, back: Back, found:
     visit = np.searchsorted(decisions.decision_start, decision, "right") - 1
     back.counts[first:stop] = 0.0
     back.by.log_mixture[:] = 0.0
-    pull_back_decide(job, work.columns, data.steps, step, LOG, decided_at(work, decisions, step), by, t, back.counts[first:])
+    decided = decided_at(work, decisions, step)
+    pull_back_decide(job, work.columns, data.steps, step, LOG, decided, by, t, back.counts[first:])
     pull_back_one_decision(work, decisions, visit, decision, LOG, back)
     pair = pair_taken(data.steps, step)
     item = decisions.odds_start[visit] - work.first_odds + pair - job.pair_start[state]

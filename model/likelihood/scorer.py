@@ -59,7 +59,8 @@ class Scorer:
         most_steps = np.zeros(len(design.group), np.int64)
         np.maximum.at(most_steps, design.stratum, steps.n_steps[: len(design.stratum)])
         members = design.member_start, design.trajectory, most_steps
-        *shared, self._rows = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
+        found = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
+        shared, self._rows = found[:-1], found.rows
         reaches_options = design.agent.cue_tables.reaches_options
         self._data = pack(Data(planner.tables, design.dynamics, *members, *shared, reaches_options, planner.n_states))
         in_order = np.argsort(steps.first[: len(design.stratum)])

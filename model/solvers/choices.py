@@ -182,7 +182,7 @@ def features_of(job: Job, choice: Index) -> range:
 def passages_of(job: Job, choice: Index) -> range:
     """Return a choice's entries of `job.passages`."""
     wanted = np.int64(choice)
-    first, stop = 0, len(job.passages)
+    first, stop = 0, len(job.passages) if wanted >= job.pair_start[-1] else 0  # an action has none
     while first < stop:
         middle = (first + stop) // 2
         if job.passages[middle]["choice"] < wanted:

@@ -171,7 +171,7 @@ class FixedPointSolver(ValueSolver):
         if PlanMemory.capacity(self.n_values) < _LEAST_PLANS_KEPT * len(self.task):
             return solve
         strata = np.arange(len(self.task))
-        return PlanMemory(solve, self._regions.kinds(strata) if apart else strata, self.n_values).solve
+        return PlanMemory(solve, self._regions.keys(strata) if apart else strata, self.n_values).solve
 
     def own_values(self, jobs: Jobs, solution: Solution) -> Floats:
         """Return V, which one more backup would leave as it is."""
@@ -191,8 +191,8 @@ class FixedPointSolver(ValueSolver):
 
         def in_state_lanes(chosen: Ints, order: Ints, solver: Solver) -> None:
             if len(chosen):
-                kinds = self._regions.kinds(jobs.stratum[chosen])
-                arguments = kinds, self._regions.of(kinds), order, self._workspace(jobs), solver, solution, cotangents
+                keys = self._regions.keys(jobs.stratum[chosen])
+                arguments = keys, self._regions.of(keys), order, self._workspace(jobs), solver, solution, cotangents
                 is_left[chosen] = ~adjoint_in_state_lanes(self.packed, jobs, chosen, *arguments)
 
         if self._has_newton:
@@ -259,8 +259,8 @@ class FixedPointSolver(ValueSolver):
 
     def _solve_in_state_lanes(self, jobs: Jobs, chosen: Ints, order: Ints, solver: Solver, solution: Solution) -> None:
         if len(chosen):
-            kinds = self._regions.kinds(jobs.stratum[chosen])
-            arguments = kinds, self._regions.of(kinds), order, self._workspace(jobs), solver, solution
+            keys = self._regions.keys(jobs.stratum[chosen])
+            arguments = keys, self._regions.of(keys), order, self._workspace(jobs), solver, solution
             solve_in_state_lanes(self.packed, jobs, chosen, *arguments)
 
     def _by_world(self, jobs: Jobs, chosen: Ints) -> list[tuple[Ints, Ints]]:

@@ -5,7 +5,7 @@ The state (s, o) is that of being about to act in s under the option o. Its only
     Q(s,o) = Σ_a π_o(a|s) [ r(s,a) + γ Σ P(s'|s,a) ( α_o(s') V(s') + (1 − α_o(s')) Q(s',o) ) ]
 
 and choosing o in s leads straight there. So the ordinary solvers serve. A world's own states come first, as many as the
-largest world has, and then the further ones, by state and then by option. The rewards of the two new kinds of choice
+largest world has, and then the further ones, by state and then by option. The rewards of the two new keys of choice
 are further entries of θ, so their gradients come back with the rest.
 """
 
@@ -49,10 +49,10 @@ class _RegionsWithOptions(Regions):
         super().__init__(mdps, task, starts, width)
         self._n_learned = n_learned
 
-    def of(self, kinds: Ints) -> Ints:
-        own = super().of(kinds)[..., None]
+    def of(self, keys: Ints) -> Ints:
+        own = super().of(keys)[..., None]
         further = np.where(own == ABSENT, ABSENT, own.shape[1] + own * self._n_learned + np.arange(self._n_learned))
-        return np.concatenate([further, own], axis=-1).reshape(len(kinds), -1)
+        return np.concatenate([further, own], axis=-1).reshape(len(keys), -1)
 
 
 class AugmentedSolver(FixedPointSolver):

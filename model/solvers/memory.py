@@ -20,17 +20,17 @@ _BYTES_A_KEY = 300
 class PlanMemory:
     """Calls `solve` for those jobs alone that it does not remember: a direct-mapped cache. Threads may share it.
 
-    Strata of one `kind` have the same plan under the same θ, ω and β. That plan must not depend on which other jobs
+    Strata of one `region` [stratum] have the same plan under the same θ, ω and β. That plan must not depend on which other jobs
     `solve` is given, or else a chain's draws would depend on what was remembered.
     """
 
-    def __init__(self, solve: Callable[[Jobs], Solution], kind: Ints, n_states: int) -> None:
+    def __init__(self, solve: Callable[[Jobs], Solution], region: Ints, n_states: int) -> None:
         self._solve = solve
-        distinct, self._kind = np.unique(kind, return_inverse=True)
-        self._n_kinds = len(distinct)
+        distinct, self._region = np.unique(region, return_inverse=True)
+        self._n_regions = len(distinct)
         self._n_states = n_states
         size = self.capacity(n_states)
-        while math.gcd(size, self._n_kinds) > 1:  # or else one kind could use only some of the slots
+        while math.gcd(size, self._n_regions) > 1:  # or else one region could use only some of the slots
             size += 1
         self._plans = Solution(np.empty((size, n_states)), np.empty((size, n_states)), np.empty(size, OUTCOME))
         self._keys = np.full(size, ABSENT)
@@ -38,7 +38,7 @@ class PlanMemory:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PlanMemory, (self._solve, self._kind, self._n_states)
+        return PlanMemory, (self._solve, self._region, self._n_states)
 
     @staticmethod
     def capacity(n_states: int) -> int:
@@ -53,7 +53,7 @@ class PlanMemory:
             if len(self._number_of_setting) > len(self._keys):
                 self._number_of_setting.clear()
             numbers = np.array([self._number_of_setting[row] for row in bytes_of_rows(jobs.settings[begins_run])])
-            keys = numbers[begins_run.cumsum() - 1] * self._n_kinds + self._kind[jobs.stratum]
+            keys = numbers[begins_run.cumsum() - 1] * self._n_regions + self._region[jobs.stratum]
             slots = keys % len(self._keys)
             missing = np.flatnonzero(self._keys[slots] != keys)
             solution = Solution(*[table.take(slots, axis=0) for table in self._plans])

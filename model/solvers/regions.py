@@ -23,24 +23,24 @@ class Regions:
         self._task = task
         self._starts = starts
         self._n_states = n_states
-        self._kind = np.full(len(task), ABSENT)  # [stratum], once it has been asked for
-        self._kind_by_starts: dict[tuple[int, bytes], int] = {}
-        self._kind_by_states: dict[tuple[int, bytes], int] = {}
-        self._of_kind: dict[int, Ints] = {}
+        self._key = np.full(len(task), ABSENT)  # [stratum], once it has been asked for
+        self._key_by_starts: dict[tuple[int, bytes], int] = {}
+        self._key_by_states: dict[tuple[int, bytes], int] = {}
+        self._of_key: dict[int, Ints] = {}
 
-    def kinds(self, strata: Ints) -> Ints:
-        """Give strata the same number if they have the same task and states."""
-        kinds = self._kind[strata]
-        if ABSENT in kinds:
-            self._kind[strata] = kinds = np.array([self._find_kind(stratum) for stratum in strata.tolist()])
-        return kinds
+    def keys(self, strata: Ints) -> Ints:
+        """Give strata the same key if they have the same task and states."""
+        keys = self._key[strata]
+        if ABSENT in keys.tolist():
+            self._key[strata] = keys = np.array([self._find_key(stratum) for stratum in strata.tolist()])
+        return keys
 
-    def of(self, kinds: Ints) -> Ints:
+    def of(self, keys: Ints) -> Ints:
         """Return a row for each: its states, backwards from the end as values spread, and then ABSENT."""
-        if len(kinds) == 1:
-            return self._of_kind[kinds.item()][None]
-        distinct, place = np.unique(kinds, return_inverse=True)
-        return np.array([self._of_kind[kind] for kind in distinct.tolist()])[place]
+        if len(keys) == 1:
+            return self._of_key[keys.item()][None]
+        distinct, place = np.unique(keys, return_inverse=True)
+        return np.array([self._of_key[key] for key in distinct.tolist()])[place]
 
     def is_needed(self, stratum: int) -> Bools:
         """Mark one stratum's states."""
@@ -51,18 +51,18 @@ class Regions:
         is_reached = reachable_from(links, np.bincount(self._starts[stratum], minlength=len(stops)) > 0)
         return is_reached & ~mdp.terminal & ~mdp.dead
 
-    def _find_kind(self, stratum: int) -> int:
+    def _find_key(self, stratum: int) -> int:
         task = int(self._task[stratum])
-        if (by_starts := (task, self._starts[stratum].tobytes())) not in self._kind_by_starts:
+        if (by_starts := (task, self._starts[stratum].tobytes())) not in self._key_by_starts:
             mdp, is_needed = self._mdps[task], self.is_needed(stratum)
-            if (by_states := (task, is_needed.tobytes())) not in self._kind_by_states:
+            if (by_states := (task, is_needed.tobytes())) not in self._key_by_states:
                 order = np.lexsort([hops_from(mdp.graph.T, mdp.terminal), mdp.block])
                 region = np.full(self._n_states, ABSENT)
                 region[: is_needed.sum()] = order[is_needed[order]]
-                self._of_kind[stratum] = region
+                self._of_key[stratum] = region
             # Another thread may have been quicker.
-            self._kind_by_starts[by_starts] = self._kind_by_states.setdefault(by_states, stratum)
-        return self._kind_by_starts[by_starts]
+            self._key_by_starts[by_starts] = self._key_by_states.setdefault(by_states, stratum)
+        return self._key_by_starts[by_starts]
 
 
 def elimination_order(tables: Tables, first: int, stop: int) -> Ints:

@@ -30,5 +30,5 @@ def test_ranks_are_uniform():
 
 
 def test_that_fails_without_the_proposals_own_density(monkeypatch):
-    monkeypatch.setattr(MemberRows, "_log_proposal", lambda self, table, bandwidths, rows: np.zeros(len(rows)))
+    monkeypatch.setattr(MemberRows, "_log_proposal", lambda self, table, rows: np.zeros(len(rows)))
     assert p_of_ranks(36) < LEVEL

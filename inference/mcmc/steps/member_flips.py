@@ -51,7 +51,7 @@ class FlipProposal(NamedTuple):
 class MemberFlips:
     """Changes of each entry of the variable `name` to another value, with its `parents` [column] moving too.
 
-    From halfway through tuning, a draw tries only about this `share` of the columns. It favours those that change most
+    After the first few tuning draws, a draw tries only about this `share` of the columns. It favours those that change most
     often: the data leave them in doubt, so they and their parents hold each other back.
     """
 

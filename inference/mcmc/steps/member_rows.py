@@ -22,7 +22,7 @@ _LEAST_TUNE = 40  # for any search
 _N_RECENT = 24  # draws that stand for what is shared
 _TEMPERING = 0.85  # of the expansion's log densities, which are approximate
 _BANDWIDTHS = 0.6, 1.1  # around the draws and the rows found, in a real column's standard deviations
-_LEAST_SPREAD = 1e-3
+_LEAST_BANDWIDTH = 1e-3
 _SMOOTHING = 0.1  # how many discrete columns differ from the table's row, on average
 
 
@@ -90,9 +90,11 @@ class MemberRows:
         space, (draws, recent, expansion) = self.space, proposal
         positions = np.concatenate([space.shared.read(shared) for shared in recent])
         centre = space.shared.shifted(point, positions.mean(axis=0) - space.shared.read(point))[0]
-        rows, is_row = likeliest_rows(rng, density, centre, space, recent, draws, expansion.rows if expansion else draws)
+        rows, is_row = likeliest_rows(
+            rng, density, centre, space, recent, draws, expansion.rows if expansion else draws
+        )
         spreads = np.hstack([draws.reals.std(axis=1), np.tile(positions.std(axis=0), (len(is_row), 1))])
-        return space.expand(density, centre, rows, is_row, np.maximum(spreads, _LEAST_SPREAD))
+        return space.expand(density, centre, rows, is_row, spreads)
 
     def _table(self, point: Point, proposal: RowProposal) -> _Table:
         draws, _, expansion = proposal
@@ -105,7 +107,7 @@ class MemberRows:
             log_weights.append(np.log(1 - _SHARE_OF_DRAWS) + scores - log_sum_of_rows(scores)[:, None])
         widths = np.repeat(_BANDWIDTHS[: len(parts)], [each.shape[1] for each in log_weights])
         levels, centres = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-        return _Table(levels, centres, np.maximum(widths[:, None] * spread, _LEAST_SPREAD), np.hstack(log_weights))
+        return _Table(levels, centres, np.maximum(widths[:, None] * spread, _LEAST_BANDWIDTH), np.hstack(log_weights))
 
     @property
     def _chance_of_change(self) -> float:

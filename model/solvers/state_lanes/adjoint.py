@@ -13,7 +13,13 @@ from bihrl.model.kernels.tables import BETA, BOLTZMANN, LOGSUMEXP, MAX, Cotangen
 from bihrl.model.solvers.choices import Job, add_discount_gradient, add_reward_gradient, job_at, omega_column, option_of
 from bihrl.model.solvers.damping import STEPS, TIE
 from bihrl.model.solvers.state_lanes.backup import Sweep, back_up, linearise, room_for_sweep, sweep_in
-from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry, price_choices
+from bihrl.model.solvers.state_lanes.choice_table import (
+    ChoiceTable,
+    Workspace,
+    choice_table_of,
+    first_entry,
+    price_choices,
+)
 from bihrl.model.solvers.state_lanes.newton import rows_of, solve_adjoint_directly
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
@@ -25,7 +31,7 @@ def adjoint_in_state_lanes(
     tables: Packed[Tables],
     jobs: Jobs,
     chosen: Ints,
-    kinds: Ints,
+    keys: Ints,
     regions: Ints,
     order: Ints,
     workspace: Workspace,
@@ -40,7 +46,7 @@ def adjoint_in_state_lanes(
     is_done = np.zeros(len(chosen), np.bool_)
     for at, number in enumerate(chosen):
         job = job_at(tables.content, jobs, number)
-        table = choice_table_of(tables, jobs, number, kinds[at], regions[at], workspace)
+        table = choice_table_of(tables, jobs, number, keys[at], regions[at], workspace)
         price_choices(job, table)
         sweep = sweep_in(room_for_sweep(table), table)
         direct = np.zeros(len(table.state))

@@ -37,7 +37,7 @@ class ChoiceTable(NamedTuple):
     goal is one of those: its value is counted in the rewards.
     """
 
-    kind: int  # of the region, as in `Regions`; ABSENT if the table is for one discount
+    key: int  # of the region, as in `Regions`; ABSENT if the table is for one discount
     priced_at: Floats  # the setting that the rewards and weights are for; NaN at first
     is_on: Bools  # [option]
     order: Ints  # the positions, in the order that values spread
@@ -59,7 +59,7 @@ class ChoiceTable(NamedTuple):
 
 type Workspace = Packed[tuple[int, list[ChoiceTable]]]  # the number of options, and one thread's tables by their hash
 
-_MOST_TABLES, _MOST_CHOICES = 4096, 2_000_000  # in a workspace; the choices count whether or not they are on
+_MOST_TABLES, _MOST_CHOICES = 4096, 1_000_000  # in a workspace; the choices count whether or not they are on
 _GOLDEN = 0x61C8864680B583EB  # 2⁶⁴ over the square of the golden ratio
 
 
@@ -79,7 +79,7 @@ def empty_workspace(tables: Packed[Tables], jobs: Jobs) -> Workspace:
 
 @subroutine
 def choice_table_of(
-    tables: Packed[Tables], jobs: Jobs, number: Index, kind: int, padded_region: Ints, workspace: Workspace
+    tables: Packed[Tables], jobs: Jobs, number: Index, key: int, padded_region: Ints, workspace: Workspace
 ) -> ChoiceTable:
     """Lay out one job's region: its states in the order that values spread, and then any number of ABSENT.
 
@@ -88,32 +88,32 @@ def choice_table_of(
     """
     n_options, recent = workspace.content
     omega = jobs.settings[number, BETA - n_options : BETA]
-    slot = _hash(kind, omega) % len(recent)
+    slot = _hash(key, omega) % len(recent)
     table = recent[slot]
-    if not _suits(table, kind, omega):
-        table = recent[slot] = _lay_out(job_at(tables.content, jobs, number), kind, padded_region)
+    if not _suits(table, key, omega):
+        table = recent[slot] = _lay_out(job_at(tables.content, jobs, number), key, padded_region)
     return table
 
 
 @inner_loop
-def _hash(kind: int, omega: Floats) -> int:
+def _hash(key: int, omega: Floats) -> int:
     """Multiply and add (Knuth 1998, section 6.4)."""
-    found = kind * _GOLDEN
+    found = key * _GOLDEN
     for weight in omega:
         found = (found + (weight > 0)) * _GOLDEN
     return found >> 32
 
 
 @inner_loop
-def _suits(table: ChoiceTable, kind: int, omega: Floats) -> bool:
-    is_same = kind == table.kind
+def _suits(table: ChoiceTable, key: int, omega: Floats) -> bool:
+    is_same = key == table.key
     for option, weight in enumerate(omega):
         is_same &= table.is_on[option] == (weight > 0)
     return is_same
 
 
 @subroutine
-def _lay_out(job: Job, kind: int, padded_region: Ints) -> ChoiceTable:
+def _lay_out(job: Job, key: Index, padded_region: Ints) -> ChoiceTable:
     """Fill all but the rewards and the options' weights."""
     n_states = 0
     while n_states < len(padded_region) and padded_region[n_states] != ABSENT:
@@ -142,7 +142,7 @@ def _lay_out(job: Job, kind: int, padded_region: Ints) -> ChoiceTable:
     priced_at = np.empty(len(job.setting))
     priced_at.fill(np.nan)
     table = ChoiceTable(
-        ABSENT if len(job.by_discount) else kind,
+        ABSENT if len(job.by_discount) else int(key),
         priced_at,
         is_on,
         order,

@@ -9,11 +9,28 @@ from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
 from bihrl.model.kernels.simd.elementary import log
 from bihrl.model.kernels.simd.lanes import WIDTH, filled, lane, larger, load, magnitude, store
-from bihrl.model.kernels.tables import BOLTZMANN, LOGSUMEXP, MAX, NEWTON, STATE_LANES, Index, Jobs, Solution, Solver, Tables
+from bihrl.model.kernels.tables import (
+    BOLTZMANN,
+    LOGSUMEXP,
+    MAX,
+    NEWTON,
+    STATE_LANES,
+    Index,
+    Jobs,
+    Solution,
+    Solver,
+    Tables,
+)
 from bihrl.model.solvers.choices import Job, is_goal, job_at, job_in, room_for_job
 from bihrl.model.solvers.damping import ROUNDING, STEPS
 from bihrl.model.solvers.state_lanes.backup import Sweep, room_for_sweep, sweep_in, weigh
-from bihrl.model.solvers.state_lanes.choice_table import ChoiceTable, Workspace, choice_table_of, first_entry, price_choices
+from bihrl.model.solvers.state_lanes.choice_table import (
+    ChoiceTable,
+    Workspace,
+    choice_table_of,
+    first_entry,
+    price_choices,
+)
 from bihrl.model.solvers.state_lanes.iteration import Convergence, iterate
 from bihrl.model.solvers.state_lanes.newton import newton, rows_of
 from bihrl.model.support.arrays import Floats, Ints
@@ -26,21 +43,21 @@ def solve_in_state_lanes(
     tables: Packed[Tables],
     jobs: Jobs,
     chosen: Ints,
-    kinds: Ints,
+    keys: Ints,
     regions: Ints,
     order: Ints,
     workspace: Workspace,
     solver: Solver,
     solution: Solution,
 ) -> None:
-    """Solve V = B(V) for the chosen jobs, each over its row of `regions`, which is of one of the `kinds`.
+    """Solve V = B(V) for the chosen jobs, each over its row of `regions`, whose `keys` are as in `Regions`.
 
     Each starts from scratch, so that its answer depends on (θ, ω, β) alone. If `order` lists the states of their world
     for elimination, Newton's method does what sweeps are slow at.
     """
     content, job_room, row_of = tables.content, room_for_job(tables.content), order
     for at, number in enumerate(chosen):
-        table = choice_table_of(tables, jobs, number, kinds[at], regions[at], workspace)
+        table = choice_table_of(tables, jobs, number, keys[at], regions[at], workspace)
         if len(order):
             row_of = rows_of(job_at(content, jobs, number), table, order)
         _solve_job(content, jobs, number, table, row_of, solver, job_room, room_for_sweep(table), solution)
@@ -58,7 +75,7 @@ def _solve_job(
     sweep_room: Floats,
     solution: Solution,
 ) -> None:
-    """Counting references to a job's arrays would take a third of a small solve, so this allocates nothing."""
+    """Solve in the room given. Counting references to the job's arrays would take a third of a small solve."""
     job, sweep = job_in(job_room, tables, jobs, number), sweep_in(sweep_room, table)
     price_choices(job, table)
     ending = _find_fixed_point(job, table, solver, row_of, sweep)
