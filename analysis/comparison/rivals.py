@@ -39,6 +39,11 @@ class Recipe(NamedTuple):
     changes: dict[str, Any]
     extensions: list[Extension]
 
+    @classmethod
+    def adding(cls, *extensions: Extension) -> "Recipe":
+        """Change no argument but by these."""
+        return cls({}, list(extensions))
+
     def then(self, other: "Recipe") -> "Recipe":
         """Follow this with another."""
         return Recipe(self.changes | other.changes, self.extensions + other.extensions)
@@ -89,7 +94,7 @@ def standard_rivals(model: pm.Model, fitted: pm.Model | None = None, *, full: bo
     for side, plain in {FLAT: Recipe({"options": (), "omega": None}, []), OPTIONS: continuous_weights(fitted)}.items():
         models[side] = plain.applied_to(model)
         for name, extension in extras.extensions.items() if full and side == FLAT else ():
-            models[f"{side} + {name}"] = plain.then(Recipe({}, [extension])).applied_to(model)
+            models[f"{side} + {name}"] = plain.then(Recipe.adding(extension)).applied_to(model)
         models |= {f"{side} + {name}": plain.then(mind).applied_to(model) for name, mind in minds.items()}
     return RivalModels(models, gaps)
 
@@ -105,7 +110,7 @@ def minds_of(model: pm.Model, extras: Extras) -> tuple[dict[str, Recipe], list[s
         planners["look-ahead"] = rival.short_sighted(problem)
     if not isinstance(own := observation.design.agent.description.planner, FullPlanner):
         planners["full planner"] = FullPlanner()
-    minds = {"extras": Recipe({}, [*extras.extensions.values()])}
+    minds = {"extras": Recipe.adding(*extras.extensions.values())}
     for name, planner in planners.items():
         # A look-ahead is short-sighted already, and a free discount is dear.
         more = [each for key, each in extras.extensions.items() if key != "discount" or name != "look-ahead"]
@@ -116,7 +121,7 @@ def minds_of(model: pm.Model, extras: Extras) -> tuple[dict[str, Recipe], list[s
 
 def with_extras(model: pm.Model, extras: Extras) -> pm.Model:
     """Return any model as it would be among the standard ones: with its extras, and with continuous weights."""
-    recipe = continuous_weights(model).then(Recipe({}, [*extras.extensions.values()]))
+    recipe = continuous_weights(model).then(Recipe.adding(*extras.extensions.values()))
     return recipe.applied_to(choices_alone(model, "rivals"))
 
 
@@ -125,7 +130,7 @@ def continuous_weights(model: pm.Model) -> Recipe:
     observation = only_planner(model, "rivals")
     omega = parameters_of(observation.rv)["omega"]
     if all(map(is_real, set(ancestors([omega])) & set(model.free_RVs))):
-        return Recipe({}, [])
+        return Recipe.adding()
     differs = (
         len(observation.process.shapes["omega"]) > 1
         and len({trajectory.subject for trajectory in observation.trajectories}) > 1

@@ -81,12 +81,12 @@ def subject_evidence(
         raise InputError('whether a subject has options is discrete, so use the method "hmc" or "metropolis"')
     method = "hmc" if method == "auto" and rivals else method
     seed = as_seed(seed)
-    mind, recipe, gaps = "", Recipe({}, []), list[str]()
+    mind, recipe, gaps = "", Recipe.adding(), list[str]()
     if rivals:
         minds, gaps = minds_of(model, Extras(model))
         mind = _best_mind(model, minds, Lengths(draws, tune, chains), start, seed, executor)
         recipe = minds[mind]
-    mixture = recipe.then(Recipe({}, [_add_two_kinds])).applied_to(model)
+    mixture = recipe.then(Recipe.adding(_add_two_kinds)).applied_to(model)
     free = {rv.name for rv in mixture.free_RVs}
     start = {name: value for name, value in (start or {}).items() if name in free}  # not those of the step times
     settings: dict[str, Any] = {"method": method, "draws": draws, "tune": tune, "chains": chains, "start": start}
