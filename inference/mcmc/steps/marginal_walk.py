@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, RowSpace
+from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, RowSpace, steps_for
 from bihrl.inference.mcmc.steps.member_flips import Acceptance
 from bihrl.inference.mcmc.steps.member_rows import MemberRows, RowProposal
 from bihrl.inference.mcmc.steps.random_walk import Block, Directions, RandomWalk, walk
@@ -22,13 +22,12 @@ from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
 _SWEEPS = 2
-_STEP, _LEAST_STEP = 0.5, 1e-3  # of a difference, in the standard deviations of recent draws and outright
-_LEAST_CURVATURE = (_STEP / 3) ** 2  # over a step
-_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # how often the plain walks run, by this one's rate of acceptance
+_LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
+_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # the chance of the plain walks, by the others' lower rate of acceptance
 
 
 class MarginalProposal(NamedTuple):
-    """Those of the parts, and how often the true likelihood has accepted a walk."""
+    """Those of the parts, and the acceptance of the rows and of the walk."""
 
     rows: RowProposal
     directions: Directions
@@ -45,7 +44,7 @@ class _Outcomes(NamedTuple):
 
 @dataclass(frozen=True)
 class MarginalWalk:
-    """The step `rows`, which finds the expansion; a walk on `block`; and the `plain` walks, as often as it fails."""
+    """The step `rows`, which finds the expansion; a walk on `block`; and the `plain` walks, as often as those fail."""
 
     rows: MemberRows
     block: Block
@@ -54,7 +53,7 @@ class MarginalWalk:
     def init(self, point: Point) -> MarginalProposal:
         """Begin with no expansion, and so with the plain walks alone."""
         plain = [each.init(point) for each in self.plain]
-        return MarginalProposal(self.rows.init(point), Directions.untuned(self.block), plain, Acceptance.untried())
+        return MarginalProposal(self.rows.init(point), Directions.untuned(self.block), plain, Acceptance.untried(2))
 
     def step(
         self, rng: np.random.Generator, density: Density, point: Point, proposal: MarginalProposal
@@ -68,7 +67,7 @@ class MarginalWalk:
             error = surrogate.error(density, point)
             is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
             point = surrogate.carried(end).point if is_accepted else point
-            chance = np.interp(proposal.acceptance.chance(1), _ACCEPTANCES, _CHANCES)
+            chance = np.interp(proposal.acceptance.chance(1).min(), _ACCEPTANCES, _CHANCES)
         if rng.random() < chance:
             for each, directions in zip(self.plain, proposal.plain, strict=True):
                 point, info = each.step(rng, density, point, directions)
@@ -90,9 +89,13 @@ class MarginalWalk:
         point, rows = self.rows.adapt(rng, density, point, rows, outcomes.rows, tuning)
         if outcomes.steps is not None:
             directions = directions.scaled(self.block.read(point), outcomes.steps)
-            acceptance = acceptance.counting(np.ones(()), np.array(outcomes.is_accepted), tuning)
+            accepted = np.array([outcomes.rows.outcomes.mean(), outcomes.is_accepted])
+            acceptance = acceptance.counting(np.ones(2), accepted, tuning)
         if rows.expansion and rows.expansion is not proposal.rows.expansion:
-            directions, acceptance = self._directions_for(rng, rows.expansion, point, rows.recent), Acceptance.untried()
+            directions, acceptance = (
+                self._directions_for(rng, rows.expansion, point, rows.recent),
+                Acceptance.untried(2),
+            )
         if outcomes.plain:
             parts = zip(self.plain, plain, outcomes.plain, strict=True)
             plain = [each.adapt(rng, density, point, tuned, by, tuning)[1] for each, tuned, by in parts]
@@ -105,7 +108,7 @@ class MarginalWalk:
         surrogate = _Surrogate(rng, self.rows.space, expansion, point)
         positions = np.concatenate([self.block.read(shared) for shared in recent])
         to_centre = positions.mean(axis=0) - self.block.read(point)
-        steps = np.maximum(_STEP * positions.std(axis=0), _LEAST_STEP)
+        steps = steps_for(positions.std(axis=0))
 
         def summed_out(offset: Floats) -> Floats:
             moved, log_jacobian = self.block.shifted(point, to_centre + offset)

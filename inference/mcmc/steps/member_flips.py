@@ -51,8 +51,8 @@ class FlipProposal(NamedTuple):
 class MemberFlips:
     """Changes of each entry of the variable `name` to another value, with its `parents` [column] moving too.
 
-    After the first few tuning draws, a draw tries only about this `share` of the columns. It favours those that change most
-    often: the data leave them in doubt, so they and their parents hold each other back.
+    After the first few, a draw tries only about this `share` of the columns. It favours those that change most often:
+    the data leave them in doubt, so they and their parents hold each other back.
     """
 
     population: Population

@@ -64,7 +64,7 @@ class MemberRows:
         other = self._draw(rng, table, present)
         log_weights = -np.array([self._log_proposal(table, rows) for rows in (present, other)])
         choice = choose(rng, density, point, population, [other], log_weights)
-        return choice.point, Info({"rows_accepted": choice.has_moved.mean()})
+        return choice.point, Info({"rows_accepted": choice.has_moved.mean()}, choice.has_moved)
 
     def adapt(
         self,
@@ -90,9 +90,8 @@ class MemberRows:
         space, (draws, recent, expansion) = self.space, proposal
         positions = np.concatenate([space.shared.read(shared) for shared in recent])
         centre = space.shared.shifted(point, positions.mean(axis=0) - space.shared.read(point))[0]
-        rows, is_row = likeliest_rows(
-            rng, density, centre, space, recent, draws, expansion.rows if expansion else draws
-        )
+        earlier = expansion.rows if expansion else draws
+        rows, is_row = likeliest_rows(rng, density, centre, space, recent, draws, earlier)
         spreads = np.hstack([draws.reals.std(axis=1), np.tile(positions.std(axis=0), (len(is_row), 1))])
         return space.expand(density, centre, rows, is_row, spreads)
 
