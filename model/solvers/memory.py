@@ -20,8 +20,8 @@ _BYTES_A_KEY = 300
 class PlanMemory:
     """Calls `solve` for those jobs alone that it does not remember: a direct-mapped cache. Threads may share it.
 
-    Strata of one `region` [stratum] have the same plan under the same θ, ω and β. That plan must not depend on which other jobs
-    `solve` is given, or else a chain's draws would depend on what was remembered.
+    Strata of one `region` [stratum] have the same plan under the same θ, ω and β. That plan must not depend on which
+    other jobs `solve` is given, or else a chain's draws would depend on what was remembered.
     """
 
     def __init__(self, solve: Callable[[Jobs], Solution], region: Ints, n_states: int) -> None:

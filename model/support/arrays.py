@@ -67,7 +67,7 @@ def softmax_within(logits: Floats, state: Ints) -> Floats:
 
 
 def log_sum_of_rows(logs: Floats) -> Floats:
-    """Return log Σ exp of each row, without the checks that would take most of SciPy's time. Each must have a finite entry."""
+    """Return log Σ exp of each row, which must have a finite entry. SciPy's checks would take most of the time."""
     top = logs.max(axis=1)
     return top + np.log(np.exp(logs - top[:, None]).sum(axis=1))
 
