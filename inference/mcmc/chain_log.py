@@ -1,5 +1,6 @@
 """A chain's draws as they come, saved in blocks. With each goes all that the chain needs to go on from its end."""
 
+import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -53,12 +54,13 @@ class ChainLog:
         self._draws: list[Chain] = []
         self._earlier_failures = dict.fromkeys(density.failures(), 0)
         self._began = self._saved_at = time.monotonic()
-        state = None
+        state: ChainState | None = None
         while store:
             try:
-                blocks, state, self._earlier_failures = store.get(_name_after(state.n_made if state else 0))
+                blocks, later, self._earlier_failures = store.get(_name_after(state.n_made if state else 0))
             except KeyError:
                 break
+            state = later._replace(proposals=state.proposals) if state and not later.proposals else later
             self._blocks += blocks
         self.state: ChainState = state or begin()
 
@@ -76,8 +78,11 @@ class ChainLog:
         if not self._store or now - self._saved_at < max(_LEAST_SECONDS, _SHARE_AT_RISK * (now - self._began)):
             return
         name = _name_after(self.state.n_made)
+        # Proposals may be large, and stay the same after tuning.
+        has_proposals = self.state.n_made > 0 and all(map(operator.is_, state.proposals, self.state.proposals))
         self.state = state
-        self._store.keep(name, (self._close_block(), self.state, self.failures()))
+        saved = state._replace(proposals=[]) if has_proposals else state
+        self._store.keep(name, (self._close_block(), saved, self.failures()))
         self._saved_at = time.monotonic()
 
     def whole(self) -> Chain:

@@ -59,10 +59,10 @@ class Scorer:
         most_steps = np.zeros(len(design.group), np.int64)
         np.maximum.at(most_steps, design.stratum, steps.n_steps[: len(design.stratum)])
         members = design.member_start, design.trajectory, most_steps
-        found = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
-        shared, self._rows = found[:-1], found.rows
-        reaches_options = design.agent.cue_tables.reaches_options
-        self._data = pack(Data(planner.tables, design.dynamics, *members, *shared, reaches_options, planner.n_states))
+        shared = shared_parts(design, steps, self.cues.entry_start, self.cues.table)
+        parts = shared.steps, shared.decisions, shared.beginnings, shared.cues, design.agent.cue_tables.reaches_options
+        self._data = pack(Data._make([planner.tables, design.dynamics, *members, *parts, planner.n_states]))
+        self._rows = shared.rows
         in_order = np.argsort(steps.first[: len(design.stratum)])
         self.group_of_step = np.repeat(design.group[design.stratum[in_order]], steps.n_steps[in_order])
         self._strata = np.arange(len(design.group))

@@ -92,10 +92,8 @@ class MarginalWalk:
             accepted = np.array([outcomes.rows.outcomes.mean(), outcomes.is_accepted])
             acceptance = acceptance.counting(np.ones(2), accepted, tuning)
         if rows.expansion and rows.expansion is not proposal.rows.expansion:
-            directions, acceptance = (
-                self._directions_for(rng, rows.expansion, point, rows.recent),
-                Acceptance.untried(2),
-            )
+            directions = self._directions_for(rng, rows.expansion, point, rows.recent)
+            acceptance = Acceptance.untried(2)
         if outcomes.plain:
             parts = zip(self.plain, plain, outcomes.plain, strict=True)
             plain = [each.adapt(rng, density, point, tuned, by, tuning)[1] for each, tuned, by in parts]
