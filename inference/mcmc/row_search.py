@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax
 
 from bihrl.inference.mcmc.expansion import NO_ROW, Rows, RowSpace
 from bihrl.inference.objective.density import Density, Point
@@ -14,6 +14,7 @@ _MOST_ROWS = 96  # for each member
 _COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
 _N_COMMONEST = 32  # of the whole population's rows, which are scored for each member
 _TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
+_RARER, _SHARE_IF_RARER = 1.2, 0.25  # in log odds, and of the probability
 _TEMPERING = 0.8  # of the scores, which hold for one value of what is shared
 
 
@@ -52,7 +53,8 @@ def likeliest_rows(
     for at in range(pool.shape[1]):
         tries = pool[:, at, None]
         if at:
-            near = np.hstack([pick_rows(rng, scores[:, :at], _TRIES), rng.integers(at, size=(len(pool), _TRIES))])
+            better = pick_rows(rng, _log_shares(scores[:, :at], pool[:, :at]), _TRIES)
+            near = np.hstack([better, rng.integers(at, size=better.shape)])
             is_changed = rng.integers(len(n_levels), size=near.shape)[..., None] == np.arange(len(n_levels))
             steps = is_changed * rng.integers(1, n_levels, is_changed.shape)
             tries = np.concatenate([tries, (pool[members[:, None], near] + steps) % n_levels], axis=1)
@@ -61,8 +63,9 @@ def likeliest_rows(
         if is_new.any():
             scores[:, at] = score(pool[:, at], is_new.any(axis=1))
 
-    order = np.argsort(-scores, axis=1)
-    covered = softmax(scores[members[:, None], order], axis=1).mean(axis=0).cumsum()
+    log_shares = _log_shares(scores, pool)
+    order = np.argsort(-log_shares, axis=1)
+    covered = np.exp(log_shares[members[:, None], order]).mean(axis=0).cumsum()
     best = members[:, None], order[:, : min(covered.searchsorted(_COVERAGE) + 1, _MOST_ROWS)]
     return Rows(pool[best], reals_at(pool[best])), scores[best] > NO_ROW
 
@@ -71,6 +74,15 @@ def pick_rows(rng: np.random.Generator, log_weights: Floats, count: int) -> Ints
     """Draw [member, count] rows, by `log_weights` [member, row]."""
     totals = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
     return (totals[:, None] <= rng.random((len(totals), count, 1)) * totals[:, None, -1:]).sum(axis=2)
+
+
+def _log_shares(scores: Floats, levels: Ints) -> Floats:
+    """Share out each member's probability among its rows, a part of it as if indicators were rarer.
+
+    Where nearly everybody has some skills, rows without them seem hopeless. A chain needs them for the rates to fall.
+    """
+    as_now, if_rarer = log_softmax([scores, scores - _RARER * levels.sum(axis=2)], axis=2)
+    return np.logaddexp(np.log1p(-_SHARE_IF_RARER) + as_now, np.log(_SHARE_IF_RARER) + if_rarer)
 
 
 def _regression(draws: Rows) -> Callable[[Ints], Floats]:

@@ -21,7 +21,7 @@ from bihrl.inference.objective.curvature import central_differences, covariance_
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
-_SWEEPS = 2
+_STEPS, _SWEEPS = 60, (2, 4)  # a walk takes about so many steps, in between so many sweeps
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
 _ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # the chance of the plain walks, by the others' lower rate of acceptance
 
@@ -63,7 +63,8 @@ class MarginalWalk:
         steps, is_accepted, chance, plain = None, False, 1.0, []
         if expansion := proposal.rows.expansion:
             surrogate = _Surrogate(rng, self.rows.space, expansion, point)
-            end, _, steps = walk(rng, surrogate, point, self.block, proposal.directions, _SWEEPS, is_reversible=True)
+            n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
+            end, _, steps = walk(rng, surrogate, point, self.block, proposal.directions, n_sweeps, is_reversible=True)
             error = surrogate.error(density, point)
             is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
             point = surrogate.carried(end).point if is_accepted else point
