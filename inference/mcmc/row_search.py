@@ -12,10 +12,10 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_ROWS = 96  # for each member
 _COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
-_N_COMMONEST = 32  # of the whole population's rows, which are scored for each member
+_N_COMMONEST = 96  # of the whole population's rows, which are scored for each member
 _TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
-_RARER, _SHARE_IF_RARER = 1.2, 0.25  # in log odds, and of the probability
-_TEMPERING = 0.8  # of the scores, which hold for one value of what is shared
+_RARER, _SHARE_IF_RARER = 1.05, 0.25  # in log odds, and of the probability
+_TEMPERING = 0.7  # of the scores, which hold for one value of what is shared
 
 
 def likeliest_rows(

@@ -21,6 +21,7 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
+_FEW_FLIPS = 1.5  # columns of each variable that a draw then tries
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -72,7 +73,7 @@ def _discrete_member_steps(
     for name in population.names:
         if structure.levels[name] != REAL and name not in held:
             columns = np.flatnonzero(population.columns_of([name]))
-            share = 1 / len(columns) if is_covered else 1.0
+            share = min(_FEW_FLIPS / len(columns), 1) if is_covered else 1.0
             steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns])), share))
     indicators = space.discrete[population.columns_of(structure.max_sizes)[space.discrete]]
     if not is_covered and len(indicators) > 1:

@@ -8,6 +8,7 @@ transition (Liu 2001, section 9.4.3). A poor expansion costs speed, and never ex
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
 _STEPS, _SWEEPS = 60, (2, 4)  # a walk takes about so many steps, in between so many sweeps
+_CHANCE_OF_TRUE_STEPS = 0.3  # which leave a tail that the expansion makes too light, as that of a lapse near 0
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
 _ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # the chance of the plain walks, by the others' lower rate of acceptance
 
@@ -62,12 +64,7 @@ class MarginalWalk:
         point, by_rows = self.rows.step(rng, density, point, proposal.rows)
         steps, is_accepted, chance, plain = None, False, 1.0, []
         if expansion := proposal.rows.expansion:
-            surrogate = _Surrogate(rng, self.rows.space, expansion, point)
-            n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
-            end, _, steps = walk(rng, surrogate, point, self.block, proposal.directions, n_sweeps, is_reversible=True)
-            error = surrogate.error(density, point)
-            is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
-            point = surrogate.carried(end).point if is_accepted else point
+            point, steps, is_accepted = self._walk(rng, density, point, expansion, proposal.directions)
             chance = np.interp(proposal.acceptance.chance(1).min(), _ACCEPTANCES, _CHANCES)
         if rng.random() < chance:
             for each, directions in zip(self.plain, proposal.plain, strict=True):
@@ -99,6 +96,22 @@ class MarginalWalk:
             parts = zip(self.plain, plain, outcomes.plain, strict=True)
             plain = [each.adapt(rng, density, point, tuned, by, tuning)[1] for each, tuned, by in parts]
         return point, MarginalProposal(rows, directions, plain, acceptance)
+
+    def _walk(
+        self, rng: np.random.Generator, density: Density, point: Point, expansion: Expansion, directions: Directions
+    ) -> tuple[Point, Bools, bool]:
+        """Return the point, which steps the surrogate accepted, and whether the true density accepted their end."""
+        space = self.rows.space
+        surrogate = _Surrogate(rng, space, expansion, point)
+        n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
+        end, _, steps = walk(rng, surrogate, point, self.block, directions, n_sweeps, is_reversible=True)
+        error = surrogate.error(density, point)
+        is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
+        point = end if is_accepted else point
+        if rng.random() < _CHANCE_OF_TRUE_STEPS:
+            true_density = partial(surrogate.true_density, density)
+            point = walk(rng, true_density, point, self.block, directions.first(space.n_planned), 1)[0]
+        return surrogate.carried(point).point, steps, is_accepted
 
     def _directions_for(
         self, rng: np.random.Generator, expansion: Expansion, point: Point, recent: list[Point]
@@ -151,12 +164,17 @@ class _Surrogate:
 
     def __call__(self, point: Point, *, keeps_rows: bool = False) -> float:
         carried = self.carried(point, keeps_rows=keeps_rows)
-        return self._log_prior(carried.point) + carried.log_likelihood - carried.log_share
+        by_member, rest = self._space.population.log_priors(carried.point)
+        return by_member.sum() + rest + carried.log_likelihood - carried.log_share
 
     def error(self, density: Density, point: Point) -> float:
         """Return the true log density, less the surrogate's."""
+        return self.true_density(density, point) - self(point)
+
+    def true_density(self, density: Density, point: Point) -> float:
+        """Return the log density that the surrogate stands for."""
         carried = self.carried(point)
-        return density(carried.point) - self._log_prior(carried.point) - carried.log_likelihood
+        return density(carried.point) - carried.log_share
 
     def carried(self, point: Point, *, keeps_rows: bool = False) -> _Carried:
         """Give the members the rows that go with what is shared at `point`, or only the reals."""
@@ -172,7 +190,3 @@ class _Surrogate:
     def _log_shares(self, offsets: Floats) -> Floats:
         scores = self._expansion.log_densities(offsets) + self._log_allowed
         return scores - log_sum_of_rows(scores)[:, None]
-
-    def _log_prior(self, point: Point) -> float:
-        by_member, rest = self._space.population.log_priors(point)
-        return float(by_member.sum()) + rest

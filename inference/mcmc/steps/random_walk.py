@@ -94,6 +94,10 @@ class Directions(NamedTuple):
         shape = covariance.shape[:2]
         return cls(np.linalg.cholesky(covariance), np.full(shape, np.log(_BEST_SCALE)), np.zeros((0, *shape)))
 
+    def first(self, count: int) -> "Directions":
+        """Keep the first few directions."""
+        return Directions(self.factor[:, :, :count], self.log_scales[:, :count], self.window)
+
     def scaled(self, position: Floats, is_accepted: Bools) -> "Directions":
         """Scale the steps by Robbins–Monro."""
         log_scales = self.log_scales + (is_accepted - _BEST_ACCEPTANCE).sum(axis=0) / np.sqrt(1 + len(self.window))
@@ -133,13 +137,13 @@ def walk(
     the point, its log density, and which steps were accepted, [sweep, member, direction]. A walk that `is_reversible`
     takes the directions backwards half the time.
     """
-    shape = n_sweeps, *block.shape
+    shape = n_sweeps, *directions.log_scales.shape
     sign, spread = rng.standard_normal((2, *shape))
     lengths = (np.copysign(_HUMP, sign) + (1 - _HUMP**2) ** 0.5 * spread) * np.exp(directions.log_scales)
     slacks = rng.standard_exponential(shape)
     is_accepted = np.zeros(shape, bool)
     logp = np.atleast_1d(log_density(point))
-    order = list(np.ndindex(n_sweeps, block.shape[1]))
+    order = list(np.ndindex(n_sweeps, shape[2]))
     for sweep, direction in order[::-1] if is_reversible and rng.random() < 0.5 else order:
         offset = lengths[sweep, :, direction, None] * directions.factor[:, :, direction]
         moved, log_jacobian = block.shifted(point, offset)
