@@ -66,7 +66,7 @@ def likeliest_rows(
     log_shares = _log_shares(scores, pool)
     order = np.argsort(-log_shares, axis=1)
     covered = np.exp(log_shares[members[:, None], order]).mean(axis=0).cumsum()
-    best = members[:, None], order[:, : min(covered.searchsorted(_COVERAGE) + 1, _MOST_ROWS)]
+    best = members[:, None], order[:, : min(int(covered.searchsorted(_COVERAGE)) + 1, _MOST_ROWS)]
     return Rows(pool[best], reals_at(pool[best])), scores[best] > NO_ROW
 
 
