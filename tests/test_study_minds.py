@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy.special import softmax
+from scipy.stats import norm
 
 import bihrl
 from bihrl._study import Study
@@ -65,6 +66,14 @@ def test_every_key_reaches_the_likelihood_and_every_table_is_hashed(study_of, tm
     tasks = bihrl.goal_tasks(mdp, study.trajectories, reward=2)
     assert found == pytest.approx(bihrl.log_likelihood(tasks, [option], study.trajectories, beta=1, **values).sum())
     assert study.hashes().keys() == {"study.toml", *FILES}
+
+
+def test_a_probability_is_pooled_over_subjects_on_the_scale_of_its_logit(study_of):
+    pooled = '{ dist = "LogitNormal", per = "subject", mu = { dist = "Normal" }, sigma = 0.5 }'
+    model = study_of(STUDY.replace("foresight = 0.6", f"foresight = {pooled}")).model
+    point = model.initial_point() | {"foresight_mu": 0.3, "foresight_logodds__": [-1, 2]}
+    found = model.compile_logp(model["foresight"], mode="FAST_COMPILE")(point)
+    assert found == pytest.approx(norm.logpdf([-1, 2], 0.3, 0.5).sum())
 
 
 def test_a_study_simulates_its_agent(study_of):

@@ -18,7 +18,7 @@ from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.errors import InputError
 
 _DEFAULT = "default"
-_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
+_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset, "LogitNormal": pm.LogitNormal} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
     if name in pm.distributions.__all__ and inspect.isclass(candidate) and issubclass(candidate, pm.Distribution)
@@ -154,9 +154,11 @@ def _add_distribution(name: str, table: dict[str, Any], axis: str | None, per: s
             arguments[key] = as_floats(value, key)
     if missing := [key for key, is_required in accepted.items() if is_required and key not in arguments]:
         raise InputError(f"{kind} needs the key {missing[0]!r}")
+    # PyMC gives it no transform, so a sampler would run into 0 and 1.
+    scale = {"default_transform": pm.distributions.transforms.logodds} if distribution is pm.LogitNormal else {}
     try:
         _try_out(distribution.dist(**arguments, shape=shape), shape)
-        return distribution(name, **arguments, dims=dims or None)
+        return distribution(name, **arguments, **scale, dims=dims or None)
     except Exception as error:  # each distribution has its own way of refusing its arguments
         raise InputError(f"this is no valid {kind}: {str(error).splitlines()[0]}") from None
 
@@ -179,5 +181,5 @@ def _try_out(distribution: Any, shape: tuple[int, ...]) -> None:
     if np.shape(drawn) != shape:
         raise InputError(f"its draws have the shape {np.shape(drawn)}, where {shape} is needed")
     with np.errstate(all="ignore"):
-        if np.isnan(pm.logp(distribution, drawn).eval(mode="FAST_COMPILE")).any():
+        if np.isnan(pm.logp(distribution, drawn, warn_rvs=False).eval(mode="FAST_COMPILE")).any():
             raise InputError("its density is not a number")

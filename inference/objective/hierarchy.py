@@ -14,7 +14,7 @@ from bihrl.model.support.arrays import Floats, starts_of
 
 
 class Block(NamedTuple):
-    """An array whose entries, or their logarithms, are Normal with an sd that one real number decides."""
+    """An array whose entries, or their logs or logits, are Normal with an sd that one real number decides."""
 
     entries: slice  # of the position
     mean: Floats  # 0 if it is a variable
@@ -68,7 +68,8 @@ def _parent_of_sd(model: pm.Model, rv: Any) -> Any:
     transform = model.rvs_to_transforms[rv]
     is_normal = isinstance(rv.owner.op, pm.Normal) and transform is None
     is_log_normal = isinstance(rv.owner.op, pm.LogNormal) and transform is pm.distributions.transforms.log
-    if not (is_normal or is_log_normal) or not rv.ndim:
+    is_logit_normal = type(rv.owner.op).__name__ == "LogitNormal" and transform is pm.distributions.transforms.logodds
+    if not (is_normal or is_log_normal or is_logit_normal) or not rv.ndim:
         return None
     mean, sd = rv.owner.op.dist_params(rv.owner)
     while mean.owner and isinstance(mean.owner.op, DimShuffle):

@@ -52,12 +52,16 @@ def test_chains_follow_a_funnel_that_reaches_zero(method, draws):
     assert found["sd"].iloc[-1] == pytest.approx(np.sqrt(np.cov(SDS, aweights=posterior, ddof=0)), rel=0.2)
 
 
-def test_a_log_normal_population_with_a_free_mean_has_the_mode_and_the_posterior_of_its_sd():
+@pytest.mark.parametrize(
+    ("distribution", "transform"),
+    [(pm.LogNormal, pm.distributions.transforms.log), (pm.LogitNormal, pm.distributions.transforms.logodds)],
+)
+def test_a_transformed_population_with_a_free_mean_has_the_mode_and_the_posterior_of_its_sd(distribution, transform):
     noise = np.geomspace(0.1, 1, 20)
     seen = np.random.default_rng(0).normal(2, np.hypot(0.2, noise))
     with pm.Model():
-        own = pm.LogNormal("own", pm.Normal("mu", 0, 3), pm.Uniform("sd", 0, 2), shape=20)
-        pm.Normal("seen", pm.math.log(own), noise, observed=seen)
+        own = distribution("own", pm.Normal("mu", 0, 3), pm.Uniform("sd", 0, 2), shape=20, default_transform=transform)
+        pm.Normal("seen", transform.forward(own), noise, observed=seen)
         mode = bihrl.fit(method="mode", **QUIET)["posterior"]["sd"].item()
         row = bihrl.diagnose(bihrl.fit(method="hmc", chains=2, **QUIET)).table.loc["sd", ""]
     marginal = np.array([stats.multivariate_normal.logpdf(seen, cov=9 + np.diag(sd**2 + noise**2)) for sd in SDS])
