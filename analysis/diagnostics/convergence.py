@@ -144,7 +144,7 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     if failures:
         problems.append(f"the likelihood could not be computed at {failures:,} points, which were rejected")
     if method_of(idata) == NUTS and (divergences := int(idata["sample_stats"][DIVERGING].sum())):
-        problems.append(f'NUTS diverged in {divergences:,} draws, so raise tune, or use the method "metropolis"')
+        problems.append(f'NUTS diverged in {divergences:,} draws, so raise tune, or use "hmc" or "metropolis"')
     approximation = ""
     if method_of(idata) in APPROXIMATIONS:
         approximation, is_sound = _judge_approximation(posterior.attrs)
