@@ -24,6 +24,17 @@ REFERENCE = {"beta": 2.0, "omega": np.full(3, 1.5), "heuristic": np.array([-2, 0
 REFERENCE |= {"foresight": 0.7, "cues": np.array([-2.5, 0.2]), "lapse": 0.01}
 
 
+POOLED = 'per = "subject", mu = { dist = "Normal" }, sigma = { dist = "HalfNormal", sigma = 0.5 }'
+DIFFERENCES = {
+    "two_kinds": """kinds = 2
+beta = { dist = "LogNormal", per = "kind" }
+foresight = { dist = "Beta", alpha = 2, beta = 2, per = "kind" }""",
+    "subjects": f"""beta = {{ dist = "LogNormal", {POOLED} }}
+foresight = {{ dist = "LogitNormal", {POOLED} }}""",
+}
+LENGTHS = {"two_kinds": "tune = 30\ndraws = 50", "subjects": "tune = 50\ndraws = 300"}
+
+
 def study_of(name: str, folder: Path, fold: int = 1) -> Study:
     """Copy an example beside its data, with any fold held out, to be fitted by Laplace's approximation."""
     for path in [*shared_file(name).iterdir(), *(EXAMPLES / name).iterdir()]:
@@ -53,6 +64,21 @@ def folds(name: str, folder: Path) -> None:
         lag = np.bincount(person, np.concatenate(scores["study"]) - np.concatenate(by_fold)) / sum(length)
         whole, error = -np.concatenate(by_fold).sum() / sum(length), lag.std(ddof=1) * np.sqrt(len(lag))
         print_row(label, *(f"{loss:.4f}" for loss in [*losses, whole]), f"{lag.sum():.4f} ± {error:.4f}")
+
+
+def differences(name: str, folder: Path) -> None:
+    """Let the Tower's people differ in β and foresight, and print what that gains on the goals of fold 1."""
+    shared = study_of("tower", folder)
+    text = re.sub(r"(?m)^(beta|foresight) = .*\n", "", shared.text).replace(
+        "[priors]", f"[priors]\n{DIFFERENCES[name]}"
+    )
+    started = time.perf_counter()
+    idata = Study(shared.path, text.replace('"laplace"', f'"hmc"\nchains = 2\n{LENGTHS[name]}')).fit(0)
+    seconds, diagnosis, held_out = time.perf_counter() - started, bihrl.diagnose(idata), idata["held_out"]
+    gains = (held_out["elpd"] - shared.fit(0)["held_out"]["elpd"]).groupby(held_out["subject"]).sum()
+    gains /= held_out.attrs["steps"]
+    print(f"In {seconds:.0f} s, a gain of {gains.sum():.4f} ± {gains.std(ddof=1) * np.sqrt(gains.size):.4f} a move.")
+    print(diagnosis, diagnosis.table.groupby(level=0).head(2).to_string(), sep="\n")
 
 
 def seconds_of_gradient(planner: dict[str, object], point: dict[str, object]) -> float:
@@ -103,5 +129,7 @@ if __name__ == "__main__":
             if wanted == "speed":
                 keep_to_one_core()
                 speed(Path(scratch))
+            elif wanted in DIFFERENCES:
+                differences(wanted, Path(scratch))
             else:
                 folds(wanted, Path(scratch))

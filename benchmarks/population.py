@@ -17,7 +17,7 @@ PEOPLE, TRIPS, STATIONS = 87, 80, 10
 SKILLS, SHARE_WITH_SKILLS = [0, 3, 6], 0.6
 
 
-def simulated_model(n_kinds: int = 1, n_people: int = PEOPLE) -> pm.Model:
+def simulated_model(n_kinds: int = 1, n_people: int = PEOPLE, n_trips: int = TRIPS) -> pm.Model:
     """Simulate the people, and offer an option to every station."""
     rng = np.random.default_rng(0)
     ring = nx.DiGraph()
@@ -25,7 +25,7 @@ def simulated_model(n_kinds: int = 1, n_people: int = PEOPLE) -> pm.Model:
         ring.add_edges_from([(station, (station + step) % STATIONS) for station in range(STATIONS)], key=key)
     mdp = bihrl.MDP.from_graph(ring, action="key", discount=0.95)
     options = [bihrl.Option.go_to(f"to_{station}", station) for station in range(STATIONS)]
-    group = np.repeat(range(n_people), TRIPS)
+    group = np.repeat(range(n_people), n_trips)
     first = rng.integers(STATIONS, size=len(group))
     last = (first + rng.integers(2, STATIONS - 1, size=len(group))) % STATIONS
     trips = zip(first.tolist(), last.tolist(), group.tolist(), strict=True)
@@ -33,7 +33,7 @@ def simulated_model(n_kinds: int = 1, n_people: int = PEOPLE) -> pm.Model:
     tasks = bihrl.goal_tasks(mdp, starts, reward=0)
     skills = np.outer(rng.random(n_people) < SHARE_WITH_SKILLS, np.isin(range(STATIONS), SKILLS))
     agents = {"omega": skills, "beta": rng.lognormal(-0.2, 0.3, n_people), "perseveration": 1, "lapse": 0.02}
-    walks = bihrl.simulate(tasks, options, starts, **agents, group=group, seed=rng)
+    walks = bihrl.simulate(tasks, options, starts, **agents, group=group, horizon=500, seed=rng)
     with pm.Model(coords=bihrl.coords(tasks, options) | {"subject": range(n_people)}) as model:
         if n_kinds == 1:
             rate = pm.Beta("rate", 1, 1, dims="option")
