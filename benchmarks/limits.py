@@ -1,16 +1,13 @@
 """Load and score a large sparse world, and show how time and memory grow with its states and with the steps."""
 
-import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
 import bihrl
-from measures import duration, keep_to_one_core, print_row
+from measures import duration, in_new_process, keep_to_one_core, peak_gigabytes, print_row
 
 SIZES = [(10_000, 100_000), (100_000, 100_000), (10_000, 1_000_000), (100_000, 1_000_000)]  # states, steps
 N_OPTIONS, STEPS_EACH = 10, 100
@@ -37,37 +34,34 @@ def write_data(n_states: int, n_steps: int, path: Path) -> None:
 
 
 def measure(n_states: int, path: Path) -> list[str]:
-    """Run in a new process, so that its peak memory is its own."""
+    """Return the row for one world and its data."""
     keep_to_one_core()
     bihrl.log_likelihood(bihrl.taxi.mdp(), (), [bihrl.Trajectory(["done"])], beta=1)
     bihrl.plan(bihrl.taxi.mdp(), beta=1)
-    idle, times = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, [time.perf_counter()]
+    idle, times = peak_gigabytes(), [time.perf_counter()]
     mdp, options = build(n_states)
     data = bihrl.read_trajectories(path, mdp)
     times.append(time.perf_counter())
     for betas in ([1.0], [1.0], [1.0, 1.1, 1.2]):  # the first solves the options; the others differ by two evaluations
         bihrl.log_likelihood(mdp, options, data, beta=betas, theta=SETTING["theta"])
         times.append(time.perf_counter())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_gigabytes()
     read, first, one, three = np.diff(times)
     steps, sweeps = sum(len(trajectory.states) - 1 for trajectory in data), bihrl.plan(mdp, options, **SETTING).sweeps
     seconds = map(duration, (read, first, (three - one) / 2))
-    added = f"{(peak - idle) / 1e3:.0f} MB"
-    return [f"{n_states:,}", f"{steps:,}", *seconds, str(sweeps), added, f"{peak / 1e6:.1f} GB"]
+    added = f"{(peak - idle) * 1e3:.0f} MB"
+    return [f"{n_states:,}", f"{steps:,}", *seconds, str(sweeps), added, f"{peak:.1f} GB"]
 
 
 def main() -> None:
     """Print a row for each size."""
     print_row("states", "steps", "build and read", "first score", "evaluation", "sweeps", "added memory", "peak memory")
     print_row(*["---"] * 8)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as workers,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         for n_states, n_steps in SIZES:
             path = Path(folder, f"{n_states}-{n_steps}.csv")
-            workers.submit(write_data, n_states, n_steps, path).result()
-            print_row(*workers.submit(measure, n_states, path).result())
+            in_new_process(write_data, n_states, n_steps, path)
+            print_row(*in_new_process(measure, n_states, path))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,7 @@
 """Models with a goal for each trajectory: the time to build them, to score them, and for a gradient."""
 
-import resource
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 
@@ -16,7 +13,7 @@ import bihrl
 from bihrl._study import Study
 from bihrl.analysis.experiments.wikispeedia.data import Wikispeedia
 from bihrl.analysis.experiments.wikispeedia.scoring import top_options
-from measures import duration, print_row, seconds_of, shared_file
+from measures import duration, in_new_process, peak_gigabytes, print_row, seconds_of, shared_file
 
 N_GOALS, N_OPTIONS = 500, 5
 STUDY = """\
@@ -66,7 +63,7 @@ def wikispeedia(folder: Path, n_options: int) -> pm.Model:
 
 
 def measure(build: Callable[..., pm.Model], *arguments: object) -> list[str]:
-    """Run in a new process, so that its peak memory is its own."""
+    """Return the row for one model."""
     began = perf_counter()
     model = build(*arguments)
     building = perf_counter() - began
@@ -75,7 +72,7 @@ def measure(build: Callable[..., pm.Model], *arguments: object) -> list[str]:
     point = model.initial_point()
     nearby = {name: values + 0.01 for name, values in point.items()}  # so that no plan is remembered
     times = building, seconds_of(value, point), seconds_of(both, nearby)
-    return [*map(duration, times), f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"]
+    return [*map(duration, times), f"{peak_gigabytes():.2f} GB"]
 
 
 def main(folder: Path) -> None:
@@ -83,12 +80,10 @@ def main(folder: Path) -> None:
     print_row("model", "build", "value", "value and gradient", "peak memory")
     print_row(*["---"] * 5)
     write_study(folder)
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as workers:
-        name = f"{N_GOALS} goals, 5,000 nodes, {N_OPTIONS} options"
-        print_row(name, *workers.submit(measure, lattice, folder).result())
-        for n_options in (0, 150):
-            row = workers.submit(measure, wikispeedia, shared_file("wikispeedia"), n_options).result()
-            print_row(f"Wikispeedia, 3,303 goals, {n_options} options", *row)
+    print_row(f"{N_GOALS} goals, 5,000 nodes, {N_OPTIONS} options", *in_new_process(measure, lattice, folder))
+    for n_options in (0, 150):
+        row = in_new_process(measure, wikispeedia, shared_file("wikispeedia"), n_options)
+        print_row(f"Wikispeedia, 3,303 goals, {n_options} options", *row)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
 """What the benchmarks share: the reference files, timing side by side, and the rows of the table."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_RSS_A_GIGABYTE = 1e9 if sys.platform == "darwin" else 1e6
 
 
 def shared_file(name: str) -> Path:
@@ -46,7 +51,18 @@ def run_process(command: Sequence[object], **settings: Any) -> tuple[str, float,
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
-    return output, time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return output, time.perf_counter() - start, usage.ru_maxrss / _RSS_A_GIGABYTE
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Make a call whose `peak_gigabytes` are its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+        return worker.submit(work, *arguments).result()
+
+
+def peak_gigabytes() -> float:
+    """Return the most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_A_GIGABYTE
 
 
 def duration(seconds: Any) -> str:

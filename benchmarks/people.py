@@ -23,26 +23,29 @@ FOLDS = (1, 2, 3)
 REFERENCE = {"beta": 2.0, "omega": np.full(3, 1.5), "heuristic": np.array([-2, 0.1, 0.2, -0.5])}
 REFERENCE |= {"foresight": 0.7, "cues": np.array([-2.5, 0.2]), "lapse": 0.01}
 
-
 POOLED = 'per = "subject", mu = { dist = "Normal" }, sigma = { dist = "HalfNormal", sigma = 0.5 }'
-DIFFERENCES = {
-    "two_kinds": """kinds = 2
+TWO_KINDS = """kinds = 2
 beta = { dist = "LogNormal", per = "kind" }
-foresight = { dist = "Beta", alpha = 2, beta = 2, per = "kind" }""",
-    "subjects": f"""beta = {{ dist = "LogNormal", {POOLED} }}
-foresight = {{ dist = "LogitNormal", {POOLED} }}""",
-}
-LENGTHS = {"two_kinds": "tune = 30\ndraws = 50", "subjects": "tune = 50\ndraws = 300"}
+foresight = { dist = "Beta", alpha = 2, beta = 2, per = "kind" }"""
+OWN_VALUES = f"""beta = {{ dist = "LogNormal", {POOLED} }}
+foresight = {{ dist = "LogitNormal", {POOLED} }}"""
+DIFFERENCES = {"two_kinds": (TWO_KINDS, 30, 50), "subjects": (OWN_VALUES, 50, 300)}  # the priors, tune and draws
 
 
-def study_of(name: str, folder: Path, fold: int = 1) -> Study:
-    """Copy an example beside its data, with any fold held out, to be fitted by Laplace's approximation."""
+def study_of(name: str, folder: Path, fold: int = 1, sampler: str = 'method = "laplace"') -> Study:
+    """Copy an example beside its data, with any fold held out, and with another table for the sampler."""
     for path in [*shared_file(name).iterdir(), *(EXAMPLES / name).iterdir()]:
         if path.is_file():
             shutil.copyfile(path, folder / path.name)
     path = folder / "study.toml"
     text = path.read_text(encoding="utf-8").replace("fold = 1", f"fold = {fold}")
-    return Study(path, re.sub(r"\[sampler\][^\[]*", '[sampler]\nmethod = "laplace"\n\n', text))
+    return Study(path, re.sub(r"\[sampler\][^\[]*", f"[sampler]\n{sampler}\n\n", text))
+
+
+def gain_per_step(gains: np.ndarray, subject: np.ndarray, n_steps: int) -> str:
+    """Write the gain in held-out log-likelihood for each step, with a standard error over people."""
+    by_person = np.bincount(np.unique(subject, return_inverse=True)[1], gains) / n_steps
+    return f"{by_person.sum():.4f} ± {by_person.std(ddof=1) * np.sqrt(len(by_person)):.4f}"
 
 
 def folds(name: str, folder: Path) -> None:
@@ -57,27 +60,26 @@ def folds(name: str, folder: Path) -> None:
             scores.setdefault(label, []).append(idata["held_out"]["elpd"].to_numpy())
         subject.append(idata["held_out"]["subject"].to_numpy())
         length.append(int(idata["held_out"].attrs["steps"]))
-    person = np.unique(np.concatenate(subject), return_inverse=True)[1]
     print_row(name, *(f"fold {fold}" for fold in FOLDS), "all", "behind the study")
     for label, by_fold in scores.items():
         losses = [-elpd.sum() / steps for elpd, steps in zip(by_fold, length, strict=True)]
-        lag = np.bincount(person, np.concatenate(scores["study"]) - np.concatenate(by_fold)) / sum(length)
-        whole, error = -np.concatenate(by_fold).sum() / sum(length), lag.std(ddof=1) * np.sqrt(len(lag))
-        print_row(label, *(f"{loss:.4f}" for loss in [*losses, whole]), f"{lag.sum():.4f} ± {error:.4f}")
+        whole = -np.concatenate(by_fold).sum() / sum(length)
+        lags = np.concatenate(scores["study"]) - np.concatenate(by_fold)
+        lag = gain_per_step(lags, np.concatenate(subject), sum(length))
+        print_row(label, *(f"{loss:.4f}" for loss in [*losses, whole]), lag)
 
 
 def differences(name: str, folder: Path) -> None:
     """Let the Tower's people differ in β and foresight, and print what that gains on the goals of fold 1."""
-    shared = study_of("tower", folder)
-    text = re.sub(r"(?m)^(beta|foresight) = .*\n", "", shared.text).replace(
-        "[priors]", f"[priors]\n{DIFFERENCES[name]}"
-    )
+    priors, tune, draws = DIFFERENCES[name]
+    alike = study_of("tower", folder, sampler=f'method = "hmc"\nchains = 2\ntune = {tune}\ndraws = {draws}')
+    text = re.sub(r"(?m)^(beta|foresight) = .*\n", "", alike.text).replace("[priors]", f"[priors]\n{priors}")
     started = time.perf_counter()
-    idata = Study(shared.path, text.replace('"laplace"', f'"hmc"\nchains = 2\n{LENGTHS[name]}')).fit(0)
+    idata = Study(alike.path, text).fit(0)
     seconds, diagnosis, held_out = time.perf_counter() - started, bihrl.diagnose(idata), idata["held_out"]
-    gains = (held_out["elpd"] - shared.fit(0)["held_out"]["elpd"]).groupby(held_out["subject"]).sum()
-    gains /= held_out.attrs["steps"]
-    print(f"In {seconds:.0f} s, a gain of {gains.sum():.4f} ± {gains.std(ddof=1) * np.sqrt(gains.size):.4f} a move.")
+    gains = held_out["elpd"] - study_of("tower", folder).fit(0)["held_out"]["elpd"]
+    gain = gain_per_step(gains.to_numpy(), held_out["subject"].to_numpy(), held_out.attrs["steps"])
+    print(f"In {seconds:.0f} s, a gain of {gain} a move.")
     print(diagnosis, diagnosis.table.groupby(level=0).head(2).to_string(), sep="\n")
 
 
