@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bihrl.model.kernels.borrowing import borrowed
 from bihrl.model.kernels.compilation import inner_loop, kernel, subroutine
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
@@ -84,15 +85,14 @@ def choice_table_of(
     """Lay out one job's region: its states in the order that values spread, and then any number of ABSENT.
 
     In a small world that takes as long as the solve, so a table is used again for the same options and discount. It
-    still needs `price_choices`.
+    still needs `price_choices`, and lasts until the next call.
     """
     n_options, recent = workspace.content
     omega = jobs.settings[number, BETA - n_options : BETA]
     slot = _hash(key, omega) % len(recent)
-    table = recent[slot]
-    if not _suits(table, key, omega):
-        table = recent[slot] = _lay_out(job_at(tables.content, jobs, number), key, padded_region)
-    return table
+    if not _suits(borrowed(recent[slot]), key, omega):
+        recent[slot] = _lay_out(job_at(tables.content, jobs, number), key, padded_region)
+    return borrowed(recent[slot])
 
 
 @inner_loop

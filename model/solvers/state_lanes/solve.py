@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bihrl.model.kernels.borrowing import borrowed
 from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
@@ -55,7 +56,8 @@ def solve_in_state_lanes(
     Each starts from scratch, so that its answer depends on (θ, ω, β) alone. If `order` lists the states of their world
     for elimination, Newton's method does what sweeps are slow at.
     """
-    content, job_room, row_of = tables.content, room_for_job(tables.content), order
+    content, jobs, regions, row_of = borrowed((tables.content, jobs, regions, order))
+    job_room = room_for_job(content)
     for at, number in enumerate(chosen):
         table = choice_table_of(tables, jobs, number, keys[at], regions[at], workspace)
         if len(order):
