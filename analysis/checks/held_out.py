@@ -12,13 +12,14 @@ from scipy.special import logsumexp
 
 from bihrl.analysis.checks.counts import Counts
 from bihrl.analysis.diagnostics.fits import warn_unless_converged
-from bihrl.inference.objective.density import UNCOMPILED, shape_of
+from bihrl.inference.objective.density import UNCOMPILED
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, scores_at
 from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.agents.chronology import with_goals_of
 from bihrl.model.data.trajectories import Trajectory, distinct_ids
 from bihrl.model.distributions.hierarchical_planner import HierarchicalPlanner
 from bihrl.model.distributions.observations import Observation, only_planner
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError
 from bihrl.model.support.failures import ConvergenceWarning

@@ -22,11 +22,12 @@ from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.nuts import DIVERGING
 from bihrl.inference.mcmc.steps.mode_jump import ASCENTS
 from bihrl.inference.mcmc.variables import is_binary
-from bihrl.inference.objective.density import FAILURES, UNCOMPILED, as_plain, shape_of
+from bihrl.inference.objective.density import FAILURES, UNCOMPILED
 from bihrl.inference.objective.importance import MAX_PARETO_K, resampled, weigh
 from bihrl.inference.results.draws import SAMPLE_DIMS, group, inputs_at, pooled
 from bihrl.model.agents.agent import PARAMETERS
 from bihrl.model.distributions.observations import only_planner
+from bihrl.model.distributions.tensors import as_plain, shape_of
 from bihrl.model.distributions.variants import variant
 from bihrl.model.io.labels import unknown
 from bihrl.model.support.arrays import Floats

@@ -15,9 +15,10 @@ from scipy.special import roots_jacobi
 
 from bihrl.inference.exact.member_sums import Table
 from bihrl.inference.mcmc.populations import parents_of
-from bihrl.inference.objective.density import UNCOMPILED, shape_of
+from bihrl.inference.objective.density import UNCOMPILED
 from bihrl.inference.results.kinds import MEMBERSHIP, Relabeller, agreeing_orders
 from bihrl.model.distributions.kinds import Kinds, kinds_of
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.runtime.limits import MAX_TABLE_ENTRIES, require_within
 from bihrl.model.support.arrays import Floats
 

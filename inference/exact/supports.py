@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bihrl.inference.mcmc.variables import levels_of, max_size_of
-from bihrl.inference.objective.density import CompiledModel, Point, shape_of
+from bihrl.inference.objective.density import CompiledModel, Point
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.support.errors import InputError
 
 

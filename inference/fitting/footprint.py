@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import pymc as pm
 
-from bihrl.inference.objective.density import shape_of
 from bihrl.model.distributions.observations import observation_of, planners_of
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.runtime.limits import require_memory
 
 _NUMBER_BYTES = 8

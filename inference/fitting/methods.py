@@ -14,8 +14,9 @@ from bihrl.inference.mcmc.chains import Sampler
 from bihrl.inference.mcmc.hmc import HamiltonianSampler
 from bihrl.inference.mcmc.nuts import GradientSampler
 from bihrl.inference.mcmc.variables import is_real
-from bihrl.inference.objective.density import Likelihood, Point, shape_of
+from bihrl.inference.objective.density import Likelihood, Point
 from bihrl.model.distributions.observations import planners_of
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.io.labels import unknown
 from bihrl.model.io.weights import as_weights
 from bihrl.model.runtime.limits import MAX_PIECES, as_count

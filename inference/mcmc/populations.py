@@ -10,16 +10,9 @@ from pytensor.graph.traversal import ancestors
 
 from bihrl.inference.mcmc.coordinates import NUDGE, REAL, Coordinates, replaced
 from bihrl.inference.mcmc.variables import is_binary, is_real, levels_of
-from bihrl.inference.objective.density import (
-    GRAPH_LOCK,
-    UNCOMPILED,
-    CompiledModel,
-    Density,
-    Point,
-    as_plain,
-    logp_without,
-)
+from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Point, logp_without
 from bihrl.model.distributions.observations import planners_of
+from bihrl.model.distributions.tensors import as_plain
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.failures import report_failure
 

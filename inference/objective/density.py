@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-from pytensor.xtensor.type import XTensorVariable
 
 from bihrl.inference.objective.likelihood import Likelihood
 from bihrl.inference.objective.memory import Memory
@@ -31,16 +30,6 @@ WITHOUT_VALUES = "points_without_values"
 # For graphs that run a few thousand times at most, which is over before Numba would have compiled them.
 UNCOMPILED: dict[str, Any] = {"mode": "FAST_COMPILE"}
 GRAPH_LOCK = threading.RLock()  # a PyTensor function keeps its inputs and outputs in itself
-
-
-def as_plain(variable: Any) -> Any:
-    """Return a tensor without the names that ``pymc.dims`` gives its axes."""
-    return variable.values if isinstance(variable, XTensorVariable) else variable
-
-
-def shape_of(variable: Any) -> tuple[int, ...]:
-    """Return a variable's shape."""
-    return tuple(as_plain(variable).shape.eval(**UNCOMPILED).tolist())
 
 
 def logp_without(model: pm.Model, left_out: Sequence[Any]) -> Any:

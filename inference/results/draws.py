@@ -7,10 +7,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bihrl.inference.objective.density import UNCOMPILED, shape_of
+from bihrl.inference.objective.density import UNCOMPILED
 from bihrl.model.agents.inputs import Inputs
 from bihrl.model.distributions.observations import only_planner
 from bihrl.model.distributions.ops import inputs_of
+from bihrl.model.distributions.tensors import shape_of
 from bihrl.model.likelihood.scorer import Scorer
 from bihrl.model.support.arrays import Floats
 from bihrl.model.support.errors import InputError

@@ -31,9 +31,15 @@ def is_distribution(given: Any) -> bool:
     return isinstance(given, Variable) and given.owner is not None and isinstance(given.owner.op, MeasurableOp)
 
 
-def shape_of(tensor: pt.TensorVariable) -> tuple[int, ...]:
-    """Return the shape that a tensor has now."""
-    return tuple(tensor.shape.eval(mode="FAST_COMPILE").tolist())
+def as_plain(variable: Any) -> Any:
+    """Return a tensor without the names that ``pymc.dims`` gives its axes."""
+    return variable.values if isinstance(variable, XTensorVariable) else variable
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    """Return the shape that a variable has now."""
+    static = variable.type.shape
+    return tuple(as_plain(variable).shape.eval(mode="FAST_COMPILE").tolist() if None in static else static)
 
 
 def labelled_tensor(name: str, given: Any, axis: str | None, labels: Labels) -> pt.TensorVariable:
