@@ -67,8 +67,8 @@ class Coordinates:
         """Return `point` moved to `position`."""
         moved = dict(point)
         for name, (entries, span) in self.parts.items():
-            moved[name] = point[name].copy()
-            moved[name].reshape(-1)[entries] = position[span]
+            moved[name] = value = point[name].copy()
+            value.reshape(-1)[entries if len(entries) < value.size else ...] = position[span]
         return moved
 
     def alternatives(self, axis: int, value: float) -> Sequence[float]:

@@ -5,14 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import log_softmax
 
-from bihrl.inference.mcmc.expansion import NO_ROW, Rows, RowSpace
+from bihrl.inference.mcmc.expansion import NO_ROW, Rows
+from bihrl.inference.mcmc.row_space import RowSpace
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.runtime.parallel import checkpoint
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_ROWS = 96  # for each member
 _COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
-_N_COMMONEST = 96  # of the whole population's rows, which are scored for each member
+_N_COMMONEST, _N_PROBABLE = 64, 64  # of the two sorts of `_borrowed_rows`, which are scored for every member
+_NEIGHBOURS_EACH = 24  # that are drawn, with repeats
 _TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
 _RARER, _SHARE_IF_RARER = 1.05, 0.25  # in log odds, and of the probability
 _TEMPERING = 0.7  # of the scores, which hold for one value of what is shared
@@ -27,7 +29,7 @@ def likeliest_rows(
     draws: Rows,
     earlier: Rows,
 ) -> tuple[Rows, Bools]:
-    """Score the empty row, the commonest `draws`, and each member's own `earlier` rows and draws.
+    """Score the empty row, those that the population suggests, and each member's own `earlier` rows and draws.
 
     A neighbour takes the place of any repeat. A row's prior is averaged over what was shared in `recent` draws. Return
     the best, in order, and which of them were scored, [member, row].
@@ -45,8 +47,7 @@ def likeliest_rows(
         found = log_priors + population.log_likelihoods(density, moved)[:-1]
         return np.where(is_new & np.isfinite(found), _TEMPERING * found, NO_ROW)
 
-    distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
-    borrowed = np.tile(distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]], (population.size, 1, 1))
+    borrowed = np.tile(_borrowed_rows(rng, point, space, draws), (population.size, 1, 1))
     pool = np.concatenate([0 * borrowed[:, :1], borrowed, earlier.levels, draws.levels], axis=1)
     scores = np.full(pool.shape[:2], NO_ROW)
     hashing = rng.integers(2**62, size=len(n_levels))
@@ -55,9 +56,7 @@ def likeliest_rows(
         if at:
             better = pick_rows(rng, _log_shares(scores[:, :at], pool[:, :at]), _TRIES)
             near = np.hstack([better, rng.integers(at, size=better.shape)])
-            is_changed = rng.integers(len(n_levels), size=near.shape)[..., None] == np.arange(len(n_levels))
-            steps = is_changed * rng.integers(1, n_levels, is_changed.shape)
-            tries = np.concatenate([tries, (pool[members[:, None], near] + steps) % n_levels], axis=1)
+            tries = np.concatenate([tries, space.neighbours(rng, pool[members[:, None], near])], axis=1)
         is_new = ((tries @ hashing)[..., None] != (pool[:, :at] @ hashing)[:, None]).all(axis=2)
         pool[:, at] = tries[members, is_new.argmax(axis=1)]
         if is_new.any():
@@ -74,6 +73,24 @@ def pick_rows(rng: np.random.Generator, log_weights: Floats, count: int) -> Ints
     """Draw [member, count] rows, by `log_weights` [member, row]."""
     totals = np.exp(log_weights - log_weights.max(axis=1, keepdims=True)).cumsum(axis=1)
     return (totals[:, None] <= rng.random((len(totals), count, 1)) * totals[:, None, -1:]).sum(axis=2)
+
+
+def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draws: Rows) -> Ints:
+    """Return the commonest of all the `draws`, and those of their neighbours that the prior favours."""
+    distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
+    commonest = distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]]
+    near = np.unique(space.neighbours(rng, np.tile(commonest, (_NEIGHBOURS_EACH, 1))), axis=0)
+    near = near[(near[:, None] != commonest).any(axis=2).all(axis=1)]
+    population, present = space.population, space.population.read(point)
+
+    def log_priors(levels: Ints) -> Floats:
+        rows = space.joined(present, np.resize(levels, draws.levels[:, 0].shape), present[:, space.real])
+        return population.log_priors(point | population.values_of(rows, point))[0][: len(levels)]
+
+    batches = np.split(near, range(population.size, len(near), population.size))  # a row for each member
+    with np.errstate(invalid="ignore"):
+        odds = np.concatenate([log_priors(batch) - log_priors(0 * batch + commonest[0]) for batch in batches])
+    return np.vstack([commonest, near[np.argsort(-odds, stable=True)[:_N_PROBABLE]]])
 
 
 def _log_shares(scores: Floats, levels: Ints) -> Floats:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bihrl.inference.mcmc.coordinates import REAL, Coordinates, blocks_of
-from bihrl.inference.mcmc.expansion import RowSpace
 from bihrl.inference.mcmc.populations import Population
+from bihrl.inference.mcmc.row_space import RowSpace
 from bihrl.inference.mcmc.steps.integer_walk import IntegerWalk
 from bihrl.inference.mcmc.steps.marginal_walk import MarginalWalk
 from bihrl.inference.mcmc.steps.member_flips import MemberFlips, MemberSwaps
@@ -21,7 +21,7 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
-_FEW_FLIPS = 1.5  # columns of each variable that a draw then tries
+_FEW_FLIPS = 0.4  # columns of each variable that a draw then tries, on average
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -34,7 +34,7 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
     for population in structure.populations:
         is_parent = population.parents_by_column(hyperparameters, structure.probes)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
-        space = _row_space(structure, population, held)
+        space = _row_space(structure, population, held, hyperparameters.subset(is_real_parent))
         steps += _discrete_member_steps(structure, space, hyperparameters, is_parent, held)
         if len(space.discrete) or len(space.real):
             rows.append(MemberRows(space))
@@ -45,20 +45,23 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
     others = {name: levels for name, levels in shared.items() if levels != REAL and name not in structure.max_sizes}
     steps += [IntegerWalk(name, levels) for name, levels in others.items()]
     walks += map(RandomWalk, _shared_blocks(structure, held, hyperparameters, is_real_parent))
-    if len(structure.populations) == len(rows) == 1 and len(reals := rows[0].space.shared.coordinates):
+    if len(structure.populations) == len(rows) == 1 and len(reals := rows[0].space.shared):
         block = Block.of_shared(reals, np.arange(len(reals)), structure.probabilities)
         return [*steps, MarginalWalk(rows[0], block, walks)]
     return [*steps, *rows, *walks]
 
 
-def _row_space(structure: Structure, population: Population, held: Collection[str]) -> RowSpace:
+def _row_space(
+    structure: Structure, population: Population, held: Collection[str], real_parents: Coordinates
+) -> RowSpace:
     is_free, is_real = ~population.columns_of(held), population.n_levels == REAL
     names = [name for name, levels in structure.shared.items() if levels == REAL and name not in held]
     planned = [name for name in names if name not in structure.hyperparameters]
-    reals = structure.coordinates_of(dict.fromkeys([*planned, *names], REAL))
-    shared = Block.of_shared(reals, np.arange(len(reals)), set(structure.probabilities) & set(planned))
+    reals = structure.coordinates_of(dict.fromkeys([*planned, *real_parents.parts, *names], REAL))
+    probabilities = np.flatnonzero(reals.belong_to(set(structure.probabilities) & set(planned)))
     discrete, real = np.flatnonzero(is_free & ~is_real), np.flatnonzero(is_free & is_real)
-    return RowSpace(population, discrete, real, shared, int(reals.belong_to(planned).sum()))
+    n_planned, n_real_parents = (int(reals.belong_to(each).sum()) for each in (planned, real_parents.parts))
+    return RowSpace(population, discrete, real, reals, probabilities, n_planned, n_real_parents)
 
 
 def _discrete_member_steps(

@@ -8,12 +8,12 @@ transition (Liu 2001, section 9.4.3). A poor expansion costs speed, and never ex
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, RowSpace, steps_for
+from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, choose_rows, log_densities
+from bihrl.inference.mcmc.row_space import RowSpace, hamming_distances, steps_for
 from bihrl.inference.mcmc.steps.member_flips import Acceptance
 from bihrl.inference.mcmc.steps.member_rows import MemberRows, RowProposal
 from bihrl.inference.mcmc.steps.random_walk import Block, Directions, RandomWalk, walk
@@ -22,10 +22,9 @@ from bihrl.inference.objective.curvature import central_differences, covariance_
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
-_STEPS, _SWEEPS = 60, (2, 4)  # a walk takes about so many steps, in between so many sweeps
-_CHANCE_OF_TRUE_STEPS = 0.3  # which leave a tail that the expansion makes too light, as that of a lapse near 0
+_STEPS, _SWEEPS = 30, (1, 3)  # a walk takes about so many steps along all directions, in between so many sweeps
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
-_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.1)  # the chance of the plain walks, by the others' lower rate of acceptance
+_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.03)  # the chance of the plain walks, by the others' lower acceptance
 
 
 class MarginalProposal(NamedTuple):
@@ -101,17 +100,15 @@ class MarginalWalk:
         self, rng: np.random.Generator, density: Density, point: Point, expansion: Expansion, directions: Directions
     ) -> tuple[Point, Bools, bool]:
         """Return the point, which steps the surrogate accepted, and whether the true density accepted their end."""
-        space = self.rows.space
+        space, n_axes = self.rows.space, self.block.shape[1]
         surrogate = _Surrogate(rng, space, expansion, point)
-        n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
-        end, _, steps = walk(rng, surrogate, point, self.block, directions, n_sweeps, is_reversible=True)
-        error = surrogate.error(density, point)
-        is_accepted = bool(surrogate.error(density, end) + rng.standard_exponential() > error)
-        point = end if is_accepted else point
-        if rng.random() < _CHANCE_OF_TRUE_STEPS:
-            true_density = partial(surrogate.true_density, density)
-            point = walk(rng, true_density, point, self.block, directions.first(space.n_planned), 1)[0]
-        return surrogate.carried(point).point, steps, is_accepted
+        # The rates are many, and follow the other axes, so only those get a sweep before and a sweep after.
+        leading = np.arange(space.n_planned + space.n_real_parents)
+        order = np.r_[leading, np.tile(np.arange(n_axes), np.clip(_STEPS // n_axes, *_SWEEPS)), leading]
+        moved, _, steps = walk(rng, surrogate, point, self.block, directions.taken(order), 1, is_reversible=True)
+        start, end = surrogate.carried(point), surrogate.carried(moved)
+        is_accepted = bool(end.error(density) + rng.standard_exponential() > start.error(density))
+        return end.point if is_accepted else point, steps[..., len(leading) :][..., :n_axes], is_accepted
 
     def _directions_for(
         self, rng: np.random.Generator, expansion: Expansion, point: Point, recent: list[Point]
@@ -133,8 +130,12 @@ class MarginalWalk:
 
 class _Carried(NamedTuple):
     point: Point
-    log_likelihood: float  # by the expansion
+    logp: float  # with the expansion's likelihood
     log_share: float  # the probability of the members' choices of rows
+
+    def error(self, density: Density) -> float:
+        """Return the true log density, less the surrogate's."""
+        return density(self.point) - self.logp
 
 
 class _Surrogate:
@@ -144,49 +145,40 @@ class _Surrogate:
     """
 
     def __init__(self, rng: np.random.Generator, space: RowSpace, expansion: Expansion, start: Point) -> None:
-        self._space, self._expansion = space, expansion
+        self._space = space
         self._rows = space.population.read(start)
         levels, (known_levels, centres) = space.split(self._rows)[0], expansion.rows
-        distances = np.where(expansion.log_density > NO_ROW, (known_levels != levels[:, None]).sum(axis=2), np.inf)
-        self._nearest = nearest = np.arange(len(levels)), distances.argmin(axis=1)
+        distances = np.where(expansion.log_density > NO_ROW, hamming_distances(known_levels, levels), np.inf)
+        self._members = np.arange(len(levels))
+        nearest = self._members, distances.argmin(axis=1)
         is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
-        self._log_allowed = np.where(is_nearest | (distances[nearest] == 0)[:, None], 0, -np.inf)
+        is_allowed = is_nearest | (distances[nearest] == 0)[:, None]
+        self._expansion = expansion._replace(log_density=np.where(is_allowed, expansion.log_density, -np.inf))
+        self._only_nearest = np.where(is_nearest, 0, -np.inf)
         self._levels = levels[:, None] + known_levels - known_levels[nearest][:, None]
         self._reals = self._rows[:, None, space.real] + (centres - centres[nearest][:, None].astype(float))
-        self._start = space.shared.read(start)[0] - expansion.origin
+        self._start = space.read_shared(start) - expansion.origin
         self._residuals = self._rows[:, space.real] - centres[nearest] - expansion.regression @ self._start
 
         # Draw the noise given that the present row wins: exponential clocks, of which its own rings first.
-        log_shares = self._log_shares(expansion.offsets(self._residuals, self._start))
-        log_times = np.log(rng.standard_exponential(log_shares.shape))
-        first = log_shares + log_times[nearest][:, None]
-        self._noise = -np.where(is_nearest, first, np.logaddexp(first, log_times))
+        scores = log_densities(self._expansion, expansion.offsets(self._residuals, self._start))
+        times = rng.standard_exponential(scores.shape)
+        first = scores + (np.log(times[nearest]) - log_sum_of_rows(scores))[:, None]
+        self._noise = -np.where(is_nearest, first, np.log(np.exp(first) + times))
 
     def __call__(self, point: Point, *, keeps_rows: bool = False) -> float:
         carried = self.carried(point, keeps_rows=keeps_rows)
-        by_member, rest = self._space.population.log_priors(carried.point)
-        return by_member.sum() + rest + carried.log_likelihood - carried.log_share
-
-    def error(self, density: Density, point: Point) -> float:
-        """Return the true log density, less the surrogate's."""
-        return self.true_density(density, point) - self(point)
-
-    def true_density(self, density: Density, point: Point) -> float:
-        """Return the log density that the surrogate stands for."""
-        carried = self.carried(point)
-        return density(carried.point) - carried.log_share
+        return carried.logp - carried.log_share
 
     def carried(self, point: Point, *, keeps_rows: bool = False) -> _Carried:
         """Give the members the rows that go with what is shared at `point`, or only the reals."""
         space, expansion = self._space, self._expansion
-        shared = space.shared.read(point)[0] - expansion.origin
+        shared = space.read_shared(point) - expansion.origin
         offsets = expansion.offsets(self._residuals, shared)
-        log_shares = self._log_shares(offsets)
-        chosen = self._nearest if keeps_rows else (self._nearest[0], (log_shares + self._noise).argmax(axis=1))
+        noise = self._only_nearest if keeps_rows else self._noise
+        row, log_share, log_likelihood = choose_rows(expansion, offsets, noise)
+        chosen = self._members, row
         reals = self._reals[chosen] + expansion.regression @ (shared - self._start)
-        values = space.population.values_of(space.joined(self._rows, self._levels[chosen], reals), point)
-        return _Carried(point | values, expansion.total_log_likelihood(chosen[1], offsets), log_shares[chosen].sum())
-
-    def _log_shares(self, offsets: Floats) -> Floats:
-        scores = self._expansion.log_densities(offsets) + self._log_allowed
-        return scores - log_sum_of_rows(scores)[:, None]
+        point = point | space.population.values_of(space.joined(self._rows, self._levels[chosen], reals), point)
+        by_member, rest = space.population.log_priors(point)
+        return _Carried(point, by_member.sum() + rest + log_likelihood, log_share)

@@ -16,6 +16,7 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 _FLIPS_A_SUCCESS = 1.5
 _FULL_DRAWS = 30  # of tuning, in which every column is tried
 _SWAPS_A_SUCCESS = 0.5
+_PARENT_WALKS_A_SUCCESS = 5  # entries that seldom change do not hold their parents back
 
 
 class Acceptance(NamedTuple):
@@ -32,6 +33,10 @@ class Acceptance(NamedTuple):
     def chance(self, tries_a_success: float) -> Floats:
         """Return the probability of trying the move, which is never 0."""
         return np.minimum(tries_a_success * (self.accepted + 0.5) / (self.tried + 1), 1)
+
+    def pooled(self) -> "Acceptance":
+        """Add up all the counts."""
+        return Acceptance._make(counts.sum() for counts in self)
 
     def counting(self, tried: np.ndarray, accepted: np.ndarray, tuning: Tuning) -> "Acceptance":
         """Add a draw's counts. Early draws fade, as the chain was still arriving."""
@@ -75,13 +80,15 @@ class MemberFlips:
         members = np.arange(population.size)
         outcomes = {}
         for at in np.flatnonzero(rng.random(len(self.columns)) < proposal.shares).tolist():
-            column, parents = self.columns[at], (self.parents[at], proposal.directions[at])
+            column, acceptance = self.columns[at], proposal.acceptances[at]
+            has_parents = rng.random() < acceptance.pooled().chance(_PARENT_WALKS_A_SUCCESS)
+            parents = (self.parents[at], proposal.directions[at]) if has_parents else None
             lowest, n_levels = population.lowest[column], population.n_levels[column]
             rows = population.read(point)
             level = rows[:, column].astype(int) - lowest
             other = (level + rng.integers(1, n_levels, population.size)) % n_levels
             rows[:, column] = lowest + other
-            chances = proposal.acceptances[at].chance(_FLIPS_A_SUCCESS)[members, [level, other]]
+            chances = acceptance.chance(_FLIPS_A_SUCCESS)[members, [level, other]]
             is_tried = rng.random(population.size) < chances[0]
             log_weights = _only_where(is_tried, np.log(chances))
             choice = choose(rng, density, point, population, [rows], log_weights, parents)

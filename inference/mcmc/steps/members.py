@@ -42,10 +42,10 @@ def choose(
     """
     is_offered = log_weights > -np.inf
     n_in_doubt = is_offered[1:].any(axis=0).sum()
-    is_accepted = np.zeros((0, 1, len(parents[0].place) if parents else 0), bool)
+    is_accepted = np.zeros((0, 1, 1), bool)
     if not n_in_doubt:
         return Choice(point, np.zeros(population.size, bool), is_accepted)
-    if not is_accepted.shape[2] or n_in_doubt < _LEAST_IN_DOUBT:
+    if not (parents and len(parents[0].place)) or n_in_doubt < _LEAST_IN_DOUBT:
         parents = None  # so what the prior rules out stays ruled out, and need not be scored
         is_offered[1:] &= [
             population.log_priors(point | population.values_of(each, point))[0] > -np.inf for each in others

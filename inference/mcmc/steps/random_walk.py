@@ -94,9 +94,9 @@ class Directions(NamedTuple):
         shape = covariance.shape[:2]
         return cls(np.linalg.cholesky(covariance), np.full(shape, np.log(_BEST_SCALE)), np.zeros((0, *shape)))
 
-    def first(self, count: int) -> "Directions":
-        """Keep the first few directions."""
-        return Directions(self.factor[:, :, :count], self.log_scales[:, :count], self.window)
+    def taken(self, order: Ints) -> "Directions":
+        """List the directions in some order, with any repeats."""
+        return Directions(self.factor[:, :, order], self.log_scales[:, order], self.window)
 
     def scaled(self, position: Floats, is_accepted: Bools) -> "Directions":
         """Scale the steps by Robbins–Monro."""

@@ -12,7 +12,7 @@ from scipy.special import betaln, logsumexp, softmax
 
 import bihrl
 from bihrl.inference.mcmc import row_search
-from bihrl.inference.mcmc.expansion import RowSpace
+from bihrl.inference.mcmc.row_space import RowSpace
 from bihrl.inference.mcmc.steps import marginal_walk
 from bihrl.inference.objective.curvature import central_differences
 
@@ -74,7 +74,7 @@ def test_a_poor_expansion_leaves_the_posterior_as_it_is(monkeypatch):
 
 @pytest.mark.slow
 def test_that_fails_without_the_true_evaluation(monkeypatch):
-    monkeypatch.setattr(marginal_walk._Surrogate, "error", lambda self, density, point: 0.0)
+    monkeypatch.setattr(marginal_walk._Carried, "error", lambda self, density: 0.0)
     assert largest_error_with_a_poor_expansion(monkeypatch) > 0.15
 
 
