@@ -172,6 +172,11 @@ def test_priors_by_label_and_on_whole_vectors(write, prior, mean):
     assert pm.draw(model["theta"], 200, random_seed=0, mode="FAST_COMPILE").mean(0) == pytest.approx(mean, abs=0.05)
 
 
+def test_a_prior_may_be_one_that_pymc_builds_from_another(write):
+    model = Study(write(STUDY.replace("m = -1", 'dist = "ChiSquared", nu = 2'))).model
+    assert pm.logp(model["theta"], [3.0]).eval(mode="FAST_COMPILE") == pytest.approx(np.log(0.5) - 1.5)
+
+
 def test_simulate_writes_what_fit_reads_and_keeps_existing_data(write, tmp_path):
     path = write()
     assert "walks.csv exists" in run("simulate", path).stderr

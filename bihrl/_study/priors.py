@@ -18,10 +18,10 @@ from bihrl.model.support.arrays import Ints, as_floats
 from bihrl.model.support.errors import InputError
 
 _DEFAULT = "default"
-_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset, "LogitNormal": pm.LogitNormal} | {
+_DISTRIBUTIONS: dict[str, Any] = {"Subset": Subset} | {
     name: candidate
     for name, candidate in vars(pm.distributions).items()
-    if name in pm.distributions.__all__ and inspect.isclass(candidate) and issubclass(candidate, pm.Distribution)
+    if name in pm.distributions.__all__ and hasattr(candidate, "dist")
 }
 
 
