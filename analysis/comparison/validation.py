@@ -216,9 +216,11 @@ def _announcer(pieces: list[tuple[str, int]], say: Callable[[str], object]) -> C
     names = [name for name, _ in pieces]
 
     def announce(number: int, n_left: int) -> None:
-        finished.append(name := names[number])
+        name, fold = pieces[number]
+        finished.append(name)
         if finished.count(name) == names.count(name):
             seconds = (time.perf_counter() - began) / len(finished) * n_left
-            say(f"Fitted {name}{f'; the rest may take about {duration(seconds)}' if n_left else ''}")
+            rest = f"; the rest may take about {duration(seconds)}" if n_left else ""
+            say(f"Fitted {name}{'' if fold == NO_FOLD else ' on each fold'}{rest}")
 
     return announce

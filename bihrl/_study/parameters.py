@@ -101,9 +101,7 @@ def _require_within(prior: Any, parameter: Parameter) -> None:
     """Refuse a discrete prior that reaches past its parameter's ends, and so would be cut without a word."""
     for outside in (parameter.lowest - 1, parameter.highest + 1) if is_symbolic(prior) else ():
         if np.isfinite(pm.logp(prior, outside).eval(mode="FAST_COMPILE")).any():
-            raise InputError(
-                f"this prior allows {outside:g}, but it must be {parameter.requirement}; try DiscreteUniform"
-            )
+            raise InputError(f"this prior allows {outside:g}, but it must be {parameter.support}; try DiscreteUniform")
 
 
 def _build_slopes(

@@ -65,7 +65,7 @@ class Agent:
         self, planner: Planner | None = None, cues: Iterable[Any] = (), memory: Iterable[str] = MEMORY
     ) -> None:
         if not isinstance(planner, Planner | None):
-            raise InputError(f"planner must be one such as bihrl.LookAhead(depth=3), not {planner!r}")
+            raise InputError(f"planner must be an instance, such as bihrl.LookAhead(depth=3), not {planner!r}")
         if planner and (taken := planner.parameters.keys() & _parameters_of([], CUES).keys()):
             raise InputError(f"{planner!r} declares the parameter {min(taken)!r}, which agents have already; rename it")
         if isinstance(memory, str):

@@ -96,7 +96,7 @@ class CompiledAgent:
 
     def check(self, name: str, given: Any) -> Floats:
         """Check one parameter, with any leading axes. None stands for its default."""
-        axis, default, lowest, highest, requirement, _, is_integer = self.parameters[name]
+        axis, default, lowest, highest, *_, is_integer = parameter = self.parameters[name]
         if given is None and default is None and (axis is None or self.labels[axis]):
             raise InputError(f"this agent needs {name}")
         if axis is None:
@@ -105,10 +105,8 @@ class CompiledAgent:
             values = as_weights(given, name, axis, self.labels[axis], default or 0.0)
         is_fit = np.isfinite(values) & (values >= lowest) & (values <= highest)
         if len(bad := np.argwhere(~(is_fit & (values == values.round()) if is_integer else is_fit))):
-            if axis is None:
-                raise InputError(f"{name} must be {requirement}, not {values[tuple(bad[0])]}")
-            label = self.labels[axis][bad[0, -1]]
-            raise InputError(f"{name} for {axis} {label!r} is negative; weights must be {requirement}")
+            which = name if axis is None else f"{name} for {axis} {self.labels[axis][bad[0, -1]]!r}"
+            raise InputError(f"{which} must be {parameter.support}, not {values[tuple(bad[0])]}")
         if name == "beta" and self._divides_by_beta and (values == 0).any():
             raise InputError('beta must be above 0 under the "logsumexp" backup, which divides by it')
         return values

@@ -11,9 +11,16 @@ class Parameter(NamedTuple):
     default: float | None = None  # None if it must be given
     lowest: float = -math.inf
     highest: float = math.inf
-    requirement: str = "finite"  # the support in words, for errors
+    requirement: str = ""  # the support in words, if `support` would put it badly
     is_optional: bool = False  # then the agent has it only if it is given
     is_integer: bool = False
+
+    @property
+    def support(self) -> str:
+        """The values that it can take, in words."""
+        ends = [(self.lowest, "at least"), (self.highest, "at most")]
+        words = ["a whole number" if self.is_integer else "finite"]
+        return self.requirement or " and ".join(words + [f"{how} {end:g}" for end, how in ends if math.isfinite(end)])
 
     @property
     def is_always_stated(self) -> bool:

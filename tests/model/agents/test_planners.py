@@ -34,6 +34,12 @@ def test_a_parameter_that_agents_have_already_is_refused(page):
         bihrl.Agent(page["Optimist"]())
 
 
+def test_a_value_out_of_bounds_is_told_the_bounds(page):
+    page["Optimist"].parameters = {"hope": Parameter(lowest=0, highest=2)}
+    with pytest.raises(ValueError, match=r"hope must be finite and at least 0 and at most 2, not -1"):
+        bihrl.log_likelihood(MDP, (), WALKS, agent=bihrl.Agent(page["Optimist"]()), beta=1, hope=-1)
+
+
 def test_a_guess_without_its_adjoint_is_refused():
     with pytest.raises(TypeError, match="needs a pull_back_guess"):
         type("Careless", (ValueSolver,), {"guess": ValueSolver.guess})

@@ -204,7 +204,7 @@ def test_a_large_sparse_world_is_never_made_dense():
         ({"theta": [1, 2]}, r"one entry per feature \(25\)"),
         ({"theta": {"x9y9": 1}}, "unknown feature 'x9y9'"),
         ({"theta": {"x1y1": np.nan}}, "feature 'x1y1' is nan"),
-        ({"omega": {"go_x0y0": -1}}, "option 'go_x0y0' is negative"),
+        ({"omega": {"go_x0y0": -1}}, "option 'go_x0y0' must be 0 or more, not -1"),
         ({"tolerance": 0}, "tolerance must be a positive number"),
         ({"max_sweeps": 1.5}, "max_sweeps must be a whole number"),
     ],
