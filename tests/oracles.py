@@ -1,5 +1,6 @@
 """The model, written a second time: dense, slow and as literal as can be. It shares no code with bihrl."""
 
+from functools import cache
 from itertools import product
 
 import numba
@@ -100,7 +101,7 @@ def solve(world, skills, *, theta, omega, beta, backup="boltzmann", blind_goal=N
     backups = {
         "max": lambda q: np.where(weights > 0, q, -np.inf).max(1),
         "boltzmann": lambda q: (softmax(beta * q + log_weights, 1) * q).sum(1),
-        "logsumexp": lambda q: logsumexp(beta * q + log_weights, 1) / beta,
+        "logsumexp": lambda q: np.logaddexp.reduce(beta * q + log_weights, 1) / beta,
     }
     values = np.zeros(len(rewards))
     for name, step in [("max", 1), (backup, 0.05 if backup == "boltzmann" else 1)]:
@@ -159,6 +160,8 @@ def segmentations(world, skills, policy, states, actions):
     n_actions, n_steps = world.reward.shape[1], len(actions)
     policy = np.broadcast_to(policy, (n_steps, *policy.shape[-2:]))
     finished, unfinished = {}, [((), 0, 1.0)]
+    acts_of = cache(lambda number, position: acts(world, skills[number], position))
+    ends_of = cache(lambda number, position: ends(world, skills[number], position))
     while unfinished:
         segments, start, probability = unfinished.pop()
         if start == n_steps:
@@ -167,14 +170,14 @@ def segmentations(world, skills, policy, states, actions):
         step = world.transitions[states[start], actions[start], states[start + 1]]
         primitive = probability * policy[start, states[start], actions[start]] * step
         unfinished.append(((*segments, (start, start + 1, None)), start + 1, primitive))
-        for number, skill in enumerate(skills):
+        for number in range(len(skills)):
             running = probability * policy[start, states[start], n_actions + number]
             for position, t in enumerate(range(start, n_steps)):
                 if running == 0:
                     break
-                running *= acts(world, skill, position)[states[t], actions[t]]
+                running *= acts_of(number, position)[states[t], actions[t]]
                 running *= world.transitions[states[t], actions[t], states[t + 1]]
-                stops = 1 if t + 1 == n_steps else ends(world, skill, position)[states[t + 1]]
+                stops = 1 if t + 1 == n_steps else ends_of(number, position)[states[t + 1]]
                 if running * stops > 0:
                     unfinished.append(((*segments, (start, t + 1, f"o{number}")), t + 1, running * stops))
                 running *= 1 - stops

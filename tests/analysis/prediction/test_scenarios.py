@@ -178,7 +178,8 @@ def test_counts_of_a_large_demand_have_the_binomial_spread():
 
 
 @pytest.mark.parametrize("memory", [{}, {"agent": bihrl.Agent(cues=["revisit"]), "cues": [1]}])
-def test_a_small_row_beside_a_large_one_has_the_binomial_spread(memory):
+def test_a_small_row_beside_a_large_one_has_the_binomial_spread(memory, monkeypatch):
+    monkeypatch.setattr("bihrl.analysis.prediction.demand._MOST_SIMULATED", 500)  # the small row's share is less still
     demand = pd.DataFrame({"start": ["ford", "island"], "goal": "work", "count": [1e6, 10]})
     found = in_town(demand, agent=LOGIT | memory, simulations=200)
     low, high = (flows_of(found, name="count", statistic=end) for end in ("q5", "q95"))
