@@ -21,7 +21,8 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
-_FEW_FLIPS = 0.4  # columns of each variable that a draw then tries, on average
+# How many columns of each variable a draw then tries. Without kinds, the rates can drift to where the tables are poor.
+_FEW_FLIPS, _FLIPS_WITH_KINDS = 1.5, 0.4
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -72,11 +73,12 @@ def _discrete_member_steps(
 
     population = space.population
     is_covered = len(space.discrete) <= _FEW_DISCRETE
+    n_flips = _FLIPS_WITH_KINDS if structure.kinds else _FEW_FLIPS
     steps: list[Step[Any]] = []
     for name in population.names:
         if structure.levels[name] != REAL and name not in held:
             columns = np.flatnonzero(population.columns_of([name]))
-            share = min(_FEW_FLIPS / len(columns), 1) if is_covered else 1.0
+            share = min(n_flips / len(columns), 1) if is_covered else 1.0
             steps.append(MemberFlips(population, name, columns, list(map(block_of, is_parent[columns])), share))
     indicators = space.discrete[population.columns_of(structure.max_sizes)[space.discrete]]
     if not is_covered and len(indicators) > 1:

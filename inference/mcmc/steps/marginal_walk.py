@@ -22,7 +22,7 @@ from bihrl.inference.objective.curvature import central_differences, covariance_
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
-_STEPS, _SWEEPS = 30, (1, 3)  # a walk takes about so many steps along all directions, in between so many sweeps
+_STEPS, _SWEEPS = 48, (1, 3)  # a walk takes about so many steps along all directions, in between so many sweeps
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
 _ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.03)  # the chance of the plain walks, by the others' lower acceptance
 
