@@ -13,7 +13,7 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_ROWS = 96  # for each member
 _COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
-_N_COMMONEST, _N_PROBABLE = 64, 64  # of the two sorts of `_borrowed_rows`, which are scored for every member
+_N_COMMONEST, _N_PROBABLE = 64, 128  # of the two sorts of `_borrowed_rows`, which are scored for every member
 _NEIGHBOURS_EACH = 24  # that are drawn, with repeats
 _TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
 _RARER, _SHARE_IF_RARER = 1.05, 0.25  # in log odds, and of the probability
@@ -47,7 +47,8 @@ def likeliest_rows(
         found = log_priors + population.log_likelihoods(density, moved)[:-1]
         return np.where(is_new & np.isfinite(found), _TEMPERING * found, NO_ROW)
 
-    borrowed = np.tile(_borrowed_rows(rng, point, space, draws), (population.size, 1, 1))
+    n_probable = _N_PROBABLE if earlier.levels.size else 0  # a first search serves tuning alone
+    borrowed = np.tile(_borrowed_rows(rng, point, space, draws, n_probable), (population.size, 1, 1))
     pool = np.concatenate([0 * borrowed[:, :1], borrowed, earlier.levels, draws.levels], axis=1)
     scores = np.full(pool.shape[:2], NO_ROW)
     hashing = rng.integers(2**62, size=len(n_levels))
@@ -75,8 +76,8 @@ def pick_rows(rng: np.random.Generator, log_weights: Floats, count: int) -> Ints
     return (totals[:, None] <= rng.random((len(totals), count, 1)) * totals[:, None, -1:]).sum(axis=2)
 
 
-def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draws: Rows) -> Ints:
-    """Return the commonest of all the `draws`, and those of their neighbours that the prior favours."""
+def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draws: Rows, n_probable: int) -> Ints:
+    """Return the commonest of all the `draws`, and so many of their neighbours, by their prior."""
     distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
     commonest = distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]]
     near = np.unique(space.neighbours(rng, np.tile(commonest, (_NEIGHBOURS_EACH, 1))), axis=0)
@@ -90,7 +91,7 @@ def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draw
     batches = np.split(near, range(population.size, len(near), population.size))  # a row for each member
     with np.errstate(invalid="ignore"):
         odds = np.concatenate([log_priors(batch) - log_priors(0 * batch + commonest[0]) for batch in batches])
-    return np.vstack([commonest, near[np.argsort(-odds, stable=True)[:_N_PROBABLE]]])
+    return np.vstack([commonest, near[np.argsort(-odds, stable=True)[:n_probable]]])
 
 
 def _log_shares(scores: Floats, levels: Ints) -> Floats:

@@ -21,10 +21,9 @@ _LEAST_CURVATURE = _STEP**2 / 2  # over a step; less would be at odds with those
 
 @dataclass(frozen=True)
 class RowSpace:
-    """A population's free columns, and the `shared` reals.
+    """A population's free columns, and the `shared` reals. The first `n_planned` of those are no hyperparameters.
 
-    The first `n_planned` of those are no hyperparameters. The next few are the parents of real columns. Planned
-    `probabilities` are taken on their own scale, in which the likelihood of a lapse is nearest to quadratic.
+    Planned `probabilities` are taken on their own scale, in which the likelihood of a lapse is nearest to quadratic.
     """
 
     population: Population
@@ -33,7 +32,6 @@ class RowSpace:
     shared: Coordinates
     probabilities: Ints  # among those
     n_planned: int
-    n_real_parents: int
 
     @property
     def n_levels(self) -> Ints:

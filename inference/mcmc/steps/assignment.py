@@ -22,7 +22,7 @@ _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half th
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
 # How many columns of each variable a draw then tries. Without kinds, the rates can drift to where the tables are poor.
-_FEW_FLIPS, _FLIPS_WITH_KINDS = 1.5, 0.4
+_FEW_FLIPS, _FLIPS_WITH_KINDS = 1.5, 0.15
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -35,7 +35,7 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
     for population in structure.populations:
         is_parent = population.parents_by_column(hyperparameters, structure.probes)
         is_real_parent |= is_parent[population.n_levels == REAL].any(axis=0)
-        space = _row_space(structure, population, held, hyperparameters.subset(is_real_parent))
+        space = _row_space(structure, population, held)
         steps += _discrete_member_steps(structure, space, hyperparameters, is_parent, held)
         if len(space.discrete) or len(space.real):
             rows.append(MemberRows(space))
@@ -52,17 +52,14 @@ def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[A
     return [*steps, *rows, *walks]
 
 
-def _row_space(
-    structure: Structure, population: Population, held: Collection[str], real_parents: Coordinates
-) -> RowSpace:
+def _row_space(structure: Structure, population: Population, held: Collection[str]) -> RowSpace:
     is_free, is_real = ~population.columns_of(held), population.n_levels == REAL
     names = [name for name, levels in structure.shared.items() if levels == REAL and name not in held]
     planned = [name for name in names if name not in structure.hyperparameters]
-    reals = structure.coordinates_of(dict.fromkeys([*planned, *real_parents.parts, *names], REAL))
+    reals = structure.coordinates_of(dict.fromkeys([*planned, *names], REAL))
     probabilities = np.flatnonzero(reals.belong_to(set(structure.probabilities) & set(planned)))
     discrete, real = np.flatnonzero(is_free & ~is_real), np.flatnonzero(is_free & is_real)
-    n_planned, n_real_parents = (int(reals.belong_to(each).sum()) for each in (planned, real_parents.parts))
-    return RowSpace(population, discrete, real, reals, probabilities, n_planned, n_real_parents)
+    return RowSpace(population, discrete, real, reals, probabilities, int(reals.belong_to(planned).sum()))
 
 
 def _discrete_member_steps(

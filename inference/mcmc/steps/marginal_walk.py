@@ -22,7 +22,7 @@ from bihrl.inference.objective.curvature import central_differences, covariance_
 from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
-_STEPS, _SWEEPS = 48, (1, 3)  # a walk takes about so many steps along all directions, in between so many sweeps
+_STEPS, _SWEEPS = 60, (2, 4)  # a walk takes about so many steps, in between so many sweeps
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
 _ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.03)  # the chance of the plain walks, by the others' lower acceptance
 
@@ -100,15 +100,12 @@ class MarginalWalk:
         self, rng: np.random.Generator, density: Density, point: Point, expansion: Expansion, directions: Directions
     ) -> tuple[Point, Bools, bool]:
         """Return the point, which steps the surrogate accepted, and whether the true density accepted their end."""
-        space, n_axes = self.rows.space, self.block.shape[1]
-        surrogate = _Surrogate(rng, space, expansion, point)
-        # The rates are many, and follow the other axes, so only those get a sweep before and a sweep after.
-        leading = np.arange(space.n_planned + space.n_real_parents)
-        order = np.r_[leading, np.tile(np.arange(n_axes), np.clip(_STEPS // n_axes, *_SWEEPS)), leading]
-        moved, _, steps = walk(rng, surrogate, point, self.block, directions.taken(order), 1, is_reversible=True)
+        surrogate = _Surrogate(rng, self.rows.space, expansion, point)
+        n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
+        moved, _, steps = walk(rng, surrogate, point, self.block, directions, n_sweeps, is_reversible=True)
         start, end = surrogate.carried(point), surrogate.carried(moved)
         is_accepted = bool(end.error(density) + rng.standard_exponential() > start.error(density))
-        return end.point if is_accepted else point, steps[..., len(leading) :][..., :n_axes], is_accepted
+        return end.point if is_accepted else point, steps, is_accepted
 
     def _directions_for(
         self, rng: np.random.Generator, expansion: Expansion, point: Point, recent: list[Point]

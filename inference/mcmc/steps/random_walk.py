@@ -94,10 +94,6 @@ class Directions(NamedTuple):
         shape = covariance.shape[:2]
         return cls(np.linalg.cholesky(covariance), np.full(shape, np.log(_BEST_SCALE)), np.zeros((0, *shape)))
 
-    def taken(self, order: Ints) -> "Directions":
-        """List the directions in some order, with any repeats."""
-        return Directions(self.factor[:, :, order], self.log_scales[:, order], self.window)
-
     def scaled(self, position: Floats, is_accepted: Bools) -> "Directions":
         """Scale the steps by Robbins–Monro."""
         log_scales = self.log_scales + (is_accepted - _BEST_ACCEPTANCE).sum(axis=0) / np.sqrt(1 + len(self.window))
