@@ -23,8 +23,10 @@ from bihrl.inference.objective.density import Density, Point
 from bihrl.model.support.arrays import Bools, Floats, log_sum_of_rows
 
 _STEPS, _SWEEPS = 60, (2, 4)  # a walk takes about so many steps, in between so many sweeps
+_PLANNED_SWEEPS = 3  # more, over the few axes that are no hyperparameters, as those mix slowest
+_AIM = 0.42  # of acceptance; longer steps seldom leave the mode, which the folded R-hat of some rate then shows
 _LEAST_CURVATURE = 0.03  # over a difference's step: a direction may be three times as wide as the recent draws were
-_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.03)  # the chance of the plain walks, by the others' lower acceptance
+_ACCEPTANCES, _CHANCES = (0.2, 0.55), (1, 0.01)  # the chance of the plain walks, by the others' lower acceptance
 
 
 class MarginalProposal(NamedTuple):
@@ -85,7 +87,7 @@ class MarginalWalk:
         outcomes, (rows, directions, plain, acceptance) = info.outcomes, proposal
         point, rows = self.rows.adapt(rng, density, point, rows, outcomes.rows, tuning)
         if outcomes.steps is not None:
-            directions = directions.scaled(self.block.read(point), outcomes.steps)
+            directions = directions.scaled(self.block.read(point), outcomes.steps, _AIM)
             accepted = np.array([outcomes.rows.outcomes.mean(), outcomes.is_accepted])
             acceptance = acceptance.counting(np.ones(2), accepted, tuning)
         if rows.expansion and rows.expansion is not proposal.rows.expansion:
@@ -100,12 +102,14 @@ class MarginalWalk:
         self, rng: np.random.Generator, density: Density, point: Point, expansion: Expansion, directions: Directions
     ) -> tuple[Point, Bools, bool]:
         """Return the point, which steps the surrogate accepted, and whether the true density accepted their end."""
-        surrogate = _Surrogate(rng, self.rows.space, expansion, point)
-        n_sweeps = int(np.clip(_STEPS // self.block.shape[1], *_SWEEPS))
-        moved, _, steps = walk(rng, surrogate, point, self.block, directions, n_sweeps, is_reversible=True)
+        space, n_axes = self.rows.space, self.block.shape[1]
+        surrogate = _Surrogate(rng, space, expansion, point)
+        sweeps = np.tile(np.arange(n_axes), np.clip(_STEPS // n_axes, *_SWEEPS))
+        order = np.r_[sweeps, np.tile(np.arange(space.n_planned), _PLANNED_SWEEPS)]
+        moved, _, steps = walk(rng, surrogate, point, self.block, directions.taken(order), 1, is_reversible=True)
         start, end = surrogate.carried(point), surrogate.carried(moved)
         is_accepted = bool(end.error(density) + rng.standard_exponential() > start.error(density))
-        return end.point if is_accepted else point, steps, is_accepted
+        return end.point if is_accepted else point, steps[..., : len(sweeps)].reshape(-1, 1, n_axes), is_accepted
 
     def _directions_for(
         self, rng: np.random.Generator, expansion: Expansion, point: Point, recent: list[Point]

@@ -94,9 +94,13 @@ class Directions(NamedTuple):
         shape = covariance.shape[:2]
         return cls(np.linalg.cholesky(covariance), np.full(shape, np.log(_BEST_SCALE)), np.zeros((0, *shape)))
 
-    def scaled(self, position: Floats, is_accepted: Bools) -> "Directions":
-        """Scale the steps by Robbins–Monro."""
-        log_scales = self.log_scales + (is_accepted - _BEST_ACCEPTANCE).sum(axis=0) / np.sqrt(1 + len(self.window))
+    def taken(self, order: Ints) -> "Directions":
+        """List the directions in some order, with any repeats."""
+        return Directions(self.factor[:, :, order], self.log_scales[:, order], self.window)
+
+    def scaled(self, position: Floats, is_accepted: Bools, aim: float = _BEST_ACCEPTANCE) -> "Directions":
+        """Scale the steps by Robbins–Monro, towards the rate of acceptance `aim`."""
+        log_scales = self.log_scales + (is_accepted - aim).sum(axis=0) / np.sqrt(1 + len(self.window))
         return Directions(self.factor, log_scales, np.concatenate([self.window, position[None]]))
 
     def adapted(self, position: Floats, is_accepted: Bools, tuning: Tuning) -> "Directions":
