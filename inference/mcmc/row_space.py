@@ -62,9 +62,9 @@ class RowSpace:
         return rows
 
     def neighbours(self, rng: np.random.Generator, levels: Ints) -> Ints:
-        """Change one entry at random in each row of `levels` [..., discrete column]. The way back is as likely."""
+        """Change one entry at random in each row of `levels` [..., discrete column]."""
         n_levels = self.n_levels
-        is_changed = rng.integers(max(len(n_levels), 1), size=levels.shape[:-1])[..., None] == np.arange(len(n_levels))
+        is_changed = rng.integers(len(n_levels), size=levels.shape[:-1])[..., None] == np.arange(len(n_levels))
         return ((levels + is_changed * rng.integers(1, n_levels, levels.shape)) % n_levels).astype(levels.dtype)
 
     def expand(self, density: Density, point: Point, rows: Rows, is_row: Bools, spreads: Floats) -> Expansion:

@@ -25,7 +25,7 @@ _N_RECENT, _THINNING = 24, 3  # draws that stand for what is shared, and the gap
 _TEMPERING = 0.85  # of the expansion's log densities, which are approximate
 _BANDWIDTHS = 0.5, 0.95  # around the draws and the rows found, in a real column's standard deviations
 _LEAST_BANDWIDTH = 1e-3
-_LEAST_SPREAD = 0.8  # against the median member's; one that has seldom moved would go on proposing too narrowly
+_LEAST_SPREAD, _MOST_WIDENING = 0.8, 2  # against the median member's spread, and against a member's own
 _DEGREES_OF_FREEDOM = 5  # of the Student-t kernel; a chain would stick in a tail that the proposal makes too light
 # The rows that a search misses lie next to the table's poorer ones. Some proposals favour those, and change entries.
 _SHARE_CHANGED, _TEMPERING_IF_CHANGED, _MOST_CHANGES = 0.12, 0.35, 2
@@ -145,6 +145,6 @@ class MemberRows:
 
 
 def _spread_of(draws: Rows) -> Floats:
-    """Return the standard deviations [member, real column]."""
+    """Return the standard deviations [member, real column]. A small one may only show that the member was stuck."""
     spread = draws.reals.std(axis=1)
-    return np.maximum(spread, _LEAST_SPREAD * np.median(spread, axis=0))
+    return np.clip(_LEAST_SPREAD * np.median(spread, axis=0), spread, _MOST_WIDENING * spread)
