@@ -21,8 +21,7 @@ from bihrl.model.support.arrays import Bools
 _FEW_REALS = 2  # in a member's row; the proposals of whole rows then do half the random walk's work
 # A table of a member's likeliest rows covers this many discrete entries well, and leaves less for local moves to do.
 _FEW_DISCRETE = 12
-# How many columns of each variable a draw then tries. Without kinds, the rates can drift to where the tables are poor.
-_FEW_FLIPS, _FLIPS_WITH_KINDS = 1.5, 0.15
+_FEW_FLIPS, _FEWEST_FLIPS = 1.5, 0.15  # columns of each variable that a draw then tries
 
 
 def local_steps(structure: Structure, held: Collection[str] = ()) -> list[Step[Any]]:
@@ -70,7 +69,8 @@ def _discrete_member_steps(
 
     population = space.population
     is_covered = len(space.discrete) <= _FEW_DISCRETE
-    n_flips = _FLIPS_WITH_KINDS if structure.kinds else _FEW_FLIPS
+    # The tables follow no discrete shared variable; and without kinds, the rates can drift to where they are poor.
+    n_flips = _FEWEST_FLIPS if structure.kinds and set(structure.shared.values()) == {REAL} else _FEW_FLIPS
     steps: list[Step[Any]] = []
     for name in population.names:
         if structure.levels[name] != REAL and name not in held:
