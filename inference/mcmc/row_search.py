@@ -86,11 +86,12 @@ def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draw
 
     def log_priors(levels: Ints) -> Floats:
         rows = space.joined(present, np.resize(levels, draws.levels[:, 0].shape), present[:, space.real])
-        return population.log_priors(point | population.values_of(rows, point))[0][: len(levels)]
+        return population.log_priors(point | population.values_of(rows, point))[0]
 
     batches = np.split(near, range(population.size, len(near), population.size))  # a row for each member
+    baseline = log_priors(commonest[:1])
     with np.errstate(invalid="ignore"):
-        odds = np.concatenate([log_priors(batch) - log_priors(0 * batch + commonest[0]) for batch in batches])
+        odds = np.concatenate([(log_priors(batch) - baseline)[: len(batch)] for batch in batches])
     return np.vstack([commonest, near[np.argsort(-odds, stable=True)[:n_probable]]])
 
 

@@ -152,10 +152,9 @@ class _Surrogate:
         distances = np.where(expansion.log_density > NO_ROW, hamming_distances(known_levels, levels), np.inf)
         self._members = np.arange(len(levels))
         nearest = self._members, distances.argmin(axis=1)
-        is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
+        self._is_nearest = is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
         is_allowed = is_nearest | (distances[nearest] == 0)[:, None]
         self._expansion = expansion._replace(log_density=np.where(is_allowed, expansion.log_density, -np.inf))
-        self._only_nearest = np.where(is_nearest, 0, -np.inf)
         self._levels = levels[:, None] + known_levels - known_levels[nearest][:, None]
         self._reals = self._rows[:, None, space.real] + (centres - centres[nearest][:, None].astype(float))
         self._start = space.read_shared(start) - expansion.origin
@@ -176,7 +175,7 @@ class _Surrogate:
         space, expansion = self._space, self._expansion
         shared = space.read_shared(point) - expansion.origin
         offsets = expansion.offsets(self._residuals, shared)
-        noise = self._only_nearest if keeps_rows else self._noise
+        noise = np.where(self._is_nearest, 0, -np.inf) if keeps_rows else self._noise
         row, log_share, log_likelihood = choose_rows(expansion, offsets, noise)
         chosen = self._members, row
         reals = self._reals[chosen] + expansion.regression @ (shared - self._start)
