@@ -60,7 +60,8 @@ class Coordinates:
         """Return the position of `point`."""
         position = np.empty(len(self))
         for name, (entries, span) in self.parts.items():
-            position[span] = point[name].take(entries)
+            value = point[name].ravel()
+            position[span] = value[entries] if len(entries) < len(value) else value
         return position
 
     def write(self, position: Floats, point: Point) -> Point:

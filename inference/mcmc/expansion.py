@@ -40,23 +40,30 @@ class Expansion(NamedTuple):
     hessian: Floats  # [member, first few axes, first few axes]
     regression: Floats  # [member, real column, shared axis], how a member's likeliest reals follow the shared ones
 
-    def offsets(self, own: Floats, shared: Floats) -> Floats:
-        """Return [member, axis], for offsets from the origin of the `shared` axes, and from there of the `own`."""
-        offsets = np.empty((len(own), self.gradient.shape[1]))
-        offsets[:, : own.shape[1]], offsets[:, own.shape[1] :] = own + self.regression @ shared, shared
-        return offsets
+
+class Anchor(NamedTuple):
+    """Where a walk began, and what it holds still, so that the members' rows are a function of the shared axes."""
+
+    rows: Floats  # [member, column], whole
+    discrete: Ints  # the columns that `Rows` holds
+    real: Ints
+    nearest: Ints  # [member], the row of the expansion that stands for its own
+    shared: Floats  # [shared axis], from the origin
+    residuals: Floats  # [member, real column], from the regression
+    noise: Floats  # [member, row], Gumbel
 
 
 @kernel
-def log_densities(expansion: Expansion, offsets: Floats) -> Floats:
-    """Return [member, row], at some `offsets`."""
+def log_densities(expansion: Expansion, residuals: Floats, shared: Floats) -> Floats:
+    """Return [member, row], where the `shared` axes are so far from the origin, and the reals from their regression."""
     found, (n_members, n_axes, n_lanes) = expansion.log_density.copy(), expansion.gradient.shape
-    change = np.empty(n_lanes, np.float32)
+    offsets, change = np.empty(n_axes), np.empty(n_lanes, np.float32)
     for member in range(n_members):
+        _fill_offsets(expansion, member, residuals, shared, offsets)
         for first in range(0, n_lanes, width_of(change)):
             total = filled(change, 0)
             for axis in range(n_axes):
-                total += load(expansion.gradient, (member * n_axes + axis) * n_lanes + first) * offsets[member, axis]
+                total += load(expansion.gradient, (member * n_axes + axis) * n_lanes + first) * offsets[axis]
             store(change, first, total)
         for row in range(found.shape[1]):
             found[member, row] += change[row]
@@ -64,24 +71,55 @@ def log_densities(expansion: Expansion, offsets: Floats) -> Floats:
 
 
 @kernel
-def choose_rows(expansion: Expansion, offsets: Floats, noise: Floats) -> tuple[Ints, float, float]:
-    """Give each member the row with the largest `log_densities` + `noise`.
+def carry_rows(expansion: Expansion, anchor: Anchor, shared: Floats) -> tuple[Floats, float, float]:
+    """Give each member the row with the largest `log_densities` + noise.
 
-    Return those, the log of their softmax probability, and their log-likelihood.
+    Return the whole rows, the log of their softmax probability, and their log-likelihood.
     """
-    scores = log_densities(expansion, offsets)
-    chosen, log_share, log_likelihood = np.zeros(len(scores), np.int64), 0.0, 0.0
-    padded = np.full(scores.shape[1] + WIDTH, -np.inf)
+    scores = log_densities(expansion, anchor.residuals, shared)
+    rows, travelled = anchor.rows.copy(), shared - anchor.shared
+    offsets, padded = np.empty(expansion.gradient.shape[1]), np.full(scores.shape[1] + WIDTH, -np.inf)
+    log_share = log_likelihood = 0.0
     for member in range(len(scores)):
-        top = best = -np.inf
+        chosen, top, best = 0, -np.inf, -np.inf
         for row in range(scores.shape[1]):
             padded[row] = score = scores[member, row]
             top = max(top, score)
-            if score + noise[member, row] > best:
-                chosen[member], best = row, score + noise[member, row]
-        log_share += padded[chosen[member]] - top - math.log(_sum_of_odds(padded, top))
-        log_likelihood += _log_likelihood(expansion, offsets, member, chosen[member])
-    return chosen, log_share, log_likelihood
+            if score + anchor.noise[member, row] > best:
+                chosen, best = row, score + anchor.noise[member, row]
+        log_share += padded[chosen] - top - math.log(_sum_of_odds(padded, top))
+        _fill_offsets(expansion, member, anchor.residuals, shared, offsets)
+        log_likelihood += _log_likelihood(expansion, offsets, member, chosen)
+        _move_row(expansion, anchor, travelled, member, chosen, rows)
+    return rows, log_share, log_likelihood
+
+
+@inner_loop
+def _regressed(expansion: Expansion, member: int, column: int, shared: Floats) -> float:
+    found = 0.0
+    for axis in range(len(shared)):
+        found += expansion.regression[member, column, axis] * shared[axis]
+    return found
+
+
+@inner_loop
+def _fill_offsets(expansion: Expansion, member: int, residuals: Floats, shared: Floats, offsets: Floats) -> None:
+    n_own = residuals.shape[1]
+    for column in range(n_own):
+        offsets[column] = residuals[member, column] + _regressed(expansion, member, column, shared)
+    for axis in range(len(shared)):
+        offsets[n_own + axis] = shared[axis]
+
+
+@inner_loop
+def _move_row(expansion: Expansion, anchor: Anchor, travelled: Floats, member: int, chosen: int, rows: Floats) -> None:
+    """Add differences, so that what does not move keeps its bits, and so its known scores."""
+    (levels, reals), nearest = expansion.rows, anchor.nearest[member]
+    for at, column in enumerate(anchor.discrete):
+        rows[member, column] += levels[member, chosen, at] - levels[member, nearest, at]
+    for at, column in enumerate(anchor.real):
+        between_rows = np.float64(reals[member, chosen, at]) - reals[member, nearest, at]
+        rows[member, column] += between_rows + _regressed(expansion, member, at, travelled)
 
 
 @inner_loop
@@ -98,7 +136,7 @@ def _sum_of_odds(padded: Floats, top: float) -> float:
 def _log_likelihood(expansion: Expansion, offsets: Floats, member: int, row: int) -> float:
     found, axes = expansion.log_likelihood[member, row], range(expansion.hessian.shape[1])
     for axis in axes:
-        found += expansion.likelihood_gradient[member, row, axis] * offsets[member, axis]
+        found += expansion.likelihood_gradient[member, row, axis] * offsets[axis]
         for other in axes:
-            found += expansion.hessian[member, axis, other] * offsets[member, axis] * offsets[member, other] / 2
+            found += expansion.hessian[member, axis, other] * offsets[axis] * offsets[other] / 2
     return found

@@ -13,7 +13,7 @@ from bihrl.inference.mcmc.variables import is_binary, is_real, levels_of
 from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, CompiledModel, Density, Point, logp_without
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.distributions.tensors import as_plain
-from bihrl.model.support.arrays import Bools, Floats, Ints
+from bihrl.model.support.arrays import Bools, Floats, Ints, starts_of
 from bihrl.model.support.failures import report_failure
 
 _LEAST_MEMBERS = 2
@@ -49,6 +49,8 @@ class Population:
         self.coordinates = Coordinates.of_variables(dict(zip(self.names, map(len, levels), strict=True)), point)
         places = [np.r_[span].reshape(self.size, -1) for _, span in self.coordinates.parts.values()]
         self.index = np.column_stack(places)
+        bounds = starts_of(np.array([each.shape[1] for each in places])).tolist()
+        self._columns = dict(zip(self.names, map(slice, bounds, bounds[1:]), strict=True))
         self.n_levels = self.coordinates.levels[self.index[0]]
         self.lowest = np.repeat([each.start for each in levels], [each.shape[1] for each in places])
         rest = logp_without(model, [*rvs, *planners_of(model)])
@@ -65,9 +67,10 @@ class Population:
 
     def values_of(self, rows: Floats, point: Point) -> Point:
         """Return the population's own variables with these rows, in the shapes and types of `point`."""
-        position = np.empty(rows.size)
-        position[self.index] = rows
-        return self.coordinates.write(position, {name: point[name] for name in self.names})
+        return {
+            name: rows[:, columns].astype(point[name].dtype, order="C").reshape(point[name].shape)
+            for name, columns in self._columns.items()
+        }
 
     def stepped(self, rows: Floats, steps: Ints) -> Floats:
         """Move discrete entries on by some levels, round and round, and real ones by some nudges."""

@@ -13,7 +13,7 @@ from bihrl.model.support.arrays import Bools, Floats, Ints
 
 _MOST_ROWS = 96  # for each member
 _COVERAGE = 0.99  # of the tempered scores, on average, that the rows kept must have
-_N_COMMONEST, _N_PROBABLE = 64, 128  # of the two sorts of `_borrowed_rows`, which are scored for every member
+_N_COMMONEST = 64  # of the population's rows, which are scored for every member
 _NEIGHBOURS_EACH = 24  # that are drawn, with repeats
 _TRIES = 6  # for a neighbour that has not been scored: so many of the better rows, and then as many of any
 _RARER, _SHARE_IF_RARER = 1.05, 0.25  # in log odds, and of the probability
@@ -28,8 +28,9 @@ def likeliest_rows(
     recent: list[Point],
     draws: Rows,
     earlier: Rows,
+    n_probable: int,
 ) -> tuple[Rows, Bools]:
-    """Score the empty row, those that the population suggests, and each member's own `earlier` rows and draws.
+    """Score the empty row, the `_borrowed_rows`, and each member's own `earlier` rows and draws.
 
     A neighbour takes the place of any repeat. A row's prior is averaged over what was shared in `recent` draws. Return
     the best, in order, and which of them were scored, [member, row].
@@ -47,7 +48,6 @@ def likeliest_rows(
         found = log_priors + population.log_likelihoods(density, moved)[:-1]
         return np.where(is_new & np.isfinite(found), _TEMPERING * found, NO_ROW)
 
-    n_probable = _N_PROBABLE if earlier.levels.size else 0  # a first search serves tuning alone
     borrowed = np.tile(_borrowed_rows(rng, point, space, draws, n_probable), (population.size, 1, 1))
     pool = np.concatenate([0 * borrowed[:, :1], borrowed, earlier.levels, draws.levels], axis=1)
     scores = np.full(pool.shape[:2], NO_ROW)
@@ -80,6 +80,8 @@ def _borrowed_rows(rng: np.random.Generator, point: Point, space: RowSpace, draw
     """Return the commonest of all the `draws`, and so many of their neighbours, by their prior."""
     distinct, counts = np.unique(np.concatenate(draws.levels), axis=0, return_counts=True)
     commonest = distinct[np.argsort(-counts, stable=True)[:_N_COMMONEST]]
+    if not n_probable:
+        return commonest
     near = np.unique(space.neighbours(rng, np.tile(commonest, (_NEIGHBOURS_EACH, 1))), axis=0)
     near = near[(near[:, None] != commonest).any(axis=2).all(axis=1)]
     population, present = space.population, space.population.read(point)

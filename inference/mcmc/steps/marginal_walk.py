@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.mcmc.expansion import NO_ROW, Expansion, choose_rows, log_densities
+from bihrl.inference.mcmc.expansion import NO_ROW, Anchor, Expansion, carry_rows, log_densities
 from bihrl.inference.mcmc.row_space import RowSpace, hamming_distances, steps_for
 from bihrl.inference.mcmc.steps.member_flips import Acceptance
 from bihrl.inference.mcmc.steps.member_rows import MemberRows, RowProposal
@@ -147,24 +147,23 @@ class _Surrogate:
 
     def __init__(self, rng: np.random.Generator, space: RowSpace, expansion: Expansion, start: Point) -> None:
         self._space = space
-        self._rows = space.population.read(start)
-        levels, (known_levels, centres) = space.split(self._rows)[0], expansion.rows
-        distances = np.where(expansion.log_density > NO_ROW, hamming_distances(known_levels, levels), np.inf)
-        self._members = np.arange(len(levels))
-        nearest = self._members, distances.argmin(axis=1)
+        rows = space.population.read(start)
+        known_levels, centres = expansion.rows
+        distances = hamming_distances(known_levels, space.split(rows)[0])
+        distances[expansion.log_density == NO_ROW] = np.inf
+        nearest = np.arange(len(rows)), distances.argmin(axis=1)
         self._is_nearest = is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
         is_allowed = is_nearest | (distances[nearest] == 0)[:, None]
         self._expansion = expansion._replace(log_density=np.where(is_allowed, expansion.log_density, -np.inf))
-        self._levels = levels[:, None] + known_levels - known_levels[nearest][:, None]
-        self._reals = self._rows[:, None, space.real] + (centres - centres[nearest][:, None].astype(float))
-        self._start = space.read_shared(start) - expansion.origin
-        self._residuals = self._rows[:, space.real] - centres[nearest] - expansion.regression @ self._start
+        shared = space.read_shared(start) - expansion.origin
+        residuals = np.ascontiguousarray(rows[:, space.real] - centres[nearest] - expansion.regression @ shared)
 
         # Draw the noise given that the present row wins: exponential clocks, of which its own rings first.
-        scores = log_densities(self._expansion, expansion.offsets(self._residuals, self._start))
+        scores = log_densities(self._expansion, residuals, shared)
         times = rng.standard_exponential(scores.shape)
         first = scores + (np.log(times[nearest]) - log_sum_of_rows(scores))[:, None]
-        self._noise = -np.where(is_nearest, first, np.log(np.exp(first) + times))
+        noise = -np.where(is_nearest, first, np.log(np.exp(first) + times))
+        self._anchor = Anchor(rows, space.discrete, space.real, nearest[1], shared, residuals, noise)
 
     def __call__(self, point: Point, *, keeps_rows: bool = False) -> float:
         carried = self.carried(point, keeps_rows=keeps_rows)
@@ -172,13 +171,10 @@ class _Surrogate:
 
     def carried(self, point: Point, *, keeps_rows: bool = False) -> _Carried:
         """Give the members the rows that go with what is shared at `point`, or only the reals."""
-        space, expansion = self._space, self._expansion
-        shared = space.read_shared(point) - expansion.origin
-        offsets = expansion.offsets(self._residuals, shared)
-        noise = np.where(self._is_nearest, 0, -np.inf) if keeps_rows else self._noise
-        row, log_share, log_likelihood = choose_rows(expansion, offsets, noise)
-        chosen = self._members, row
-        reals = self._reals[chosen] + expansion.regression @ (shared - self._start)
-        point = point | space.population.values_of(space.joined(self._rows, self._levels[chosen], reals), point)
-        by_member, rest = space.population.log_priors(point)
+        population, expansion = self._space.population, self._expansion
+        anchor = self._anchor._replace(noise=np.where(self._is_nearest, 0, -np.inf)) if keeps_rows else self._anchor
+        shared = self._space.read_shared(point) - expansion.origin
+        rows, log_share, log_likelihood = carry_rows(expansion, anchor, shared)
+        point = point | population.values_of(rows, point)
+        by_member, rest = population.log_priors(point)
         return _Carried(point, by_member.sum() + rest + log_likelihood, log_share)

@@ -20,6 +20,7 @@ _N_DRAWS = 48  # of a member's tuning draws, that are kept
 _SHARE_OF_DRAWS = 0.15  # in the proposal, once there has been a search
 _SEARCHES = np.array([0.3, 0.7])  # how far through tuning; the first follows the search for modes
 _FIRST_ROWS = 32  # that the first search expands about, as it serves tuning alone
+_N_PROBABLE = 128  # rows that the second search tries for their prior
 _LEAST_TUNE = 40  # for any search
 _N_RECENT, _THINNING = 24, 3  # draws that stand for what is shared, and the gap between those that a search uses
 _TEMPERING = 0.85  # of the expansion's log densities, which are approximate
@@ -97,8 +98,8 @@ class MemberRows:
         space, (draws, recent, earlier, expansion) = self.space, proposal
         positions = np.array(list(map(space.read_shared, recent)))
         centre = space.shifted(point, positions.mean(axis=0) - space.read_shared(point))
-        found, is_row = likeliest_rows(rng, density, centre, space, recent[::_THINNING], draws, earlier)
-        best = np.s_[:, : None if expansion else _FIRST_ROWS]
+        n_probable, best = (_N_PROBABLE, np.s_[:]) if expansion else (0, np.s_[:, :_FIRST_ROWS])
+        found, is_row = likeliest_rows(rng, density, centre, space, recent[::_THINNING], draws, earlier, n_probable)
         rows = Rows._make(part[best].copy() for part in found)
         spreads = np.hstack([_spread_of(draws), np.tile(positions.std(axis=0), (len(is_row), 1))])
         return RowProposal(draws, recent, found, space.expand(density, centre, rows, is_row[best], spreads))
@@ -108,9 +109,9 @@ class MemberRows:
         parts, log_weights = [draws], [np.full(draws.levels.shape[:2], np.log(_SHARE_OF_DRAWS / _N_DRAWS))]
         spread = _spread_of(draws)[:, None]
         if expansion:
-            offsets = expansion.offsets(0 * spread[:, 0], self.space.read_shared(point) - expansion.origin)
-            scores = _TEMPERING * log_densities(expansion, offsets)
-            parts.append(Rows(expansion.rows.levels, expansion.rows.reals + offsets[:, None, : spread.shape[2]]))
+            shared = self.space.read_shared(point) - expansion.origin
+            scores = _TEMPERING * log_densities(expansion, np.zeros(spread[:, 0].shape), shared)
+            parts.append(Rows(expansion.rows.levels, expansion.rows.reals + (expansion.regression @ shared)[:, None]))
             log_weights.append(np.log(1 - _SHARE_OF_DRAWS) + scores - log_sum_of_rows(scores)[:, None])
         widths = np.repeat(_BANDWIDTHS[: len(parts)], [each.shape[1] for each in log_weights])
         levels, centres = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))

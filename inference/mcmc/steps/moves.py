@@ -8,6 +8,7 @@ from bihrl.model.support.arrays import Floats, Ints
 NO_ITEM = -1
 
 
+@kernel
 def weights_for(inclusion: Floats) -> tuple[Floats, Floats]:
     """Return how readily each item is added, and dropped, given an estimate of how often it is in the set.
 

@@ -1,9 +1,10 @@
 """Random-walk Metropolis on real variables, for one agent or for all the members of a population at once."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from bihrl.inference.mcmc.coordinates import Coordinates
 from bihrl.inference.mcmc.populations import Population
 from bihrl.inference.mcmc.steps.step import Info, Tuning
 from bihrl.inference.objective.density import Density, Point
+from bihrl.model.kernels.compilation import kernel
 from bihrl.model.support.arrays import Bools, Floats, Ints
 
 TUNING_DRAWS = 300
@@ -56,18 +58,25 @@ class Block(NamedTuple):
 
     def shifted(self, point: Point, offset: Floats) -> tuple[Point, float]:
         """Return `point` moved by an `offset` [member, axis], and the log Jacobian. Out of bounds, that is −inf."""
-        before, steps = self.coordinates.read(point), offset.take(self.place)
-        after, log_jacobian = before + steps, 0.0
-        if len(at := self.probabilities[steps[self.probabilities] != 0]):
-            angles = _angle(before[at]) + steps[at]
-            if abs(angles).max() >= np.pi:
-                return point, -np.inf
-            after[at] = 2 * np.arcsinh(np.tan(angles / 2))
-            log_jacobian = np.log(np.cosh(after[at] / 2) / np.cosh(before[at] / 2)).sum()
-        return self.coordinates.write(after, point), log_jacobian
+        moved, log_jacobian = _shift(self.coordinates.read(point), offset.ravel()[self.place], self.probabilities)
+        return point if log_jacobian == -np.inf else self.coordinates.write(moved, point), log_jacobian
 
 
-def _angle(logit: Floats) -> Floats:
+@kernel
+def _shift(position: Floats, steps: Floats, probabilities: Ints) -> tuple[Floats, float]:
+    moved, log_jacobian = position + steps, 0.0
+    for at in probabilities:
+        if steps[at] != 0:
+            angle = _angle(position[at]) + steps[at]
+            if np.abs(angle) >= np.pi:
+                return position, -np.inf
+            moved[at] = 2 * math.asinh(math.tan(angle / 2))
+            log_jacobian += math.log(math.cosh(moved[at] / 2) / math.cosh(position[at] / 2))
+    return moved, log_jacobian
+
+
+@kernel
+def _angle(logit: Any) -> Any:
     """Return 4 arcsin √p − π, which is as steep as the logit at p = ½."""
     return 2 * np.arctan(np.sinh(logit / 2))
 
