@@ -337,7 +337,7 @@ def _score_jobs(room: Room, data: Data, jobs: Jobs, outcome: Records, given: Giv
             theirs.fill(-np.inf if outcome[number]["has_no_values"] else np.nan)
             continue
         work = work_in(room, data, jobs, given, number)
-        if not _in_probabilities(work, data, scores[:0], None, theirs):
+        if not _score_job(work, data, PROBABILITY, scores[:0], None, theirs):  # inlined, as a call copies `data`
             _in_logs(work, data, scores[:0], None, theirs)
 
 

@@ -210,16 +210,22 @@ def _has_arrival(job: Job, choice: Index) -> bool:
 
 
 @inner_loop
+def _arrival_reward(job: Job, choice: Index) -> float:
+    reward = 0.0
+    if _has_arrival(job, choice):
+        for entry in exits_of(job, choice):
+            reward += job.choices.exit_weight[entry] / job.discount * job.arrival[job.choices.exit_state[entry]]
+    return reward
+
+
+@inner_loop
 def reward_of(job: Job, choice: Index) -> float:
     """Return R_c(s)."""
     reward = plain_reward(job, choice)
     for at in passages_of(job, choice):
         passage = job.passages[at]
         reward += passage["weight"] * (job.goal_value - plain_reward(job, np.int64(passage["rest"])))
-    if _has_arrival(job, choice):
-        for entry in exits_of(job, choice):
-            reward += job.choices.exit_weight[entry] / job.discount * job.arrival[job.choices.exit_state[entry]]
-    return reward
+    return reward + _arrival_reward(job, choice)
 
 
 @inner_loop
@@ -271,17 +277,21 @@ def find(ordered: Ints, first: Index, stop: Index, wanted: Index) -> int:
 
 
 @inner_loop
-def q_of(job: Job, values: Floats, choice: Index) -> float:
-    """Return Q(s,c)."""
-    if job.goal == ABSENT:  # the same, without looking for passages
-        q = plain_reward(job, choice)
-        for entry in exits_of(job, choice):
-            q += job.choices.exit_weight[entry] * values[np.uint64(job.choices.exit_state[entry])]
-        return q
-    q = reward_of(job, choice)
+def _plain_q(job: Job, values: Floats, choice: Index) -> float:
+    q = plain_reward(job, choice)
     for entry in exits_of(job, choice):
-        q += exit_weight_of(job, choice, entry) * values[np.uint64(job.choices.exit_state[entry])]
+        q += job.choices.exit_weight[entry] * values[np.uint64(job.choices.exit_state[entry])]
     return q
+
+
+@inner_loop
+def q_of(job: Job, values: Floats, choice: Index) -> float:
+    """Return Q(s,c). Each passage puts the goal's value in place of that of the rest."""
+    q = _plain_q(job, values, choice)
+    for at in passages_of(job, choice):
+        passage = job.passages[at]
+        q += passage["weight"] * (job.goal_value - _plain_q(job, values, np.int64(passage["rest"])))
+    return q + _arrival_reward(job, choice)
 
 
 @inner_loop
