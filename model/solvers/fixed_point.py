@@ -242,7 +242,7 @@ class FixedPointSolver(ValueSolver):
 
     def _workspace(self, jobs: Jobs) -> Workspace:
         if not hasattr(self._by_thread, "workspace"):
-            self._by_thread.workspace = empty_workspace(self.packed, jobs)
+            self._by_thread.workspace = empty_workspace(self.packed, jobs, len(self.task))
         return self._by_thread.workspace
 
     @cached_property

@@ -11,6 +11,7 @@ import numpy as np
 from bihrl.model.agents.acting.rollout import Actor, choice_probabilities
 from bihrl.model.agents.cues.history import enter, fill_cues, take
 from bihrl.model.agents.decisions import Odds, Policy, Probabilities, empty_odds
+from bihrl.model.kernels.borrowing import borrowed
 from bihrl.model.kernels.compilation import kernel, subroutine
 from bihrl.model.kernels.rows import ABSENT, ACTION, STATE, TRAJECTORY, Rows, Starts
 from bihrl.model.kernels.tables import Dynamics, Jobs, Tables
@@ -233,6 +234,7 @@ def add_drawn_flows(
     flows: Floats,
 ) -> Floats:
     """Add the steps of drawn `rows` to `flows` [outcome], `times` [trajectory] over. Return the discounted returns."""
+    tables, jobs = borrowed((tables, jobs))
     returns = np.zeros(len(job_of))
     row = 0
     while row < len(rows):

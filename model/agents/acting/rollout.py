@@ -18,6 +18,7 @@ from bihrl.model.agents.cues.history import (
 from bihrl.model.agents.cues.learner import Columns, Learner, empty_learner, learn, lesson_of
 from bihrl.model.agents.decisions import CueValues, Odds, Policy, Probabilities, decide, empty_odds, fill_odds
 from bihrl.model.agents.steps import Steps, pair_taken
+from bihrl.model.kernels.borrowing import borrowed
 from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine
 from bihrl.model.kernels.rows import ABSENT, ACTION, CUT, DECISION, OPTION, STATE, TRAJECTORY, Rows
 from bihrl.model.kernels.semiring import LOG, PROBABILITY, to_probability
@@ -79,6 +80,7 @@ def roll_out(
 
     One that is not modelled is not drawn, but taken in as it is `remembered`.
     """
+    actor, jobs, values, mixture, rows = borrowed((actor, jobs, values, mixture, rows))
     most_items = len(actor.slots) + actor.tables.n_options
     odds, found = empty_odds(mixture.shape[1], most_items), Probabilities(np.empty(most_items), np.empty(most_items))
     used = 0

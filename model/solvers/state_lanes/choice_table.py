@@ -61,6 +61,7 @@ class ChoiceTable(NamedTuple):
 type Workspace = Packed[tuple[int, list[ChoiceTable]]]  # the number of options, and one thread's tables by their hash
 
 _MOST_TABLES, _MOST_CHOICES = 4096, 1_000_000  # in a workspace; the choices count whether or not they are on
+_SLOTS_A_TABLE = 16  # that could be asked for, so that few collide; making the slots takes longer than a small solve
 _GOLDEN = 0x61C8864680B583EB  # 2⁶⁴ over the square of the golden ratio
 
 
@@ -71,10 +72,11 @@ def first_entry(table: ChoiceTable, position: int) -> int:
 
 
 @kernel
-def empty_workspace(tables: Packed[Tables], jobs: Jobs) -> Workspace:
+def empty_workspace(tables: Packed[Tables], jobs: Jobs, n_strata: int) -> Workspace:
     """Return a workspace that suits no region. `jobs` are any, and at least one."""
     empty = _lay_out(job_at(tables.content, jobs, np.int64(0)), np.int64(ABSENT), jobs.stratum[:0])
-    n_tables = min(_MOST_CHOICES // (len(tables.content.choices.label) + 1) + 1, _MOST_TABLES)
+    n_wanted = min(_SLOTS_A_TABLE * n_strata * 2.0**tables.content.n_options, _MOST_TABLES)
+    n_tables = min(_MOST_CHOICES // (len(tables.content.choices.label) + 1) + 1, int(n_wanted))
     return Packed((tables.content.n_options, [empty] * n_tables))
 
 
