@@ -1,13 +1,18 @@
 """The model, written a second time: dense, slow and as literal as can be. It shares no code with bihrl."""
 
 from functools import cache
-from itertools import product
+from itertools import pairwise, product
 
 import numba
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from worlds import Chunk, Dense
+
+
+def softmax(logits, axis):
+    odds = np.exp(logits - logits.max(axis, keepdims=True))
+    return odds / odds.sum(axis, keepdims=True)
 
 
 def starts(world, skill):
@@ -110,7 +115,7 @@ def solve(world, skills, *, theta, omega, beta, backup="boltzmann", blind_goal=N
     return values, q, softmax(beta * q + log_weights, 1) * ~world.terminal[:, None]
 
 
-@numba.njit
+@numba.njit(cache=True)
 def iterate(rewards, exits, offered, beta, step):
     """Repeat V += step (B(V) − V) from V*, over the models [state, choice] and [state, choice, state]."""
     n_states, n_choices = rewards.shape
@@ -185,7 +190,8 @@ def segmentations(world, skills, policy, states, actions):
 
 
 def probability(world, skills, policy, states, actions=None):
-    every_way = product(range(world.reward.shape[1]), repeat=len(states) - 1) if actions is None else [actions]
+    fitting = (np.flatnonzero(world.transitions[here, :, there]) for here, there in pairwise(states))
+    every_way = product(*fitting) if actions is None else [actions]
     return sum(sum(segmentations(world, skills, policy, states, way).values()) for way in every_way)
 
 
