@@ -153,24 +153,25 @@ class Scorer:
         self._in_pieces(Scorer._attribute_piece, self._whole(Inputs(settings, step_logp)), found, None)
         return found
 
-    def _batch(self, strata: Ints, row: Ints, inputs: Inputs, solve: Solve) -> _Batch:
+    def _batch(
+        self, strata: Ints, row: Ints, inputs: Inputs, solve: Solve, kept: dict[int, Solution] | None = None
+    ) -> _Batch:
         if inputs.step_logp.size and inputs.step_logp.shape[1] != len(self.group_of_step):  # kernels check no bounds
             raise InputError(
                 f"the trajectories have {len(self.group_of_step):,} steps, not {inputs.step_logp.shape[1]:,}"
             )
-        return _Batch(strata, row, inputs, self.cues.bonus(inputs), solve)
+        return _Batch(strata, row, inputs, self.cues.bonus(inputs), solve, kept)
 
     def _whole(self, inputs: Inputs) -> _Batch:
         """Return a job for each stratum. A value and its gradient come as two calls, which share the plans."""
         planner = self.design.planner
         row = self.design.group if len(inputs.settings) > 1 else np.zeros(len(self._strata), np.int64)
-        batch = self._batch(self._strata, row, inputs, planner.solve)
         if len(self._strata) * planner.n_values > _MOST_KEPT_VALUES:
-            return batch
+            return self._batch(self._strata, row, inputs, planner.solve)
         key, last = inputs.settings.tobytes(), self._last_plans
         if last is None or last[0] != key:
             last = self._last_plans = key, {}
-        return batch._replace(kept=last[1])
+        return self._batch(self._strata, row, inputs, planner.solve, last[1])
 
     def _scores(self, batch: _Batch) -> Floats:
         parts = self._in_pieces(Scorer._score_piece, batch, None, None)

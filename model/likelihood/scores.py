@@ -21,6 +21,7 @@ from bihrl.model.agents.decisions import (
     pull_back_odds,
 )
 from bihrl.model.agents.steps import Steps
+from bihrl.model.kernels.borrowing import borrowed
 from bihrl.model.kernels.compilation import inner_loop, kernel, shared_loop, subroutine, views
 from bihrl.model.kernels.packing import Packed
 from bihrl.model.kernels.rows import ABSENT
@@ -318,7 +319,7 @@ def score(packed: Packed[Data], jobs: Jobs, outcome: Records, given: Given) -> F
 
     It is −inf where the rewards have no values, and NaN where planning did not converge.
     """
-    data = packed.content
+    data = borrowed(packed.content)
     n_scores = 0
     for stratum in jobs.stratum:
         n_scores += data.member_start[stratum + 1] - data.member_start[stratum]
@@ -349,7 +350,7 @@ def pull_back_scores(
 
     Every job must have converged.
     """
-    data = packed.content
+    data, jobs, given, cotangents, by_given = borrowed((packed.content, jobs, given, cotangents, by_given))
     room, totals = room_for(data, jobs, given), np.zeros(len(jobs.stratum))
     for number, stratum in enumerate(jobs.stratum):
         work = work_in(room, data, jobs, given, number)
