@@ -11,6 +11,7 @@ from worlds import Chunk, Dense
 
 
 def softmax(logits, axis):
+    """SciPy's is several times slower on arrays this small."""
     odds = np.exp(logits - logits.max(axis, keepdims=True))
     return odds / odds.sum(axis, keepdims=True)
 

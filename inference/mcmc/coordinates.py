@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,26 +14,31 @@ ORDERED = -1  # a whole number, whose neighbours are one more and one less
 NUDGE = 0.01  # to a real coordinate, to see what depends on it
 
 
+class _Part(NamedTuple):
+    entries: Ints | slice  # flat; a slice for all of them, as indexing by an array hands the GIL to another chain
+    span: slice  # their place in a position
+
+
 @dataclass(frozen=True)
 class Coordinates:
     """Some entries of some variables, end to end. Their values are a *position*."""
 
-    parts: dict[str, tuple[Ints, slice]]  # a variable's flat entries, and their place in a position
+    parts: dict[str, _Part]  # by variable
     levels: Ints  # [coordinate], its number of categories, `REAL` or `ORDERED`
 
     @classmethod
     def of_variables(cls, levels: Mapping[str, int], point: Point) -> Self:
         """Take every entry of the variables in `levels`."""
-        entries = {name: np.arange(point[name].size) for name in levels}
-        return cls._of_entries(entries, np.repeat(list(levels.values()), list(map(len, entries.values()))))
+        entries = {name: slice(point[name].size) for name in levels}
+        return cls._of_entries(entries, np.repeat(list(levels.values()), [each.stop for each in entries.values()]))
 
     @classmethod
-    def _of_entries(cls, entries: Mapping[str, Ints], levels: Ints) -> Self:
+    def _of_entries(cls, entries: Mapping[str, Ints | slice], levels: Ints) -> Self:
         parts, first = {}, 0
         for name, chosen in entries.items():
-            if len(chosen):
-                parts[name] = chosen, slice(first, first + len(chosen))
-                first += len(chosen)
+            if count := len(np.r_[chosen]):
+                parts[name] = _Part(chosen, slice(first, first + count))
+                first += count
         return cls(parts, levels)
 
     def __len__(self) -> int:
@@ -46,22 +51,24 @@ class Coordinates:
 
     def subset(self, is_kept: Bools) -> Self:
         """Keep some coordinates, in their order."""
-        kept = {name: entries[is_kept[span]] for name, (entries, span) in self.parts.items()}
+        kept = {
+            name: entries if is_kept[span].all() else np.r_[entries][is_kept[span]]
+            for name, (entries, span) in self.parts.items()
+        }
         return self._of_entries(kept, self.levels[is_kept])
 
     def belong_to(self, names: Iterable[str]) -> Bools:
         """Mark the coordinates of some variables."""
         is_marked = np.zeros(len(self), bool)
         for name in self.parts.keys() & names:
-            is_marked[self.parts[name][1]] = True
+            is_marked[self.parts[name].span] = True
         return is_marked
 
     def read(self, point: Point) -> Floats:
         """Return the position of `point`."""
         position = np.empty(len(self))
         for name, (entries, span) in self.parts.items():
-            value = point[name].ravel()
-            position[span] = value[entries] if len(entries) < len(value) else value
+            position[span] = point[name].ravel()[entries]
         return position
 
     def write(self, position: Floats, point: Point) -> Point:
@@ -69,7 +76,7 @@ class Coordinates:
         moved = dict(point)
         for name, (entries, span) in self.parts.items():
             moved[name] = value = point[name].copy()
-            value.reshape(-1)[entries if len(entries) < value.size else ...] = position[span]
+            value.reshape(-1)[entries] = position[span]
         return moved
 
     def alternatives(self, axis: int, value: float) -> Sequence[float]:

@@ -54,16 +54,28 @@ class Anchor(NamedTuple):
 
 
 @kernel
-def log_densities(expansion: Expansion, residuals: Floats, shared: Floats) -> Floats:
-    """Return [member, row], where the `shared` axes are so far from the origin, and the reals from their regression."""
-    found, (n_members, n_axes, n_lanes) = expansion.log_density.copy(), expansion.gradient.shape
-    offsets, change = np.empty(n_axes), np.empty(n_lanes, np.float32)
+def offsets_of(expansion: Expansion, residuals: Floats, shared: Floats) -> Floats:
+    """Return [member, axis], with the `shared` axes so far from the origin, and the reals from their regression."""
+    n_members, n_own = residuals.shape
+    offsets = np.empty((n_members, n_own + len(shared)))
     for member in range(n_members):
-        _fill_offsets(expansion, member, residuals, shared, offsets)
+        for column in range(n_own):
+            offsets[member, column] = residuals[member, column] + _regressed(expansion, member, column, shared)
+        for axis in range(len(shared)):
+            offsets[member, n_own + axis] = shared[axis]
+    return offsets
+
+
+@kernel
+def log_densities(expansion: Expansion, offsets: Floats) -> Floats:
+    """Return [member, row]."""
+    found, (n_members, n_axes, n_lanes) = expansion.log_density.copy(), expansion.gradient.shape
+    change = np.empty(n_lanes, np.float32)
+    for member in range(n_members):
         for first in range(0, n_lanes, width_of(change)):
             total = filled(change, 0)
             for axis in range(n_axes):
-                total += load(expansion.gradient, (member * n_axes + axis) * n_lanes + first) * offsets[axis]
+                total += load(expansion.gradient, (member * n_axes + axis) * n_lanes + first) * offsets[member, axis]
             store(change, first, total)
         for row in range(found.shape[1]):
             found[member, row] += change[row]
@@ -76,9 +88,10 @@ def carry_rows(expansion: Expansion, anchor: Anchor, shared: Floats) -> tuple[Fl
 
     Return the whole rows, the log of their softmax probability, and their log-likelihood.
     """
-    scores = log_densities(expansion, anchor.residuals, shared)
+    offsets = offsets_of(expansion, anchor.residuals, shared)
+    scores = log_densities(expansion, offsets)
     rows, travelled = anchor.rows.copy(), shared - anchor.shared
-    offsets, padded = np.empty(expansion.gradient.shape[1]), np.full(scores.shape[1] + WIDTH, -np.inf)
+    padded = np.full(scores.shape[1] + WIDTH, -np.inf)
     log_share = log_likelihood = 0.0
     for member in range(len(scores)):
         chosen, top, best = 0, -np.inf, -np.inf
@@ -88,8 +101,7 @@ def carry_rows(expansion: Expansion, anchor: Anchor, shared: Floats) -> tuple[Fl
             if score + anchor.noise[member, row] > best:
                 chosen, best = row, score + anchor.noise[member, row]
         log_share += padded[chosen] - top - math.log(_sum_of_odds(padded, top))
-        _fill_offsets(expansion, member, anchor.residuals, shared, offsets)
-        log_likelihood += _log_likelihood(expansion, offsets, member, chosen)
+        log_likelihood += _log_likelihood(expansion, offsets[member], member, chosen)
         _move_row(expansion, anchor, travelled, member, chosen, rows)
     return rows, log_share, log_likelihood
 
@@ -100,15 +112,6 @@ def _regressed(expansion: Expansion, member: int, column: int, shared: Floats) -
     for axis in range(len(shared)):
         found += expansion.regression[member, column, axis] * shared[axis]
     return found
-
-
-@inner_loop
-def _fill_offsets(expansion: Expansion, member: int, residuals: Floats, shared: Floats, offsets: Floats) -> None:
-    n_own = residuals.shape[1]
-    for column in range(n_own):
-        offsets[column] = residuals[member, column] + _regressed(expansion, member, column, shared)
-    for axis in range(len(shared)):
-        offsets[n_own + axis] = shared[axis]
 
 
 @inner_loop

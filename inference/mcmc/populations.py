@@ -63,7 +63,10 @@ class Population:
 
     def read(self, point: Point) -> Floats:
         """Return the rows, [member, column]."""
-        return self.coordinates.read(point)[self.index]
+        rows = np.empty(self.index.shape)
+        for name, columns in self._columns.items():  # slices, unlike `index`, keep the GIL
+            rows[:, columns] = point[name].reshape(self.size, -1)
+        return rows
 
     def values_of(self, rows: Floats, point: Point) -> Point:
         """Return the population's own variables with these rows, in the shapes and types of `point`."""

@@ -166,12 +166,15 @@ class Scorer:
         """Return a job for each stratum. A value and its gradient come as two calls, which share the plans."""
         planner = self.design.planner
         row = self.design.group if len(inputs.settings) > 1 else np.zeros(len(self._strata), np.int64)
-        if len(self._strata) * planner.n_values > _MOST_KEPT_VALUES:
-            return self._batch(self._strata, row, inputs, planner.solve)
-        key, last = inputs.settings.tobytes(), self._last_plans
+        return self._batch(self._strata, row, inputs, planner.solve, self._kept_plans(inputs.settings))
+
+    def _kept_plans(self, settings: Floats) -> dict[int, Solution] | None:
+        if len(self._strata) * self.design.planner.n_values > _MOST_KEPT_VALUES:
+            return None
+        key, last = settings.tobytes(), self._last_plans
         if last is None or last[0] != key:
             last = self._last_plans = key, {}
-        return self._batch(self._strata, row, inputs, planner.solve, last[1])
+        return last[1]
 
     def _scores(self, batch: _Batch) -> Floats:
         parts = self._in_pieces(Scorer._score_piece, batch, None, None)

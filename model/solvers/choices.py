@@ -339,21 +339,22 @@ def add_discount_gradient(job: Job, values: Floats, choice: Index, by_q: float, 
 
 
 @inner_loop
+def _add_values_gradient(job: Job, choice: Index, by_q: float, by_values: Floats) -> None:
+    for entry in exits_of(job, choice):
+        by_values[np.uint64(job.choices.exit_state[entry])] += by_q * job.choices.exit_weight[entry]
+
+
+@inner_loop
 def pull_back_q(
     job: Job, values: Floats, choice: Index, by_q: float, by_setting: Floats, by_arrival: Floats, by_values: Floats
 ) -> None:
     """Add `by_q` times the gradient of `q_of`."""
     add_reward_gradient(job, choice, by_q, by_setting, by_arrival)
     add_discount_gradient(job, values, choice, by_q, by_setting)
-    for entry in exits_of(job, choice):
-        by_values[np.uint64(job.choices.exit_state[entry])] += by_q * exit_weight_of(job, choice, entry)
-
-
-@inner_loop
-def log_weight_of(job: Job, choice: Index) -> float:
-    """Return log ω_c, which is 0 for an action; −inf if the choice is unavailable."""
-    log_weight = 0.0 if np.int64(choice) < job.pair_start[-1] else job.log_omega[np.uint64(option_of(job, choice))]
-    return log_weight if log_weight == -np.inf or is_available(job, choice) else -np.inf
+    _add_values_gradient(job, choice, by_q, by_values)
+    for at in passages_of(job, choice):
+        passage = job.passages[at]
+        _add_values_gradient(job, np.int64(passage["rest"]), -by_q * passage["weight"], by_values)
 
 
 @inner_loop

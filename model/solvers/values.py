@@ -21,7 +21,7 @@ from bihrl.model.kernels.tables import (
     Tables,
 )
 from bihrl.model.solvers.departures import Departures
-from bihrl.model.solvers.sweeps import sweep_backwards, sweep_forwards
+from bihrl.model.solvers.sweeps.backups import sweep_backwards, sweep_forwards
 from bihrl.model.support.arrays import Bools, Floats, Ints
 from bihrl.model.support.failures import NOT_CONVERGED, ConvergenceError, cause_of_failure
 

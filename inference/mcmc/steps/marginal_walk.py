@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.mcmc.expansion import NO_ROW, Anchor, Expansion, carry_rows, log_densities
+from bihrl.inference.mcmc.expansion import NO_ROW, Anchor, Expansion, carry_rows, log_densities, offsets_of
 from bihrl.inference.mcmc.row_space import RowSpace, hamming_distances, steps_for
 from bihrl.inference.mcmc.steps.member_flips import Acceptance
 from bihrl.inference.mcmc.steps.member_rows import MemberRows, RowProposal
@@ -152,14 +152,14 @@ class _Surrogate:
         distances = hamming_distances(known_levels, space.split(rows)[0])
         distances[expansion.log_density == NO_ROW] = np.inf
         nearest = np.arange(len(rows)), distances.argmin(axis=1)
-        self._is_nearest = is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
+        is_nearest = nearest[1][:, None] == np.arange(distances.shape[1])
         is_allowed = is_nearest | (distances[nearest] == 0)[:, None]
         self._expansion = expansion._replace(log_density=np.where(is_allowed, expansion.log_density, -np.inf))
         shared = space.read_shared(start) - expansion.origin
         residuals = np.ascontiguousarray(rows[:, space.real] - centres[nearest] - expansion.regression @ shared)
 
         # Draw the noise given that the present row wins: exponential clocks, of which its own rings first.
-        scores = log_densities(self._expansion, residuals, shared)
+        scores = log_densities(self._expansion, offsets_of(expansion, residuals, shared))
         times = rng.standard_exponential(scores.shape)
         first = scores + (np.log(times[nearest]) - log_sum_of_rows(scores))[:, None]
         noise = -np.where(is_nearest, first, np.log(np.exp(first) + times))
@@ -171,8 +171,10 @@ class _Surrogate:
 
     def carried(self, point: Point, *, keeps_rows: bool = False) -> _Carried:
         """Give the members the rows that go with what is shared at `point`, or only the reals."""
-        population, expansion = self._space.population, self._expansion
-        anchor = self._anchor._replace(noise=np.where(self._is_nearest, 0, -np.inf)) if keeps_rows else self._anchor
+        population, expansion, anchor = self._space.population, self._expansion, self._anchor
+        if keeps_rows:
+            is_nearest = anchor.nearest[:, None] == np.arange(anchor.noise.shape[1])
+            anchor = anchor._replace(noise=np.where(is_nearest, 0, -np.inf))
         shared = self._space.read_shared(point) - expansion.origin
         rows, log_share, log_likelihood = carry_rows(expansion, anchor, shared)
         point = point | population.values_of(rows, point)

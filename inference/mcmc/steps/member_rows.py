@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bihrl.inference.mcmc.expansion import Expansion, Rows, log_densities
+from bihrl.inference.mcmc.expansion import Expansion, Rows, log_densities, offsets_of
 from bihrl.inference.mcmc.row_search import likeliest_rows, pick_rows
 from bihrl.inference.mcmc.row_space import RowSpace, hamming_distances
 from bihrl.inference.mcmc.steps.members import choose
@@ -110,7 +110,7 @@ class MemberRows:
         spread = _spread_of(draws)[:, None]
         if expansion:
             shared = self.space.read_shared(point) - expansion.origin
-            scores = _TEMPERING * log_densities(expansion, np.zeros(spread[:, 0].shape), shared)
+            scores = _TEMPERING * log_densities(expansion, offsets_of(expansion, np.zeros(spread[:, 0].shape), shared))
             parts.append(Rows(expansion.rows.levels, expansion.rows.reals + (expansion.regression @ shared)[:, None]))
             log_weights.append(np.log(1 - _SHARE_OF_DRAWS) + scores - log_sum_of_rows(scores)[:, None])
         widths = np.repeat(_BANDWIDTHS[: len(parts)], [each.shape[1] for each in log_weights])

@@ -1,4 +1,4 @@
-"""A planner that looks a few choices ahead, and guesses the rest. `solvers/sweeps.py` has the recursion."""
+"""A planner that looks a few choices ahead, and guesses the rest. `solvers/sweeps/` has the recursion."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,0 +1,1 @@
+"""A fixed number of backups, for planners that look ahead."""
