@@ -10,6 +10,7 @@ from bihrl.inference.mcmc.nuts import GradientSampler, near_mode
 from bihrl.inference.mcmc.steps.assignment import local_steps
 from bihrl.inference.mcmc.steps.hamiltonian import SplitHamiltonian
 from bihrl.inference.mcmc.steps.sd_walk import SdWalk
+from bihrl.inference.mcmc.steps.shared_hamiltonian import SharedHamiltonian
 from bihrl.inference.mcmc.steps.step import Step, sweep
 from bihrl.inference.mcmc.structure import Structure
 from bihrl.inference.objective.density import Density, Likelihood, Point
@@ -19,6 +20,7 @@ from bihrl.inference.objective.standardised import Standardised, marginal_mode, 
 from bihrl.model.runtime.store import stage
 
 _EM_ROUNDS, _SWEEPS_A_ROUND = 3, 5
+_MANY_MEMBERS, _FEW_COLUMNS = 100, 2  # Metropolis then moves the members for less than a path would cost
 
 
 class HamiltonianSampler(GradientSampler):
@@ -59,7 +61,15 @@ class HamiltonianSampler(GradientSampler):
         return near_mode(ModelObjective(density, self.pullback, self.centre), self.standardised, rng)
 
     def steps(self, structure: Structure) -> list[Step[Any]]:
-        """Return the steps of a draw. None searches for other modes."""
+        """Return the steps of a draw. Many members accept their own moves one by one. None searches for modes."""
         assert self.standardised is not None
         of_sds = [SdWalk(self.pullback, self.standardised)] if self.hierarchy.blocks else []
-        return [*local_steps(structure, held=self.reals), *of_sds, SplitHamiltonian(self.pullback, self.standardised)]
+        n_members, n_columns = self.hierarchy.rows.shape
+        own = structure.own_reals if n_members >= _MANY_MEMBERS and n_columns <= _FEW_COLUMNS else []
+        shared = [name for name in self.reals if name not in own]
+        steps = [*local_steps(structure, held=shared), *of_sds]
+        if not own:
+            steps.append(SplitHamiltonian(self.pullback, self.standardised))
+        elif shared:
+            steps.append(SharedHamiltonian(self.pullback, self.standardised, self.hierarchy.rows))
+        return steps

@@ -45,7 +45,7 @@ class GradientSampler(Sampler):
         super().__init__(model, start, uses_metropolis=not all(map(is_real, model.free_RVs)))
         self.pullback = CompiledPullback(model, self.reals)
         self.centre = self.graph.own_copy(model.initial_point(0) | start)
-        self.hierarchy = Hierarchy(model, self.reals, self.centre)
+        self.hierarchy = Hierarchy(model, self.reals, self.centre, self.structure.own_reals)
 
     def first_point(self, density: Density, rng: np.random.Generator) -> Point:
         """Return the best point on the way from the prior's centre to one of its draws."""

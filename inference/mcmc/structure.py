@@ -14,11 +14,13 @@ from bihrl.model.distributions.kinds import kinds_of
 from bihrl.model.distributions.observations import planners_of
 from bihrl.model.support.arrays import Bools
 
+_MANY_ENTRIES = 100
+
 
 class Structure:
     """A model's value variables, by name. `point` is any with a prior probability.
 
-    Unless it `has_members`, no population is looked for.
+    Unless it `has_members`, a population is looked for only among many entries.
 
     Attributes
     ----------
@@ -45,6 +47,7 @@ class Structure:
         kinds = kinds_of(model)
         self.kinds = kinds and (str(model.rvs_to_values[model[kinds.shares]].name), kinds.assignment)
         self.probes = probes_from(model, point)
+        has_members |= sum(value.size for value in point.values()) >= _MANY_ENTRIES
         self.populations = populations_of(model, graph, self.probes) if has_members else []
 
     def without_populations(self) -> "Structure":
@@ -58,6 +61,12 @@ class Structure:
         """The `levels` of the variables that are in no population."""
         own = {name for population in self.populations for name in population.names}
         return {name: levels for name, levels in self.levels.items() if name not in own}
+
+    @property
+    def own_reals(self) -> list[str]:
+        """The real variables of the population that has the most real entries, if there is any."""
+        by_population = [[name for name in each.names if self.levels[name] == REAL] for each in self.populations]
+        return max(by_population, key=lambda names: sum(self.probes[0][name].size for name in names), default=[])
 
     def coordinates_of(self, levels: dict[str, int]) -> Coordinates:
         """Take every entry of some variables."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bihrl.model.runtime.parallel import checkpoint
-from bihrl.model.support.arrays import Floats
+from bihrl.model.support.arrays import Floats, Ints
 
 type Objective = Callable[[Floats], tuple[float, Floats]]  # a log density, which may be −inf, and its gradient
 
@@ -39,6 +39,28 @@ def dense_scale(objective: Objective, position: Floats, gradient: Floats, guess:
     """
     guess = np.diag(guess) if guess.ndim == 1 else guess
     curvature = np.array([curvature_along(objective, position, gradient, direction) for direction in guess.T]) @ guess
+    return _whitened(guess, curvature)
+
+
+def arrowhead_scale(
+    objective: Objective, position: Floats, gradient: Floats, guess: Floats, rows: Ints
+) -> tuple[Floats, Floats]:
+    """Return what `dense_scale` does, where the `rows` [member, column] of coordinates are independent given the rest.
+
+    One gradient serves a whole column (Powell & Toint 1979). A coordinate whose `guess` is 0 gets no direction.
+    """
+    directions, curvature = np.diag(guess), np.zeros((len(guess), len(guess)))
+    for column in rows.T:
+        products = guess * curvature_along(objective, position, gradient, directions[column].sum(axis=0))
+        curvature[rows, column[:, None]] = products[rows]
+    for at in np.setdiff1d(np.flatnonzero(guess), rows):
+        curvature[at] = guess * curvature_along(objective, position, gradient, directions[at])
+        curvature[rows, at] = curvature[at, rows]
+    is_free = guess != 0
+    return _whitened(directions[:, is_free], curvature[np.ix_(is_free, is_free)])
+
+
+def _whitened(guess: Floats, curvature: Floats) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     return guess @ vectors / np.sqrt(_bounded_below(abs(values))), values
 

@@ -10,7 +10,7 @@ from pytensor.tensor.elemwise import DimShuffle
 
 from bihrl.inference.objective.density import GRAPH_LOCK, UNCOMPILED, Point
 from bihrl.inference.objective.uncompiled import BY_NUMPY
-from bihrl.model.support.arrays import Floats, starts_of
+from bihrl.model.support.arrays import Floats, Ints, starts_of
 
 
 class Block(NamedTuple):
@@ -27,10 +27,15 @@ class Block(NamedTuple):
 
 
 class Hierarchy:
-    """The `blocks` among the real value variables `names`, and the coordinates that are their sds' `parents`."""
+    """The `blocks` among the real value variables `names`, and the coordinates that are their sds' `parents`.
 
-    def __init__(self, model: pm.Model, names: list[str], point: Point) -> None:
+    The variables `own` have a row for each member of a population. Their coordinates are the `rows` [member, column].
+    """
+
+    def __init__(self, model: pm.Model, names: list[str], point: Point, own: list[str]) -> None:
         start = dict(zip(names, starts_of([point[name].size for name in names]).tolist(), strict=False))
+        columns = [start[name] + np.arange(point[name].size).reshape(len(point[name]), -1) for name in own]
+        self.rows: Ints = np.hstack(columns) if own else np.zeros((0, 0), np.int64)
         parents: dict[Any, int] = {}
         sds = []
         self.blocks = []

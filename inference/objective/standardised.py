@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bihrl.inference.objective.curvature import UNKNOWN_SCALE, Objective, dense_scale
+from bihrl.inference.objective.curvature import UNKNOWN_SCALE, Objective, arrowhead_scale, dense_scale
 from bihrl.inference.objective.hierarchy import Hierarchy
 from bihrl.inference.objective.optimiser import Mode, find_mode, find_mode_diagonally, maximise
 from bihrl.model.runtime.limits import require_memory
@@ -103,9 +103,13 @@ def marginal_mode(objective: Objective, hierarchy: Hierarchy, start: Floats) -> 
         return find_mode(objective, start)
     require_memory(_COPIES * 8 * size**2, f"the curvature in {size:,} variables", "use fewer")
     rough = rough_mode(objective, hierarchy, start)
-    position, guess = rough.position, np.delete(np.diag(rough.scale), hierarchy.parents, axis=1)
+    position, guess = rough.position, rough.scale
     for _ in range(_ROUNDS):
-        basis, curvatures = dense_scale(objective, position, objective(position)[1], guess / 4)
+        gradient = objective(position)[1]
+        if guess.ndim == 1:
+            basis, curvatures = arrowhead_scale(objective, position, gradient, guess / 4, hierarchy.rows)
+        else:
+            basis, curvatures = dense_scale(objective, position, gradient, guess / 4)
         given_sds = maximise(objective, position, basis)
         scale = np.column_stack(
             [_FIRST_SCALE * np.eye(size)[:, hierarchy.parents], _rotated(basis, hierarchy, position)]

@@ -7,32 +7,47 @@ turn gives a nearly independent draw.
 
 import math
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from bihrl.inference.mcmc.steps.step import Info, Tuning
+from bihrl.inference.objective.curvature import Objective
 from bihrl.inference.objective.density import Density, Point
 from bihrl.inference.objective.gradient import CompiledPullback, ModelObjective
-from bihrl.inference.objective.standardised import Standardised
 from bihrl.model.runtime.parallel import checkpoint
+from bihrl.model.support.arrays import Floats
 
 _ANGLES = 0.45 * math.pi, 0.7 * math.pi  # of a whole path; past a quarter turn, to make up for rejections
-_FIRST_STEP = 0.4
+FIRST_STEP = 0.4
 _STEPS = 0.1, math.pi / 2
 _ACCEPTANCE = 0.8
 _REFINEMENTS = 1, 1, 1, 1, 2, 4  # each path divides the step by one of these; short steps get out of steep places
 
 
-class SplitHamiltonian:
-    """Moves on all real variables at once. The proposal is the longest step, as an angle."""
+class ChangeOfCoordinates(Protocol):
+    """`Standardised`, or a part of it."""
 
-    def __init__(self, pullback: CompiledPullback, standardised: Standardised) -> None:
+    def position(self, z: Floats) -> tuple[Floats, float]:
+        """Return a position, and the log Jacobian there."""
+
+    def coordinates(self, position: Floats) -> Floats:
+        """Undo `position`."""
+
+    def evaluate(self, objective: Objective, z: Floats) -> tuple[float, Floats]:
+        """Return a log density in these coordinates, and its gradient."""
+
+
+class SplitHamiltonian:
+    """Moves on all the standardised coordinates at once. The proposal is the longest step, as an angle."""
+
+    def __init__(self, pullback: CompiledPullback, standardised: ChangeOfCoordinates) -> None:
         self._pullback = pullback
         self._standardised = standardised
 
     def init(self, point: Point) -> float:
         """Return the step before any tuning."""
-        return _FIRST_STEP
+        return FIRST_STEP
 
     def step(self, rng: np.random.Generator, density: Density, point: Point, longest: float) -> tuple[Point, Info]:
         """Follow one path, and put its end to the Metropolis–Hastings test."""
@@ -62,6 +77,11 @@ class SplitHamiltonian:
     def adapt(
         self, rng: np.random.Generator, density: Density, point: Point, longest: float, info: Info, tuning: Tuning
     ) -> tuple[Point, float]:
-        """Move the step towards the usual rate of acceptance (Robbins & Monro 1951)."""
-        change = (info.stats["acceptance_rate"] - _ACCEPTANCE) / (1 + tuning.draw) ** 0.6
-        return point, float(np.clip(longest * math.exp(change), *_STEPS))
+        """Tune the step."""
+        return point, tuned_step(longest, info, tuning)
+
+
+def tuned_step(longest: float, info: Info, tuning: Tuning) -> float:
+    """Move a step towards the usual rate of acceptance (Robbins & Monro 1951)."""
+    change = (info.stats["acceptance_rate"] - _ACCEPTANCE) / (1 + tuning.draw) ** 0.6
+    return float(np.clip(longest * math.exp(change), *_STEPS))

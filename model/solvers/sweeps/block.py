@@ -79,7 +79,7 @@ def exits_in(block: Block, item: Index) -> range:
 
 
 @subroutine
-def _table(n_rows: int, like: Floats) -> Floats:
+def _table(n_rows: Index, like: Floats) -> Floats:
     return aligned_table(np.int64(n_rows), np.int64(WIDTH), like)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from bihrl.inference.objective.curvature import arrowhead_scale
 from bihrl.inference.objective.optimiser import find_mode, find_mode_diagonally, maximise
 
 
@@ -62,3 +63,21 @@ def test_a_saddle_and_an_endless_rise_are_no_modes():
     signs = np.array([1.0, -1.0])
     assert not find_mode(lambda at: (signs @ at**2 / 2, signs * at), np.zeros(2)).converged
     assert not maximise(lambda at: (at.sum(), np.ones(2)), np.zeros(2), np.ones(2), max_iterations=3).converged
+
+
+def test_the_curvature_of_independent_rows_takes_a_gradient_for_each_column():
+    rng = np.random.default_rng(0)
+    rows, shared, held = 1 + np.arange(40).reshape(2, 20).T, [0, 41], 42
+    precision, calls = np.eye(43), []
+    for row in rows:
+        factor = rng.normal(size=(5, 5))
+        precision[np.ix_([*row, *shared, held], [*row, *shared, held])] += factor @ factor.T
+
+    def objective(position):
+        calls.append(position)
+        return -position @ precision @ position / 2, -precision @ position
+
+    guess = np.append(rng.uniform(0.1, 1, 42), 0)
+    scale, _ = arrowhead_scale(objective, np.zeros(43), np.zeros(43), guess, rows)
+    assert len(calls) == 4
+    assert_allclose(scale @ scale.T, np.pad(np.linalg.inv(precision[:held, :held]), (0, 1)), atol=1e-10)

@@ -117,6 +117,24 @@ def test_a_simulated_learner_carries_its_memory_from_one_trajectory_to_the_next(
     assert chances.sum() > 0.99
 
 
+@pytest.mark.parametrize("backup", BACKUPS)
+def test_many_unlike_subjects_score_as_each_does_alone(backup):
+    world, options, agent, values, probabilities = random_mind(0)
+    rng, n = np.random.default_rng(0), 21  # more than fill a block of lanes, at either depth
+    own = {"beta": rng.uniform(0.2, 3, n), "omega": rng.uniform(0.5, 2, (n, len(options)))}
+    walks, grouped = some_walks(world, options, 0, n), {"agent": agent, "backup": backup, "group": range(n)}
+    point = values | own | {"cues": values["cues"] * [1, 1, 0, 0, 0, 1]}  # no memory passes between them
+    np.testing.assert_allclose(
+        *slopes_and_differences(world.mdp(), options, walks, point, **grouped), rtol=1e-5, atol=1e-6
+    )
+    own["omega"] *= rng.random(own["omega"].shape) < 0.5
+    own["depth"] = rng.choice([2, 4], n)
+    found = bihrl.log_likelihood(world.mdp(), options, walks, **grouped, **point | own)
+    for subject, path in enumerate(paths_of(walks)):
+        alone = {name: each[subject] for name, each in own.items()}
+        assert found[subject] == pytest.approx(np.log(*probabilities([path], backup, cues=point["cues"], **alone)))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_great_depth_gives_the_full_planner(seed):
     world, skills, values = random_case(seed)
