@@ -29,7 +29,7 @@ beta = { dist = "LogNormal", per = "kind" }
 foresight = { dist = "Beta", alpha = 2, beta = 2, per = "kind" }"""
 OWN_VALUES = f"""beta = {{ dist = "LogNormal", {POOLED} }}
 foresight = {{ dist = "LogitNormal", {POOLED} }}"""
-DIFFERENCES = {"two_kinds": (TWO_KINDS, 50, 150), "subjects": (OWN_VALUES, 100, 1200)}  # the priors, tune and draws
+DIFFERENCES = {"two_kinds": (TWO_KINDS, 30, 50), "subjects": (OWN_VALUES, 100, 1200)}  # the priors, tune and draws
 
 
 def study_of(name: str, folder: Path, fold: int = 1, sampler: str = 'method = "laplace"') -> Study:
